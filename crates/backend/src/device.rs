@@ -1,0 +1,105 @@
+//! Facts about back ends and their devices.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use crate::{Error, ErrorKind};
+
+/// The back ends that exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Host memory and threads.
+    Cpu,
+    /// NVIDIA's driver.
+    Cuda,
+}
+
+impl Kind {
+    /// Every back end.
+    pub const ALL: [Self; 2] = [Self::Cpu, Self::Cuda];
+
+    /// The name that users write.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
+impl FromStr for Kind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let unknown =
+            || Error::new(ErrorKind::Invalid, format!("{name:?} is not a back end: use cpu or cuda"));
+        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(unknown)
+    }
+}
+
+/// Names one device in every process of a machine, whatever its index there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Uuid(pub [u8; 16]);
+
+impl fmt::Display for Uuid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, byte) in self.0.iter().enumerate() {
+            write!(out, "{}{byte:02x}", if matches!(index, 4 | 6 | 8 | 10) { "-" } else { "" })?;
+        }
+        Ok(())
+    }
+}
+
+/// What does not change about a device. Sizes are in bytes.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    pub name: String,
+    /// Such as `sm_90` or `x86_64`.
+    pub architecture: String,
+    pub uuid: Uuid,
+    /// Major and minor compute capability.
+    pub capability: (u32, u32),
+    /// PCI domain, bus and device; distinct for each device.
+    pub pci: (u32, u32, u32),
+    pub total_memory: usize,
+    pub constant_memory: usize,
+    pub l2_cache: usize,
+    pub multiprocessors: u32,
+    pub warp_size: u32,
+    pub max_threads_per_block: u32,
+    pub max_threads_per_multiprocessor: u32,
+    pub max_blocks_per_multiprocessor: u32,
+    pub max_block: [u32; 3],
+    pub max_grid: [u32; 3],
+    pub shared_memory_per_block: usize,
+    /// The most that a kernel can ask for with [`crate::Kernel::allow_dynamic_shared`].
+    pub shared_memory_opt_in: usize,
+    pub shared_memory_per_multiprocessor: usize,
+    pub registers_per_block: u32,
+    /// The rate of a kernel's `clock64()`.
+    pub clock_khz: u32,
+    /// The rate of a kernel's `wall_clock64()`.
+    pub wall_clock_khz: u32,
+    pub memory_clock_khz: u32,
+    pub memory_bus_bits: u32,
+    /// Queue priorities; a lower number runs first.
+    pub priorities: RangeInclusive<i32>,
+}
+
+/// A device's adjustable limits, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// The stack of each thread of a kernel.
+    Stack,
+    /// The buffer behind a kernel's `printf`.
+    PrintfBuffer,
+    /// The heap behind a kernel's `malloc`.
+    MallocHeap,
+}

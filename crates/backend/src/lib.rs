@@ -1,0 +1,117 @@
+//! Devices behind one object-safe interface. Internal to hipshare.
+//!
+//! A back end offers physical blocks, address ranges, access, queues, fences and kernels. It knows
+//! nothing of HIP's rules, pools or peers, and it trusts its caller: the runtime has checked every
+//! argument. Devices are named by their index in [`Backend::devices`]. Any thread may make any call.
+
+mod device;
+mod error;
+mod memory;
+mod queue;
+mod work;
+
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use device::{DeviceInfo, Kind, Limit, Uuid};
+pub use error::{Error, ErrorKind, Result};
+pub use memory::{Access, Address, Block, Foreign, GRANULARITY, HostKind, MemoryInfo};
+pub use queue::{Fence, Pace, Program, Queue};
+pub use work::{
+    Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
+    Work,
+};
+
+/// A set of devices of one kind.
+pub trait Backend: Send + Sync {
+    /// Which back end this is.
+    fn kind(&self) -> Kind;
+    /// The devices; never empty.
+    fn devices(&self) -> &[DeviceInfo];
+    /// How much of the device's memory is free.
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo>;
+    /// Whether `device` can be given access to the memory of `peer`, another device.
+    fn can_access(&self, device: usize, peer: usize) -> Result<bool>;
+    /// The current value of a limit.
+    fn limit(&self, device: usize, limit: Limit) -> Result<usize>;
+    /// Changes a limit.
+    fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()>;
+    /// Waits for all work on the device, other libraries' too, and reports a fault in any of it.
+    fn synchronize(&self, device: usize) -> Result<()>;
+    /// How long a device may go on writing after the kernel has reported a process's death.
+    fn afterlife(&self) -> Duration;
+
+    /// New memory of `size` bytes, a multiple of [`GRANULARITY`]. Unless it is `exportable` it
+    /// holds no descriptor.
+    fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>>;
+    /// The block behind a descriptor from [`Block::export`]. The descriptor may be anything at all,
+    /// and stays the caller's. Unless it is `exportable` the block holds no descriptor.
+    fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>>;
+    /// Reserves `size` bytes of addresses, at `hint` if that is free. `alignment` is a power of two,
+    /// at least [`GRANULARITY`]; `hint` is 0 or a multiple of it.
+    fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address>;
+    /// Gives a reservation back.
+    ///
+    /// # Safety
+    /// The range is one whole reservation with nothing mapped in it.
+    unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()>;
+    /// Removes a mapping and leaves its addresses reserved. It waits for no queue.
+    ///
+    /// # Safety
+    /// The range is one whole mapping, which no unfinished work uses.
+    unsafe fn unmap(&self, address: Address, size: usize) -> Result<()>;
+    /// Changes the access of the listed devices. `widest` is the most that any device has afterwards,
+    /// for back ends whose devices share one page table.
+    ///
+    /// # Safety
+    /// The range is whole, adjacent mappings.
+    unsafe fn set_access(
+        &self,
+        address: Address,
+        size: usize,
+        changes: &[(usize, Access)],
+        widest: Access,
+    ) -> Result<()>;
+
+    /// Page-aligned memory that the host and every device reach at the returned address.
+    fn allocate_host(&self, device: usize, size: usize, kind: HostKind) -> Result<Address>;
+    /// Frees the result of [`Self::allocate_host`]. It may wait for blocked queues.
+    ///
+    /// # Safety
+    /// The arguments are those of a live allocation, which no unfinished work uses.
+    unsafe fn free_host(&self, device: usize, address: Address, size: usize, kind: HostKind) -> Result<()>;
+    /// Pins host memory for every device, and returns the address at which they reach it.
+    ///
+    /// # Safety
+    /// The range stays mapped until [`Self::unregister_host`].
+    unsafe fn register_host(&self, device: usize, address: Address, size: usize) -> Result<Address>;
+    /// Undoes [`Self::register_host`]. It may wait for blocked queues.
+    ///
+    /// # Safety
+    /// `address` starts a registered range, which no unfinished work uses.
+    unsafe fn unregister_host(&self, device: usize, address: Address) -> Result<()>;
+    /// Describes an address that another library in this process got from the same driver.
+    fn locate(&self, address: Address) -> Option<Foreign>;
+
+    /// The queue that other libraries in this process use by default. Asked for once a device.
+    fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>>;
+    /// A queue that is ordered with no other. `priority` is within [`DeviceInfo::priorities`].
+    fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>>;
+    /// A fence for the queues of `device` to signal. Any device's queues may wait for it.
+    fn create_fence(&self, device: usize, timed: bool) -> Result<Box<dyn Fence>>;
+    /// Turns a graph into something that a queue replays whole. There is at least one node, and each
+    /// depends on earlier ones only.
+    ///
+    /// # Safety
+    /// As for the [`Queue`] method of each piece of work, at every replay.
+    unsafe fn compile(&self, device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>>;
+
+    /// Loads device code: on cuda the wrapper that nvcc passes to `__cudaRegisterFatBinary`, on cpu
+    /// one kernel's descriptor.
+    ///
+    /// # Safety
+    /// `image` is such an object, and outlives the module and its kernels.
+    unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>>;
+}

@@ -1,0 +1,64 @@
+//! Physical memory and access to it.
+
+use std::sync::Arc;
+
+use hipshare_os::Fd;
+
+use crate::Result;
+
+/// An address in the process, which the host and the devices share.
+pub type Address = usize;
+
+/// Blocks, mappings and reservations come in multiples of this. It is NVIDIA's, and the cpu back end
+/// copies it so that a program tested there holds on a GPU.
+pub const GRANULARITY: usize = 2 << 20;
+
+/// What a device may do with a mapping.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    #[default]
+    None,
+    Read,
+    ReadWrite,
+}
+
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryInfo {
+    pub free: usize,
+    pub total: usize,
+}
+
+/// Memory that the host reaches too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostKind {
+    /// It stays in the host's memory.
+    Pinned,
+    /// It moves to whoever uses it.
+    Managed,
+}
+
+/// An allocation that another library made.
+#[derive(Clone, Copy, Debug)]
+pub struct Foreign {
+    pub base: Address,
+    pub size: usize,
+    pub device: usize,
+    /// `None` for device memory.
+    pub host: Option<HostKind>,
+}
+
+/// Physical memory. It lives until it is dropped, unmapped and closed in every process.
+pub trait Block: Send + Sync {
+    /// The device that it is on.
+    fn device(&self) -> usize;
+    /// Its size, unless it was imported and the driver does not tell.
+    fn size(&self) -> Option<usize>;
+    /// A descriptor for [`crate::Backend::import_block`], in the driver's own form.
+    fn export(&self) -> Result<Arc<Fd>>;
+    /// Maps all of it, with no access. Fails as `Invalid` if `size` is not its size.
+    ///
+    /// # Safety
+    /// The range lies in one reservation and has nothing mapped in it.
+    unsafe fn map(&self, address: Address, size: usize) -> Result<()>;
+}

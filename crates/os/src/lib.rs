@@ -1,0 +1,33 @@
+//! Descriptors and mappings that a forked child does not keep. Internal to hipshare.
+//!
+//! A child that inherited them would keep its parent's memory, sockets and locks alive after the
+//! parent's death. So every descriptor that the runtime keeps is an [`Fd`], and every shared
+//! mapping is made with [`Mapping`] or under [`fork::exclude`] with `MADV_DONTFORK`.
+
+mod fd;
+pub mod fork;
+mod mapping;
+pub mod memfd;
+pub mod thread;
+
+pub use fd::{Fd, explain, is_out_of_descriptors};
+pub use mapping::Mapping;
+
+/// Marks a step of a protocol at which tests can stop or kill the process. Without the
+/// `failpoints` feature it compiles to nothing.
+#[inline(always)]
+pub fn fail_point(_name: &'static str) {
+    #[cfg(feature = "failpoints")]
+    fail::eval(_name, |_| ());
+}
+
+/// Bytes from the kernel's random source.
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let mut filled = 0;
+    while filled < N {
+        let flags = rustix::rand::GetRandomFlags::empty();
+        filled += rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes[filled..], flags))?;
+    }
+    Ok(bytes)
+}
