@@ -1,0 +1,126 @@
+// The atomics of the cpu back end. Every scope is the whole system, and every order is the strongest,
+// which costs nothing more on x86-64. They are templates, so a program's own overloads take precedence.
+#pragma once
+
+#include "bits.h"
+
+namespace __hipshare {
+
+// Called when an atomic left memory as it was, which is what a thread does while it waits for another.
+inline void polled() {}
+
+// The types that HIP's atomics take: `number` is any of them, and `integer` leaves out float and double.
+template <class T>
+struct atomic_type {};
+template <class T>
+struct atomic_number {
+  typedef T number;
+  typedef T comparable;
+};
+template <class T>
+struct atomic_integer : atomic_number<T> {
+  typedef T integer;
+};
+template <> struct atomic_type<int> : atomic_integer<int> {};
+template <> struct atomic_type<unsigned> : atomic_integer<unsigned> {};
+template <> struct atomic_type<long> : atomic_integer<long> {};
+template <> struct atomic_type<unsigned long> : atomic_integer<unsigned long> {};
+template <> struct atomic_type<long long> : atomic_integer<long long> {};
+template <> struct atomic_type<unsigned long long> : atomic_integer<unsigned long long> {};
+template <> struct atomic_type<float> : atomic_number<float> {};
+template <> struct atomic_type<double> : atomic_number<double> {};
+template <> struct atomic_type<unsigned short> { typedef unsigned short comparable; };
+
+// Replaces the value at `address` by `change(value)`, and returns the old one.
+template <class T, class Change>
+inline T atomic_change(T* address, Change change) {
+  T old, next;
+  __atomic_load(address, &old, __ATOMIC_RELAXED);
+  do {
+    next = change(old);
+  } while (!__atomic_compare_exchange(address, &old, &next, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));
+  return old;
+}
+
+template <class T>
+inline T fetch_add(T* address, T value) {
+  return __atomic_fetch_add(address, value, __ATOMIC_SEQ_CST);
+}
+inline float fetch_add(float* address, float value) {
+  return atomic_change(address, [value](float old) { return old + value; });
+}
+inline double fetch_add(double* address, double value) {
+  return atomic_change(address, [value](double old) { return old + value; });
+}
+
+template <class T>
+inline T fetch_sub(T* address, T value) {
+  return __atomic_fetch_sub(address, value, __ATOMIC_SEQ_CST);
+}
+inline float fetch_sub(float* address, float value) { return fetch_add(address, -value); }
+inline double fetch_sub(double* address, double value) { return fetch_add(address, -value); }
+
+template <class T>
+inline T exchange(T* address, T value) {
+  T old;
+  __atomic_exchange(address, &value, &old, __ATOMIC_SEQ_CST);
+  return old;
+}
+
+// Stores `value` unless what is there is already as large, or as small.
+template <bool largest, class T>
+inline T fetch_extreme(T* address, T value) {
+  T old;
+  __atomic_load(address, &old, __ATOMIC_SEQ_CST);
+  while ((largest ? old < value : value < old) &&
+         !__atomic_compare_exchange(address, &old, &value, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+  }
+  return old;
+}
+
+template <class T>
+inline bool identical(T a, T b) {
+  return __builtin_memcmp(&a, &b, sizeof a) == 0;
+}
+
+}  // namespace __hipshare
+
+// `is_poll` says, from `old` and `value`, whether the call may be one turn of a waiting loop.
+#define HIPSHARE_ATOMIC_(name, kind, operation, is_poll)                       \
+  template <class T>                                                           \
+  inline T name(T* address, typename __hipshare::atomic_type<T>::kind value) { \
+    const T old = operation;                                                   \
+    if (is_poll) __hipshare::polled();                                         \
+    return old;                                                                \
+  }
+
+#define HIPSHARE_SCOPE_(scope)                                                                                   \
+  HIPSHARE_ATOMIC_(atomicAdd##scope, number, __hipshare::fetch_add(address, value), __hipshare::identical(value, T())) \
+  HIPSHARE_ATOMIC_(atomicSub##scope, number, __hipshare::fetch_sub(address, value), __hipshare::identical(value, T())) \
+  HIPSHARE_ATOMIC_(atomicExch##scope, number, __hipshare::exchange(address, value), __hipshare::identical(old, value)) \
+  HIPSHARE_ATOMIC_(atomicMin##scope, number, __hipshare::fetch_extreme<false>(address, value), !(value < old))   \
+  HIPSHARE_ATOMIC_(atomicMax##scope, number, __hipshare::fetch_extreme<true>(address, value), !(old < value))    \
+  HIPSHARE_ATOMIC_(atomicAnd##scope, integer, __atomic_fetch_and(address, value, __ATOMIC_SEQ_CST), (old & value) == old) \
+  HIPSHARE_ATOMIC_(atomicOr##scope, integer, __atomic_fetch_or(address, value, __ATOMIC_SEQ_CST), (old | value) == old) \
+  HIPSHARE_ATOMIC_(atomicXor##scope, integer, __atomic_fetch_xor(address, value, __ATOMIC_SEQ_CST), value == 0)  \
+  template <class T>                                                                                             \
+  inline T atomicCAS##scope(T* address, typename __hipshare::atomic_type<T>::comparable expected,                \
+                            typename __hipshare::atomic_type<T>::comparable value) {                             \
+    if (!__atomic_compare_exchange(address, &expected, &value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) ||     \
+        __hipshare::identical(expected, value))                                                                  \
+      __hipshare::polled();                                                                                      \
+    return expected;                                                                                             \
+  }                                                                                                              \
+  inline unsigned atomicInc##scope(unsigned* address, unsigned limit) {                                          \
+    return __hipshare::atomic_change(address, [limit](unsigned old) { return old >= limit ? 0 : old + 1; });     \
+  }                                                                                                              \
+  inline unsigned atomicDec##scope(unsigned* address, unsigned limit) {                                          \
+    return __hipshare::atomic_change(address, [limit](unsigned old) { return old == 0 || old > limit ? limit : old - 1; }); \
+  }
+
+HIPSHARE_SCOPE_()
+HIPSHARE_SCOPE_(_block)
+HIPSHARE_SCOPE_(_system)
+
+#undef HIPSHARE_ATOMIC_
+#undef HIPSHARE_SCOPE_
