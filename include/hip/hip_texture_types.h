@@ -1,0 +1,4 @@
+// Another name for texture_types.h.
+#pragma once
+
+#include "api/texture_types.h"

@@ -1,0 +1,4 @@
+// The types of textures.
+#pragma once
+
+#include "api/texture_types.h"
