@@ -1,5 +1,7 @@
 //! What can go wrong in a back end.
 
+use std::io;
+
 /// The result of a back-end call.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -47,5 +49,19 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// The operating system's refusal to do `action`, such as "map a block".
+    #[cold]
+    pub(crate) fn system(action: &str, error: impl Into<io::Error>) -> Self {
+        let error = error.into();
+        let (kind, remedy) = match error.raw_os_error() {
+            _ if hipshare_os::is_out_of_descriptors(&error) => (ErrorKind::OutOfDescriptors, ""),
+            Some(libc::ENOMEM) => {
+                (ErrorKind::OutOfMemory, "; free some memory, or raise `ulimit -v` or vm.max_map_count")
+            }
+            _ => (ErrorKind::System, ""),
+        };
+        Self::new(kind, format!("could not {action}: {}{remedy}", hipshare_os::explain(&error)))
     }
 }

@@ -4,6 +4,7 @@
 //! nothing of HIP's rules, pools or peers, and it trusts its caller: the runtime has checked every
 //! argument. Devices are named by their index in [`Backend::devices`]. Any thread may make any call.
 
+mod cpu;
 mod device;
 mod error;
 mod memory;
@@ -23,6 +24,15 @@ pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
     Work,
 };
+
+/// Opens a back end. Each call gives one of its own, which shares only the machine with the others.
+pub fn open(kind: Kind) -> Result<Box<dyn Backend>> {
+    hipshare_os::fork::watch();
+    match kind {
+        Kind::Cpu => Ok(Box::new(cpu::Cpu::open()?)),
+        Kind::Cuda => Err(Error::new(ErrorKind::Unavailable, "this build has no cuda back end: use cpu")),
+    }
+}
 
 /// A set of devices of one kind.
 pub trait Backend: Send + Sync {

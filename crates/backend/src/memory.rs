@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hipshare_os::Fd;
 
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// An address in the process, which the host and the devices share.
 pub type Address = usize;
@@ -61,4 +61,18 @@ pub trait Block: Send + Sync {
     /// # Safety
     /// The range lies in one reservation and has nothing mapped in it.
     unsafe fn map(&self, address: Address, size: usize) -> Result<()>;
+}
+
+/// The error of [`Block::export`] for a block that was not made for it.
+pub(crate) fn not_exportable() -> Error {
+    Error::new(ErrorKind::Invalid, "this memory cannot be exported: create it with a shareable handle type")
+}
+
+/// Checks the size that [`Block::map`] was given against the block's own.
+pub(crate) fn check_whole(asked: usize, size: usize) -> Result<()> {
+    if asked == size {
+        return Ok(());
+    }
+    let message = format!("cannot map {asked} bytes of a block of {size}: a block is mapped whole");
+    Err(Error::new(ErrorKind::Invalid, message))
 }

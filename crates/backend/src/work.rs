@@ -110,6 +110,18 @@ pub struct Side {
     pub slice_pitch: usize,
 }
 
+impl Side {
+    /// Rows of `extent` that follow each other at `address` with no gap.
+    pub(crate) fn packed(address: Address, space: Space, [width, rows, _]: [usize; 3]) -> Self {
+        Self { address, space, row_pitch: width, slice_pitch: width * rows }
+    }
+
+    /// Whether the rows of `extent` follow each other here with no gap.
+    pub(crate) fn is_packed(&self, [width, rows, slices]: [usize; 3]) -> bool {
+        (rows == 1 || self.row_pitch == width) && (slices == 1 || self.slice_pitch == width * rows)
+    }
+}
+
 /// A copy of a box of bytes. The sides may overlap; what arrives there is then unspecified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transfer {
@@ -117,6 +129,18 @@ pub struct Transfer {
     pub from: Side,
     /// Bytes in a row, rows in a slice, and slices; none is 0.
     pub extent: [usize; 3],
+}
+
+impl Transfer {
+    /// The number of bytes that move.
+    pub(crate) fn bytes(&self) -> usize {
+        self.extent.iter().product()
+    }
+
+    /// Whether both sides are one run of bytes.
+    pub(crate) fn is_linear(&self) -> bool {
+        self.to.is_packed(self.extent) && self.from.is_packed(self.extent)
+    }
 }
 
 /// Rows of one repeated value, in device, managed or pinned memory.

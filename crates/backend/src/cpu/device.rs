@@ -1,0 +1,172 @@
+//! One simulated device: its capacity, limits, queues and unreported faults.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use hipshare_grid::{DEFAULT_STACK, MAX_DYNAMIC_SHARED, MAX_STACK};
+use parking_lot::Mutex;
+
+use super::lane::Lane;
+use super::settings::Settings;
+use crate::{DeviceInfo, Error, ErrorKind, Limit, MemoryInfo, Result, Uuid};
+
+pub(super) const SHARED_PER_BLOCK: usize = 64 << 10;
+pub(super) const SHARED_PER_MULTIPROCESSOR: usize = MAX_DYNAMIC_SHARED;
+pub(super) const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
+pub(super) const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
+/// Kernels' clocks count nanoseconds.
+const CLOCK_KHZ: u32 = 1_000_000;
+
+/// The same in every process, so that a block names its device.
+pub(super) fn uuid(index: usize) -> Uuid {
+    let mut bytes = *b"hipshare-cpu-000";
+    bytes[14] += (index / 10) as u8;
+    bytes[15] += (index % 10) as u8;
+    Uuid(bytes)
+}
+
+pub(super) struct Device {
+    pub index: usize,
+    pub settings: Settings,
+    used: AtomicUsize,
+    /// Indexed by [`Limit`].
+    limits: [AtomicUsize; 3],
+    lanes: Mutex<Vec<Weak<Lane>>>,
+    /// The first unreported fault of each lane. They are kept here since they outlive a dropped queue.
+    faults: Mutex<Vec<(Weak<Lane>, Error)>>,
+    any_fault: AtomicBool,
+}
+
+/// Capacity that is in use until this is dropped.
+pub(super) struct Charge {
+    device: Arc<Device>,
+    size: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.device.used.fetch_sub(self.size, Ordering::Relaxed);
+    }
+}
+
+impl Device {
+    pub fn new(index: usize, settings: Settings) -> Self {
+        Self {
+            index,
+            settings,
+            used: AtomicUsize::new(0),
+            limits: [DEFAULT_STACK, 1 << 20, 8 << 20].map(AtomicUsize::new),
+            lanes: Mutex::default(),
+            faults: Mutex::default(),
+            any_fault: AtomicBool::new(false),
+        }
+    }
+
+    pub fn describe(&self) -> DeviceInfo {
+        DeviceInfo {
+            name: "hipshare CPU device".into(),
+            architecture: std::env::consts::ARCH.into(),
+            uuid: uuid(self.index),
+            capability: (9, 0),
+            pci: (0, self.index as u32 + 1, 0),
+            total_memory: self.settings.capacity,
+            constant_memory: 64 << 10,
+            l2_cache: 4 << 20,
+            multiprocessors: hipshare_grid::workers() as u32,
+            warp_size: self.settings.warp_size,
+            max_threads_per_block: 1024,
+            max_threads_per_multiprocessor: THREADS_PER_MULTIPROCESSOR,
+            max_blocks_per_multiprocessor: BLOCKS_PER_MULTIPROCESSOR,
+            max_block: [1024; 3],
+            max_grid: [i32::MAX as u32, 65535, 65535],
+            shared_memory_per_block: SHARED_PER_BLOCK,
+            shared_memory_opt_in: MAX_DYNAMIC_SHARED,
+            shared_memory_per_multiprocessor: SHARED_PER_MULTIPROCESSOR,
+            registers_per_block: 65536,
+            clock_khz: CLOCK_KHZ,
+            wall_clock_khz: CLOCK_KHZ,
+            memory_clock_khz: 1_600_000,
+            memory_bus_bits: 128,
+            priorities: -1..=1,
+        }
+    }
+
+    pub fn memory_info(&self) -> MemoryInfo {
+        let total = self.settings.capacity;
+        MemoryInfo { free: total - self.used.load(Ordering::Relaxed), total }
+    }
+
+    pub fn charge(self: &Arc<Self>, size: usize) -> Result<Charge> {
+        let total = self.settings.capacity;
+        let add = |used: usize| used.checked_add(size).filter(|&sum| sum <= total);
+        match self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add) {
+            Ok(_) => Ok(Charge { device: self.clone(), size }),
+            Err(used) => Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!(
+                    "device {} has {} of its {total} bytes free, too few for {size}; free some memory, or \
+                     raise HIPSHARE_CPU_MEMORY",
+                    self.index,
+                    total - used
+                ),
+            )),
+        }
+    }
+
+    pub fn limit(&self, limit: Limit) -> usize {
+        self.limits[limit as usize].load(Ordering::Relaxed)
+    }
+
+    pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
+        if limit == Limit::Stack && value > MAX_STACK {
+            let message = format!("a kernel's thread can have a stack of {MAX_STACK} bytes, not {value}");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        self.limits[limit as usize].store(value, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Includes `lane` in [`Self::synchronize`] for as long as it lives.
+    pub fn enrol(&self, lane: &Arc<Lane>) {
+        let mut lanes = self.lanes.lock();
+        if lanes.len() == lanes.capacity() {
+            lanes.retain(|lane| lane.strong_count() > 0);
+        }
+        lanes.push(Arc::downgrade(lane));
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        let mut busy = Vec::new();
+        self.lanes.lock().retain(|lane| {
+            let Some(lane) = lane.upgrade() else { return false };
+            let ticket = lane.last_ticket();
+            if !lane.has_reached(ticket) {
+                busy.push((lane, ticket));
+            }
+            true
+        });
+        for (lane, ticket) in busy {
+            lane.wait_for(ticket);
+        }
+        self.take_faults(|_| true)
+    }
+
+    pub fn record_fault(&self, lane: &Arc<Lane>, fault: Error) {
+        let mut faults = self.faults.lock();
+        if faults.iter().all(|(other, _)| other.as_ptr() != Arc::as_ptr(lane)) {
+            faults.push((Arc::downgrade(lane), fault));
+            self.any_fault.store(true, Ordering::Release);
+        }
+    }
+
+    /// Forgets the faults of the `chosen` lanes, and returns the earliest.
+    pub fn take_faults(&self, chosen: impl Fn(*const Lane) -> bool) -> Result<()> {
+        if !self.any_fault.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let mut faults = self.faults.lock();
+        let taken: Vec<_> = faults.extract_if(.., |(lane, _)| chosen(lane.as_ptr())).collect();
+        self.any_fault.store(!faults.is_empty(), Ordering::Release);
+        taken.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))
+    }
+}

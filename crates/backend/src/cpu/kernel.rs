@@ -1,0 +1,109 @@
+//! Kernels that the host compiler made, which the grid crate runs.
+
+use std::any::Any;
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use hipshare_grid::{DEFAULT_STACK, FaultKind, Launch, MAX_DYNAMIC_SHARED};
+
+use super::device::{
+    BLOCKS_PER_MULTIPROCESSOR, Device, SHARED_PER_BLOCK, SHARED_PER_MULTIPROCESSOR,
+    THREADS_PER_MULTIPROCESSOR,
+};
+use crate::{
+    Address, Arguments, Error, ErrorKind, Kernel, KernelInfo, Limit, Module, Parameter, Result, Shape,
+};
+
+pub(super) struct CpuModule(hipshare_grid::Kernel);
+
+impl CpuModule {
+    /// # Safety
+    /// `descriptor` is a kernel's, and outlives the module and its kernels.
+    pub unsafe fn load(descriptor: *const c_void) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        let code = unsafe { hipshare_grid::Kernel::from_raw(descriptor) };
+        code.map(Self).map_err(|error| Error::new(ErrorKind::NoCode, error.to_string()))
+    }
+}
+
+impl Module for CpuModule {
+    fn kernel(&self, _device: usize, _name: &CStr) -> Result<Arc<dyn Kernel>> {
+        let parameters = (self.0.parameters().iter())
+            .map(|parameter| Parameter { size: parameter.size, alignment: parameter.alignment })
+            .collect();
+        Ok(Arc::new(CpuKernel { code: self.0, parameters, max_dynamic_shared: SHARED_PER_BLOCK.into() }))
+    }
+
+    fn variable(&self, _device: usize, name: &CStr) -> Result<(Address, usize)> {
+        let message = format!("a cpu module has no variable {name:?}: its variables are the host's own");
+        Err(Error::new(ErrorKind::NotFound, message))
+    }
+}
+
+struct CpuKernel {
+    code: hipshare_grid::Kernel,
+    parameters: Vec<Parameter>,
+    max_dynamic_shared: AtomicUsize,
+}
+
+impl Kernel for CpuKernel {
+    fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    fn info(&self) -> KernelInfo {
+        KernelInfo {
+            max_threads_per_block: self.code.max_threads(),
+            registers: 32,
+            max_dynamic_shared: self.max_dynamic_shared.load(Ordering::Relaxed),
+            ..KernelInfo::default()
+        }
+    }
+
+    fn allow_dynamic_shared(&self, bytes: usize) -> Result<()> {
+        if bytes > MAX_DYNAMIC_SHARED {
+            let message =
+                format!("a block can have {MAX_DYNAMIC_SHARED} bytes of shared memory, not {bytes}");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        self.max_dynamic_shared.store(bytes, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
+        let by_threads =
+            if threads > self.code.max_threads() { 0 } else { THREADS_PER_MULTIPROCESSOR / threads.max(1) };
+        let by_shared = SHARED_PER_MULTIPROCESSOR / dynamic_shared.max(1);
+        Ok(BLOCKS_PER_MULTIPROCESSOR.min(by_threads).min(by_shared as u32))
+    }
+}
+
+/// The code of a kernel of this back end.
+pub(super) fn code(kernel: &dyn Kernel) -> hipshare_grid::Kernel {
+    (kernel as &dyn Any).downcast_ref::<CpuKernel>().expect("a kernel of the cpu back end").code
+}
+
+/// Runs a whole grid.
+///
+/// # Safety
+/// `arguments` suit the kernel, and the addresses that it uses are valid.
+pub(super) unsafe fn run(
+    device: &Device,
+    code: hipshare_grid::Kernel,
+    Shape { grid, block, dynamic_shared }: Shape,
+    arguments: &Arguments,
+) -> Result<()> {
+    // Host code needs far more stack than the sizes that programs ask of a GPU.
+    let stack = device.limit(Limit::Stack).max(DEFAULT_STACK);
+    let launch = Launch { grid, block, dynamic_shared, warp_size: device.settings.warp_size, stack };
+    // SAFETY: as the caller promises.
+    unsafe { hipshare_grid::run(code, &launch, arguments.as_ptr()) }.map_err(|fault| {
+        let kind = match fault.kind {
+            FaultKind::Assertion => ErrorKind::Assertion,
+            FaultKind::Resources => ErrorKind::LaunchResources,
+            FaultKind::Divergence | FaultKind::Trap => ErrorKind::WorkFailed,
+        };
+        Error::new(kind, fault.message)
+    })
+}

@@ -1,0 +1,168 @@
+//! Devices made of host memory and threads.
+
+mod block;
+mod bytes;
+mod device;
+mod huge;
+mod kernel;
+mod lane;
+mod machine;
+mod pages;
+mod queue;
+mod settings;
+mod spin;
+
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::mm::{MprotectFlags, mprotect};
+
+use self::block::{CpuBlock, Mappings};
+use self::device::Device;
+use self::kernel::CpuModule;
+use self::queue::{CpuFence, CpuProgram, CpuQueue};
+use self::settings::Settings;
+use crate::{
+    Access, Address, Backend, Block, DeviceInfo, Error, Fence, Foreign, HostKind, Kind, Limit, MemoryInfo,
+    Module, Node, Program, Queue, Result,
+};
+
+pub(crate) struct Cpu {
+    infos: Vec<DeviceInfo>,
+    devices: Vec<Arc<Device>>,
+    mappings: Arc<Mappings>,
+}
+
+impl Cpu {
+    pub(crate) fn open() -> Result<Self> {
+        let settings = Settings::read(|name| std::env::var_os(name))?;
+        let devices: Vec<_> =
+            (0..settings.devices).map(|index| Arc::new(Device::new(index, settings))).collect();
+        let infos = devices.iter().map(|device| device.describe()).collect();
+        Ok(Self { infos, devices, mappings: Arc::default() })
+    }
+}
+
+impl Backend for Cpu {
+    fn kind(&self) -> Kind {
+        Kind::Cpu
+    }
+
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.infos
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        Ok(self.devices[device].memory_info())
+    }
+
+    fn can_access(&self, _device: usize, _peer: usize) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn limit(&self, device: usize, limit: Limit) -> Result<usize> {
+        Ok(self.devices[device].limit(limit))
+    }
+
+    fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()> {
+        self.devices[device].set_limit(limit, value)
+    }
+
+    fn synchronize(&self, device: usize) -> Result<()> {
+        self.devices[device].synchronize()
+    }
+
+    fn afterlife(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
+        Ok(Box::new(CpuBlock::create(&self.devices[device], size, exportable, &self.mappings)?))
+    }
+
+    fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>> {
+        Ok(Box::new(CpuBlock::import(descriptor, exportable, self.devices.len())?))
+    }
+
+    fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
+        pages::reserve(size, alignment, hint)
+    }
+
+    unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()> {
+        // SAFETY: the caller gives the range up.
+        unsafe { pages::release(address, size) }
+    }
+
+    unsafe fn unmap(&self, address: Address, size: usize) -> Result<()> {
+        // SAFETY: the caller gives the mapping up.
+        unsafe { pages::clear(address, size)? };
+        self.mappings.forget(address);
+        Ok(())
+    }
+
+    unsafe fn set_access(
+        &self,
+        address: Address,
+        size: usize,
+        _changes: &[(usize, Access)],
+        widest: Access,
+    ) -> Result<()> {
+        let protection = match widest {
+            Access::None => MprotectFlags::empty(),
+            Access::Read => MprotectFlags::READ,
+            Access::ReadWrite => MprotectFlags::READ | MprotectFlags::WRITE,
+        };
+        // SAFETY: the range is mappings of blocks, into which no Rust reference points.
+        unsafe { mprotect(address as _, size, protection) }
+            .map_err(|error| Error::system("change the access to a mapping", error))?;
+        if widest != Access::None {
+            self.mappings.commit_fresh(address, size);
+        }
+        Ok(())
+    }
+
+    fn allocate_host(&self, _device: usize, size: usize, _kind: HostKind) -> Result<Address> {
+        pages::allocate(size)
+    }
+
+    unsafe fn free_host(&self, _device: usize, address: Address, size: usize, _kind: HostKind) -> Result<()> {
+        // SAFETY: the caller gives the allocation up.
+        unsafe { pages::release(address, size) }
+    }
+
+    unsafe fn register_host(&self, _device: usize, address: Address, _size: usize) -> Result<Address> {
+        // These devices reach all host memory as it is.
+        Ok(address)
+    }
+
+    unsafe fn unregister_host(&self, _device: usize, _address: Address) -> Result<()> {
+        Ok(())
+    }
+
+    fn locate(&self, _address: Address) -> Option<Foreign> {
+        None
+    }
+
+    fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {
+        self.create_queue(device, 0)
+    }
+
+    fn create_queue(&self, device: usize, _priority: i32) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CpuQueue::new(&self.devices[device])))
+    }
+
+    fn create_fence(&self, _device: usize, timed: bool) -> Result<Box<dyn Fence>> {
+        Ok(Box::new(CpuFence::new(timed)))
+    }
+
+    unsafe fn compile(&self, _device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(CpuProgram::new(nodes)))
+    }
+
+    unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
+        // SAFETY: the caller vouches for the descriptor.
+        Ok(Arc::new(unsafe { CpuModule::load(image)? }))
+    }
+}

@@ -1,0 +1,69 @@
+//! Private anonymous ranges: reservations, and host allocations.
+
+use std::ptr;
+
+use rustix::io::Errno;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
+
+use crate::{Address, Error, GRANULARITY, Result};
+
+const RESERVED: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+
+/// Addresses that cost no memory, and fault when touched.
+pub(super) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Address> {
+    let failed = |error| Error::system(&format!("reserve {size} bytes of addresses"), error);
+    // SAFETY: without `MAP_FIXED` the kernel picks a free range.
+    let take = |at: Address, size| unsafe { mmap_anonymous(at as _, size, ProtFlags::empty(), RESERVED) };
+    if hint != 0
+        && let Ok(start) = take(hint, size)
+    {
+        if start as Address == hint {
+            return Ok(hint);
+        }
+        // SAFETY: the range was mapped just now, and nobody knows of it.
+        unsafe { release(start as Address, size)? };
+    }
+    let padded = size.checked_add(alignment).ok_or_else(|| failed(Errno::NOMEM))?;
+    let start = take(0, padded).map_err(failed)? as Address;
+    let address = start.next_multiple_of(alignment);
+    for (from, to) in [(start, address), (address + size, start + padded)] {
+        if from < to {
+            // SAFETY: the padding was mapped just now. Should it stay, only addresses are lost.
+            let _ = unsafe { release(from, to - from) };
+        }
+    }
+    Ok(address)
+}
+
+/// Turns a range back into a reservation, in one step so that no other thread can take its addresses.
+///
+/// # Safety
+/// The range is the caller's, and nothing uses its contents.
+pub(super) unsafe fn clear(address: Address, size: usize) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { mmap_anonymous(address as _, size, ProtFlags::empty(), RESERVED | MapFlags::FIXED) }
+        .map(drop)
+        .map_err(|error| Error::system("unmap a block", error))
+}
+
+/// Zeroed memory for the host.
+pub(super) fn allocate(size: usize) -> Result<Address> {
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks a free range.
+    let start = unsafe { mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }
+        .map_err(|error| Error::system(&format!("allocate {size} bytes of host memory"), error))?;
+    if size >= GRANULARITY {
+        // SAFETY: the range is ours, and the advice leaves its contents alone.
+        let _ = unsafe { madvise(start, size, Advice::LinuxHugepage) };
+    }
+    Ok(start as Address)
+}
+
+/// Gives a range back to the kernel.
+///
+/// # Safety
+/// The range is the caller's, and nothing uses it.
+pub(super) unsafe fn release(address: Address, size: usize) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { munmap(address as _, size) }.map_err(|error| Error::system("release addresses", error))
+}

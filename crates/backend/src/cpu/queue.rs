@@ -1,0 +1,298 @@
+//! Queues, fences and programs, as jobs on a [`Lane`].
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use hipshare_os::fork;
+use parking_lot::Mutex;
+use rustix::thread::futex::{self, Timespec};
+
+use super::device::Device;
+use super::lane::{Lane, Ticket};
+use super::{bytes, kernel, spin};
+use crate::{
+    Address, Arguments, Error, ErrorKind, Fence, Fill, HostFunction, Kernel, Node, Pace, Program, Queue,
+    Result, Shape, Side, Space, Transfer, Work,
+};
+
+/// The most that one copy stages, and that one queue holds staged. Past either, the caller waits.
+const MOST_STAGED: usize = 64 << 20;
+const MOST_STAGED_IN_QUEUE: usize = 256 << 20;
+/// A counter is read this often even with no wake-up, which a writer killed after its store never sends.
+const COUNTER_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+
+pub(super) struct CpuQueue {
+    lane: Arc<Lane>,
+    staged: Arc<AtomicUsize>,
+}
+
+/// A packed copy of a pageable source, counted in its queue's total.
+struct Staging {
+    buffer: Vec<MaybeUninit<u8>>,
+    total: Arc<AtomicUsize>,
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.buffer.capacity(), Ordering::Relaxed);
+    }
+}
+
+impl CpuQueue {
+    pub fn new(device: &Arc<Device>) -> Self {
+        Self { lane: Lane::new(device), staged: Arc::default() }
+    }
+
+    /// Queues work that cannot fail.
+    fn push(&self, work: impl FnOnce() + Send + 'static) -> Result<Ticket> {
+        self.lane.push(move |_| {
+            work();
+            Ok(())
+        })
+    }
+
+    fn submit(&self, pace: Pace, work: impl FnOnce() + Copy + Send + 'static) -> Result<()> {
+        if pace == Pace::Queued || !self.lane.run_if_idle(work) {
+            let ticket = self.push(work)?;
+            if pace == Pace::Finished {
+                self.lane.wait_for(ticket);
+            }
+        }
+        if pace == Pace::Finished { self.lane.take_fault() } else { Ok(()) }
+    }
+
+    fn staging(&self, size: usize) -> Option<Staging> {
+        let mut buffer = Vec::new();
+        if size > MOST_STAGED || self.staged.load(Ordering::Relaxed) + size > MOST_STAGED_IN_QUEUE {
+            return None;
+        }
+        buffer.try_reserve_exact(size).ok()?;
+        self.staged.fetch_add(buffer.capacity(), Ordering::Relaxed);
+        Some(Staging { buffer, total: self.staged.clone() })
+    }
+}
+
+impl Drop for CpuQueue {
+    fn drop(&mut self) {
+        if !fork::in_child() {
+            self.lane.close();
+        }
+    }
+}
+
+impl Queue for CpuQueue {
+    unsafe fn launch(
+        &self,
+        kernel: &Arc<dyn Kernel>,
+        shape: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        let code = kernel::code(&**kernel);
+        // SAFETY: the caller vouches for the arguments.
+        let arguments = unsafe { Arguments::copy(kernel.parameters(), arguments) };
+        // SAFETY: and for what they point at, until the kernel is done.
+        self.lane.push(move |device| unsafe { kernel::run(device, code, shape, &arguments) }).map(drop)
+    }
+
+    unsafe fn copy(&self, &transfer: &Transfer, pace: Pace) -> Result<()> {
+        // SAFETY: the caller vouches for both sides, and stays while pageable memory is in use.
+        let work = move || unsafe { bytes::copy(&transfer) };
+        let [pageable_to, pageable_from] =
+            [transfer.to, transfer.from].map(|side| side.space == Space::Pageable);
+        if pace == Pace::Finished || !(pageable_to || pageable_from) {
+            return self.submit(pace, work);
+        }
+        // Staging would take the caller at least as long as the copy itself.
+        if self.lane.run_if_idle(work) {
+            return Ok(());
+        }
+        if !pageable_to && let Some(mut staging) = self.staging(transfer.bytes()) {
+            let stage = Side::packed(staging.buffer.as_mut_ptr() as Address, Space::Pinned, transfer.extent);
+            // SAFETY: the caller vouches for the source, and the buffer has room for all of it.
+            unsafe { bytes::copy(&Transfer { to: stage, ..transfer }) };
+            let deliver = move || {
+                // SAFETY: the caller vouches for the destination, and this job owns the buffer.
+                unsafe { bytes::copy(&Transfer { from: stage, ..transfer }) };
+                drop(staging);
+            };
+            return self.push(deliver).map(drop);
+        }
+        self.lane.wait_for(self.push(work)?);
+        Ok(())
+    }
+
+    unsafe fn fill(&self, &fill: &Fill, pace: Pace) -> Result<()> {
+        // SAFETY: the caller vouches for the rows.
+        self.submit(pace, move || unsafe { bytes::fill(&fill) })
+    }
+
+    fn call(&self, function: HostFunction) -> Result<()> {
+        self.push(move || function()).map(drop)
+    }
+
+    fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
+        let program: Arc<dyn Any + Send + Sync> = program.clone();
+        let program = program.downcast::<CpuProgram>().expect("a program of the cpu back end");
+        self.lane.push(move |device| program.run(device)).map(drop)
+    }
+
+    fn signal(&self, fence: &dyn Fence) -> Result<()> {
+        let fence = CpuFence::of(fence);
+        let time = fence.timed.then(Arc::<OnceLock<Instant>>::default);
+        if let Some(time) = time.clone() {
+            let stamp = move || _ = time.set(Instant::now());
+            if self.lane.is_idle() {
+                stamp();
+            } else {
+                self.push(stamp)?;
+            }
+        }
+        *fence.mark.lock() = Some(Mark { lane: self.lane.clone(), ticket: self.lane.last_ticket(), time });
+        Ok(())
+    }
+
+    fn wait(&self, fence: &dyn Fence) -> Result<()> {
+        match CpuFence::of(fence).pending() {
+            Some(mark) if !Arc::ptr_eq(&mark.lane, &self.lane) => {
+                self.push(move || mark.lane.wait_for(mark.ticket)).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
+        self.submit(Pace::Eager, move || {
+            // SAFETY: the caller vouches for the counter.
+            let (whole, low) = unsafe { counter_at(counter) };
+            whole.store(value, Ordering::Release);
+            let _ = futex::wake(low, futex::Flags::empty(), i32::MAX as u32);
+        })
+    }
+
+    unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the counter.
+        let (whole, low) = unsafe { counter_at(counter) };
+        let read = move || whole.load(Ordering::Acquire);
+        if read() >= value {
+            return Ok(());
+        }
+        let wait = move || {
+            spin::briefly(|| read() >= value);
+            while let Some(seen) = Some(read()).filter(|&seen| seen < value) {
+                let _ = futex::wait(low, futex::Flags::empty(), seen as u32, Some(&COUNTER_POLL));
+            }
+        };
+        self.push(wait).map(drop)
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        Ok(self.lane.is_idle())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.lane.wait_for(self.lane.last_ticket());
+        self.lane.take_fault()
+    }
+
+    fn native(&self) -> usize {
+        0
+    }
+}
+
+/// A counter, and its low half, which only the kernel reads.
+///
+/// # Safety
+/// `address` is aligned, and stays mapped while the references are used.
+unsafe fn counter_at(address: Address) -> (&'static AtomicU64, &'static AtomicU32) {
+    let low = address + if cfg!(target_endian = "big") { 4 } else { 0 };
+    // SAFETY: as the caller promises.
+    unsafe { (AtomicU64::from_ptr(address as _), AtomicU32::from_ptr(low as _)) }
+}
+
+/// A point in a lane, and when the lane got there.
+#[derive(Clone)]
+struct Mark {
+    lane: Arc<Lane>,
+    ticket: Ticket,
+    time: Option<Arc<OnceLock<Instant>>>,
+}
+
+pub(super) struct CpuFence {
+    timed: bool,
+    mark: Mutex<Option<Mark>>,
+}
+
+impl CpuFence {
+    pub fn new(timed: bool) -> Self {
+        Self { timed, mark: Mutex::new(None) }
+    }
+
+    fn of(fence: &dyn Fence) -> &Self {
+        (fence as &dyn Any).downcast_ref().expect("a fence of the cpu back end")
+    }
+
+    fn pending(&self) -> Option<Mark> {
+        self.mark.lock().as_ref().filter(|mark| !mark.lane.has_reached(mark.ticket)).cloned()
+    }
+
+    fn time(&self) -> Result<Instant> {
+        let time = self.mark.lock().as_ref().and_then(|mark| mark.time.as_ref()?.get().copied());
+        time.ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "the event has no time: record it, and wait for it")
+        })
+    }
+}
+
+impl Fence for CpuFence {
+    fn is_done(&self) -> Result<bool> {
+        Ok(self.pending().is_none())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        if let Some(mark) = self.pending() {
+            mark.lane.wait_for(mark.ticket);
+        }
+        Ok(())
+    }
+
+    fn since(&self, earlier: &dyn Fence) -> Result<(Duration, bool)> {
+        let (start, end) = (Self::of(earlier).time()?, self.time()?);
+        Ok((start.max(end) - start.min(end), start <= end))
+    }
+}
+
+/// A graph's work, in an order that respects its edges.
+pub(super) struct CpuProgram(Vec<Work>);
+
+impl Program for CpuProgram {}
+
+impl CpuProgram {
+    pub fn new(nodes: &[Node]) -> Self {
+        Self(nodes.iter().map(|node| node.work.clone()).collect())
+    }
+
+    /// Runs every node, and returns the first fault.
+    fn run(&self, device: &Device) -> Result<()> {
+        let mut outcome = Ok(());
+        for work in &self.0 {
+            // SAFETY: whoever compiled the program vouched for its work at every replay.
+            unsafe {
+                match work {
+                    Work::Kernel { kernel, shape, arguments } => {
+                        outcome =
+                            outcome.and(kernel::run(device, kernel::code(&**kernel), *shape, arguments));
+                    }
+                    Work::Copy(transfer) => bytes::copy(transfer),
+                    Work::Fill(fill) => bytes::fill(fill),
+                    Work::Host(function) => function(),
+                    Work::Nothing => {}
+                }
+            }
+        }
+        outcome
+    }
+}
