@@ -1,0 +1,48 @@
+//! The one way to define a C entry point.
+
+/// Exports functions, each under its own name and the symbol version that stands before it.
+///
+/// ```text
+/// entry! {
+///     "hip_5.1" unsafe fn hipMemRelease(handle: hipMemGenericAllocationHandle_t) { … }
+///     "hip_4.2" fn hipGetErrorName(code: hipError_t) -> *const c_char { … }
+/// }
+/// ```
+///
+/// With no return type, the body gives a `call::Result<()>` and runs inside `call::run`, which makes a
+/// `hipError_t` of it. With one, the body runs bare, and must not panic. `unsafe` marks a function that
+/// trusts its caller's pointers. The version must be one that `build.rs` lists.
+macro_rules! entry {
+    ($(
+        $(#[$meta:meta])* $version:literal $($word:ident)+ ($($parameters:tt)*) $(-> $type:ty)? $body:block
+    )*) => {
+        $(entry_point! { $(#[$meta])* $version $($word)+ ($($parameters)*) $(-> $type)? $body })*
+    };
+}
+
+/// One function of an `entry!`.
+macro_rules! entry_point {
+    ($(#[$meta:meta])* $version:literal unsafe fn $name:ident $($rest:tt)*) => {
+        entry_point! { @[$(#[$meta])* pub(crate) unsafe] $version $name $($rest)* }
+    };
+    ($(#[$meta:meta])* $version:literal fn $name:ident $($rest:tt)*) => {
+        entry_point! { @[$(#[$meta])* pub(crate)] $version $name $($rest)* }
+    };
+    (@[$($head:tt)*] $version:literal $name:ident ($($parameters:tt)*) -> $type:ty $body:block) => {
+        #[unsafe(no_mangle)]
+        $($head)* extern "C" fn $name($($parameters)*) -> $type $body
+
+        // The directive must be in the function's own object file, and so in its module.
+        #[cfg(not(test))]
+        std::arch::global_asm!(
+            concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@", $version)
+        );
+    };
+    (@[$($head:tt)*] $version:literal $name:ident ($($parameters:tt)*) $body:block) => {
+        entry_point! {
+            @[$($head)*] $version $name ($($parameters)*) -> $crate::status::hipError_t {
+                $crate::call::run(stringify!($name), || $body)
+            }
+        }
+    };
+}

@@ -1,0 +1,580 @@
+//! The rest of HIP: exported so that programs link and start, and failing when called.
+//!
+//! To implement a function, delete its line and give its `entry!` the same version. None of these reads its
+//! arguments, and in C's calling convention the caller clears them away, so none declares any.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use crate::call;
+
+const HIPRTC_ERROR_INTERNAL_ERROR: c_uint = 11;
+
+macro_rules! unsupported {
+    // For a function that cannot return a `hipError_t`, and leaves it as the thread's last error.
+    (-> $type:ty = $value:expr; $($version:literal $name:ident)*) => {
+        entry! { $($version fn $name() -> $type { refuse(stringify!($name)); $value })* }
+    };
+    ($($version:literal $name:ident)*) => {
+        entry! { $($version fn $name() -> crate::status::hipError_t { refuse(stringify!($name)) })* }
+    };
+}
+
+#[cold]
+fn refuse(name: &'static str) -> crate::status::hipError_t {
+    call::run(name, || Err(call::unsupported(name)))
+}
+
+unsupported! {
+    "hip_4.2" _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j
+    "hip_4.2" _Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_
+    "hip_4.2" __hipPopCallConfiguration
+    "hip_4.2" __hipPushCallConfiguration
+    "hip_4.2" hipArray3DCreate
+    "hip_5.6" hipArray3DGetDescriptor
+    "hip_4.2" hipArrayCreate
+    "hip_4.3" hipArrayDestroy
+    "hip_5.6" hipArrayGetDescriptor
+    "hip_5.6" hipArrayGetInfo
+    "hip_4.2" hipBindTexture
+    "hip_4.2" hipBindTexture2D
+    "hip_4.2" hipBindTextureToArray
+    "hip_4.2" hipBindTextureToMipmappedArray
+    "hip_4.2" hipChooseDevice
+    "hip_4.2" hipChooseDeviceR0000
+    "hip_6.0" hipChooseDeviceR0600
+    "hip_4.2" hipConfigureCall
+    "hip_4.2" hipCreateSurfaceObject
+    "hip_4.2" hipCreateTextureObject
+    "hip_4.2" hipCtxCreate
+    "hip_4.2" hipCtxDestroy
+    "hip_4.2" hipCtxDisablePeerAccess
+    "hip_4.2" hipCtxEnablePeerAccess
+    "hip_4.2" hipCtxGetApiVersion
+    "hip_4.2" hipCtxGetCacheConfig
+    "hip_4.2" hipCtxGetCurrent
+    "hip_4.2" hipCtxGetDevice
+    "hip_4.2" hipCtxGetFlags
+    "hip_4.2" hipCtxGetSharedMemConfig
+    "hip_4.2" hipCtxPopCurrent
+    "hip_4.2" hipCtxPushCurrent
+    "hip_4.2" hipCtxSetCacheConfig
+    "hip_4.2" hipCtxSetCurrent
+    "hip_4.2" hipCtxSetSharedMemConfig
+    "hip_4.2" hipCtxSynchronize
+    "hip_4.3" hipDestroyExternalMemory
+    "hip_4.3" hipDestroyExternalSemaphore
+    "hip_4.2" hipDestroySurfaceObject
+    "hip_4.2" hipDestroyTextureObject
+    "hip_4.2" hipDeviceCanAccessPeer
+    "hip_4.2" hipDeviceComputeCapability
+    "hip_4.2" hipDeviceDisablePeerAccess
+    "hip_4.2" hipDeviceEnablePeerAccess
+    "hip_4.2" hipDeviceGet
+    "hip_4.2" hipDeviceGetAttribute
+    "hip_4.2" hipDeviceGetByPCIBusId
+    "hip_4.2" hipDeviceGetCacheConfig
+    "hip_5.1" hipDeviceGetDefaultMemPool
+    "hip_4.5" hipDeviceGetGraphMemAttribute
+    "hip_4.2" hipDeviceGetLimit
+    "hip_5.1" hipDeviceGetMemPool
+    "hip_4.2" hipDeviceGetName
+    "hip_4.2" hipDeviceGetP2PAttribute
+    "hip_4.2" hipDeviceGetPCIBusId
+    "hip_4.2" hipDeviceGetSharedMemConfig
+    "hip_4.2" hipDeviceGetStreamPriorityRange
+    "hip_4.2" hipDeviceGetTexture1DLinearMaxWidth
+    "hip_5.1" hipDeviceGetUuid
+    "hip_4.5" hipDeviceGraphMemTrim
+    "hip_4.2" hipDevicePrimaryCtxGetState
+    "hip_4.2" hipDevicePrimaryCtxRelease
+    "hip_4.2" hipDevicePrimaryCtxReset
+    "hip_4.2" hipDevicePrimaryCtxRetain
+    "hip_4.2" hipDevicePrimaryCtxSetFlags
+    "hip_4.2" hipDeviceReset
+    "hip_4.2" hipDeviceSetCacheConfig
+    "hip_4.5" hipDeviceSetGraphMemAttribute
+    "hip_5.3" hipDeviceSetLimit
+    "hip_5.1" hipDeviceSetMemPool
+    "hip_4.2" hipDeviceSetSharedMemConfig
+    "hip_4.2" hipDeviceSynchronize
+    "hip_4.2" hipDeviceTotalMem
+    "hip_6.2" hipDrvGraphAddMemFreeNode
+    "hip_5.6" hipDrvGraphAddMemcpyNode
+    "hip_5.6" hipDrvGraphAddMemsetNode
+    "hip_6.2" hipDrvGraphExecMemcpyNodeSetParams
+    "hip_6.2" hipDrvGraphExecMemsetNodeSetParams
+    "hip_6.0" hipDrvGraphMemcpyNodeGetParams
+    "hip_6.0" hipDrvGraphMemcpyNodeSetParams
+    "hip_6.5" hipDrvLaunchKernelEx
+    "hip_4.3" hipDrvMemcpy2DUnaligned
+    "hip_4.2" hipDrvMemcpy3D
+    "hip_4.2" hipDrvMemcpy3DAsync
+    "hip_5.0" hipDrvPointerGetAttributes
+    "hip_4.2" hipEventCreate
+    "hip_4.2" hipEventCreateWithFlags
+    "hip_4.2" hipEventDestroy
+    "hip_4.2" hipEventElapsedTime
+    "hip_4.2" hipEventQuery
+    "hip_4.2" hipEventRecord
+    "hip_6.4" hipEventRecordWithFlags
+    "hip_5.2" hipEventRecord_spt
+    "hip_4.2" hipEventSynchronize
+    "hip_4.2" hipExtGetLinkTypeAndHopCount
+    "hip_4.2" hipExtLaunchKernel
+    "hip_4.2" hipExtLaunchMultiKernelMultiDevice
+    "hip_4.2" hipExtMallocWithFlags
+    "hip_4.2" hipExtModuleLaunchKernel
+    "hip_4.2" hipExtStreamCreateWithCUMask
+    "hip_4.2" hipExtStreamGetCUMask
+    "hip_4.3" hipExternalMemoryGetMappedBuffer
+    "hip_4.3" hipExternalMemoryGetMappedMipmappedArray
+    "hip_4.2" hipFree
+    "hip_4.2" hipFreeArray
+    "hip_5.1" hipFreeAsync
+    "hip_4.2" hipFreeHost
+    "hip_4.2" hipFreeMipmappedArray
+    "hip_4.2" hipFuncGetAttribute
+    "hip_4.2" hipFuncGetAttributes
+    "hip_4.2" hipFuncSetAttribute
+    "hip_4.2" hipFuncSetCacheConfig
+    "hip_4.2" hipFuncSetSharedMemConfig
+    "hip_4.3" hipGLGetDevices
+    "hip_4.2" hipGetChannelDesc
+    "hip_4.2" hipGetDevice
+    "hip_4.2" hipGetDeviceCount
+    "hip_4.2" hipGetDeviceFlags
+    "hip_4.2" hipGetDeviceProperties
+    "hip_4.2" hipGetDevicePropertiesR0000
+    "hip_6.0" hipGetDevicePropertiesR0600
+    "hip_7.1" hipGetDriverEntryPoint
+    "hip_7.1" hipGetDriverEntryPoint_spt
+    "hip_6.2" hipGetFuncBySymbol
+    "hip_4.2" hipGetMipmappedArrayLevel
+    "hip_6.1" hipGetProcAddress
+    "hip_4.2" hipGetSymbolAddress
+    "hip_4.2" hipGetSymbolSize
+    "hip_4.2" hipGetTextureAlignmentOffset
+    "hip_4.2" hipGetTextureObjectResourceDesc
+    "hip_4.2" hipGetTextureObjectResourceViewDesc
+    "hip_4.2" hipGetTextureObjectTextureDesc
+    "hip_4.2" hipGetTextureReference
+    "hip_6.4" hipGraphAddBatchMemOpNode
+    "hip_4.5" hipGraphAddChildGraphNode
+    "hip_4.4" hipGraphAddDependencies
+    "hip_4.4" hipGraphAddEmptyNode
+    "hip_4.5" hipGraphAddEventRecordNode
+    "hip_4.5" hipGraphAddEventWaitNode
+    "hip_5.3" hipGraphAddExternalSemaphoresSignalNode
+    "hip_5.3" hipGraphAddExternalSemaphoresWaitNode
+    "hip_4.5" hipGraphAddHostNode
+    "hip_4.3" hipGraphAddKernelNode
+    "hip_5.5" hipGraphAddMemAllocNode
+    "hip_5.5" hipGraphAddMemFreeNode
+    "hip_4.3" hipGraphAddMemcpyNode
+    "hip_4.3" hipGraphAddMemcpyNode1D
+    "hip_4.5" hipGraphAddMemcpyNodeFromSymbol
+    "hip_4.5" hipGraphAddMemcpyNodeToSymbol
+    "hip_4.3" hipGraphAddMemsetNode
+    "hip_5.5" hipGraphAddNode
+    "hip_6.4" hipGraphBatchMemOpNodeGetParams
+    "hip_6.4" hipGraphBatchMemOpNodeSetParams
+    "hip_4.5" hipGraphChildGraphNodeGetGraph
+    "hip_4.5" hipGraphClone
+    "hip_4.3" hipGraphCreate
+    "hip_5.3" hipGraphDebugDotPrint
+    "hip_4.3" hipGraphDestroy
+    "hip_4.5" hipGraphDestroyNode
+    "hip_4.5" hipGraphEventRecordNodeGetEvent
+    "hip_4.5" hipGraphEventRecordNodeSetEvent
+    "hip_4.5" hipGraphEventWaitNodeGetEvent
+    "hip_4.5" hipGraphEventWaitNodeSetEvent
+    "hip_6.4" hipGraphExecBatchMemOpNodeSetParams
+    "hip_4.5" hipGraphExecChildGraphNodeSetParams
+    "hip_4.3" hipGraphExecDestroy
+    "hip_4.5" hipGraphExecEventRecordNodeSetEvent
+    "hip_4.5" hipGraphExecEventWaitNodeSetEvent
+    "hip_5.3" hipGraphExecExternalSemaphoresSignalNodeSetParams
+    "hip_5.3" hipGraphExecExternalSemaphoresWaitNodeSetParams
+    "hip_6.2" hipGraphExecGetFlags
+    "hip_4.5" hipGraphExecHostNodeSetParams
+    "hip_4.4" hipGraphExecKernelNodeSetParams
+    "hip_4.5" hipGraphExecMemcpyNodeSetParams
+    "hip_4.5" hipGraphExecMemcpyNodeSetParams1D
+    "hip_4.5" hipGraphExecMemcpyNodeSetParamsFromSymbol
+    "hip_4.5" hipGraphExecMemcpyNodeSetParamsToSymbol
+    "hip_4.5" hipGraphExecMemsetNodeSetParams
+    "hip_6.2" hipGraphExecNodeSetParams
+    "hip_4.5" hipGraphExecUpdate
+    "hip_5.3" hipGraphExternalSemaphoresSignalNodeGetParams
+    "hip_5.3" hipGraphExternalSemaphoresSignalNodeSetParams
+    "hip_5.3" hipGraphExternalSemaphoresWaitNodeGetParams
+    "hip_5.3" hipGraphExternalSemaphoresWaitNodeSetParams
+    "hip_4.5" hipGraphGetEdges
+    "hip_4.4" hipGraphGetNodes
+    "hip_4.4" hipGraphGetRootNodes
+    "hip_4.5" hipGraphHostNodeGetParams
+    "hip_4.5" hipGraphHostNodeSetParams
+    "hip_4.3" hipGraphInstantiate
+    "hip_4.5" hipGraphInstantiateWithFlags
+    "hip_6.1" hipGraphInstantiateWithParams
+    "hip_5.3" hipGraphKernelNodeCopyAttributes
+    "hip_5.0" hipGraphKernelNodeGetAttribute
+    "hip_4.4" hipGraphKernelNodeGetParams
+    "hip_5.0" hipGraphKernelNodeSetAttribute
+    "hip_4.4" hipGraphKernelNodeSetParams
+    "hip_4.3" hipGraphLaunch
+    "hip_5.3" hipGraphLaunch_spt
+    "hip_5.5" hipGraphMemAllocNodeGetParams
+    "hip_5.5" hipGraphMemFreeNodeGetParams
+    "hip_4.4" hipGraphMemcpyNodeGetParams
+    "hip_4.4" hipGraphMemcpyNodeSetParams
+    "hip_4.5" hipGraphMemcpyNodeSetParams1D
+    "hip_4.5" hipGraphMemcpyNodeSetParamsFromSymbol
+    "hip_4.5" hipGraphMemcpyNodeSetParamsToSymbol
+    "hip_4.4" hipGraphMemsetNodeGetParams
+    "hip_4.4" hipGraphMemsetNodeSetParams
+    "hip_4.5" hipGraphNodeFindInClone
+    "hip_4.5" hipGraphNodeGetDependencies
+    "hip_4.5" hipGraphNodeGetDependentNodes
+    "hip_5.3" hipGraphNodeGetEnabled
+    "hip_4.5" hipGraphNodeGetType
+    "hip_5.3" hipGraphNodeSetEnabled
+    "hip_6.2" hipGraphNodeSetParams
+    "hip_5.3" hipGraphReleaseUserObject
+    "hip_4.5" hipGraphRemoveDependencies
+    "hip_5.3" hipGraphRetainUserObject
+    "hip_5.3" hipGraphUpload
+    "hip_4.3" hipGraphicsGLRegisterBuffer
+    "hip_4.5" hipGraphicsGLRegisterImage
+    "hip_4.3" hipGraphicsMapResources
+    "hip_4.3" hipGraphicsResourceGetMappedPointer
+    "hip_4.5" hipGraphicsSubResourceGetMappedArray
+    "hip_4.3" hipGraphicsUnmapResources
+    "hip_4.3" hipGraphicsUnregisterResource
+    "hip_4.2" hipHccModuleLaunchKernel
+    "hip_4.2" hipHostAlloc
+    "hip_4.2" hipHostFree
+    "hip_4.2" hipHostGetDevicePointer
+    "hip_4.2" hipHostGetFlags
+    "hip_4.2" hipHostMalloc
+    "hip_4.2" hipHostRegister
+    "hip_4.2" hipHostUnregister
+    "hip_4.3" hipImportExternalMemory
+    "hip_4.3" hipImportExternalSemaphore
+    "hip_4.2" hipInit
+    "hip_4.2" hipIpcCloseMemHandle
+    "hip_4.2" hipIpcGetEventHandle
+    "hip_4.2" hipIpcGetMemHandle
+    "hip_4.2" hipIpcOpenEventHandle
+    "hip_4.2" hipIpcOpenMemHandle
+    "hip_4.2" hipLaunchByPtr
+    "hip_4.2" hipLaunchCooperativeKernel
+    "hip_4.2" hipLaunchCooperativeKernelMultiDevice
+    "hip_5.2" hipLaunchCooperativeKernel_spt
+    "hip_5.3" hipLaunchHostFunc
+    "hip_5.3" hipLaunchHostFunc_spt
+    "hip_4.2" hipLaunchKernel
+    "hip_6.5" hipLaunchKernelExC
+    "hip_5.2" hipLaunchKernel_spt
+    "hip_7.2" hipLibraryGetKernel
+    "hip_7.2" hipLibraryGetKernelCount
+    "hip_7.2" hipLibraryLoadData
+    "hip_7.2" hipLibraryLoadFromFile
+    "hip_7.2" hipLibraryUnload
+    "hip_6.4" hipLinkAddData
+    "hip_6.4" hipLinkAddFile
+    "hip_6.4" hipLinkComplete
+    "hip_6.4" hipLinkCreate
+    "hip_6.4" hipLinkDestroy
+    "hip_4.2" hipMalloc
+    "hip_4.2" hipMalloc3D
+    "hip_4.2" hipMalloc3DArray
+    "hip_4.2" hipMallocArray
+    "hip_5.1" hipMallocAsync
+    "hip_5.1" hipMallocFromPoolAsync
+    "hip_4.2" hipMallocHost
+    "hip_4.2" hipMallocManaged
+    "hip_4.2" hipMallocMipmappedArray
+    "hip_4.2" hipMallocPitch
+    "hip_5.1" hipMemAddressFree
+    "hip_5.1" hipMemAddressReserve
+    "hip_4.2" hipMemAdvise
+    "hip_7.1" hipMemAdvise_v2
+    "hip_4.2" hipMemAllocHost
+    "hip_4.2" hipMemAllocPitch
+    "hip_5.1" hipMemCreate
+    "hip_5.1" hipMemExportToShareableHandle
+    "hip_5.1" hipMemGetAccess
+    "hip_4.2" hipMemGetAddressRange
+    "hip_5.1" hipMemGetAllocationGranularity
+    "hip_5.1" hipMemGetAllocationPropertiesFromHandle
+    "hip_6.5" hipMemGetHandleForAddressRange
+    "hip_4.2" hipMemGetInfo
+    "hip_5.1" hipMemImportFromShareableHandle
+    "hip_5.1" hipMemMap
+    "hip_5.1" hipMemMapArrayAsync
+    "hip_5.1" hipMemPoolCreate
+    "hip_5.1" hipMemPoolDestroy
+    "hip_5.1" hipMemPoolExportPointer
+    "hip_5.1" hipMemPoolExportToShareableHandle
+    "hip_5.1" hipMemPoolGetAccess
+    "hip_5.1" hipMemPoolGetAttribute
+    "hip_5.1" hipMemPoolImportFromShareableHandle
+    "hip_5.1" hipMemPoolImportPointer
+    "hip_5.1" hipMemPoolSetAccess
+    "hip_5.1" hipMemPoolSetAttribute
+    "hip_5.1" hipMemPoolTrimTo
+    "hip_4.2" hipMemPrefetchAsync
+    "hip_7.1" hipMemPrefetchAsync_v2
+    "hip_4.2" hipMemPtrGetInfo
+    "hip_4.2" hipMemRangeGetAttribute
+    "hip_4.2" hipMemRangeGetAttributes
+    "hip_5.1" hipMemRelease
+    "hip_5.1" hipMemRetainAllocationHandle
+    "hip_5.1" hipMemSetAccess
+    "hip_5.1" hipMemUnmap
+    "hip_4.2" hipMemcpy
+    "hip_4.2" hipMemcpy2D
+    "hip_6.2" hipMemcpy2DArrayToArray
+    "hip_4.2" hipMemcpy2DAsync
+    "hip_5.3" hipMemcpy2DAsync_spt
+    "hip_4.2" hipMemcpy2DFromArray
+    "hip_4.2" hipMemcpy2DFromArrayAsync
+    "hip_5.3" hipMemcpy2DFromArrayAsync_spt
+    "hip_5.2" hipMemcpy2DFromArray_spt
+    "hip_4.2" hipMemcpy2DToArray
+    "hip_4.3" hipMemcpy2DToArrayAsync
+    "hip_5.3" hipMemcpy2DToArrayAsync_spt
+    "hip_5.2" hipMemcpy2DToArray_spt
+    "hip_5.2" hipMemcpy2D_spt
+    "hip_4.2" hipMemcpy3D
+    "hip_4.2" hipMemcpy3DAsync
+    "hip_5.3" hipMemcpy3DAsync_spt
+    "hip_7.1" hipMemcpy3DBatchAsync
+    "hip_7.1" hipMemcpy3DPeer
+    "hip_7.1" hipMemcpy3DPeerAsync
+    "hip_5.2" hipMemcpy3D_spt
+    "hip_4.2" hipMemcpyAsync
+    "hip_5.2" hipMemcpyAsync_spt
+    "hip_6.2" hipMemcpyAtoA
+    "hip_6.2" hipMemcpyAtoD
+    "hip_4.2" hipMemcpyAtoH
+    "hip_6.2" hipMemcpyAtoHAsync
+    "hip_7.1" hipMemcpyBatchAsync
+    "hip_6.2" hipMemcpyDtoA
+    "hip_4.2" hipMemcpyDtoD
+    "hip_4.2" hipMemcpyDtoDAsync
+    "hip_4.2" hipMemcpyDtoH
+    "hip_4.2" hipMemcpyDtoHAsync
+    "hip_4.2" hipMemcpyFromArray
+    "hip_5.3" hipMemcpyFromArray_spt
+    "hip_4.2" hipMemcpyFromSymbol
+    "hip_4.2" hipMemcpyFromSymbolAsync
+    "hip_5.3" hipMemcpyFromSymbolAsync_spt
+    "hip_5.2" hipMemcpyFromSymbol_spt
+    "hip_4.2" hipMemcpyHtoA
+    "hip_6.2" hipMemcpyHtoAAsync
+    "hip_4.2" hipMemcpyHtoD
+    "hip_4.2" hipMemcpyHtoDAsync
+    "hip_4.2" hipMemcpyParam2D
+    "hip_4.2" hipMemcpyParam2DAsync
+    "hip_4.2" hipMemcpyPeer
+    "hip_4.2" hipMemcpyPeerAsync
+    "hip_4.2" hipMemcpyToArray
+    "hip_4.2" hipMemcpyToSymbol
+    "hip_4.2" hipMemcpyToSymbolAsync
+    "hip_5.3" hipMemcpyToSymbolAsync_spt
+    "hip_5.2" hipMemcpyToSymbol_spt
+    "hip_4.2" hipMemcpyWithStream
+    "hip_5.2" hipMemcpy_spt
+    "hip_4.2" hipMemset
+    "hip_4.2" hipMemset2D
+    "hip_4.2" hipMemset2DAsync
+    "hip_5.3" hipMemset2DAsync_spt
+    "hip_5.2" hipMemset2D_spt
+    "hip_4.2" hipMemset3D
+    "hip_4.2" hipMemset3DAsync
+    "hip_5.3" hipMemset3DAsync_spt
+    "hip_5.2" hipMemset3D_spt
+    "hip_4.2" hipMemsetAsync
+    "hip_5.3" hipMemsetAsync_spt
+    "hip_4.2" hipMemsetD16
+    "hip_4.2" hipMemsetD16Async
+    "hip_7.1" hipMemsetD2D16
+    "hip_7.1" hipMemsetD2D16Async
+    "hip_7.1" hipMemsetD2D32
+    "hip_7.1" hipMemsetD2D32Async
+    "hip_7.1" hipMemsetD2D8
+    "hip_7.1" hipMemsetD2D8Async
+    "hip_4.2" hipMemsetD32
+    "hip_4.2" hipMemsetD32Async
+    "hip_4.2" hipMemsetD8
+    "hip_4.2" hipMemsetD8Async
+    "hip_5.2" hipMemset_spt
+    "hip_4.2" hipMipmappedArrayCreate
+    "hip_4.2" hipMipmappedArrayDestroy
+    "hip_4.2" hipMipmappedArrayGetLevel
+    "hip_4.2" hipModuleGetFunction
+    "hip_7.1" hipModuleGetFunctionCount
+    "hip_4.2" hipModuleGetGlobal
+    "hip_4.2" hipModuleGetTexRef
+    "hip_5.5" hipModuleLaunchCooperativeKernel
+    "hip_5.5" hipModuleLaunchCooperativeKernelMultiDevice
+    "hip_4.2" hipModuleLaunchKernel
+    "hip_4.2" hipModuleLoad
+    "hip_4.2" hipModuleLoadData
+    "hip_4.2" hipModuleLoadDataEx
+    "hip_7.1" hipModuleLoadFatBinary
+    "hip_4.2" hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+    "hip_4.2" hipModuleOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+    "hip_4.2" hipModuleOccupancyMaxPotentialBlockSize
+    "hip_4.2" hipModuleOccupancyMaxPotentialBlockSizeWithFlags
+    "hip_4.2" hipModuleUnload
+    "hip_4.2" hipOccupancyMaxActiveBlocksPerMultiprocessor
+    "hip_4.2" hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+    "hip_4.2" hipOccupancyMaxPotentialBlockSize
+    "hip_5.0" hipPointerGetAttribute
+    "hip_4.2" hipPointerGetAttributes
+    "hip_4.2" hipPointerSetAttribute
+    "hip_4.2" hipProfilerStart
+    "hip_4.2" hipProfilerStop
+    "hip_4.2" hipSetDevice
+    "hip_4.2" hipSetDeviceFlags
+    "hip_6.2" hipSetValidDevices
+    "hip_4.2" hipSetupArgument
+    "hip_4.3" hipSignalExternalSemaphoresAsync
+    "hip_4.2" hipStreamAddCallback
+    "hip_5.3" hipStreamAddCallback_spt
+    "hip_4.2" hipStreamAttachMemAsync
+    "hip_6.4" hipStreamBatchMemOp
+    "hip_4.3" hipStreamBeginCapture
+    "hip_6.1" hipStreamBeginCaptureToGraph
+    "hip_5.3" hipStreamBeginCapture_spt
+    "hip_4.2" hipStreamCreate
+    "hip_4.2" hipStreamCreateWithFlags
+    "hip_4.2" hipStreamCreateWithPriority
+    "hip_4.2" hipStreamDestroy
+    "hip_4.3" hipStreamEndCapture
+    "hip_5.3" hipStreamEndCapture_spt
+    "hip_7.1" hipStreamGetAttribute
+    "hip_4.5" hipStreamGetCaptureInfo
+    "hip_5.3" hipStreamGetCaptureInfo_spt
+    "hip_4.5" hipStreamGetCaptureInfo_v2
+    "hip_5.3" hipStreamGetCaptureInfo_v2_spt
+    "hip_4.2" hipStreamGetDevice
+    "hip_4.2" hipStreamGetFlags
+    "hip_5.2" hipStreamGetFlags_spt
+    "hip_7.1" hipStreamGetId
+    "hip_4.2" hipStreamGetPriority
+    "hip_5.2" hipStreamGetPriority_spt
+    "hip_4.3" hipStreamIsCapturing
+    "hip_5.3" hipStreamIsCapturing_spt
+    "hip_4.2" hipStreamQuery
+    "hip_5.2" hipStreamQuery_spt
+    "hip_7.1" hipStreamSetAttribute
+    "hip_4.2" hipStreamSynchronize
+    "hip_5.2" hipStreamSynchronize_spt
+    "hip_4.5" hipStreamUpdateCaptureDependencies
+    "hip_4.2" hipStreamWaitEvent
+    "hip_5.2" hipStreamWaitEvent_spt
+    "hip_4.4" hipStreamWaitValue32
+    "hip_4.4" hipStreamWaitValue64
+    "hip_4.4" hipStreamWriteValue32
+    "hip_4.4" hipStreamWriteValue64
+    "hip_4.2" hipTexObjectCreate
+    "hip_4.2" hipTexObjectDestroy
+    "hip_4.2" hipTexObjectGetResourceDesc
+    "hip_4.2" hipTexObjectGetResourceViewDesc
+    "hip_4.2" hipTexObjectGetTextureDesc
+    "hip_4.2" hipTexRefGetAddress
+    "hip_4.2" hipTexRefGetAddressMode
+    "hip_4.2" hipTexRefGetArray
+    "hip_4.2" hipTexRefGetBorderColor
+    "hip_4.2" hipTexRefGetFilterMode
+    "hip_4.2" hipTexRefGetFlags
+    "hip_4.2" hipTexRefGetFormat
+    "hip_4.2" hipTexRefGetMaxAnisotropy
+    "hip_4.2" hipTexRefGetMipMappedArray
+    "hip_4.2" hipTexRefGetMipmapFilterMode
+    "hip_4.2" hipTexRefGetMipmapLevelBias
+    "hip_4.2" hipTexRefGetMipmapLevelClamp
+    "hip_4.2" hipTexRefSetAddress
+    "hip_4.2" hipTexRefSetAddress2D
+    "hip_4.2" hipTexRefSetAddressMode
+    "hip_4.2" hipTexRefSetArray
+    "hip_4.2" hipTexRefSetBorderColor
+    "hip_4.2" hipTexRefSetFilterMode
+    "hip_4.2" hipTexRefSetFlags
+    "hip_4.2" hipTexRefSetFormat
+    "hip_4.2" hipTexRefSetMaxAnisotropy
+    "hip_4.2" hipTexRefSetMipmapFilterMode
+    "hip_4.2" hipTexRefSetMipmapLevelBias
+    "hip_4.2" hipTexRefSetMipmapLevelClamp
+    "hip_4.2" hipTexRefSetMipmappedArray
+    "hip_5.0" hipThreadExchangeStreamCaptureMode
+    "hip_4.2" hipUnbindTexture
+    "hip_5.3" hipUserObjectCreate
+    "hip_5.3" hipUserObjectRelease
+    "hip_5.3" hipUserObjectRetain
+    "hip_4.3" hipWaitExternalSemaphoresAsync
+}
+
+unsupported! {
+    -> c_uint = HIPRTC_ERROR_INTERNAL_ERROR;
+    "hip_4.2" hiprtcAddNameExpression
+    "hip_4.2" hiprtcCompileProgram
+    "hip_4.2" hiprtcCreateProgram
+    "hip_4.2" hiprtcDestroyProgram
+    "hip_5.3" hiprtcGetBitcode
+    "hip_5.3" hiprtcGetBitcodeSize
+    "hip_4.2" hiprtcGetCode
+    "hip_4.2" hiprtcGetCodeSize
+    "hip_4.2" hiprtcGetLoweredName
+    "hip_4.2" hiprtcGetProgramLog
+    "hip_4.2" hiprtcGetProgramLogSize
+    "hip_4.2" hiprtcLinkAddData
+    "hip_4.2" hiprtcLinkAddFile
+    "hip_4.2" hiprtcLinkComplete
+    "hip_4.2" hiprtcLinkCreate
+    "hip_4.2" hiprtcLinkDestroy
+    "hip_4.2" hiprtcVersion
+}
+
+unsupported! {
+    -> *const c_char = c"not supported by hipshare".as_ptr();
+    "hip_4.5" amd_dbgapi_get_build_name
+    "hip_4.5" amd_dbgapi_get_git_hash
+    "hip_4.2" hipApiName
+    "hip_4.2" hipGetCmdName
+    "hip_4.2" hipKernelNameRef
+    "hip_4.2" hipKernelNameRefByPtr
+    "hip_4.2" hiprtcGetErrorString
+}
+
+unsupported! {
+    -> c_int = -1;
+    "hip_4.2" hipGetStreamDeviceId
+}
+
+unsupported! {
+    -> usize = 0;
+    "hip_4.5" amd_dbgapi_get_build_id
+}
+
+unsupported! {
+    -> () = ();
+    "hip_4.2" __hipGetPCH
+    "hip_5.3" hipRegisterTracerCallback
+}
+
+// A program that carries AMD GPU code calls these before `main`, where nothing may start or fail. Its kernels
+// stay unknown, and launching one is the error.
+entry! {
+    "hip_4.2" fn __hipRegisterFatBinary() -> *mut c_void { std::ptr::null_mut() }
+    "hip_4.2" fn __hipRegisterFunction() -> () {}
+    "hip_4.2" fn __hipRegisterManagedVar() -> () {}
+    "hip_4.2" fn __hipRegisterSurface() -> () {}
+    "hip_4.2" fn __hipRegisterTexture() -> () {}
+    "hip_4.2" fn __hipRegisterVar() -> () {}
+    "hip_4.2" fn __hipUnregisterFatBinary() -> () {}
+}
