@@ -4,6 +4,15 @@
 
 #include "library/vector_operators.h"
 
+#ifdef __CUDACC__
+#include "cuda/math.h"
+#elif defined(__HIPSHARE_CPU__)
+#include "library/host_intrinsics.h"
+#include "library/host_math.h"
+#include "library/host_rounding.h"
+#endif
+
 #if defined(__HIPSHARE_CPU__) || defined(__CUDACC__)
 #include "library/atomics.h"
+#include "library/bit_fields.h"
 #endif

@@ -1,0 +1,202 @@
+// HIP's maths functions that the C library lacks, for the cpu back end.
+//
+// Those with ordinary names are templates, so that the program's own function of that name, or a newer
+// C library's, takes precedence. Each is worked out in a wider type and rounded once.
+#pragma once
+
+#include <math.h>
+#include <stdlib.h>
+
+namespace __hipshare {
+
+constexpr long double pi = 3.14159265358979323846264338327950288L;
+constexpr long double root_of_two = 1.41421356237309504880168872420969808L;
+constexpr long double root_of_pi = 1.77245385090551602729816748334114518L;
+
+template <class T>
+struct wider {
+  typedef long double type;
+};
+template <>
+struct wider<float> {
+  typedef double type;
+};
+
+// The argument is reduced exactly, to a quarter turn at most, so that whole numbers give exact zeros.
+template <class T>
+inline T sin_pi(T x) {
+  const T turn = remainder(x, T(2));
+  const T near = fabs(turn) > T(0.5) ? copysign(T(1), turn) - turn : turn;
+  return near == 0 ? copysign(T(0), x) : sin(near * T(pi));
+}
+
+template <class T>
+inline T cos_pi(T x) {
+  return sin((T(0.5) - fabs(remainder(x, T(2)))) * T(pi));
+}
+
+// Solves erf(x) = y, for |y| up to a half, by Newton's method.
+template <class T>
+inline T small_inverse_erf(T y) {
+  T x = y * T(root_of_pi / 2);
+  for (int step = 0; step < 5 && y != 0; ++step) x -= (erf(x) - y) * exp(x * x) * T(root_of_pi / 2);
+  return x;
+}
+
+template <class T>
+inline T inverse_erfc(T y) {
+  if (!(y >= 0 && y <= 2)) return T(NAN);
+  if (y > T(1.5)) return -inverse_erfc(2 - y);
+  if (y >= T(0.5)) return small_inverse_erf(1 - y);
+  if (y == 0) return T(INFINITY);
+  // Newton's method on the logarithm, which is concave, from a start above the root.
+  T x = sqrt(-log(y));
+  for (int step = 0; step < 6; ++step) {
+    const T tail = erfc(x);
+    x += log(tail / y) * tail * exp(x * x) * T(root_of_pi / 2);
+  }
+  return x;
+}
+
+template <class T>
+inline T inverse_erf(T y) {
+  return fabs(y) <= T(0.5) ? small_inverse_erf(y) : copysign(inverse_erfc(1 - fabs(y)), y);
+}
+
+template <class T>
+inline T scaled_erfc(T x) {
+  if (!(x > 20)) return exp(x * x) * erfc(x);
+  T sum = 1, term = 1;  // The asymptotic series.
+  for (int k = 1; k < 14; ++k) sum += term *= T(1 - 2 * k) / (2 * x * x);
+  return sum / (x * T(root_of_pi));
+}
+
+// The modified Bessel function of the first kind, of order 0 or 1, by its power series.
+template <class T>
+inline T bessel_i(int order, T x) {
+  T term = order ? x / 2 : 1, sum = term;
+  if (x != x) return x;
+  for (int k = 1; fabs(term) > fabs(sum) * T(1e-20); ++k) sum += term *= x * x / (T(4) * T(k) * T(k + order));
+  return sum;
+}
+
+// An infinity counts for more than a NaN, as in hypot.
+template <class T>
+inline typename wider<T>::type length(int count, const T* elements) {
+  typename wider<T>::type sum = 0;
+  for (int i = 0; i < count; ++i) {
+    const typename wider<T>::type element = elements[i];
+    if (__builtin_isinf(element)) return fabs(element);
+    sum += element * element;
+  }
+  return sqrt(sum);
+}
+
+template <class T>
+inline typename wider<T>::type length(T a, T b, T c = 0, T d = 0) {
+  const T elements[] = {a, b, c, d};
+  return length(4, elements);
+}
+
+}  // namespace __hipshare
+
+// `name` for double and `name##f` for float. In the parameters and the formula, T is that type.
+#define HIPSHARE_FOR_BOTH_(name, parameters, formula)         \
+  template <class = void, class T = double>                   \
+  inline double name parameters(double) {                     \
+    return static_cast<double>(formula);                      \
+  }                                                           \
+  template <class = void, class T = float>                    \
+  inline float name##f parameters(float) {                    \
+    return static_cast<float>(formula);                       \
+  }
+// A function of one argument also has a float overload, which integers are kept from.
+#define HIPSHARE_UNARY_(name, formula)                        \
+  HIPSHARE_FOR_BOTH_(name, HIPSHARE_ONE_, formula)            \
+  template <class T, class = typename __hipshare::only_float<T>::type> \
+  inline float name(T x) {                                    \
+    return name##f(x);                                        \
+  }
+#define HIPSHARE_ONE_(T) (T x)
+#define HIPSHARE_TWO_(T) (T x, T y)
+#define HIPSHARE_THREE_(T) (T x, T y, T z)
+#define HIPSHARE_FOUR_(T) (T x, T y, T z, T w)
+#define HIPSHARE_MANY_(T) (int count, const T* elements)
+#define HIPSHARE_POWER_(T) (T x, int exponent)
+#define HIPSHARE_WIDE_(value) static_cast<typename __hipshare::wider<T>::type>(value)
+
+namespace __hipshare {
+template <class T>
+struct only_float {};
+template <>
+struct only_float<float> {
+  typedef float type;
+};
+}  // namespace __hipshare
+
+HIPSHARE_UNARY_(rsqrt, 1 / sqrt(static_cast<T>(x)))
+HIPSHARE_UNARY_(rcbrt, 1 / cbrt(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(sinpi, __hipshare::sin_pi(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(cospi, __hipshare::cos_pi(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(erfinv, __hipshare::inverse_erf(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(erfcinv, __hipshare::inverse_erfc(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(erfcx, __hipshare::scaled_erfc(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(normcdf, erfc(-x / HIPSHARE_WIDE_(__hipshare::root_of_two)) / 2)
+HIPSHARE_UNARY_(normcdfinv, __hipshare::inverse_erfc(2 * HIPSHARE_WIDE_(x)) * -__hipshare::root_of_two + 0)
+HIPSHARE_UNARY_(cyl_bessel_i0, __hipshare::bessel_i(0, HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(cyl_bessel_i1, __hipshare::bessel_i(1, HIPSHARE_WIDE_(x)))
+HIPSHARE_FOR_BOTH_(fdivide, HIPSHARE_TWO_, x / y)
+HIPSHARE_FOR_BOTH_(powi, HIPSHARE_POWER_, pow(HIPSHARE_WIDE_(x), exponent))
+HIPSHARE_FOR_BOTH_(rhypot, HIPSHARE_TWO_, 1 / __hipshare::length<T>(x, y))
+HIPSHARE_FOR_BOTH_(norm3d, HIPSHARE_THREE_, __hipshare::length<T>(x, y, z))
+HIPSHARE_FOR_BOTH_(rnorm3d, HIPSHARE_THREE_, 1 / __hipshare::length<T>(x, y, z))
+HIPSHARE_FOR_BOTH_(norm4d, HIPSHARE_FOUR_, __hipshare::length<T>(x, y, z, w))
+HIPSHARE_FOR_BOTH_(rnorm4d, HIPSHARE_FOUR_, 1 / __hipshare::length<T>(x, y, z, w))
+HIPSHARE_FOR_BOTH_(norm, HIPSHARE_MANY_, __hipshare::length<T>(count, elements))
+HIPSHARE_FOR_BOTH_(rnorm, HIPSHARE_MANY_, 1 / __hipshare::length<T>(count, elements))
+
+#undef HIPSHARE_FOR_BOTH_
+#undef HIPSHARE_UNARY_
+#undef HIPSHARE_ONE_
+#undef HIPSHARE_TWO_
+#undef HIPSHARE_THREE_
+#undef HIPSHARE_FOUR_
+#undef HIPSHARE_MANY_
+#undef HIPSHARE_POWER_
+#undef HIPSHARE_WIDE_
+
+#define HIPSHARE_SINCOSPI_(name, T, suffix)    \
+  template <class = void>                      \
+  inline void name(T x, T* sine, T* cosine) {  \
+    *sine = sinpi##suffix(x);                  \
+    *cosine = cospi##suffix(x);                \
+  }
+HIPSHARE_SINCOSPI_(sincospi, double, )
+HIPSHARE_SINCOSPI_(sincospi, float, f)
+HIPSHARE_SINCOSPI_(sincospif, float, f)
+#undef HIPSHARE_SINCOSPI_
+
+template <class = void>
+inline void sincos(float x, float* sine, float* cosine) {
+  sincosf(x, sine, cosine);
+}
+
+// A GPU's fast approximations are the accurate functions here. glibc declares these names without
+// exporting them, so the definitions must match its declarations.
+extern "C" {
+inline float __cosf(float x) noexcept { return cosf(x); }
+inline float __sinf(float x) noexcept { return sinf(x); }
+inline float __tanf(float x) noexcept { return tanf(x); }
+inline float __expf(float x) noexcept { return expf(x); }
+inline float __exp2f(float x) noexcept { return exp2f(x); }
+inline float __exp10f(float x) noexcept { return exp10f(x); }
+inline float __logf(float x) noexcept { return logf(x); }
+inline float __log2f(float x) noexcept { return log2f(x); }
+inline float __log10f(float x) noexcept { return log10f(x); }
+inline float __powf(float x, float y) noexcept { return powf(x, y); }
+inline void __sincosf(float x, float* sine, float* cosine) noexcept { sincosf(x, sine, cosine); }
+}
+
+inline float __fdividef(float x, float y) { return x / y; }
+inline float __frsqrt_rn(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
+inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }

@@ -1,0 +1,117 @@
+// A floating-point type of 16 bits and its pair, in software, for every compiler but nvcc.
+//
+// hip_fp16.h and hip_bf16.h each include this file, so it has no guard. They first define:
+//   HIPSHARE_ONE_, HIPSHARE_PAIR_    the two types' names
+//   HIPSHARE_RAW_, HIPSHARE_RAW_PAIR_  the names of their plain forms
+//   HIPSHARE_NAME_(before, after)    a function's name, around the format's word
+//   HIPSHARE_FORMAT_                 the format's conversions
+
+struct HIPSHARE_RAW_ {
+  unsigned short x;
+};
+
+struct alignas(4) HIPSHARE_RAW_PAIR_ {
+  unsigned short x, y;
+};
+
+#define HIPSHARE_FROM_(From, Exact) \
+  HIPSHARE_ONE_(From x) : __x(HIPSHARE_FORMAT_::from(static_cast<Exact>(x))) {}
+
+// Operators are friends, so that only an operand of this type brings them into play.
+#define HIPSHARE_OPERATOR_(T, op, formula)                                \
+  friend T operator op(const T& a, const T& b) { return formula; }        \
+  friend T& operator op##=(T& a, const T& b) { return a = a op b; }
+#define HIPSHARE_STEP_(T, op, change)       \
+  friend T& operator op(T& a) { return a change; } \
+  friend T operator op(T& a, int) {         \
+    const T old = a;                        \
+    op a;                                   \
+    return old;                             \
+  }
+
+struct HIPSHARE_ONE_ {
+  HIPSHARE_ONE_() = default;
+  constexpr HIPSHARE_ONE_(const HIPSHARE_RAW_& raw) : __x(raw.x) {}
+  HIPSHARE_FROM_(float, double)
+  HIPSHARE_FROM_(double, double)
+  HIPSHARE_FROM_(int, long long)
+  HIPSHARE_FROM_(unsigned, long long)
+  HIPSHARE_FROM_(long, long long)
+  HIPSHARE_FROM_(unsigned long, unsigned long long)
+  HIPSHARE_FROM_(long long, long long)
+  HIPSHARE_FROM_(unsigned long long, unsigned long long)
+
+  operator float() const { return HIPSHARE_FORMAT_::widen(__x); }
+  constexpr operator HIPSHARE_RAW_() const { return {__x}; }
+
+  // A double has over twice the digits, so rounding to it first changes no result.
+#define HIPSHARE_ARITHMETIC_(op) HIPSHARE_OPERATOR_(HIPSHARE_ONE_, op, double(a) op double(b))
+  HIPSHARE_ARITHMETIC_(+)
+  HIPSHARE_ARITHMETIC_(-)
+  HIPSHARE_ARITHMETIC_(*)
+  HIPSHARE_ARITHMETIC_(/)
+#undef HIPSHARE_ARITHMETIC_
+  HIPSHARE_STEP_(HIPSHARE_ONE_, ++, += 1)
+  HIPSHARE_STEP_(HIPSHARE_ONE_, --, -= 1)
+  friend HIPSHARE_ONE_ operator+(const HIPSHARE_ONE_& a) { return a; }
+  friend HIPSHARE_ONE_ operator-(const HIPSHARE_ONE_& a) {
+    return HIPSHARE_RAW_{static_cast<unsigned short>(a.__x ^ 0x8000)};
+  }
+
+#define HIPSHARE_COMPARISON_(op) \
+  friend bool operator op(const HIPSHARE_ONE_& a, const HIPSHARE_ONE_& b) { return float(a) op float(b); }
+  HIPSHARE_COMPARISON_(==)
+  HIPSHARE_COMPARISON_(!=)
+  HIPSHARE_COMPARISON_(<)
+  HIPSHARE_COMPARISON_(<=)
+  HIPSHARE_COMPARISON_(>)
+  HIPSHARE_COMPARISON_(>=)
+#undef HIPSHARE_COMPARISON_
+
+  unsigned short __x;
+};
+
+struct alignas(4) HIPSHARE_PAIR_ {
+  HIPSHARE_PAIR_() = default;
+  constexpr HIPSHARE_PAIR_(const HIPSHARE_ONE_& low, const HIPSHARE_ONE_& high) : x(low), y(high) {}
+  constexpr HIPSHARE_PAIR_(const HIPSHARE_RAW_PAIR_& raw) : x(HIPSHARE_RAW_{raw.x}), y(HIPSHARE_RAW_{raw.y}) {}
+  constexpr operator HIPSHARE_RAW_PAIR_() const { return {x.__x, y.__x}; }
+
+#define HIPSHARE_ARITHMETIC_(op) HIPSHARE_OPERATOR_(HIPSHARE_PAIR_, op, HIPSHARE_PAIR_(a.x op b.x, a.y op b.y))
+  HIPSHARE_ARITHMETIC_(+)
+  HIPSHARE_ARITHMETIC_(-)
+  HIPSHARE_ARITHMETIC_(*)
+  HIPSHARE_ARITHMETIC_(/)
+#undef HIPSHARE_ARITHMETIC_
+  HIPSHARE_STEP_(HIPSHARE_PAIR_, ++, += HIPSHARE_PAIR_(1, 1))
+  HIPSHARE_STEP_(HIPSHARE_PAIR_, --, -= HIPSHARE_PAIR_(1, 1))
+  friend HIPSHARE_PAIR_ operator+(const HIPSHARE_PAIR_& a) { return a; }
+  friend HIPSHARE_PAIR_ operator-(const HIPSHARE_PAIR_& a) { return {-a.x, -a.y}; }
+
+  // Each holds if it holds for both elements, != too.
+#define HIPSHARE_COMPARISON_(op) \
+  friend bool operator op(const HIPSHARE_PAIR_& a, const HIPSHARE_PAIR_& b) { return a.x op b.x && a.y op b.y; }
+  HIPSHARE_COMPARISON_(==)
+  HIPSHARE_COMPARISON_(!=)
+  HIPSHARE_COMPARISON_(<)
+  HIPSHARE_COMPARISON_(<=)
+  HIPSHARE_COMPARISON_(>)
+  HIPSHARE_COMPARISON_(>=)
+#undef HIPSHARE_COMPARISON_
+
+  HIPSHARE_ONE_ x, y;
+};
+
+#undef HIPSHARE_FROM_
+#undef HIPSHARE_OPERATOR_
+#undef HIPSHARE_STEP_
+
+#include "narrow_conversions.h"
+#include "narrow_functions.h"
+
+#undef HIPSHARE_ONE_
+#undef HIPSHARE_PAIR_
+#undef HIPSHARE_RAW_
+#undef HIPSHARE_RAW_PAIR_
+#undef HIPSHARE_NAME_
+#undef HIPSHARE_FORMAT_

@@ -1,0 +1,67 @@
+// Conversions for floating-point formats of 16 bits, in software. `M` is the number of stored
+// significand bits: 10 for half and 7 for bfloat16. Every result is rounded once.
+#pragma once
+
+#include "host_rounding.h"
+
+namespace __hipshare {
+
+template <int M>
+struct narrow {
+  enum : int { bias = (1 << (14 - M)) - 1, infinity = 0x7fff >> M << M, nan = 0x7fff, sign = 0x8000 };
+
+  // Rounds magnitude * 2^exponent.
+  static unsigned short round(bool negative, unsigned long long magnitude, int exponent, int mode) {
+    const int signed_zero = negative ? sign : 0;
+    if (magnitude == 0) return static_cast<unsigned short>(signed_zero);
+    const int zeros = __builtin_clzll(magnitude);
+    magnitude <<= zeros;
+    const int leading = exponent + 63 - zeros + bias;  // The exponent field, were it unbounded.
+    const int field = leading < 1 ? 1 : leading;
+    const int dropped = 63 - M + field - leading;
+    const int kept = dropped < 64 ? static_cast<int>(magnitude >> dropped) : 0;
+    const unsigned long long rest = dropped <= 64 ? magnitude << (64 - dropped) : 1, half_way = 1ull << 63;
+    const bool nearest = mode == FE_TONEAREST, away = mode == (negative ? FE_DOWNWARD : FE_UPWARD);
+    const bool up = nearest ? rest > half_way || (rest == half_way && (kept & 1)) : away && rest != 0;
+    const int bits = ((field - 1) << M) + kept + up;  // A carry runs on into the exponent.
+    const int largest = nearest || away ? infinity : infinity - 1;
+    return static_cast<unsigned short>(signed_zero | (bits < largest ? bits : largest));
+  }
+
+  static unsigned short from(double x, int mode = FE_TONEAREST) {
+    const unsigned long long bits = same_bits<unsigned long long>(x), one = 1ull << 52, fraction = bits % one;
+    const bool negative = bits >> 63;
+    const int field = static_cast<int>(bits >> 52 & 0x7ff);
+    if (field == 0x7ff) return static_cast<unsigned short>(fraction ? nan : (negative ? sign : 0) | infinity);
+    return field ? round(negative, one | fraction, field - 1075, mode) : round(negative, fraction, -1074, mode);
+  }
+  static unsigned short from(unsigned long long x, int mode = FE_TONEAREST) { return round(false, x, 0, mode); }
+  static unsigned short from(long long x, int mode = FE_TONEAREST) {
+    const unsigned long long bits = static_cast<unsigned long long>(x);
+    return round(x < 0, x < 0 ? -bits : bits, 0, mode);
+  }
+
+  static float widen(unsigned short bits) {
+    const unsigned magnitude = bits & 0x7fffu, moved = magnitude << (23 - M);
+    float result;
+    if (magnitude >= infinity) {
+      result = same_bits<float>(moved | 0x7f800000u);
+    } else if (magnitude >> M || bias == 127) {
+      result = same_bits<float>(moved + ((127u - bias) << 23));
+    } else {
+      result = ldexpf(static_cast<float>(magnitude), 1 - bias - M);
+    }
+    return bits & sign ? -result : result;
+  }
+};
+
+// x * y + z, where the product is exact. An inexact sum is made odd, so that rounding it again to a
+// narrower format gives what rounding the exact sum would.
+inline double fused_for_narrowing(double x, double y, double z) {
+  const double product = x * y, sum = product + z, part = sum - product;
+  const double error = (product - (sum - part)) + (z - part);
+  if (!(fabs(error) > 0) || same_bits<unsigned long long>(sum) & 1) return sum;
+  return nextafter(sum, error > 0 ? HUGE_VAL : -HUGE_VAL);
+}
+
+}  // namespace __hipshare

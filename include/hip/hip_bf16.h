@@ -1,0 +1,36 @@
+// The bfloat16 format: __hip_bfloat16, the pair __hip_bfloat162, and their functions.
+#pragma once
+
+#include "hip_vector_types.h"
+
+#ifdef __CUDACC__
+
+#include <cuda_bf16.h>
+
+typedef __nv_bfloat16 __hip_bfloat16;
+typedef __nv_bfloat162 __hip_bfloat162;
+typedef __nv_bfloat16_raw __hip_bfloat16_raw;
+typedef __nv_bfloat162_raw __hip_bfloat162_raw;
+
+__device__ inline __hip_bfloat16 unsafeAtomicAdd(__hip_bfloat16* address, __hip_bfloat16 value) {
+  return atomicAdd(address, value);
+}
+__device__ inline __hip_bfloat162 unsafeAtomicAdd(__hip_bfloat162* address, __hip_bfloat162 value) {
+  return atomicAdd(address, value);
+}
+
+#elif defined(__cplusplus)
+
+#include "detail/library/narrow_rounding.h"
+
+#define HIPSHARE_ONE_ __hip_bfloat16
+#define HIPSHARE_PAIR_ __hip_bfloat162
+#define HIPSHARE_RAW_ __hip_bfloat16_raw
+#define HIPSHARE_RAW_PAIR_ __hip_bfloat162_raw
+#define HIPSHARE_NAME_(before, after) before##bfloat16##after
+#define HIPSHARE_FORMAT_ __hipshare::narrow<7>
+#include "detail/library/narrow_float.h"
+
+inline __hip_bfloat162 __bfloat162bfloat162(__hip_bfloat16 x) { return {x, x}; }
+
+#endif

@@ -1,0 +1,30 @@
+// Half precision: __half, the pair __half2, and their functions.
+#pragma once
+
+#include "hip_vector_types.h"
+
+#ifdef __CUDACC__
+
+#include <cuda_fp16.h>
+
+__device__ inline __half unsafeAtomicAdd(__half* address, __half value) { return atomicAdd(address, value); }
+__device__ inline __half2 unsafeAtomicAdd(__half2* address, __half2 value) { return atomicAdd(address, value); }
+
+#elif defined(__cplusplus)
+
+#include "detail/library/narrow_rounding.h"
+
+#define HIPSHARE_ONE_ __half
+#define HIPSHARE_PAIR_ __half2
+#define HIPSHARE_RAW_ __half_raw
+#define HIPSHARE_RAW_PAIR_ __half2_raw
+#define HIPSHARE_NAME_(before, after) before##half##after
+#define HIPSHARE_FORMAT_ __hipshare::narrow<10>
+#include "detail/library/narrow_float.h"
+
+typedef __half half;
+typedef __half2 half2;
+
+inline __half2 __half2half2(__half x) { return {x, x}; }
+
+#endif
