@@ -1,0 +1,35 @@
+//! Why a compilation stopped.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+/// The result of a step of a compilation.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failure, with its cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A fault in the command line or in the machine's set-up.
+    #[error("{0}")]
+    Refused(String),
+    /// A file could not be used.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    /// A fault in a source file. The message starts with the file and line.
+    #[error(transparent)]
+    Source(#[from] hipshare_rewrite::Error),
+    /// A program failed, and has had its say.
+    #[error("{} ended with {status}", program.display())]
+    Failed { program: PathBuf, status: ExitStatus },
+    /// This process was asked to end by a signal.
+    #[error("interrupted by signal {0}")]
+    Interrupted(i32),
+}
+
+impl Error {
+    /// For `map_err`: says what was being done to which file.
+    pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,96 @@
+//! Which step of a compilation each of hipcc's flags belongs to.
+
+/// Where a flag goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The preprocessor alone.
+    Preprocess,
+    /// The preprocessor, for the list of a source's dependencies.
+    Depend,
+    /// The linker alone, in order with the input files.
+    Link,
+    /// Every step.
+    Common,
+    /// Every step, if the host compiler is clang.
+    Clang,
+    /// Nowhere: it steers the making of AMD GPU code.
+    Ignored,
+    /// It asks for AMD GPU code as the output.
+    Impossible,
+}
+
+/// A flag's name stands for itself. With `*` it is a prefix. With `:` a value follows, joined or as the
+/// next argument, and with `+` as the next argument only. The first match decides.
+const TABLE: &[(Class, &str)] = &[
+    (Class::Impossible, "--genco --cuda-device-only --offload-device-only -emit-llvm --hipstdpar*"),
+    (
+        Class::Ignored,
+        "-mllvm: -Xarch_* -Xoffload-* -Xcuda-* --no-offload-* --offload-* --no-cuda-* --cuda-* \
+         --hip-* --rocm-* --gpu-* --no-gpu-* --amdgpu-* -fgpu-* -fno-gpu-* -fhip-* -fno-hip-* -fcuda-* \
+         -fno-cuda-* -foffload-* -fno-offload-* -fatomic-* -fno-atomic-* -mamdgpu-* -mno-amdgpu-* \
+         -munsafe-fp-atomics -mno-unsafe-fp-atomics -mwavefrontsize* -mno-wavefrontsize* -mcumode \
+         -mno-cumode -mxnack -mno-xnack -msram-ecc -mno-sram-ecc -mtgsplit -mno-tgsplit -mcode-object-* \
+         -mprintf-kind=* -nogpulib -nogpuinc -no-hip-rt -parallel-jobs=* -cuid=* -fuse-cuid=* -use_fast_math \
+         --rtlib=* -rtlib=* --unwindlib=* -unwindlib=* --driver-mode=* -print-targets",
+    ),
+    (
+        Class::Clang,
+        "-Xclang+ -target+ --target=* --gcc-toolchain=* --gcc-install-dir=* -stdlib=* -Qunused-arguments \
+         -Rpass* -ferror-limit=* -fcolor-diagnostics -fno-color-diagnostics -fansi-escape-codes -fdeclspec \
+         -fbracket-depth=* -fconstexpr-steps=* -fmacro-backtrace-limit=* -fdenormal-fp-math* -ffp-model=* \
+         -fvectorize -fno-vectorize -fslp-vectorize -fno-slp-vectorize -ftime-trace* -fstandalone-debug \
+         -fno-limit-debug-info -fprofile-instr-* -fcoverage-mapping -shared-libsan -shared-libasan -Weverything \
+         -Wmost -Wgnu* -Wdocumentation* -Wthread-safety* -Wshorten-64-to-32 -Wunused-command-line-argument \
+         -Wnewline-eof -Wcomma -Wshadow-all -Wloop-analysis -Wconditional-uninitialized",
+    ),
+    (Class::Depend, "-M -MM -MD -MMD -MP -MG -MF: -MT: -MQ:"),
+    (
+        Class::Preprocess,
+        "-D: -U: -I: -include: -imacros: -isystem: -iquote: -idirafter: -iprefix: -iwithprefixbefore: \
+         -iwithprefix: -isysroot: -Xpreprocessor+ -Wp,* -nostdinc* -undef -H -P -C -CC -dM -dD",
+    ),
+    (
+        Class::Link,
+        "-l: -L: -Wl,* -Xlinker+ -T: -u: -z: -e+ -rpath+ -shared -shared-* -static -static-* -rdynamic -pie \
+         -no-pie -s -r -nostdlib* -nostartfiles -nodefaultlibs -fuse-ld=* --ld-path=*",
+    ),
+    (Class::Common, "-B: -Xassembler+ --param+ --sysroot+ -dumpbase+ -dumpdir+ -dumpbase-ext+"),
+];
+
+/// A flag's class, and whether the next argument is its value.
+pub fn classify(flag: &str) -> (Class, bool) {
+    let matches = |pattern: &str| match pattern.split_at(pattern.len() - 1) {
+        (name, "*") => flag.starts_with(name).then_some(name.starts_with("-X")),
+        (name, ":") => flag.starts_with(name).then_some(flag == name),
+        (name, "+") => (flag == name).then_some(true),
+        _ => (flag == pattern).then_some(false),
+    };
+    TABLE
+        .iter()
+        .find_map(|(class, patterns)| Some((*class, patterns.split(' ').find_map(matches)?)))
+        .unwrap_or((Class::Common, false))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_are_told_from_others_that_start_alike() {
+        for (flag, class, takes_value) in [
+            ("-MF", Class::Depend, true),
+            ("-MFfile", Class::Depend, false),
+            ("-undef", Class::Preprocess, false),
+            ("-u", Class::Link, true),
+            ("-unwindlib=libgcc", Class::Ignored, false),
+            ("-Xarch_device", Class::Ignored, true),
+            ("-mllvm", Class::Ignored, true),
+            ("-shared-libsan", Class::Clang, false),
+            ("-shared-libgcc", Class::Link, false),
+            ("-save-temps", Class::Common, false),
+            ("-Wall", Class::Common, false),
+        ] {
+            assert_eq!(classify(flag), (class, takes_value), "{flag}");
+        }
+    }
+}

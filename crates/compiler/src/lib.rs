@@ -1,0 +1,27 @@
+//! Turns a hipcc command line into g++, clang++ or nvcc commands, and runs them. Internal to hipshare.
+//!
+//! [`Request::parse`] sorts the arguments. A [`Driver`] then compiles each source by one of three
+//! routes (the host compiler alone, the host compiler around the rewrite, or nvcc) and links with the
+//! host compiler. Nothing here knows the runtime beyond where its headers and library lie.
+
+mod driver;
+mod error;
+pub mod files;
+mod flags;
+mod host;
+mod link;
+mod nvcc;
+pub mod process;
+mod record;
+mod request;
+mod response;
+mod tools;
+
+pub use driver::{Driver, Installation};
+pub use error::{Error, Result};
+pub use record::{compile_record, record_path};
+pub use request::{Request, Stage};
+pub use tools::{Host, Nvcc};
+
+/// The C library's file name, which is also its soname.
+pub const LIBRARY: &str = "libamdhip64.so.7";

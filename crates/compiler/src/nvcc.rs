@@ -1,0 +1,176 @@
+//! The cuda back end's route: nvcc on the unmodified file.
+//!
+//! nvcc pastes its arguments into shell commands and splits them at commas, so it is shown none of the
+//! user's text. It compiles one placeholder to another, with a script as its host compiler, and the script
+//! puts the real source, output and flags in their place through response files. nvcc's later steps read
+//! only what the preprocessor wrote, whose line markers name the user's files.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use hipshare_rewrite::Family;
+
+use crate::driver::{Unit, words};
+use crate::request::Input;
+use crate::tools::NESTED;
+use crate::{Driver, Error, Nvcc, Result, Stage, files, process, response};
+
+/// The header that renames the hooks which nvcc's objects call.
+pub(crate) const PRELUDE: &str = "hip/detail/cuda/prelude.h";
+/// With no GPU to go by: the oldest architecture that CUDA 13 compiles for. Newer GPUs run its PTX.
+const WIDELY_RUN: u32 = 75;
+
+/// nvcc, and the flags that choose its GPUs.
+pub(crate) struct Toolkit {
+    nvcc: Nvcc,
+    targets: Vec<String>,
+}
+
+impl Toolkit {
+    pub fn find(named: &[String], gpus: fn() -> Vec<u32>) -> Result<Self> {
+        let nvcc = Nvcc::find()?;
+        let mut numbers = named.to_vec();
+        if numbers.is_empty() {
+            let present = gpus();
+            let known = if present.is_empty() { Vec::new() } else { nvcc.architectures()? };
+            numbers = nearest(&present, &known).iter().map(u32::to_string).collect();
+        }
+        numbers.sort();
+        numbers.dedup();
+        let target = |number| format!("-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]");
+        Ok(Self { nvcc, targets: numbers.iter().map(target).collect() })
+    }
+}
+
+/// For each GPU, the newest known architecture that it runs.
+fn nearest(gpus: &[u32], known: &[u32]) -> Vec<u32> {
+    let best = |&gpu: &u32| known.iter().copied().filter(|&number| number <= gpu).max().unwrap_or(gpu);
+    if gpus.is_empty() { vec![WIDELY_RUN] } else { gpus.iter().map(best).collect() }
+}
+
+/// Makes a placeholder that the host compiler will see as `arguments`.
+fn placeholder(path: PathBuf, arguments: &[OsString]) -> Result<PathBuf> {
+    let mut beside = path.clone().into_os_string();
+    beside.push(".arguments");
+    files::write(Path::new(&beside), response::join(arguments))?;
+    files::write(&path, "")?;
+    Ok(path)
+}
+
+impl Driver<'_> {
+    /// Compiles a HIP source with nvcc.
+    pub(crate) fn compile_for_cuda(&self, unit: &Unit, toolkit: &Toolkit) -> Result<()> {
+        let request = self.request;
+        let mut flags = self.compile_flags(unit.source);
+        // These object to the code that nvcc generates.
+        flags.retain(|flag| {
+            !["-pedantic", "-pedantic-errors", "-Wpedantic", "-Wold-style-cast"]
+                .iter()
+                .any(|name| flag == name)
+        });
+        let mut reading = [flags.clone(), self.preprocess_flags(unit), words![rereadable(unit)?]].concat();
+
+        let mut nvcc = self.nvcc(toolkit, &unit.folder)?;
+        nvcc.args(["-cudart", "none", "--expt-relaxed-constexpr", "--extended-lambda"]);
+        nvcc.arg(match self.standard(unit.source) {
+            Some(name) if name.ends_with("17") || name.ends_with("1z") => "-std=c++17",
+            _ => "-std=c++20",
+        });
+        let debug = request.common.iter().rfind(|flag| flag.as_bytes().starts_with(b"-g"));
+        nvcc.args(debug.is_some_and(|flag| flag != "-g0").then_some("-lineinfo"));
+        nvcc.args(request.common.iter().any(|flag| flag == "-w").then_some("-w"));
+        nvcc.args(request.has_flag(&["-ffast-math", "-Ofast"]).then_some("--use_fast_math"));
+        nvcc.args(request.has_flag(&["-ffp-contract=off"]).then_some("--fmad=false"));
+        nvcc.args(request.separate_device_code.then_some("-rdc=true"));
+
+        if request.stage == Stage::Preprocess {
+            reading.extend(words!["-o", &unit.output]);
+            nvcc.arg("-E");
+        } else {
+            let mark = unit.folder.join("mark.h");
+            files::write(&mark, self.mark())?;
+            let writing = [words![&unit.output, request.stage.flag(), "-include", mark], flags].concat();
+            nvcc.args(["-c", "-o"]).arg(placeholder(unit.folder.join("hipshare.o"), &writing)?);
+        }
+        process::run(nvcc.arg(placeholder(unit.folder.join("hipshare.cu"), &reading)?))
+    }
+
+    /// Joins the device code of objects compiled with `-fgpu-rdc` into one more object.
+    pub(crate) fn link_device_code(&self, inputs: &[Input], toolkit: &Toolkit) -> Result<PathBuf> {
+        let mut nvcc = self.nvcc(toolkit, self.scratch)?;
+        nvcc.args(["-dlink", "-cudadevrt", "none"]);
+        for (index, path) in static_inputs(inputs).iter().enumerate() {
+            let extension = if path.extension() == Some(OsStr::new("a")) { "a" } else { "o" };
+            let link = self.scratch.join(format!("{index}.{extension}"));
+            files::install_link(&link, &std::path::absolute(path).map_err(Error::file("find", path))?)?;
+            nvcc.arg(link);
+        }
+        let object = self.scratch.join("device-code.o");
+        let prelude = self.installation.root.join("include").join(PRELUDE);
+        let writing = words![&object, "-fPIC", "-include", prelude];
+        process::run(nvcc.arg("-o").arg(placeholder(self.scratch.join("hipshare.o"), &writing)?))?;
+        Ok(object)
+    }
+
+    /// nvcc, set to keep its files in `folder` and to look for placeholders there.
+    fn nvcc(&self, toolkit: &Toolkit, folder: &Path) -> Result<Command> {
+        let script = folder.join(if self.host.family == Family::Clang { "clang++" } else { "g++" });
+        files::install(&script, include_bytes!("nvcc-host.sh"), true)?;
+        let mut nvcc = Command::new(&toolkit.nvcc.path);
+        nvcc.env("TMPDIR", folder).env("_HIPSHARE_HOST", &self.host.path).env(NESTED, "1");
+        nvcc.arg("-ccbin").arg(script).args(&toolkit.targets).arg("-Wno-deprecated-gpu-targets");
+        Ok(nvcc)
+    }
+}
+
+/// The source, or a copy if it is a pipe: nvcc reads it once for the host and once for each GPU.
+fn rereadable(unit: &Unit) -> Result<PathBuf> {
+    let path = &unit.source.path;
+    let mut text = b"#line 1 \"<stdin>\"\n".to_vec();
+    if path.as_os_str() == "-" {
+        io::copy(&mut io::stdin(), &mut text).map_err(Error::file("read", Path::new("standard input")))?;
+    } else if fs::metadata(path).is_ok_and(|file| file.is_file()) {
+        return Ok(path.clone());
+    } else {
+        text.extend(files::read(path)?);
+    }
+    let copy = unit.folder.join("input");
+    files::write(&copy, text)?;
+    Ok(copy)
+}
+
+/// The objects and static libraries among the inputs, those that `-l` finds through `-L` included.
+fn static_inputs(inputs: &[Input]) -> Vec<PathBuf> {
+    let words: Vec<_> = inputs.iter().filter_map(Input::word).collect();
+    let values = |flag: &'static [u8]| {
+        words.iter().enumerate().filter_map(|(index, word)| match word.as_bytes().strip_prefix(flag)? {
+            [] => words.get(index + 1).map(OsString::as_os_str),
+            joined => Some(OsStr::from_bytes(joined)),
+        })
+    };
+    let libraries = values(b"-l").filter_map(|name| {
+        let file: OsString = [OsStr::new("lib"), name, OsStr::new(".a")].into_iter().collect();
+        values(b"-L").map(|folder| Path::new(folder).join(&file)).find(|path| path.is_file())
+    });
+    let named = inputs.iter().filter_map(|input| match input {
+        Input::File(path) if path.extension().is_some_and(|end| end == "o" || end == "a") => {
+            Some(path.clone())
+        }
+        _ => None,
+    });
+    named.chain(libraries).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_newer_than_nvcc_gets_the_newest_ptx() {
+        assert_eq!(nearest(&[86, 130], &[75, 86, 120, 90]), [86, 120]);
+        assert_eq!(nearest(&[], &[]), [WIDELY_RUN]);
+    }
+}

@@ -1,0 +1,102 @@
+//! Response files (`@FILE`), in the syntax that gcc and clang share.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use crate::{Error, Result};
+
+const MAX_FILES: usize = 2000;
+const MAX_BYTES: u64 = 64 << 20;
+
+/// Replaces each `@FILE` by the arguments in it, which may name further files.
+pub fn expand(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+    let (mut expanded, mut files, mut bytes) = (Vec::new(), 0, 0);
+    arguments.reverse();
+    while let Some(argument) = arguments.pop() {
+        let named = argument.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name)));
+        // As with gcc, a word that names no file is an ordinary argument.
+        let Some(path) = named.filter(|path| path.exists()) else {
+            expanded.push(argument);
+            continue;
+        };
+        let mut text = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut text))
+            .map_err(Error::file("read the response file", path))?;
+        files += 1;
+        bytes += text.len() as u64;
+        if files > MAX_FILES || bytes > MAX_BYTES {
+            return Err(Error::Refused(format!(
+                "response files are limited to {MAX_FILES} files and {} MiB: does {} include itself?",
+                MAX_BYTES >> 20,
+                path.display()
+            )));
+        }
+        arguments.extend(split(&text).into_iter().rev());
+    }
+    Ok(expanded)
+}
+
+fn split(text: &[u8]) -> Vec<OsString> {
+    let mut words = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quote = None;
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => word.get_or_insert_default().extend(bytes.next()),
+            _ if quote == Some(byte) => quote = None,
+            b'"' | b'\'' if quote.is_none() => {
+                quote = Some(byte);
+                word.get_or_insert_default();
+            }
+            _ if quote.is_none() && byte.is_ascii_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(byte),
+        }
+    }
+    words.into_iter().chain(word).map(OsString::from_vec).collect()
+}
+
+/// The text of a response file that holds `arguments`.
+pub fn join(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for argument in arguments {
+        text.push(b'"');
+        for &byte in argument.as_ref().as_bytes() {
+            if matches!(byte, b'"' | b'\\') {
+                text.push(b'\\');
+            }
+            text.push(byte);
+        }
+        text.extend(b"\"\n");
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_survive_a_response_file() {
+        let words = [&b"a b"[..], b"\"'\\", b"", b"line\nbreak", b"\xff$(x)"];
+        let words = words.map(|word| OsStr::from_bytes(word).to_owned());
+        assert_eq!(split(&join(&words)), words);
+    }
+
+    #[test]
+    fn quotes_and_escapes_join_words() {
+        assert_eq!(split(b" -DA='x y'\r\n b\\ c \"d\"e"), ["-DA=x y", "b c", "de"]);
+    }
+
+    #[test]
+    fn a_file_that_includes_itself_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let argument = format!("@{}", file.path().display());
+        std::fs::write(&file, &argument).unwrap();
+        assert!(expand(vec![argument.into()]).unwrap_err().to_string().contains("include itself"));
+    }
+}

@@ -1,0 +1,63 @@
+//! `hipshare cc`: the compiler.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use hipshare_backend::Kind;
+use hipshare_compiler::{Driver, Error, Host, Installation, Request, Result, files};
+
+use crate::{bundle, choose_backend, data, show};
+
+const HELP: &str = "\
+Compile and link, with hipcc's arguments
+
+Usage: hipshare cc [--backend cpu|cuda] [--relocatable] ARGS...
+
+Options:
+      --backend cpu|cuda    Where kernels run [default: HIPSHARE_BACKEND, else cpu]
+      --relocatable         Put the library beside the output, so that the two can be copied elsewhere
+      --offload-arch=sm_NN  The NVIDIA GPU to compile for [default: this machine's]
+      --version             Print the versions of HIP, hipshare and the host compiler
+  -h, --help                Print help
+
+Files ending in .hip, .cu, .cc, .cpp or .cxx, and those after `-x hip`, are HIP. Other arguments mean what
+they do to g++ or clang++, and those for AMD GPUs are ignored. HIPSHARE_CXX and HIPSHARE_NVCC name the
+compilers.
+";
+
+pub fn main(arguments: Vec<OsString>) -> Result<()> {
+    let request = Request::parse(arguments)?;
+    if request.help {
+        show(HELP)
+    } else if request.version {
+        let (hip, backend) = (bundle::hip_version().join("."), choose_backend(request.backend)?);
+        let (own, host) = (env!("CARGO_PKG_VERSION"), Host::find()?.version);
+        show(&format!("HIP version: {hip}\nhipshare {own}, {backend} back end\n{host}\n"))
+    } else {
+        compile(&request, files::scratch()?.path(), false)
+    }
+}
+
+/// Carries out `request`. Set `for_now` if its output is not to outlive `scratch`.
+pub fn compile(request: &Request, scratch: &Path, for_now: bool) -> Result<()> {
+    let backend = choose_backend(request.backend)?;
+    let host = &Host::find()?;
+    let mut installation = match &request.sdk {
+        Some(sdk) => {
+            Installation { root: sdk.canonicalize().map_err(Error::file("find", sdk))?, temporary: false }
+        }
+        None => data::installation(scratch)?,
+    };
+    installation.temporary &= !for_now;
+    if request.verbose {
+        // CMake reads this line to find the prefix.
+        let (root, version) = (installation.root.display(), bundle::hip_version().join("."));
+        eprintln!("Found HIP installation: {root}, version {version}");
+    }
+    Driver { request, backend, installation: &installation, host, scratch, gpus }.run()
+}
+
+fn gpus() -> Vec<u32> {
+    let Ok(cuda) = hipshare_backend::open(Kind::Cuda) else { return Vec::new() };
+    cuda.devices().iter().map(|device| device.capability.0 * 10 + device.capability.1).collect()
+}

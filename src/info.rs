@@ -1,0 +1,43 @@
+//! `hipshare info`: what this machine offers.
+
+use std::fmt::Display;
+
+use hipshare_backend::{DeviceInfo, Kind};
+use hipshare_compiler::{Host, Nvcc, Result};
+
+use crate::{bundle, choose_backend, data, show};
+
+pub fn main() -> Result<()> {
+    let hip = bundle::hip_version().join(".");
+    let mut text = format!("hipshare {}, for HIP {hip}\n\nBack ends\n", env!("CARGO_PKG_VERSION"));
+    for kind in Kind::ALL {
+        let devices = hipshare_backend::open(kind).map(|backend| {
+            let lines: Vec<_> = backend.devices().iter().enumerate().map(describe).collect();
+            lines.join("\n")
+        });
+        text += &row(kind.name(), devices);
+    }
+    text += "\nCompilers\n";
+    text += &row("host", Host::find().map(|host| format!("{}: {}", host.path.display(), host.version)));
+    text += &row(
+        "nvcc",
+        Nvcc::find().and_then(|nvcc| Ok(format!("{}: {}", nvcc.path.display(), nvcc.version()?))),
+    );
+    text += "\nhipshare cc\n";
+    text += &row("back end", choose_backend(None));
+    text += &row("files", data::unpack_for_good().map(|root| root.display().to_string()));
+    show(&text)
+}
+
+fn describe((index, device): (usize, &DeviceInfo)) -> String {
+    let DeviceInfo { name, architecture, multiprocessors, warp_size, .. } = device;
+    let memory = device.total_memory as f64 / f64::from(1 << 30);
+    format!(
+        "device {index}: {name} ({architecture}), {memory:.1} GiB, {multiprocessors} multiprocessors, warp size {warp_size}"
+    )
+}
+
+fn row(label: &str, value: std::result::Result<impl Display, impl Display>) -> String {
+    let value = value.map_or_else(|why| format!("unavailable: {why}"), |value| value.to_string());
+    format!("  {label:10}{}\n", value.replace('\n', &format!("\n{:12}", "")))
+}

@@ -1,0 +1,85 @@
+//! The `hipshare` command.
+
+mod bundle;
+mod cc;
+mod data;
+mod info;
+mod run;
+mod sdk;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
+
+use clap::Parser;
+use hipshare_backend::Kind;
+use hipshare_compiler::process::exit_like;
+use hipshare_compiler::{Error, Result};
+
+/// Compiles and runs HIP C++ on the CPU or on an NVIDIA GPU.
+#[derive(Parser)]
+#[command(name = "hipshare", version)]
+enum Command {
+    /// Compile and link, with hipcc's arguments
+    #[command(disable_help_flag = true)]
+    Cc {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Compile a program and run it
+    #[command(override_usage = "hipshare run [--backend cpu|cuda] FILE [COMPILER ARGS] [-- ARGS]")]
+    Run {
+        /// Arguments as for `hipshare cc`, then `--` and the program's own
+        #[arg(value_name = "FILE", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// List the back ends, devices and compilers, and why one is unavailable
+    Info,
+    /// Write a ROCm-shaped prefix, for Makefiles, CMake and pkg-config
+    Sdk {
+        /// The folder to write
+        #[arg(value_name = "DIR")]
+        prefix: PathBuf,
+        /// cpu or cuda [default: HIPSHARE_BACKEND, else cpu]
+        #[arg(long)]
+        backend: Option<Kind>,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Cc { arguments } => cc::main(arguments),
+        Command::Run { arguments } => run::main(arguments).map(|status| exit_like(status)),
+        Command::Info => info::main(),
+        Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),
+    };
+    match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Error::Interrupted(signal)) => exit_like(ExitStatus::from_raw(signal)),
+        Err(Error::Failed { status, .. }) if status.code().is_some() => exit_like(status),
+        Err(Error::Source(fault)) => eprintln!("{fault}"),
+        Err(error) => eprintln!("hipshare: error: {error}"),
+    }
+    ExitCode::FAILURE
+}
+
+/// The back end to compile for: the flag's, else that in `HIPSHARE_BACKEND`, else cpu.
+fn choose_backend(flag: Option<Kind>) -> Result<Kind> {
+    match (flag, std::env::var_os("HIPSHARE_BACKEND").filter(|name| !name.is_empty())) {
+        (None, Some(name)) => name
+            .to_string_lossy()
+            .parse()
+            .map_err(|error| Error::Refused(format!("HIPSHARE_BACKEND: {error}"))),
+        _ => Ok(flag.unwrap_or(Kind::Cpu)),
+    }
+}
+
+/// Writes to standard output, whose reader may have had enough.
+fn show(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(Error::file("write", Path::new("standard output"))),
+    }
+}

@@ -1,0 +1,10 @@
+//! The `hipshare` command, run as a user runs it.
+
+mod compile;
+mod installation;
+mod link;
+mod run;
+mod sandbox;
+mod sdk;
+#[path = "../support/mod.rs"]
+mod support;

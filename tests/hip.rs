@@ -1,0 +1,112 @@
+//! Runs each case of `tests/hip/*.cc`, and each of `examples/*.cc`, on the back end that
+//! `HIPSHARE_BACKEND` names. A file is compiled once, when the first of its cases is to run.
+
+mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::{Arc, OnceLock};
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use support::{Finished, command_path, finish};
+
+/// The exit status of a case that cannot run here.
+const SKIPPED: i32 = 77;
+
+struct Program {
+    source: PathBuf,
+    /// Where the programs and the library go.
+    folder: PathBuf,
+    binary: PathBuf,
+    /// The cases in the source, some of which the preprocessor may leave out. An example has none.
+    written: Vec<String>,
+    /// The cases in the binary, once it is built.
+    compiled: OnceLock<Result<Vec<String>, Failed>>,
+}
+
+impl Program {
+    fn new(source: PathBuf, folder: &Path, name: &str) -> Arc<Self> {
+        let text = fs::read_to_string(&source).unwrap();
+        let case = |line: &str| Some(line.strip_prefix("CASE(")?.split_once(')')?.0.to_owned());
+        let written = text.lines().filter_map(case).collect();
+        Arc::new(Self {
+            source,
+            folder: folder.into(),
+            binary: folder.join(name),
+            written,
+            compiled: OnceLock::new(),
+        })
+    }
+
+    fn build(&self) -> Result<Vec<String>, Failed> {
+        let mut compiler = Command::new(command_path());
+        compiler.env("XDG_DATA_HOME", &self.folder).args(["cc", "-std=c++17", "-O2"]);
+        succeed(finish(compiler.arg(&self.source).arg("-o").arg(&self.binary)))?;
+        if self.written.is_empty() {
+            return Ok(Vec::new());
+        }
+        let listed = succeed(finish(Command::new(&self.binary).arg("--list")))?;
+        match listed.lines().find(|case| !self.written.iter().any(|written| written == case)) {
+            Some(case) => Err(format!("CASE({case}) must start a line, or it is never run").into()),
+            None => Ok(listed.lines().map(String::from).collect()),
+        }
+    }
+
+    fn run(&self, case: Option<&String>) -> Result<Completion, Failed> {
+        let compiled = self.compiled.get_or_init(|| self.build()).as_ref().map_err(Failed::clone)?;
+        if case.is_some_and(|case| !compiled.contains(case)) {
+            return Ok(Completion::ignored_with("not compiled for this back end"));
+        }
+        let finished = finish(Command::new(&self.binary).args(case).current_dir(&self.folder));
+        if finished.status.code() == Some(SKIPPED) {
+            return Ok(Completion::ignored_with(finished.output.lines().last().unwrap_or("skipped")));
+        }
+        succeed(finished).map(|_| Completion::Completed)
+    }
+}
+
+fn succeed(Finished { status, output }: Finished) -> Result<String, Failed> {
+    if status.success() { Ok(output) } else { Err(format!("{status}\n{output}").into()) }
+}
+
+/// The folder that holds `tests` and `examples`.
+fn checkout() -> PathBuf {
+    std::env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
+}
+
+/// The `.cc` files in a folder of the checkout, each with its name.
+fn sources(folder: &str) -> Vec<(String, PathBuf)> {
+    let files =
+        fs::read_dir(checkout().join(folder)).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut sources: Vec<_> = files
+        .filter(|path| path.extension().is_some_and(|extension| extension == "cc"))
+        .map(|path| (path.file_stem().unwrap().to_string_lossy().into_owned(), path))
+        .collect();
+    sources.sort();
+    sources
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let folder = tempfile::tempdir().unwrap();
+    let mut trials = Vec::new();
+    for (name, source) in sources("tests/hip") {
+        let program = Program::new(source, folder.path(), &name);
+        assert!(!program.written.is_empty(), "{} has no CASE", program.source.display());
+        for (place, case) in program.written.iter().cloned().enumerate() {
+            let program = Arc::clone(&program);
+            trials.push((
+                place,
+                Trial::ignorable_test(format!("{name}::{case}"), move || program.run(Some(&case))),
+            ));
+        }
+    }
+    for (name, source) in sources("examples") {
+        let program = Program::new(source, folder.path(), &format!("example-{name}"));
+        trials.push((0, Trial::ignorable_test(format!("examples::{name}"), move || program.run(None))));
+    }
+    // Every file's first case goes first, so that the threads compile different files at once.
+    trials.sort_by_key(|(place, _)| *place);
+    libtest_mimic::run(&arguments, trials.into_iter().map(|(_, trial)| trial).collect()).exit_code()
+}
