@@ -29,7 +29,7 @@ fn device_code_calls_across_files_with_gpu_rdc() {
         sandbox.write("square.hip", format!("__device__ int times(int, int);{caller}"));
         sandbox.write("main.c", SQUARE_MAIN);
         sandbox.shell(r#""$0" cc -fgpu-rdc -c times.hip; ar rc libtimes.a times.o"#).succeeds();
-        sandbox.hipshare("cc -fgpu-rdc --hip-link main.c square.hip -L . -ltimes").succeeds();
+        sandbox.hipshare("cc -fgpu-rdc --hip-link -L . -ltimes main.c square.hip").succeeds();
         sandbox.check_square("a.out");
     });
 }
@@ -91,4 +91,21 @@ fn a_sanitizer_finds_a_mistake_in_a_kernel() {
     sandbox.write("a.hip", "__global__ void k(int by) {\n  printf(\"%d\", 1 << by);\n}\nint main() { k<<<1, 1>>>(40); return hipDeviceSynchronize(); }");
     sandbox.hipshare("cc -include stdio.h -fsanitize=undefined -fno-sanitize-recover a.hip").succeeds();
     sandbox.program("a.out").fails_with("a.hip:2:");
+}
+
+#[test]
+fn an_object_records_its_back_end_whatever_links_it() {
+    with_each_toolchain(|sandbox| {
+        sandbox.write("first.hip", FIRST_CALL);
+        sandbox
+            .shell(
+                r#""$0" sdk sdk; "$0" cc -c first.hip; g++ first.o -Lsdk/lib -lamdhip64 -Wl,-rpath,sdk/lib"#,
+            )
+            .succeeds();
+        let other = if sandbox.toolchain.backend == "cpu" { "cuda" } else { "cpu" };
+        sandbox.write("other.c", "int other;");
+        sandbox.hipshare(&format!("cc --backend {other} -shared -fPIC other.c -o other.so")).succeeds();
+        let output = sandbox.program("a.out").env("LD_PRELOAD", "./other.so").succeeds();
+        assert!(["cpu", "cuda", "hipError"].iter().all(|word| output.contains(word)), "{output}");
+    });
 }

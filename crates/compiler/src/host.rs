@@ -39,15 +39,15 @@ impl Driver<'_> {
         }
 
         let mut rewritten = hipshare_rewrite::rewrite(&files::read(&text)?)?;
-        rewritten.extend(format!("\n{}", self.mark()).bytes());
+        rewritten.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
         files::write(&text, rewritten)?;
         let second = words![stage.flag(), "-x", "c++-cpp-output", &text, "-o", &unit.output];
         self.run_host([flags(&needed.compile), second].concat())
     }
 
-    /// The text that marks an object with its back end. Link-time optimisation would merge the marks.
+    /// The text that marks an object with its back end.
     pub(crate) fn mark(&self) -> String {
-        if self.request.has_flag(&["-flto"]) { String::new() } else { record::mark(self.backend) }
+        record::mark(self.backend, self.request.has_flag(&["-flto"]))
     }
 
     /// The user's flags for every step, linking included.

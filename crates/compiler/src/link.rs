@@ -1,8 +1,9 @@
 //! Makes programs, shared libraries and archives.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::driver::words;
@@ -42,7 +43,13 @@ impl Driver<'_> {
         };
         // Ours come first, in case the user's flags name a folder with AMD's library in it.
         let before = words!["-L", &folder, "-Xlinker", "-rpath", "-Xlinker", search, record];
-        self.run_host([before, own.concat(), words![&library, "-pthread"]].concat())?;
+        let mut after = words![&library, "-pthread"];
+        if self.request.separate_device_code {
+            // Device code is found in an archive wherever that stands, and on the cpu back end it is host code.
+            let archives = static_inputs(inputs).into_iter().filter(|path| is_archive(path));
+            after.splice(..0, archives.map(OsString::from));
+        }
+        self.run_host([before, own.concat(), after].concat())?;
 
         if relocatable && output.is_file() {
             let copy = files::folder_of(output).join(LIBRARY);
@@ -67,4 +74,30 @@ impl Driver<'_> {
         let objects = inputs.iter().filter(|input| matches!(input, Input::File(_))).filter_map(Input::word);
         self.run_tool(Command::new("ar"), words!["qcs", output].into_iter().chain(objects))
     }
+}
+
+pub(crate) fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "a")
+}
+
+/// The objects and static libraries among the inputs, those that `-l` finds through `-L` included.
+pub(crate) fn static_inputs(inputs: &[Input]) -> Vec<PathBuf> {
+    let words: Vec<_> = inputs.iter().filter_map(Input::word).collect();
+    let values = |flag: &'static [u8]| {
+        words.iter().enumerate().filter_map(|(index, word)| match word.as_bytes().strip_prefix(flag)? {
+            [] => words.get(index + 1).map(OsString::as_os_str),
+            joined => Some(OsStr::from_bytes(joined)),
+        })
+    };
+    let libraries = values(b"-l").filter_map(|name| {
+        let file: OsString = [OsStr::new("lib"), name, OsStr::new(".a")].into_iter().collect();
+        values(b"-L").map(|folder| Path::new(folder).join(&file)).find(|path| path.is_file())
+    });
+    let named = inputs.iter().filter_map(|input| match input {
+        Input::File(path) if path.extension().is_some_and(|end| end == "o" || end == "a") => {
+            Some(path.clone())
+        }
+        _ => None,
+    });
+    named.chain(libraries).collect()
 }

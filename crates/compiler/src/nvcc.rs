@@ -5,7 +5,7 @@
 //! puts the real source, output and flags in their place through response files. nvcc's later steps read
 //! only what the preprocessor wrote, whose line markers name the user's files.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,6 +14,7 @@ use std::{fs, io};
 use hipshare_rewrite::Family;
 
 use crate::driver::{Unit, words};
+use crate::link::{is_archive, static_inputs};
 use crate::request::Input;
 use crate::tools::NESTED;
 use crate::{Driver, Error, Nvcc, Result, Stage, files, process, response};
@@ -91,7 +92,7 @@ impl Driver<'_> {
             nvcc.arg("-E");
         } else {
             let mark = unit.folder.join("mark.h");
-            files::write(&mark, self.mark())?;
+            files::write(&mark, format!("#pragma GCC system_header\n{}", self.mark()))?;
             let writing = [words![&unit.output, request.stage.flag(), "-include", mark], flags].concat();
             nvcc.args(["-c", "-o"]).arg(placeholder(unit.folder.join("hipshare.o"), &writing)?);
         }
@@ -103,7 +104,7 @@ impl Driver<'_> {
         let mut nvcc = self.nvcc(toolkit, self.scratch)?;
         nvcc.args(["-dlink", "-cudadevrt", "none"]);
         for (index, path) in static_inputs(inputs).iter().enumerate() {
-            let extension = if path.extension() == Some(OsStr::new("a")) { "a" } else { "o" };
+            let extension = if is_archive(path) { "a" } else { "o" };
             let link = self.scratch.join(format!("{index}.{extension}"));
             files::install_link(&link, &std::path::absolute(path).map_err(Error::file("find", path))?)?;
             nvcc.arg(link);
@@ -140,28 +141,6 @@ fn rereadable(unit: &Unit) -> Result<PathBuf> {
     let copy = unit.folder.join("input");
     files::write(&copy, text)?;
     Ok(copy)
-}
-
-/// The objects and static libraries among the inputs, those that `-l` finds through `-L` included.
-fn static_inputs(inputs: &[Input]) -> Vec<PathBuf> {
-    let words: Vec<_> = inputs.iter().filter_map(Input::word).collect();
-    let values = |flag: &'static [u8]| {
-        words.iter().enumerate().filter_map(|(index, word)| match word.as_bytes().strip_prefix(flag)? {
-            [] => words.get(index + 1).map(OsString::as_os_str),
-            joined => Some(OsStr::from_bytes(joined)),
-        })
-    };
-    let libraries = values(b"-l").filter_map(|name| {
-        let file: OsString = [OsStr::new("lib"), name, OsStr::new(".a")].into_iter().collect();
-        values(b"-L").map(|folder| Path::new(folder).join(&file)).find(|path| path.is_file())
-    });
-    let named = inputs.iter().filter_map(|input| match input {
-        Input::File(path) if path.extension().is_some_and(|end| end == "o" || end == "a") => {
-            Some(path.clone())
-        }
-        _ => None,
-    });
-    named.chain(libraries).collect()
 }
 
 #[cfg(test)]

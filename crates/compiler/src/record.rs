@@ -10,9 +10,23 @@ use crate::{Host, Result, files, process};
 const CLASH: &str =
     "hipshare: objects for the cpu and cuda back ends are mixed; compile and link with one --backend";
 
+/// C++ that tells the library the back end before any of the user's constructors run. With a `weak`
+/// reference, an object that makes no HIP call links without the library.
+fn constructor(backend: Kind, weak: bool) -> String {
+    let (binding, guard) = if weak { (", weak", "if (__hipshareRecord) ") } else { ("", "") };
+    format!(
+        r#"extern "C" void __hipshareRecord(const char*) __asm__("__hipshareRequireBackend")
+    __attribute__((visibility("default"){binding}));
+__attribute__((constructor(101), no_profile_instrument_function)) static void __hipshareRecordBackend() {{
+  {guard}__hipshareRecord("{backend}");
+}}
+"#
+    )
+}
+
 /// C++ that defines [`CLASH`] in a section group named for the back end. A linker keeps one group of each
 /// name, so the symbol is defined twice only if two back ends meet.
-pub(crate) fn mark(backend: Kind) -> String {
+fn clash(backend: Kind) -> String {
     format!(
         r#"__asm__(".pushsection .rodata.hipshare,\"aG\",%progbits,hipshare.{backend},comdat\n"
 ".globl \"{CLASH}\"\n.hidden \"{CLASH}\"\n\"{CLASH}\":\n.byte 0\n.popsection");
@@ -20,23 +34,22 @@ pub(crate) fn mark(backend: Kind) -> String {
     )
 }
 
+/// The C++ that goes into the object of each HIP source, since any linker may be the one to link it.
+/// Link-time optimisation merges section groups into one file, so it must do without the clash.
+pub(crate) fn mark(backend: Kind, link_time_optimised: bool) -> String {
+    constructor(backend, true) + &if link_time_optimised { String::new() } else { clash(backend) }
+}
+
 /// Where, within an sdk, the result of [`compile_record`] lies.
 pub fn record_path(backend: Kind) -> PathBuf {
     format!("lib/hipshare/{backend}.o").into()
 }
 
-/// Compiles, in the folder `scratch`, an object that tells the library the back end before any of the
-/// user's constructors run.
+/// Compiles, in the folder `scratch`, an object that records the back end in whatever links it.
 pub fn compile_record(host: &Host, backend: Kind, scratch: &Path) -> Result<PathBuf> {
     let (source, object) = (scratch.join("hipshare-backend.cc"), scratch.join("hipshare-backend.o"));
-    let constructor = format!(
-        r#"extern "C" void __hipshareRequireBackend(const char*);
-__attribute__((constructor(101))) static void record() {{ __hipshareRequireBackend("{backend}"); }}
-"#
-    );
-    files::write(&source, constructor + &mark(backend))?;
-    process::run(
-        host.command().args(["-c", "-fPIC", "-fno-exceptions"]).arg(&source).arg("-o").arg(&object),
-    )?;
+    files::write(&source, constructor(backend, false) + &clash(backend))?;
+    let mut command = host.command();
+    process::run(command.args(["-c", "-fPIC", "-fno-exceptions"]).arg(&source).arg("-o").arg(&object))?;
     Ok(object)
 }
