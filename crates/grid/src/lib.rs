@@ -1,94 +1,107 @@
 //! Runs a kernel's blocks on the host's cores. Internal to hipshare.
+//!
+//! [`run`] deals a grid's blocks out to the calling thread and to a pool of workers. Each runs a
+//! block as a plain loop over its threads, and promotes it to fibers when a thread first has to
+//! wait for another. This crate knows nothing of streams, memory or HIP's error codes.
 
-use std::ffi::{CStr, c_char, c_void};
+mod abi;
+mod block;
+mod fault;
+mod fiber;
+mod kernel;
+mod pool;
+mod runner;
+mod stacks;
+mod warp;
 
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use abi::Parameter;
+pub use fault::{Fault, FaultKind};
+pub use kernel::{Error, Kernel};
+pub use pool::{parallel_for, workers};
+
+/// The bytes behind `extern __shared__`. The buffer itself is in `hip/detail/cpu/kernel.h`.
 pub const MAX_DYNAMIC_SHARED: usize = 64 << 10;
-pub const DEFAULT_STACK: usize = 64 << 10;
-pub const MAX_STACK: usize = 1 << 20;
+/// The stack that each of a kernel's threads gets, even if a launch asks for less.
+pub const DEFAULT_STACK: usize = 256 << 10;
+/// The largest stack that a launch may ask for.
+pub const MAX_STACK: usize = 8 << 20;
+/// The most threads in one block.
+pub const MAX_THREADS: u32 = 1024;
 
-#[derive(Debug, thiserror::Error)]
-#[error("the kernel has format {0}")]
-pub struct Error(u32);
-
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Parameter {
-    pub size: usize,
-    pub alignment: usize,
-}
-
-#[repr(C)]
-#[derive(Debug)]
-struct Descriptor {
-    version: u32,
-    max_threads: u32,
-    stub: usize,
-    name: usize,
-    parameters: usize,
-    count: usize,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Kernel(&'static Descriptor);
-
-impl Kernel {
-    /// # Safety
-    /// `descriptor` comes from generated code that stays loaded.
-    pub unsafe fn from_raw(descriptor: *const c_void) -> Result<Self, Error> {
-        // SAFETY: the caller's promise.
-        let descriptor = unsafe { &*descriptor.cast::<Descriptor>() };
-        if descriptor.version == 1 { Ok(Self(descriptor)) } else { Err(Error(descriptor.version)) }
-    }
-    pub fn stub(&self) -> usize {
-        self.0.stub
-    }
-    pub fn name(&self) -> &'static str {
-        // SAFETY: a string literal.
-        unsafe { CStr::from_ptr(self.0.name as *const c_char) }.to_str().unwrap_or("")
-    }
-    pub fn parameters(&self) -> &'static [Parameter] {
-        // SAFETY: a static array.
-        unsafe { std::slice::from_raw_parts(self.0.parameters as *const Parameter, self.0.count) }
-    }
-    pub fn max_threads(&self) -> u32 {
-        self.0.max_threads
-    }
-}
-
+/// The shape of one launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: usize,
+    /// 32 or 64.
     pub warp_size: u32,
+    /// Bytes of stack for each thread.
     pub stack: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
-    Assertion,
-    Divergence,
-    Trap,
-    Resources,
+impl Launch {
+    /// The number of blocks, if the launch is within this crate's limits.
+    fn blocks(&self) -> Result<u64, String> {
+        let volume = |size: [u32; 3]| size.into_iter().map(u128::from).product::<u128>();
+        if !(1..=MAX_THREADS.into()).contains(&volume(self.block)) {
+            return Err(format!("a block of {:?} is not 1 to {MAX_THREADS} threads", self.block));
+        }
+        if ![32, 64].contains(&self.warp_size) {
+            return Err(format!("the warp size is {}, not 32 or 64", self.warp_size));
+        }
+        for (what, asked, most) in [
+            ("dynamic shared memory", self.dynamic_shared, MAX_DYNAMIC_SHARED),
+            ("stack", self.stack, MAX_STACK),
+        ] {
+            if asked > most {
+                return Err(format!("{asked} bytes of {what} is more than the limit of {most}"));
+            }
+        }
+        u64::try_from(volume(self.grid)).map_err(|_| format!("a grid of {:?} has too many blocks", self.grid))
+    }
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub message: String,
+static STRICT_BARRIERS: AtomicBool = AtomicBool::new(false);
+
+/// Makes later launches fault on barriers that hardware lets pass: those that some of a block's
+/// threads return without reaching, and those that they reach on different source lines.
+pub fn set_strict_barriers(strict: bool) {
+    STRICT_BARRIERS.store(strict, Ordering::Relaxed);
 }
 
+/// One launch, as its workers share it.
+struct Job {
+    kernel: Kernel,
+    launch: Launch,
+    arguments: *const *const c_void,
+    strict_barriers: bool,
+    /// The first fault, which ends the launch.
+    fault: OnceLock<Fault>,
+}
+
+// SAFETY: `arguments` and what it points at are only read, and outlive the job.
+unsafe impl Sync for Job {}
+
+/// Runs the whole grid, and returns when it is done or after its first fault. The calling thread
+/// takes part, so a launch advances whatever the workers are busy with.
+///
 /// # Safety
-/// `arguments` points at one value for each of the kernel's parameters.
-pub unsafe fn run(_kernel: Kernel, _launch: &Launch, _arguments: *const *const c_void) -> Result<(), Fault> {
-    Err(Fault { kind: FaultKind::Resources, message: "this build cannot run kernels".into() })
-}
-
-pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
-    (0..count).for_each(body);
-}
-
-pub fn workers() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+/// `arguments` must point at one pointer for each of the kernel's parameters, each to a value of
+/// that size and alignment. The kernel's own code runs unchecked.
+pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_void) -> Result<(), Fault> {
+    let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why))?;
+    let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
+    let job = Job { kernel, launch: *launch, arguments, strict_barriers, fault: OnceLock::new() };
+    pool::share(blocks, &|blocks| {
+        if let Err(fault) = runner::run(&job, blocks) {
+            let _ = job.fault.set(fault);
+        }
+        job.fault.get().is_none()
+    });
+    job.fault.into_inner().map_or(Ok(()), Err)
 }

@@ -1,5 +1,20 @@
-//! Turns preprocessed HIP C++ into plain C++. Internal to hipshare.
+//! Turns preprocessed HIP C++ into plain C++ for the cpu back end. Internal to hipshare.
+//!
+//! It works on tokens, and adds and removes no line, so the compiler's diagnostics and debug
+//! information name the user's own files and lines. The code that it writes uses the headers in
+//! `include/hip/detail/cpu`.
 
+mod declarator;
+mod device_code;
+mod edits;
+mod kernel;
+mod launch;
+mod lexer;
+mod tokens;
+mod variable;
+mod walk;
+
+/// A construct that cannot be rewritten, at its place in the user's source.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}:{line}: error: {message}")]
 pub struct Error {
@@ -8,26 +23,36 @@ pub struct Error {
     message: String,
 }
 
+/// The kind of host compiler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Gcc,
     Clang,
 }
 
+/// What to add to each of the compiler's two runs, before the user's own flags.
 #[derive(Clone, Debug)]
 pub struct Flags {
     pub preprocess: Vec<&'static str>,
     pub compile: Vec<&'static str>,
 }
 
-pub fn flags(_family: Family) -> Flags {
-    Flags { preprocess: vec![], compile: vec![] }
+pub fn flags(family: Family) -> Flags {
+    // A thread that overflows its stack must hit the guard page, not the next thread's stack.
+    let mut compile = vec!["-fstack-clash-protection"];
+    if family == Family::Gcc {
+        // At -O2 these let it vectorise the loop over a block's threads, `if (i < n)` included.
+        compile.extend(["-ftree-vectorize", "-fsplit-loops", "-fvect-cost-model=dynamic"]);
+        // The comments that excuse a fall-through are gone after preprocessing.
+        compile.push("-Wno-implicit-fallthrough");
+        // Notes on how GCC 4.6 changed the passing of aligned types concern no kernel.
+        compile.push("-Wno-psabi");
+    }
+    Flags { preprocess: Vec::new(), compile }
 }
 
+/// Rewrites the output of `c++ -E`, in time linear in its size. The limit is 4 GiB.
 pub fn rewrite(preprocessed: &[u8]) -> Result<Vec<u8>, Error> {
-    if preprocessed.windows(10).any(|word| word == b"__global__") {
-        let message = "this build cannot compile kernels".into();
-        return Err(Error { file: "<input>".into(), line: 1, message });
-    }
-    Ok(preprocessed.to_vec())
+    let tokens = tokens::Tokens::new(preprocessed)?;
+    Ok(walk::rewrite(&tokens)?.apply(&tokens))
 }

@@ -1,0 +1,181 @@
+//! Workers that help whoever has a range of work. They start on demand and leave when idle.
+
+use std::any::Any;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// How long a worker sleeps before it leaves.
+const LINGER: Duration = Duration::from_secs(2);
+/// How long a thread looks for news before it sleeps: about what a sleep and a wake-up cost.
+const POLL: Duration = Duration::from_micros(40);
+const WORKER_STACK: usize = 2 << 20;
+
+/// Does a part of the work, and says whether the rest is still wanted.
+type Body<'a> = dyn Fn(Range<u64>) -> bool + Sync + 'a;
+
+struct Task {
+    /// Dangles once the task is withdrawn and has no helper.
+    body: &'static Body<'static>,
+    count: u64,
+    next: AtomicU64,
+    helpers: AtomicUsize,
+    owner: Thread,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Task {
+    /// Parts go out in order, so a block that waits for an earlier one waits for one that runs.
+    /// They shrink towards the end, so that all threads finish together.
+    fn claim(&self) -> Option<Range<u64>> {
+        let end = |start: u64| start + ((self.count - start) / (4 * workers() as u64)).max(1);
+        let advance = |start| (start < self.count).then(|| end(start));
+        let start = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()?;
+        Some(start..end(start))
+    }
+
+    fn has_work(&self) -> bool {
+        self.next.load(Ordering::Relaxed) < self.count
+    }
+
+    fn work(&self) {
+        let parts = || while self.claim().is_some_and(self.body) {};
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(parts)) {
+            *lock(&self.panic) = Some(panic);
+        }
+        self.next.store(self.count, Ordering::Relaxed);
+    }
+}
+
+struct Pool {
+    tasks: Vec<Arc<Task>>,
+    started: usize,
+    polling: usize,
+    asleep: usize,
+}
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { tasks: Vec::new(), started: 0, polling: 0, asleep: 0 });
+static WAKE: Condvar = Condvar::new();
+/// Counts the tasks ever offered, for workers that poll.
+static OFFERS: AtomicU64 = AtomicU64::new(0);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How many threads work on one launch at most, the caller included.
+pub fn workers() -> usize {
+    static COUNT: OnceLock<usize> = OnceLock::new();
+    *COUNT.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
+}
+
+/// Calls `body` once for each index below `count`, on this thread and on idle workers.
+pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
+    share(count as u64, &|part| {
+        part.for_each(|index| body(index as usize));
+        true
+    });
+}
+
+/// Calls `body` on parts of `0..count` until all are done or it returns false.
+pub fn share(count: u64, body: &Body<'_>) {
+    if count <= 1 || workers() == 1 {
+        body(0..count);
+        return;
+    }
+    let task = Arc::new(Task {
+        // SAFETY: helpers join only while the task is listed, and we wait for them below.
+        body: unsafe { std::mem::transmute::<&Body<'_>, &'static Body<'static>>(body) },
+        count,
+        next: AtomicU64::new(0),
+        helpers: AtomicUsize::new(0),
+        owner: thread::current(),
+        panic: Mutex::new(None),
+    });
+    let mut pool = lock(&POOL);
+    pool.tasks.push(task.clone());
+    OFFERS.fetch_add(1, Ordering::Relaxed);
+    recruit(pool, 1);
+
+    task.work();
+
+    lock(&POOL).tasks.retain(|other| !Arc::ptr_eq(other, &task));
+    let alone = || task.helpers.load(Ordering::Acquire) == 0;
+    poll(alone);
+    while !alone() {
+        thread::park();
+    }
+    if let Some(panic) = lock(&task.panic).take() {
+        resume_unwind(panic);
+    }
+}
+
+/// Brings up to `wanted` more workers. Each that finds work brings two more, so the owner of a
+/// short task pays for one wake-up however many cores there are.
+fn recruit(mut pool: MutexGuard<'_, Pool>, wanted: usize) {
+    let wanted = wanted.saturating_sub(pool.polling);
+    let woken = wanted.min(pool.asleep);
+    let new = (wanted - woken).min(workers() - 1 - pool.started);
+    pool.started += new;
+    drop(pool);
+    for _ in 0..woken {
+        WAKE.notify_one();
+    }
+    for _ in 0..new {
+        // Without the worker the task only takes longer.
+        if hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, serve).is_err() {
+            lock(&POOL).started -= 1;
+        }
+    }
+}
+
+fn poll(done: impl Fn() -> bool) {
+    let mut began = None;
+    while !done() && began.get_or_insert_with(Instant::now).elapsed() < POLL {
+        thread::yield_now();
+    }
+}
+
+fn serve() {
+    while let Some(task) = join() {
+        task.work();
+        if task.helpers.fetch_sub(1, Ordering::Release) == 1 {
+            task.owner.unpark();
+        }
+    }
+}
+
+/// Waits for a task and joins it, or leaves the pool.
+fn join() -> Option<Arc<Task>> {
+    let mut pool = lock(&POOL);
+    let (mut polled, mut expired) = (false, false);
+    loop {
+        let open = pool.tasks.iter().filter(|task| task.has_work());
+        if let Some(task) = open.min_by_key(|task| task.helpers.load(Ordering::Relaxed)).cloned() {
+            task.helpers.fetch_add(1, Ordering::Relaxed);
+            recruit(pool, 2);
+            return Some(task);
+        }
+        if expired {
+            pool.started -= 1;
+            return None;
+        }
+        if polled {
+            pool.asleep += 1;
+            let (guard, wait) = WAKE.wait_timeout(pool, LINGER).unwrap_or_else(PoisonError::into_inner);
+            (pool, expired) = (guard, wait.timed_out());
+            pool.asleep -= 1;
+        } else {
+            let seen = OFFERS.load(Ordering::Relaxed);
+            pool.polling += 1;
+            drop(pool);
+            poll(|| OFFERS.load(Ordering::Relaxed) != seen);
+            pool = lock(&POOL);
+            pool.polling -= 1;
+        }
+        polled = !polled;
+    }
+}

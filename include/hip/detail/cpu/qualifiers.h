@@ -1,0 +1,25 @@
+// The kernel language's qualifiers. Those defined as themselves survive preprocessing, and
+// `hipshare cc` then rewrites the declarations that they mark.
+#pragma once
+
+#define __global__ __global__
+#define __device__ __device__
+#define __shared__ __shared__
+#define __constant__ __constant__
+#define __managed__ __managed__
+#define __forceinline__ __forceinline__
+#define __noinline__ __noinline__
+#define __launch_bounds__(...) __launch_bounds__(__VA_ARGS__)
+#define __host__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+#define HIPSHARE_INLINE_ inline __attribute__((always_inline))
+
+// Clang keeps these warnings out of macros, but it is given the code after macros are expanded.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
+#pragma clang diagnostic ignored "-Wparentheses-equality"
+#pragma clang diagnostic ignored "-Wself-assign"
+#pragma clang diagnostic ignored "-Wtautological-compare"
+#pragma clang diagnostic ignored "-Wunused-value"
+#endif

@@ -1,0 +1,46 @@
+// The whole of HIP: the host API and, under `hipshare cc`, the kernel language.
+#pragma once
+
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "hip_runtime_api.h"
+
+#if defined(__HIPSHARE_CUDA__) && defined(__CUDACC__)
+#include "detail/cuda/prelude.h"
+#elif defined(__HIPSHARE_CPU__) && defined(__cplusplus)
+#include "detail/cpu/kernel.h"
+#include "detail/cpu/warp.h"
+#elif !defined(__CUDACC__)
+#include "detail/host_qualifiers.h"
+#endif
+
+#ifdef __cplusplus
+#include "detail/device_library.h"
+#endif
+
+#define HIP_KERNEL_NAME(...) __VA_ARGS__
+#define HIP_SYMBOL(variable) variable
+#define HIP_DYNAMIC_SHARED(type, variable) extern __shared__ type variable[];
+#define HIP_DYNAMIC_SHARED_ATTRIBUTE
+
+// In two steps, so that one macro may stand for several arguments.
+#define hipLaunchKernelGGL(kernel, ...) hipLaunchKernelGGLInternal((kernel), __VA_ARGS__)
+#define hipLaunchKernelGGLInternal(kernel, grid, block, shared_bytes, stream, ...) \
+  do {                                                                             \
+    kernel<<<(grid), (block), (shared_bytes), (stream)>>>(__VA_ARGS__);            \
+  } while (0)
+
+#define hipThreadIdx_x (::threadIdx.x)
+#define hipThreadIdx_y (::threadIdx.y)
+#define hipThreadIdx_z (::threadIdx.z)
+#define hipBlockIdx_x (::blockIdx.x)
+#define hipBlockIdx_y (::blockIdx.y)
+#define hipBlockIdx_z (::blockIdx.z)
+#define hipBlockDim_x (::blockDim.x)
+#define hipBlockDim_y (::blockDim.y)
+#define hipBlockDim_z (::blockDim.z)
+#define hipGridDim_x (::gridDim.x)
+#define hipGridDim_y (::gridDim.y)
+#define hipGridDim_z (::gridDim.z)

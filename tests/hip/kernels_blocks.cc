@@ -1,0 +1,221 @@
+// Grids, shared memory, barriers and faults.
+#include "support/harness.hh"
+#include "support/results.hh"
+
+#include <cassert>
+
+__device__ unsigned thread_number() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+__device__ unsigned block_number() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
+__device__ unsigned block_size() { return blockDim.x * blockDim.y * blockDim.z; }
+
+__global__ void number_all(unsigned* out) {
+  const unsigned i = block_number() * block_size() + thread_number();
+  out[i] += i + 1;
+}
+
+CASE(every_thread_of_a_grid_runs_once) {
+  const dim3 shapes[][2] = {{1, 1}, {1, 1024}, {{5, 3, 2}, {7, 3, 5}}, {{1, 300}, {1, 1, 64}}, {(1 << 20) + 3, 2}};
+  for (const auto& [grid, block] : shapes) {
+    Results<unsigned> results(size_t{grid.x} * grid.y * grid.z * block.x * block.y * block.z);
+    number_all<<<grid, block>>>(results.device());
+    CHECK(results.are([](int i) { return i + 1; }));
+  }
+}
+
+__global__ void guarded(int* out, const int* in, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = in[i] + i;
+}
+
+CASE(a_guard_holds_wherever_it_falls_in_a_block) {
+  for (int count : {0, 1, 99, 100, 257, 400}) {
+    Results<int> results(400);
+    guarded<<<4, 100>>>(results.device(), results.device(), count);
+    CHECK(results.are([&](int i) { return i < count ? i : 0; }));
+  }
+}
+
+__global__ void strided(int* out, unsigned long long* total, int count) {
+  const int stride = blockDim.x * gridDim.x;
+  unsigned long long sum = 0;
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += stride) {
+    out[i] += i % stride == static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+    sum += i;
+  }
+  atomicAdd(total, sum);
+}
+
+CASE(grid_stride_loops_visit_each_element_once) {
+  const int count = 100'003;
+  Results<int> visits(count);
+  Results<unsigned long long> total(1);
+  strided<<<7, 96>>>(visits.device(), total.device(), count);
+  CHECK(visits.are([](int) { return 1; }));
+  CHECK(total.read()[0] == 1ull * count * (count - 1) / 2);
+}
+
+// The barrier is out of the kernel's sight, and only odd blocks reach it.
+__device__ __noinline__ unsigned mirror(unsigned value) {
+  __shared__ unsigned values[1024];
+  values[thread_number()] = value;
+  __syncthreads();
+  return values[block_size() - 1 - thread_number()];
+}
+__global__ void mirror_odd_blocks(unsigned* __restrict__ out) {
+  const unsigned own = thread_number();
+  const unsigned value = block_number() % 2 ? mirror(own) : own;
+  out[block_number() * block_size() + thread_number()] += value;
+}
+
+CASE(a_barrier_may_hide_in_a_function_that_only_some_blocks_call) {
+  for (dim3 block : {dim3(1), dim3(33), dim3(4, 5, 6), dim3(1024)}) {
+    const int size = block.x * block.y * block.z;
+    Results<unsigned> results(size * 42);
+    mirror_odd_blocks<<<dim3(21, 2), block>>>(results.device());
+    CHECK(results.are([&](int i) { return i / size % 2 ? size - 1 - i % size : i % size; }));
+  }
+}
+
+extern __shared__ int everywhere[];
+extern __shared__ int everywhere[];
+
+template <class T>
+__global__ void prefix_sums(T* out) {
+  HIP_DYNAMIC_SHARED(unsigned char, bytes)
+  static __shared__ volatile T first, unused;
+  T* sums = reinterpret_cast<T*>(bytes);
+  if (threadIdx.x == 0) first = unused = blockIdx.x;
+  sums[threadIdx.x] = 1;
+#pragma unroll 2
+  for (unsigned step = 1; step < blockDim.x; step *= 2) {
+    __syncthreads();
+    const T before = threadIdx.x >= step ? sums[threadIdx.x - step] : 0;
+    __syncthreads();
+    sums[threadIdx.x] += before;
+  }
+  const bool one_buffer = static_cast<void*>(everywhere) == bytes;
+  out[blockIdx.x * blockDim.x + threadIdx.x] = one_buffer ? sums[threadIdx.x] + first : 0;
+}
+
+CASE(each_block_has_its_own_static_and_dynamic_shared_memory) {
+  Results<int> integers(50 * 200);
+  Results<double> reals(50 * 200);
+  prefix_sums<<<50, 200, 200 * sizeof(int)>>>(integers.device());
+  prefix_sums<<<50, 200, 200 * sizeof(double)>>>(reals.device());
+  const auto expected = [](int i) { return i % 200 + 1 + i / 200; };
+  CHECK(integers.are(expected) && reals.are(expected));
+}
+
+__global__ void tallies(int* out) {
+  const int count = __syncthreads_count(threadIdx.x % 3 == 0);
+  const int all = __syncthreads_and(threadIdx.x < 100) * 2 + __syncthreads_and(threadIdx.x != 70);
+  const int any = __syncthreads_or(threadIdx.x == 99) * 2 + __syncthreads_or(threadIdx.x > 99);
+  out[threadIdx.x] = count * 100 + all * 10 + any;
+}
+
+CASE(barriers_count_their_predicates) {
+  Results<int> results(100);
+  tallies<<<3, 100>>>(results.device());
+  CHECK(results.are([](int) { return 3422; }));
+}
+
+__global__ void some_return_early(int* out) {
+  __shared__ int values[256];
+  if (threadIdx.x < 70 || threadIdx.x >= 200) return;
+  values[threadIdx.x] = threadIdx.x;
+  __syncthreads();
+  out[threadIdx.x] = values[269 - threadIdx.x];
+}
+
+CASE(a_barrier_does_not_wait_for_threads_that_have_returned) {
+  Results<int> results(256);
+  some_return_early<<<1, 256>>>(results.device());
+  CHECK(results.are([](int i) { return i < 70 || i >= 200 ? 0 : 269 - i; }));
+}
+
+__global__ void large_frames(int* out, int pick) {
+  volatile int local[8192];
+  for (int i = 0; i < 8192; ++i) local[i] = i + threadIdx.x;
+  __syncthreads();
+  out[threadIdx.x] = local[pick] + local[0];
+}
+
+CASE(local_arrays_survive_a_barrier) {
+  Results<int> results(128);
+  large_frames<<<1, 128>>>(results.device(), 8191);
+  CHECK(results.are([](int i) { return 8191 + 2 * i; }));
+}
+
+// Each warp's first thread waits for that of the next warp.
+__global__ void relay(int* out) {
+  __shared__ volatile int turn;
+  __shared__ int baton;
+  if (threadIdx.x == 0) turn = 3, baton = 3;
+  __syncthreads();
+  if (threadIdx.x % 64 != 0) return;
+  const int own = threadIdx.x / 64;
+  while (turn != own) {
+  }
+  turn = own - 1;
+  while (atomicCAS(&baton, own, own - 1) != own) __threadfence_block();
+  out[own] = own + 1;
+}
+
+CASE(a_thread_may_spin_until_a_later_one_of_its_block_lets_it_go) {
+  Results<int> results(4);
+  relay<<<1, 256>>>(results.device());
+  CHECK(results.are([](int i) { return i + 1; }));
+}
+
+__global__ void waits(long long* out) {
+  const long long wall = wall_clock64(), cycles = clock64();
+  const clock_t coarse = clock();
+  while (wall_clock64() - wall < 100'000) {
+  }
+  *out = clock64() > cycles && clock() != coarse;
+}
+
+CASE(the_clocks_advance) {
+  Results<long long> results(1);
+  waits<<<1, 1>>>(results.device());
+  CHECK(results.read()[0] == 1);
+}
+
+__host__ __device__ void require_small(unsigned value) { assert(value < 1000); }
+__global__ void asserts() {
+  __syncthreads();
+  require_small(blockIdx.x * blockDim.x + threadIdx.x);
+  __syncthreads();
+}
+
+CASE(a_failed_assertion_is_an_error_and_not_a_dead_process) {
+  asserts<<<10, 100>>>();
+  OK(hipDeviceSynchronize());
+  asserts<<<50, 100>>>();
+  FAILS(hipErrorAssert, hipDeviceSynchronize());
+}
+
+__global__ void traps() {
+  if (blockIdx.x == 3 && threadIdx.x == 5) __trap();
+}
+
+CASE(a_trap_is_an_error_and_not_a_dead_process) {
+  traps<<<8, 8>>>();
+  CHECK(hipDeviceSynchronize() != hipSuccess);
+}
+
+#ifdef __HIPSHARE_CPU__
+__global__ void deadlocks() {
+  if (threadIdx.x < 16) __syncwarp(0xffffffff);
+  __syncthreads();
+}
+#endif
+
+CASE(threads_that_wait_for_each_other_at_different_barriers_are_an_error) {
+#ifdef __HIPSHARE_CPU__
+  deadlocks<<<4, 64>>>();
+  FAILS(hipErrorLaunchFailure, hipDeviceSynchronize());
+#else
+  SKIP("what a GPU does here is undefined");
+#endif
+}
