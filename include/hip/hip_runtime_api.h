@@ -25,4 +25,5 @@
 
 #ifdef __cplusplus
 #include "api/overloads.h"
+#include "hip_vector_types.h"
 #endif

@@ -55,8 +55,8 @@ inline void expect(hipError_t wanted, hipError_t got, const char* call, const ch
 
 }  // namespace harness
 
-#define CASE(name)                                                                                    \
-  static void name();                                                                                 \
+#define CASE(name)                                                                                      \
+  static void name();                                                                                   \
   [[maybe_unused]] static const bool name##_listed = (harness::cases().push_back({#name, name}), true); \
   static void name()
 
