@@ -26,10 +26,14 @@ struct hip_bfloat16 {
   HIPSHARE_ANYWHERE_ explicit hip_bfloat16(float x) : data(upper_half(x, true)) {}
   HIPSHARE_ANYWHERE_ explicit hip_bfloat16(float x, truncate_t) : data(upper_half(x, false)) {}
   HIPSHARE_ANYWHERE_ hip_bfloat16& operator=(float x) { return *this = hip_bfloat16(x); }
-  HIPSHARE_ANYWHERE_ operator float() const { return __hipshare::same_bits<float>(static_cast<uint32_t>(data) << 16); }
+  HIPSHARE_ANYWHERE_ operator float() const {
+    return __hipshare::same_bits<float>(static_cast<uint32_t>(data) << 16);
+  }
 
   static HIPSHARE_ANYWHERE_ hip_bfloat16 round_to_bfloat16(float x) { return hip_bfloat16(x); }
-  static HIPSHARE_ANYWHERE_ hip_bfloat16 round_to_bfloat16(float x, truncate_t) { return hip_bfloat16(x, truncate); }
+  static HIPSHARE_ANYWHERE_ hip_bfloat16 round_to_bfloat16(float x, truncate_t) {
+    return hip_bfloat16(x, truncate);
+  }
 
  private:
   static HIPSHARE_ANYWHERE_ uint16_t upper_half(float x, bool nearest) {
@@ -40,8 +44,10 @@ struct hip_bfloat16 {
   }
 };
 
-#define HIPSHARE_ARITHMETIC_(op)                                                                            \
-  HIPSHARE_ANYWHERE_ hip_bfloat16 operator op(hip_bfloat16 a, hip_bfloat16 b) { return hip_bfloat16(float(a) op float(b)); } \
+#define HIPSHARE_ARITHMETIC_(op)                                                \
+  HIPSHARE_ANYWHERE_ hip_bfloat16 operator op(hip_bfloat16 a, hip_bfloat16 b) { \
+    return hip_bfloat16(float(a) op float(b));                                  \
+  }                                                                             \
   HIPSHARE_ANYWHERE_ hip_bfloat16& operator op##=(hip_bfloat16& a, hip_bfloat16 b) { return a = a op b; }
 HIPSHARE_ARITHMETIC_(+)
 HIPSHARE_ARITHMETIC_(-)
@@ -49,12 +55,12 @@ HIPSHARE_ARITHMETIC_(*)
 HIPSHARE_ARITHMETIC_(/)
 #undef HIPSHARE_ARITHMETIC_
 
-#define HIPSHARE_STEP_(op, change)                                                                   \
-  HIPSHARE_ANYWHERE_ hip_bfloat16& operator op(hip_bfloat16& a) { return a = float(a) + (change); }  \
-  HIPSHARE_ANYWHERE_ hip_bfloat16 operator op(hip_bfloat16& a, int) {                                \
-    const hip_bfloat16 old = a;                                                                      \
-    op a;                                                                                            \
-    return old;                                                                                      \
+#define HIPSHARE_STEP_(op, change)                                                                  \
+  HIPSHARE_ANYWHERE_ hip_bfloat16& operator op(hip_bfloat16& a) { return a = float(a) + (change); } \
+  HIPSHARE_ANYWHERE_ hip_bfloat16 operator op(hip_bfloat16& a, int) {                               \
+    const hip_bfloat16 old = a;                                                                     \
+    op a;                                                                                           \
+    return old;                                                                                     \
   }
 HIPSHARE_STEP_(++, 1)
 HIPSHARE_STEP_(--, -1)

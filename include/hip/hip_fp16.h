@@ -8,7 +8,12 @@
 #include <cuda_fp16.h>
 
 __device__ inline __half unsafeAtomicAdd(__half* address, __half value) { return atomicAdd(address, value); }
-__device__ inline __half2 unsafeAtomicAdd(__half2* address, __half2 value) { return atomicAdd(address, value); }
+__device__ inline __half2 unsafeAtomicAdd(__half2* address, __half2 value) {
+  return atomicAdd(address, value);
+}
+__device__ inline __half2 __hisinf2(__half2 a) {
+  return __floats2half2_rn(__hisinf(a.x) != 0, __hisinf(a.y) != 0);
+}
 
 #elif defined(__cplusplus)
 

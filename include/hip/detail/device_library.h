@@ -15,4 +15,5 @@
 #if defined(__HIPSHARE_CPU__) || defined(__CUDACC__)
 #include "library/atomics.h"
 #include "library/bit_fields.h"
+#include "library/ordered_atomics.h"
 #endif

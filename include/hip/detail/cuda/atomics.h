@@ -4,33 +4,35 @@
 #include "../library/bits.h"
 
 // Each macro takes a scope: nothing, _block or _system. `Word` is a type for which CUDA has the operation.
-#define HIPSHARE_AS_WORD_(name, T, Word)                                            \
-  __device__ __forceinline__ T name(T* address, T value) {                          \
-    return __hipshare::same_bits<T>(                                                \
+#define HIPSHARE_AS_WORD_(name, T, Word)                                             \
+  __device__ __forceinline__ T name(T* address, T value) {                           \
+    return __hipshare::same_bits<T>(                                                 \
         name(reinterpret_cast<Word*>(address), __hipshare::same_bits<Word>(value))); \
   }
 
-#define HIPSHARE_CAS_(scope, T, Word)                                                    \
-  __device__ __forceinline__ T atomicCAS##scope(T* address, T expected, T value) {       \
-    return __hipshare::same_bits<T>(atomicCAS##scope(reinterpret_cast<Word*>(address),   \
+#define HIPSHARE_CAS_(scope, T, Word)                                                       \
+  __device__ __forceinline__ T atomicCAS##scope(T* address, T expected, T value) {          \
+    return __hipshare::same_bits<T>(atomicCAS##scope(reinterpret_cast<Word*>(address),      \
                                                      __hipshare::same_bits<Word>(expected), \
-                                                     __hipshare::same_bits<Word>(value))); \
+                                                     __hipshare::same_bits<Word>(value)));  \
   }
 
-#define HIPSHARE_SUB_(scope, T) \
-  __device__ __forceinline__ T atomicSub##scope(T* address, T value) { return atomicAdd##scope(address, -value); }
+#define HIPSHARE_SUB_(scope, T)                                        \
+  __device__ __forceinline__ T atomicSub##scope(T* address, T value) { \
+    return atomicAdd##scope(address, -value);                          \
+  }
 
 // Stores `value` for as long as it compares `better` than what is there.
-#define HIPSHARE_EXTREME_(name, scope, T, Word, better)                                         \
-  __device__ inline T name##scope(T* address, T value) {                                        \
-    Word* word = reinterpret_cast<Word*>(address);                                              \
-    Word seen = *static_cast<volatile Word*>(word);                                             \
-    while (value better __hipshare::same_bits<T>(seen)) {                                       \
-      const Word expected = seen;                                                               \
-      seen = atomicCAS##scope(word, expected, __hipshare::same_bits<Word>(value));              \
-      if (seen == expected) break;                                                              \
-    }                                                                                           \
-    return __hipshare::same_bits<T>(seen);                                                      \
+#define HIPSHARE_EXTREME_(name, scope, T, Word, better)                            \
+  __device__ inline T name##scope(T* address, T value) {                           \
+    Word* word = reinterpret_cast<Word*>(address);                                 \
+    Word seen = *static_cast<volatile Word*>(word);                                \
+    while (value better __hipshare::same_bits<T>(seen)) {                          \
+      const Word expected = seen;                                                  \
+      seen = atomicCAS##scope(word, expected, __hipshare::same_bits<Word>(value)); \
+      if (seen == expected) break;                                                 \
+    }                                                                              \
+    return __hipshare::same_bits<T>(seen);                                         \
   }
 
 #define HIPSHARE_FLOATING_(scope, T, Word)        \
@@ -53,13 +55,13 @@
   HIPSHARE_AS_WORD_(atomicOr##scope, T, Word)  \
   HIPSHARE_AS_WORD_(atomicXor##scope, T, Word)
 
-#define HIPSHARE_SCOPE_(scope)                                   \
-  HIPSHARE_SUB_(scope, unsigned long long)                       \
-  HIPSHARE_WIDE_(scope, long long)                               \
-  HIPSHARE_LONG_(scope, long, long long)                         \
-  HIPSHARE_LONG_(scope, unsigned long, unsigned long long)       \
-  HIPSHARE_FLOATING_(scope, float, unsigned)                     \
-  HIPSHARE_FLOATING_(scope, double, unsigned long long)          \
+#define HIPSHARE_SCOPE_(scope)                             \
+  HIPSHARE_SUB_(scope, unsigned long long)                 \
+  HIPSHARE_WIDE_(scope, long long)                         \
+  HIPSHARE_LONG_(scope, long, long long)                   \
+  HIPSHARE_LONG_(scope, unsigned long, unsigned long long) \
+  HIPSHARE_FLOATING_(scope, float, unsigned)               \
+  HIPSHARE_FLOATING_(scope, double, unsigned long long)    \
   HIPSHARE_AS_WORD_(atomicExch##scope, double, unsigned long long)
 
 HIPSHARE_SCOPE_()

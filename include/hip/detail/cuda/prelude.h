@@ -5,6 +5,7 @@
 
 // nvcc also passes this file on when it compiles plain C or C++.
 #ifdef __CUDACC__
+#include "faults.h"
 #include "registers.h"
 #include "warp.h"
 #endif

@@ -1,11 +1,11 @@
 // HIP's functions that read the GPU's special registers.
 #pragma once
 
-#define HIPSHARE_READ_REGISTER_(Result, name, ptx_name) \
-  __device__ __forceinline__ Result name() {            \
-    unsigned value;                                     \
+#define HIPSHARE_READ_REGISTER_(Result, name, ptx_name)        \
+  __device__ __forceinline__ Result name() {                   \
+    unsigned value;                                            \
     asm volatile("mov.u32 %0, %%" ptx_name ";" : "=r"(value)); \
-    return value;                                       \
+    return value;                                              \
   }
 HIPSHARE_READ_REGISTER_(unsigned, __lane_id, "laneid")
 HIPSHARE_READ_REGISTER_(unsigned, __smid, "smid")

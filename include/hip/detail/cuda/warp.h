@@ -12,15 +12,15 @@ struct if_wide_mask<Mask, Result, 8> {
 };
 }  // namespace __hipshare
 
-#define HIPSHARE_SHUFFLE_(name, Lane)                                                            \
-  template <class T>                                                                             \
-  __device__ __forceinline__ auto __hipshare##name(T value, Lane lane, int width = 32)           \
-      ->decltype(name##_sync(0u, value, lane, width)) {                                          \
-    return name##_sync(__activemask(), value, lane, width);                                      \
-  }                                                                                              \
-  template <class Mask, class T, class = typename __hipshare::if_wide_mask<Mask, void>::type>    \
-  __device__ __forceinline__ T name##_sync(Mask mask, T value, Lane lane, int width = 32) {      \
-    return name##_sync(static_cast<unsigned>(mask), value, lane, width);                         \
+#define HIPSHARE_SHUFFLE_(name, Lane)                                                         \
+  template <class T>                                                                          \
+  __device__ __forceinline__ auto __hipshare##name(T value, Lane lane, int width = 32)        \
+      -> decltype(name##_sync(0u, value, lane, width)) {                                      \
+    return name##_sync(__activemask(), value, lane, width);                                   \
+  }                                                                                           \
+  template <class Mask, class T, class = typename __hipshare::if_wide_mask<Mask, void>::type> \
+  __device__ __forceinline__ T name##_sync(Mask mask, T value, Lane lane, int width = 32) {   \
+    return name##_sync(static_cast<unsigned>(mask), value, lane, width);                      \
   }
 HIPSHARE_SHUFFLE_(__shfl, int)
 HIPSHARE_SHUFFLE_(__shfl_up, unsigned)
@@ -59,16 +59,30 @@ __device__ __forceinline__ typename __hipshare::if_wide_mask<Mask, void>::type _
 }
 
 template <class Mask, class T>
-__device__ __forceinline__ typename __hipshare::if_wide_mask<Mask, unsigned long long>::type
-__match_any_sync(Mask mask, T value) {
+__device__ __forceinline__ typename __hipshare::if_wide_mask<Mask, unsigned long long>::type __match_any_sync(
+    Mask mask, T value) {
   return __match_any_sync(static_cast<unsigned>(mask), value);
 }
 
 template <class Mask, class T>
-__device__ __forceinline__ typename __hipshare::if_wide_mask<Mask, unsigned long long>::type
-__match_all_sync(Mask mask, T value, int* all_equal) {
+__device__ __forceinline__ typename __hipshare::if_wide_mask<Mask, unsigned long long>::type __match_all_sync(
+    Mask mask, T value, int* all_equal) {
   return __match_all_sync(static_cast<unsigned>(mask), value, all_equal);
 }
+
+// These need compute capability 8.0.
+#define HIPSHARE_REDUCE_(name)                                                                           \
+  template <class Mask, class T>                                                                         \
+  __device__ __forceinline__ typename __hipshare::if_wide_mask<Mask, T>::type name(Mask mask, T value) { \
+    return name(static_cast<unsigned>(mask), value);                                                     \
+  }
+HIPSHARE_REDUCE_(__reduce_add_sync)
+HIPSHARE_REDUCE_(__reduce_min_sync)
+HIPSHARE_REDUCE_(__reduce_max_sync)
+HIPSHARE_REDUCE_(__reduce_and_sync)
+HIPSHARE_REDUCE_(__reduce_or_sync)
+HIPSHARE_REDUCE_(__reduce_xor_sync)
+#undef HIPSHARE_REDUCE_
 
 template <class T>
 __device__ __forceinline__ unsigned long long __match_any(T value) {

@@ -10,9 +10,13 @@
 #endif
 
 // On AMD's GPUs these choose between instructions. Here all memory takes the ordinary ones.
-#define HIPSHARE_SAFE_AND_UNSAFE_(Operation, T)                                                              \
-  HIPSHARE_DEVICE_ T safeAtomic##Operation(T* address, T value) { return atomic##Operation(address, value); } \
-  HIPSHARE_DEVICE_ T unsafeAtomic##Operation(T* address, T value) { return atomic##Operation(address, value); }
+#define HIPSHARE_SAFE_AND_UNSAFE_(Operation, T)                     \
+  HIPSHARE_DEVICE_ T safeAtomic##Operation(T* address, T value) {   \
+    return atomic##Operation(address, value);                       \
+  }                                                                 \
+  HIPSHARE_DEVICE_ T unsafeAtomic##Operation(T* address, T value) { \
+    return atomic##Operation(address, value);                       \
+  }
 HIPSHARE_SAFE_AND_UNSAFE_(Add, float)
 HIPSHARE_SAFE_AND_UNSAFE_(Add, double)
 HIPSHARE_SAFE_AND_UNSAFE_(Min, float)

@@ -18,6 +18,16 @@ HIPSHARE_ANYWHERE_ To same_bits(From from) {
   return to;
 }
 
+// Whether the bits are equal, as a compare-and-swap sees it.
+template <class T>
+HIPSHARE_ANYWHERE_ bool identical(T a, T b) {
+  return a == b;
+}
+HIPSHARE_ANYWHERE_ bool identical(float a, float b) { return same_bits<int>(a) == same_bits<int>(b); }
+HIPSHARE_ANYWHERE_ bool identical(double a, double b) {
+  return same_bits<long long>(a) == same_bits<long long>(b);
+}
+
 // `T`, in a parameter from which it is not to be deduced.
 template <class T>
 struct exactly {

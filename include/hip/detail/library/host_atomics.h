@@ -2,12 +2,10 @@
 // which costs nothing more on x86-64. They are templates, so a program's own overloads take precedence.
 #pragma once
 
+#include "../cpu/sync.h"
 #include "bits.h"
 
 namespace __hipshare {
-
-// Called when an atomic left memory as it was, which is what a thread does while it waits for another.
-inline void polled() {}
 
 // The types that HIP's atomics take: `number` is any of them, and `integer` leaves out float and double.
 template <class T>
@@ -21,15 +19,26 @@ template <class T>
 struct atomic_integer : atomic_number<T> {
   typedef T integer;
 };
-template <> struct atomic_type<int> : atomic_integer<int> {};
-template <> struct atomic_type<unsigned> : atomic_integer<unsigned> {};
-template <> struct atomic_type<long> : atomic_integer<long> {};
-template <> struct atomic_type<unsigned long> : atomic_integer<unsigned long> {};
-template <> struct atomic_type<long long> : atomic_integer<long long> {};
-template <> struct atomic_type<unsigned long long> : atomic_integer<unsigned long long> {};
-template <> struct atomic_type<float> : atomic_number<float> {};
-template <> struct atomic_type<double> : atomic_number<double> {};
-template <> struct atomic_type<unsigned short> { typedef unsigned short comparable; };
+template <>
+struct atomic_type<int> : atomic_integer<int> {};
+template <>
+struct atomic_type<unsigned> : atomic_integer<unsigned> {};
+template <>
+struct atomic_type<long> : atomic_integer<long> {};
+template <>
+struct atomic_type<unsigned long> : atomic_integer<unsigned long> {};
+template <>
+struct atomic_type<long long> : atomic_integer<long long> {};
+template <>
+struct atomic_type<unsigned long long> : atomic_integer<unsigned long long> {};
+template <>
+struct atomic_type<float> : atomic_number<float> {};
+template <>
+struct atomic_type<double> : atomic_number<double> {};
+template <>
+struct atomic_type<unsigned short> {
+  typedef unsigned short comparable;
+};
 
 // Replaces the value at `address` by `change(value)`, and returns the old one.
 template <class T, class Change>
@@ -78,44 +87,48 @@ inline T fetch_extreme(T* address, T value) {
   return old;
 }
 
-template <class T>
-inline bool identical(T a, T b) {
-  return __builtin_memcmp(&a, &b, sizeof a) == 0;
-}
-
 }  // namespace __hipshare
 
-// `is_poll` says, from `old` and `value`, whether the call may be one turn of a waiting loop.
+// `is_poll` says, from `old` and `value`, whether memory was left as it was, as in a waiting loop.
 #define HIPSHARE_ATOMIC_(name, kind, operation, is_poll)                       \
   template <class T>                                                           \
   inline T name(T* address, typename __hipshare::atomic_type<T>::kind value) { \
     const T old = operation;                                                   \
-    if (is_poll) __hipshare::polled();                                         \
+    if (is_poll) __hipshare::yield_in_spin();                                  \
     return old;                                                                \
   }
 
-#define HIPSHARE_SCOPE_(scope)                                                                                   \
-  HIPSHARE_ATOMIC_(atomicAdd##scope, number, __hipshare::fetch_add(address, value), __hipshare::identical(value, T())) \
-  HIPSHARE_ATOMIC_(atomicSub##scope, number, __hipshare::fetch_sub(address, value), __hipshare::identical(value, T())) \
-  HIPSHARE_ATOMIC_(atomicExch##scope, number, __hipshare::exchange(address, value), __hipshare::identical(old, value)) \
-  HIPSHARE_ATOMIC_(atomicMin##scope, number, __hipshare::fetch_extreme<false>(address, value), !(value < old))   \
-  HIPSHARE_ATOMIC_(atomicMax##scope, number, __hipshare::fetch_extreme<true>(address, value), !(old < value))    \
-  HIPSHARE_ATOMIC_(atomicAnd##scope, integer, __atomic_fetch_and(address, value, __ATOMIC_SEQ_CST), (old & value) == old) \
-  HIPSHARE_ATOMIC_(atomicOr##scope, integer, __atomic_fetch_or(address, value, __ATOMIC_SEQ_CST), (old | value) == old) \
-  HIPSHARE_ATOMIC_(atomicXor##scope, integer, __atomic_fetch_xor(address, value, __ATOMIC_SEQ_CST), value == 0)  \
-  template <class T>                                                                                             \
-  inline T atomicCAS##scope(T* address, typename __hipshare::atomic_type<T>::comparable expected,                \
-                            typename __hipshare::atomic_type<T>::comparable value) {                             \
-    if (!__atomic_compare_exchange(address, &expected, &value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) ||     \
-        __hipshare::identical(expected, value))                                                                  \
-      __hipshare::polled();                                                                                      \
-    return expected;                                                                                             \
-  }                                                                                                              \
-  inline unsigned atomicInc##scope(unsigned* address, unsigned limit) {                                          \
-    return __hipshare::atomic_change(address, [limit](unsigned old) { return old >= limit ? 0 : old + 1; });     \
-  }                                                                                                              \
-  inline unsigned atomicDec##scope(unsigned* address, unsigned limit) {                                          \
-    return __hipshare::atomic_change(address, [limit](unsigned old) { return old == 0 || old > limit ? limit : old - 1; }); \
+#define HIPSHARE_SCOPE_(scope)                                                                               \
+  HIPSHARE_ATOMIC_(atomicAdd##scope, number, __hipshare::fetch_add(address, value),                          \
+                   __hipshare::identical(value, T()))                                                        \
+  HIPSHARE_ATOMIC_(atomicSub##scope, number, __hipshare::fetch_sub(address, value),                          \
+                   __hipshare::identical(value, T()))                                                        \
+  HIPSHARE_ATOMIC_(atomicExch##scope, number, __hipshare::exchange(address, value),                          \
+                   __hipshare::identical(old, value))                                                        \
+  HIPSHARE_ATOMIC_(atomicMin##scope, number, __hipshare::fetch_extreme<false>(address, value),               \
+                   !(value < old))                                                                           \
+  HIPSHARE_ATOMIC_(atomicMax##scope, number, __hipshare::fetch_extreme<true>(address, value),                \
+                   !(old < value))                                                                           \
+  HIPSHARE_ATOMIC_(atomicAnd##scope, integer, __atomic_fetch_and(address, value, __ATOMIC_SEQ_CST),          \
+                   (old & value) == old)                                                                     \
+  HIPSHARE_ATOMIC_(atomicOr##scope, integer, __atomic_fetch_or(address, value, __ATOMIC_SEQ_CST),            \
+                   (old | value) == old)                                                                     \
+  HIPSHARE_ATOMIC_(atomicXor##scope, integer, __atomic_fetch_xor(address, value, __ATOMIC_SEQ_CST),          \
+                   value == 0)                                                                               \
+  template <class T>                                                                                         \
+  inline T atomicCAS##scope(T* address, typename __hipshare::atomic_type<T>::comparable expected,            \
+                            typename __hipshare::atomic_type<T>::comparable value) {                         \
+    if (!__atomic_compare_exchange(address, &expected, &value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) || \
+        __hipshare::identical(expected, value))                                                              \
+      __hipshare::yield_in_spin();                                                                           \
+    return expected;                                                                                         \
+  }                                                                                                          \
+  inline unsigned atomicInc##scope(unsigned* address, unsigned limit) {                                      \
+    return __hipshare::atomic_change(address, [limit](unsigned old) { return old >= limit ? 0 : old + 1; }); \
+  }                                                                                                          \
+  inline unsigned atomicDec##scope(unsigned* address, unsigned limit) {                                      \
+    return __hipshare::atomic_change(                                                                        \
+        address, [limit](unsigned old) { return old == 0 || old > limit ? limit : old - 1; });               \
   }
 
 HIPSHARE_SCOPE_()

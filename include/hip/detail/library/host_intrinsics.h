@@ -7,7 +7,9 @@ inline unsigned __popc(unsigned x) { return static_cast<unsigned>(__builtin_popc
 inline unsigned __popcll(unsigned long long x) { return static_cast<unsigned>(__builtin_popcountll(x)); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
-inline unsigned __ffsll(unsigned long long x) { return x ? static_cast<unsigned>(__builtin_ctzll(x)) + 1 : 0; }
+inline unsigned __ffsll(unsigned long long x) {
+  return x ? static_cast<unsigned>(__builtin_ctzll(x)) + 1 : 0;
+}
 inline unsigned __ffs(unsigned x) { return __ffsll(x); }
 
 inline unsigned long long __brevll(unsigned long long x) {
@@ -41,14 +43,24 @@ inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
 inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
   return static_cast<unsigned>(__hipshare::joined(low, high) >> (shift < 32 ? shift : 32));
 }
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return __funnelshift_lc(low, high, shift & 31); }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return __funnelshift_rc(low, high, shift & 31); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return __funnelshift_lc(low, high, shift & 31);
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return __funnelshift_rc(low, high, shift & 31);
+}
 
-inline int __mul24(int x, int y) { return static_cast<int>(__hipshare::low_24_bits(x) * __hipshare::low_24_bits(y)); }
+inline int __mul24(int x, int y) {
+  return static_cast<int>(__hipshare::low_24_bits(x) * __hipshare::low_24_bits(y));
+}
 inline unsigned __umul24(unsigned x, unsigned y) { return (x & 0xffffff) * (y & 0xffffff); }
 inline int __mulhi(int x, int y) { return static_cast<int>(static_cast<long long>(x) * y >> 32); }
-inline unsigned __umulhi(unsigned x, unsigned y) { return static_cast<unsigned>(static_cast<unsigned long long>(x) * y >> 32); }
-inline long long __mul64hi(long long x, long long y) { return static_cast<long long>(static_cast<__int128_t>(x) * y >> 64); }
+inline unsigned __umulhi(unsigned x, unsigned y) {
+  return static_cast<unsigned>(static_cast<unsigned long long>(x) * y >> 32);
+}
+inline long long __mul64hi(long long x, long long y) {
+  return static_cast<long long>(static_cast<__int128_t>(x) * y >> 64);
+}
 inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
   return static_cast<unsigned long long>(static_cast<__uint128_t>(x) * y >> 64);
 }
@@ -73,7 +85,8 @@ inline double __longlong_as_double(long long x) { return __hipshare::same_bits<d
 inline int __double2hiint(double x) { return static_cast<int>(__double_as_longlong(x) >> 32); }
 inline int __double2loint(double x) { return static_cast<int>(__double_as_longlong(x)); }
 inline double __hiloint2double(int high, int low) {
-  return __hipshare::same_bits<double>(__hipshare::joined(static_cast<unsigned>(low), static_cast<unsigned>(high)));
+  return __hipshare::same_bits<double>(
+      __hipshare::joined(static_cast<unsigned>(low), static_cast<unsigned>(high)));
 }
 
 template <class T>
@@ -83,13 +96,19 @@ inline T __ldg(const T* address) {
 
 // These are no templates, so that they win over std::min and std::max where a program has both in scope.
 // The brackets keep a program's macros of these names away.
-#define HIPSHARE_MIN_MAX_(Result, X, Y)                                                                        \
-  constexpr Result(min)(X x, Y y) { return static_cast<Result>(y) < static_cast<Result>(x) ? static_cast<Result>(y) : static_cast<Result>(x); } \
-  constexpr Result(max)(X x, Y y) { return static_cast<Result>(x) < static_cast<Result>(y) ? static_cast<Result>(y) : static_cast<Result>(x); }
-#define HIPSHARE_INTEGERS_(T)                               \
-  HIPSHARE_MIN_MAX_(T, T, T)                                \
-  HIPSHARE_MIN_MAX_(unsigned T, unsigned T, unsigned T)     \
-  HIPSHARE_MIN_MAX_(unsigned T, T, unsigned T)              \
+#define HIPSHARE_MIN_MAX_(Result, X, Y)                                              \
+  constexpr Result(min)(X x, Y y) {                                                  \
+    return static_cast<Result>(y) < static_cast<Result>(x) ? static_cast<Result>(y)  \
+                                                           : static_cast<Result>(x); \
+  }                                                                                  \
+  constexpr Result(max)(X x, Y y) {                                                  \
+    return static_cast<Result>(x) < static_cast<Result>(y) ? static_cast<Result>(y)  \
+                                                           : static_cast<Result>(x); \
+  }
+#define HIPSHARE_INTEGERS_(T)                           \
+  HIPSHARE_MIN_MAX_(T, T, T)                            \
+  HIPSHARE_MIN_MAX_(unsigned T, unsigned T, unsigned T) \
+  HIPSHARE_MIN_MAX_(unsigned T, T, unsigned T)          \
   HIPSHARE_MIN_MAX_(unsigned T, unsigned T, T)
 HIPSHARE_INTEGERS_(int)
 HIPSHARE_INTEGERS_(long)
@@ -98,8 +117,8 @@ HIPSHARE_INTEGERS_(long long)
 #undef HIPSHARE_MIN_MAX_
 
 // As fmin and fmax, these take the number when the other is a NaN. Unlike them they are no library call.
-#define HIPSHARE_FLOATING_(Result, X, Y)                                     \
-  constexpr Result(min)(X x, Y y) { return y < x || x != x ? y : x; }        \
+#define HIPSHARE_FLOATING_(Result, X, Y)                              \
+  constexpr Result(min)(X x, Y y) { return y < x || x != x ? y : x; } \
   constexpr Result(max)(X x, Y y) { return x < y || x != x ? y : x; }
 HIPSHARE_FLOATING_(float, float, float)
 HIPSHARE_FLOATING_(double, double, double)
@@ -107,11 +126,15 @@ HIPSHARE_FLOATING_(double, float, double)
 HIPSHARE_FLOATING_(double, double, float)
 #undef HIPSHARE_FLOATING_
 
-#define HIPSHARE_NAMED_(prefix, T)                          \
-  template <class = void>                                   \
-  constexpr T prefix##min(T x, T y) { return (min)(x, y); } \
-  template <class = void>                                   \
-  constexpr T prefix##max(T x, T y) { return (max)(x, y); }
+#define HIPSHARE_NAMED_(prefix, T)    \
+  template <class = void>             \
+  constexpr T prefix##min(T x, T y) { \
+    return (min)(x, y);               \
+  }                                   \
+  template <class = void>             \
+  constexpr T prefix##max(T x, T y) { \
+    return (max)(x, y);               \
+  }
 HIPSHARE_NAMED_(u, unsigned)
 HIPSHARE_NAMED_(ll, long long)
 HIPSHARE_NAMED_(ull, unsigned long long)

@@ -101,21 +101,21 @@ inline typename wider<T>::type length(T a, T b, T c = 0, T d = 0) {
 }  // namespace __hipshare
 
 // `name` for double and `name##f` for float. In the parameters and the formula, T is that type.
-#define HIPSHARE_FOR_BOTH_(name, parameters, formula)         \
-  template <class = void, class T = double>                   \
-  inline double name parameters(double) {                     \
-    return static_cast<double>(formula);                      \
-  }                                                           \
-  template <class = void, class T = float>                    \
-  inline float name##f parameters(float) {                    \
-    return static_cast<float>(formula);                       \
+#define HIPSHARE_FOR_BOTH_(name, parameters, formula) \
+  template <class = void, class T = double>           \
+  inline double name parameters(double) {             \
+    return static_cast<double>(formula);              \
+  }                                                   \
+  template <class = void, class T = float>            \
+  inline float name##f parameters(float) {            \
+    return static_cast<float>(formula);               \
   }
 // A function of one argument also has a float overload, which integers are kept from.
-#define HIPSHARE_UNARY_(name, formula)                        \
-  HIPSHARE_FOR_BOTH_(name, HIPSHARE_ONE_, formula)            \
+#define HIPSHARE_UNARY_(name, formula)                                 \
+  HIPSHARE_FOR_BOTH_(name, HIPSHARE_ONE_, formula)                     \
   template <class T, class = typename __hipshare::only_float<T>::type> \
-  inline float name(T x) {                                    \
-    return name##f(x);                                        \
+  inline float name(T x) {                                             \
+    return name##f(x);                                                 \
   }
 #define HIPSHARE_ONE_(T) (T x)
 #define HIPSHARE_TWO_(T) (T x, T y)
@@ -165,11 +165,11 @@ HIPSHARE_FOR_BOTH_(rnorm, HIPSHARE_MANY_, 1 / __hipshare::length<T>(count, eleme
 #undef HIPSHARE_POWER_
 #undef HIPSHARE_WIDE_
 
-#define HIPSHARE_SINCOSPI_(name, T, suffix)    \
-  template <class = void>                      \
-  inline void name(T x, T* sine, T* cosine) {  \
-    *sine = sinpi##suffix(x);                  \
-    *cosine = cospi##suffix(x);                \
+#define HIPSHARE_SINCOSPI_(name, T, suffix)   \
+  template <class = void>                     \
+  inline void name(T x, T* sine, T* cosine) { \
+    *sine = sinpi##suffix(x);                 \
+    *cosine = cospi##suffix(x);               \
   }
 HIPSHARE_SINCOSPI_(sincospi, double, )
 HIPSHARE_SINCOSPI_(sincospi, float, f)

@@ -8,10 +8,10 @@
 #include "bits.h"
 
 // Calls `X(suffix, mode, ...)` for each rounding mode.
-#define HIPSHARE_ROUNDINGS_(X, ...) \
-  X(_rn, FE_TONEAREST, __VA_ARGS__) \
+#define HIPSHARE_ROUNDINGS_(X, ...)  \
+  X(_rn, FE_TONEAREST, __VA_ARGS__)  \
   X(_rz, FE_TOWARDZERO, __VA_ARGS__) \
-  X(_ru, FE_UPWARD, __VA_ARGS__)    \
+  X(_ru, FE_UPWARD, __VA_ARGS__)     \
   X(_rd, FE_DOWNWARD, __VA_ARGS__)
 
 namespace __hipshare {
@@ -53,7 +53,10 @@ inline Integer to_integer(T x) {
   constexpr bool is_signed = Integer(-1) < 1;
   constexpr Integer largest = static_cast<Integer>(~0ull >> (64 - 8 * sizeof(Integer) + is_signed));
   constexpr Integer smallest = static_cast<Integer>(~largest);
-  const T whole = mode == FE_TONEAREST ? rint(x) : mode == FE_UPWARD ? ceil(x) : mode == FE_DOWNWARD ? floor(x) : x;
+  const T whole = mode == FE_TONEAREST  ? rint(x)
+                  : mode == FE_UPWARD   ? ceil(x)
+                  : mode == FE_DOWNWARD ? floor(x)
+                                        : x;
   if (whole >= static_cast<T>(largest)) return largest;
   if (whole <= static_cast<T>(smallest)) return smallest;
   return whole == whole ? static_cast<Integer>(whole) : 0;
@@ -66,13 +69,13 @@ inline Integer to_integer(T x) {
     const __hipshare::rounding<mode> r{};                             \
     return r.pin(formula);                                            \
   }
-#define HIPSHARE_ARITHMETIC_(T, prefix, fused)                                                        \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##add, (T x, T y), r.pin(x) + r.pin(y))             \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##sub, (T x, T y), r.pin(x) - r.pin(y))             \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##mul, (T x, T y), r.pin(x) * y)                    \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##div, (T x, T y), r.pin(x) / y)                    \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##rcp, (T x), 1 / r.pin(x))                         \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##sqrt, (T x), sqrt(r.pin(x)))                      \
+#define HIPSHARE_ARITHMETIC_(T, prefix, fused)                                            \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##add, (T x, T y), r.pin(x) + r.pin(y)) \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##sub, (T x, T y), r.pin(x) - r.pin(y)) \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##mul, (T x, T y), r.pin(x) * y)        \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##div, (T x, T y), r.pin(x) / y)        \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##rcp, (T x), 1 / r.pin(x))             \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, prefix##sqrt, (T x), sqrt(r.pin(x)))          \
   HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, T, fused, (T x, T y, T z), fma(r.pin(x), y, z))
 HIPSHARE_ARITHMETIC_(float, __f, __fmaf)
 HIPSHARE_ARITHMETIC_(double, __d, __fma)
@@ -94,12 +97,12 @@ HIPSHARE_TO_FLOATING_(__ull2double, unsigned long long, long double, double)
 inline double __int2double_rn(int x) { return x; }
 inline double __uint2double_rn(unsigned x) { return x; }
 
-#define HIPSHARE_TO_INTEGER_(suffix, mode, From)                                                       \
-  inline int __##From##2int##suffix(From x) { return __hipshare::to_integer<int, mode>(x); }           \
+#define HIPSHARE_TO_INTEGER_(suffix, mode, From)                                                        \
+  inline int __##From##2int##suffix(From x) { return __hipshare::to_integer<int, mode>(x); }            \
   inline unsigned __##From##2uint##suffix(From x) { return __hipshare::to_integer<unsigned, mode>(x); } \
   inline long long __##From##2ll##suffix(From x) { return __hipshare::to_integer<long long, mode>(x); } \
-  inline unsigned long long __##From##2ull##suffix(From x) {                                           \
-    return __hipshare::to_integer<unsigned long long, mode>(x);                                        \
+  inline unsigned long long __##From##2ull##suffix(From x) {                                            \
+    return __hipshare::to_integer<unsigned long long, mode>(x);                                         \
   }
 HIPSHARE_ROUNDINGS_(HIPSHARE_TO_INTEGER_, float)
 HIPSHARE_ROUNDINGS_(HIPSHARE_TO_INTEGER_, double)

@@ -2,13 +2,15 @@
 // With the word "half", HIPSHARE_NAME_(__float2, _rn) is __float2half_rn.
 
 #define HIPSHARE_FROM_(suffix, mode, prefix, From, Exact)                      \
-  inline HIPSHARE_ONE_ HIPSHARE_NAME_(prefix, suffix)(From x) {                \
+  inline HIPSHARE_ONE_ HIPSHARE_NAME_(prefix, suffix)(From x) {                 \
     return HIPSHARE_RAW_{HIPSHARE_FORMAT_::from(static_cast<Exact>(x), mode)}; \
   }
-#define HIPSHARE_TO_(suffix, mode, infix, To) \
-  inline To HIPSHARE_NAME_(__, infix##suffix)(HIPSHARE_ONE_ x) { return __hipshare::to_integer<To, mode>(float(x)); }
-#define HIPSHARE_INTEGER_(word, T, Exact)                       \
-  HIPSHARE_ROUNDINGS_(HIPSHARE_FROM_, __##word##2, T, Exact)    \
+#define HIPSHARE_TO_(suffix, mode, infix, To)                   \
+  inline To HIPSHARE_NAME_(__, infix##suffix)(HIPSHARE_ONE_ x) { \
+    return __hipshare::to_integer<To, mode>(float(x));          \
+  }
+#define HIPSHARE_INTEGER_(word, T, Exact)                    \
+  HIPSHARE_ROUNDINGS_(HIPSHARE_FROM_, __##word##2, T, Exact) \
   HIPSHARE_ROUNDINGS_(HIPSHARE_TO_, 2##word, T)
 HIPSHARE_ROUNDINGS_(HIPSHARE_FROM_, __float2, float, double)
 HIPSHARE_INTEGER_(short, short, long long)
@@ -27,7 +29,9 @@ inline float HIPSHARE_NAME_(__, 2float)(HIPSHARE_ONE_ x) { return x; }
 
 inline short HIPSHARE_NAME_(__, _as_short)(HIPSHARE_ONE_ x) { return static_cast<short>(x.__x); }
 inline unsigned short HIPSHARE_NAME_(__, _as_ushort)(HIPSHARE_ONE_ x) { return x.__x; }
-inline HIPSHARE_ONE_ HIPSHARE_NAME_(__short_as_, )(short x) { return HIPSHARE_RAW_{static_cast<unsigned short>(x)}; }
+inline HIPSHARE_ONE_ HIPSHARE_NAME_(__short_as_, )(short x) {
+  return HIPSHARE_RAW_{static_cast<unsigned short>(x)};
+}
 inline HIPSHARE_ONE_ HIPSHARE_NAME_(__ushort_as_, )(unsigned short x) { return HIPSHARE_RAW_{x}; }
 
 inline HIPSHARE_PAIR_ HIPSHARE_NAME_(make_, 2)(HIPSHARE_ONE_ x, HIPSHARE_ONE_ y) { return {x, y}; }

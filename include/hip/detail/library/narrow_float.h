@@ -1,10 +1,10 @@
 // A floating-point type of 16 bits and its pair, in software, for every compiler but nvcc.
 //
 // hip_fp16.h and hip_bf16.h each include this file, so it has no guard. They first define:
-//   HIPSHARE_ONE_, HIPSHARE_PAIR_    the two types' names
-//   HIPSHARE_RAW_, HIPSHARE_RAW_PAIR_  the names of their plain forms
-//   HIPSHARE_NAME_(before, after)    a function's name, around the format's word
-//   HIPSHARE_FORMAT_                 the format's conversions
+//   HIPSHARE_ONE_, HIPSHARE_PAIR_     the two types' names
+//   HIPSHARE_RAW_, HIPSHARE_RAW_PAIR_ the names of their plain forms
+//   HIPSHARE_NAME_(before, after)     a function's name, around the format's word
+//   HIPSHARE_FORMAT_                  the format's conversions
 
 struct HIPSHARE_RAW_ {
   unsigned short x;
@@ -18,15 +18,15 @@ struct alignas(4) HIPSHARE_RAW_PAIR_ {
   HIPSHARE_ONE_(From x) : __x(HIPSHARE_FORMAT_::from(static_cast<Exact>(x))) {}
 
 // Operators are friends, so that only an operand of this type brings them into play.
-#define HIPSHARE_OPERATOR_(T, op, formula)                                \
-  friend T operator op(const T& a, const T& b) { return formula; }        \
+#define HIPSHARE_OPERATOR_(T, op, formula)                         \
+  friend T operator op(const T& a, const T& b) { return formula; } \
   friend T& operator op##=(T& a, const T& b) { return a = a op b; }
-#define HIPSHARE_STEP_(T, op, change)       \
+#define HIPSHARE_STEP_(T, op, change)              \
   friend T& operator op(T& a) { return a change; } \
-  friend T operator op(T& a, int) {         \
-    const T old = a;                        \
-    op a;                                   \
-    return old;                             \
+  friend T operator op(T& a, int) {                \
+    const T old = a;                               \
+    op a;                                          \
+    return old;                                    \
   }
 
 struct HIPSHARE_ONE_ {
@@ -74,10 +74,12 @@ struct HIPSHARE_ONE_ {
 struct alignas(4) HIPSHARE_PAIR_ {
   HIPSHARE_PAIR_() = default;
   constexpr HIPSHARE_PAIR_(const HIPSHARE_ONE_& low, const HIPSHARE_ONE_& high) : x(low), y(high) {}
-  constexpr HIPSHARE_PAIR_(const HIPSHARE_RAW_PAIR_& raw) : x(HIPSHARE_RAW_{raw.x}), y(HIPSHARE_RAW_{raw.y}) {}
+  constexpr HIPSHARE_PAIR_(const HIPSHARE_RAW_PAIR_& raw)
+      : x(HIPSHARE_RAW_{raw.x}), y(HIPSHARE_RAW_{raw.y}) {}
   constexpr operator HIPSHARE_RAW_PAIR_() const { return {x.__x, y.__x}; }
 
-#define HIPSHARE_ARITHMETIC_(op) HIPSHARE_OPERATOR_(HIPSHARE_PAIR_, op, HIPSHARE_PAIR_(a.x op b.x, a.y op b.y))
+#define HIPSHARE_ARITHMETIC_(op) \
+  HIPSHARE_OPERATOR_(HIPSHARE_PAIR_, op, HIPSHARE_PAIR_(a.x op b.x, a.y op b.y))
   HIPSHARE_ARITHMETIC_(+)
   HIPSHARE_ARITHMETIC_(-)
   HIPSHARE_ARITHMETIC_(*)
@@ -88,11 +90,14 @@ struct alignas(4) HIPSHARE_PAIR_ {
   friend HIPSHARE_PAIR_ operator+(const HIPSHARE_PAIR_& a) { return a; }
   friend HIPSHARE_PAIR_ operator-(const HIPSHARE_PAIR_& a) { return {-a.x, -a.y}; }
 
-  // Each holds if it holds for both elements, != too.
-#define HIPSHARE_COMPARISON_(op) \
-  friend bool operator op(const HIPSHARE_PAIR_& a, const HIPSHARE_PAIR_& b) { return a.x op b.x && a.y op b.y; }
+  friend bool operator!=(const HIPSHARE_PAIR_& a, const HIPSHARE_PAIR_& b) { return !(a == b); }
+
+  // Each holds if it holds for both elements.
+#define HIPSHARE_COMPARISON_(op)                                              \
+  friend bool operator op(const HIPSHARE_PAIR_& a, const HIPSHARE_PAIR_& b) { \
+    return a.x op b.x && a.y op b.y;                                          \
+  }
   HIPSHARE_COMPARISON_(==)
-  HIPSHARE_COMPARISON_(!=)
   HIPSHARE_COMPARISON_(<)
   HIPSHARE_COMPARISON_(<=)
   HIPSHARE_COMPARISON_(>)

@@ -1,4 +1,5 @@
-// The arithmetic, comparisons and maths of a 16-bit type. A part of narrow_float.h, which explains the macros.
+// The arithmetic, comparisons and maths of a 16-bit type. A part of narrow_float.h, which explains the
+// macros.
 
 // Each defines `one` by a formula in a, b and c, and `pair` as that on both elements.
 #define HIPSHARE_UNARY_(one, pair, formula)                     \
@@ -15,7 +16,10 @@
 
 inline bool __hisnan(HIPSHARE_ONE_ a) { return (a.__x & 0x7fff) > HIPSHARE_FORMAT_::infinity; }
 inline HIPSHARE_PAIR_ __hisnan2(HIPSHARE_PAIR_ a) { return {__hisnan(a.x), __hisnan(a.y)}; }
-inline int __hisinf(HIPSHARE_ONE_ a) { return (a.__x & 0x7fff) != HIPSHARE_FORMAT_::infinity ? 0 : a.__x >> 15 ? -1 : 1; }
+inline int __hisinf(HIPSHARE_ONE_ a) {
+  return (a.__x & 0x7fff) != HIPSHARE_FORMAT_::infinity ? 0 : a.__x >> 15 ? -1 : 1;
+}
+inline HIPSHARE_PAIR_ __hisinf2(HIPSHARE_PAIR_ a) { return {__hisinf(a.x) != 0, __hisinf(a.y) != 0}; }
 
 namespace __hipshare {
 inline HIPSHARE_ONE_ saturated(HIPSHARE_ONE_ a) { return float(a) > 1 ? 1 : float(a) > 0 ? float(a) : 0; }
@@ -24,9 +28,9 @@ inline HIPSHARE_ONE_ rectified(HIPSHARE_ONE_ a) { return float(a) <= 0 ? 0 : flo
 inline bool sorts_before(HIPSHARE_ONE_ a, HIPSHARE_ONE_ b) { return a < b || (a == b && a.__x > b.__x); }
 }  // namespace __hipshare
 
-#define HIPSHARE_ARITHMETIC_(name, op)                                  \
-  HIPSHARE_BINARY_(HIPSHARE_ONE_, name, name##2, a op b)                \
-  HIPSHARE_BINARY_(HIPSHARE_ONE_, name##_rn, name##2_rn, a op b)        \
+#define HIPSHARE_ARITHMETIC_(name, op)                           \
+  HIPSHARE_BINARY_(HIPSHARE_ONE_, name, name##2, a op b)         \
+  HIPSHARE_BINARY_(HIPSHARE_ONE_, name##_rn, name##2_rn, a op b) \
   HIPSHARE_BINARY_(HIPSHARE_ONE_, name##_sat, name##2_sat, __hipshare::saturated(a op b))
 HIPSHARE_ARITHMETIC_(__hadd, +)
 HIPSHARE_ARITHMETIC_(__hsub, -)
@@ -41,13 +45,17 @@ HIPSHARE_UNARY_(__habs, __habs2, a.__x >> 15 ? -a : a)
 
 HIPSHARE_BINARY_(HIPSHARE_ONE_, __hmin, __hmin2, __hisnan(a) || __hipshare::sorts_before(b, a) ? b : a)
 HIPSHARE_BINARY_(HIPSHARE_ONE_, __hmax, __hmax2, __hisnan(a) || __hipshare::sorts_before(a, b) ? b : a)
-HIPSHARE_BINARY_(HIPSHARE_ONE_, __hmin_nan, __hmin2_nan, __hisnan(b) || __hipshare::sorts_before(b, a) ? b : a)
-HIPSHARE_BINARY_(HIPSHARE_ONE_, __hmax_nan, __hmax2_nan, __hisnan(b) || __hipshare::sorts_before(a, b) ? b : a)
+HIPSHARE_BINARY_(HIPSHARE_ONE_, __hmin_nan, __hmin2_nan,
+                 __hisnan(b) || __hipshare::sorts_before(b, a) ? b : a)
+HIPSHARE_BINARY_(HIPSHARE_ONE_, __hmax_nan, __hmax2_nan,
+                 __hisnan(b) || __hipshare::sorts_before(a, b) ? b : a)
 
 // With a NaN, a comparison is false, or true if its name ends in u. A b in the name means both elements.
-#define HIPSHARE_COMPARISON_(word, formula)               \
-  HIPSHARE_BINARY_(bool, __h##word, __h##word##2, formula) \
-  inline bool __hb##word##2(HIPSHARE_PAIR_ a, HIPSHARE_PAIR_ b) { return __h##word(a.x, b.x) && __h##word(a.y, b.y); }
+#define HIPSHARE_COMPARISON_(word, formula)                       \
+  HIPSHARE_BINARY_(bool, __h##word, __h##word##2, formula)        \
+  inline bool __hb##word##2(HIPSHARE_PAIR_ a, HIPSHARE_PAIR_ b) { \
+    return __h##word(a.x, b.x) && __h##word(a.y, b.y);            \
+  }
 #define HIPSHARE_AND_ITS_OPPOSITE_(word, opposite, formula) \
   HIPSHARE_COMPARISON_(word, formula)                       \
   HIPSHARE_COMPARISON_(opposite, !(formula))
@@ -84,16 +92,17 @@ HIPSHARE_UNARY_(hrcp, h2rcp, 1 / double(a))
 #undef HIPSHARE_TERNARY_
 
 #ifdef __HIPSHARE_CPU__
-#define HIPSHARE_ATOMIC_ADD_(T, Word)                                                            \
-  inline T atomicAdd(T* address, T value) {                                                      \
-    typedef Word __attribute__((may_alias)) Bits;                                                \
-    Bits* word = reinterpret_cast<Bits*>(address);                                               \
-    Word old = __atomic_load_n(word, __ATOMIC_RELAXED);                                          \
-    while (!__atomic_compare_exchange_n(word, &old, __hipshare::same_bits<Word>(__hipshare::same_bits<T>(old) + value), \
-                                        true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {             \
-    }                                                                                            \
-    return __hipshare::same_bits<T>(old);                                                        \
-  }                                                                                              \
+#define HIPSHARE_ATOMIC_ADD_(T, Word)                                                                       \
+  inline T atomicAdd(T* address, T value) {                                                                 \
+    typedef Word __attribute__((may_alias)) Bits;                                                           \
+    Bits* word = reinterpret_cast<Bits*>(address);                                                          \
+    Word old = __atomic_load_n(word, __ATOMIC_RELAXED);                                                     \
+    while (!__atomic_compare_exchange_n(word, &old,                                                         \
+                                        __hipshare::same_bits<Word>(__hipshare::same_bits<T>(old) + value), \
+                                        true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {                        \
+    }                                                                                                       \
+    return __hipshare::same_bits<T>(old);                                                                   \
+  }                                                                                                         \
   inline T unsafeAtomicAdd(T* address, T value) { return atomicAdd(address, value); }
 HIPSHARE_ATOMIC_ADD_(HIPSHARE_ONE_, unsigned short)
 HIPSHARE_ATOMIC_ADD_(HIPSHARE_PAIR_, unsigned)

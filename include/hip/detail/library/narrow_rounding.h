@@ -33,9 +33,12 @@ struct narrow {
     const bool negative = bits >> 63;
     const int field = static_cast<int>(bits >> 52 & 0x7ff);
     if (field == 0x7ff) return static_cast<unsigned short>(fraction ? nan : (negative ? sign : 0) | infinity);
-    return field ? round(negative, one | fraction, field - 1075, mode) : round(negative, fraction, -1074, mode);
+    return field ? round(negative, one | fraction, field - 1075, mode)
+                 : round(negative, fraction, -1074, mode);
   }
-  static unsigned short from(unsigned long long x, int mode = FE_TONEAREST) { return round(false, x, 0, mode); }
+  static unsigned short from(unsigned long long x, int mode = FE_TONEAREST) {
+    return round(false, x, 0, mode);
+  }
   static unsigned short from(long long x, int mode = FE_TONEAREST) {
     const unsigned long long bits = static_cast<unsigned long long>(x);
     return round(x < 0, x < 0 ? -bits : bits, 0, mode);

@@ -21,40 +21,49 @@
 
 #ifndef __CUDACC__
 
-// One argument fills every element. Several may have any types that convert, also inside braces.
-#define HIPSHARE_VECTOR_(name, T, alignment, ...)                                    \
-  struct alignas(alignment) name {                                                   \
-    typedef T value_type;                                                            \
-    name() = default;                                                                \
-    T& operator[](unsigned long i) { return reinterpret_cast<T*>(this)[i]; }         \
-    const T& operator[](unsigned long i) const { return reinterpret_cast<const T*>(this)[i]; } \
-    __VA_ARGS__                                                                      \
-  };
+#define HIPSHARE_COMMON_(name, T)                                                          \
+  typedef T value_type;                                                                    \
+  name() = default;                                                                        \
+  T& operator[](unsigned long i) { return reinterpret_cast<T*>(this)[i]; }                 \
+  const T& operator[](unsigned long i) const { return reinterpret_cast<const T*>(this)[i]; }
 
-#define HIPSHARE_FAMILY_(prefix, T)                                                              \
-  HIPSHARE_VECTOR_(prefix##1, T, sizeof(T), T x;                                                 \
-    template <class X, class = decltype(static_cast<T>(*static_cast<X*>(nullptr)))>              \
-    constexpr prefix##1(X a) : x(static_cast<T>(a)) {})                                          \
-  HIPSHARE_VECTOR_(prefix##2, T, 2 * sizeof(T), T x, y;                                          \
-    constexpr explicit prefix##2(T all) : x(all), y(all) {}                                      \
-    template <class X, class Y>                                                                  \
-    constexpr prefix##2(X a, Y b) : x(static_cast<T>(a)), y(static_cast<T>(b)) {})               \
-  HIPSHARE_VECTOR_(prefix##3, T, sizeof(T), T x, y, z;                                           \
-    constexpr explicit prefix##3(T all) : x(all), y(all), z(all) {}                              \
-    template <class X, class Y, class Z>                                                         \
-    constexpr prefix##3(X a, Y b, Z c) : x(static_cast<T>(a)), y(static_cast<T>(b)), z(static_cast<T>(c)) {}) \
-  HIPSHARE_VECTOR_(prefix##4, T, 4 * sizeof(T), T x, y, z, w;                                    \
-    constexpr explicit prefix##4(T all) : x(all), y(all), z(all), w(all) {}                      \
-    template <class X, class Y, class Z, class W>                                                \
-    constexpr prefix##4(X a, Y b, Z c, W d)                                                      \
-        : x(static_cast<T>(a)), y(static_cast<T>(b)), z(static_cast<T>(c)), w(static_cast<T>(d)) {}) \
-  constexpr prefix##1 make_##prefix##1(T x) { return {x}; }                                      \
-  constexpr prefix##2 make_##prefix##2(T x, T y) { return {x, y}; }                              \
-  constexpr prefix##3 make_##prefix##3(T x, T y, T z) { return {x, y, z}; }                      \
+// One argument fills every element. Several may have any types that convert, also inside braces.
+#define HIPSHARE_FAMILY_(prefix, T)                                                                          \
+  struct prefix##1 {                                                                                         \
+    T x;                                                                                                     \
+    HIPSHARE_COMMON_(prefix##1, T)                                                                           \
+    template <class X, class = decltype(static_cast<T>(*static_cast<X*>(nullptr)))>                          \
+    constexpr prefix##1(X a) : x(static_cast<T>(a)) {}                                                       \
+  };                                                                                                         \
+  struct alignas(2 * sizeof(T)) prefix##2 {                                                                  \
+    T x, y;                                                                                                  \
+    HIPSHARE_COMMON_(prefix##2, T)                                                                           \
+    constexpr explicit prefix##2(T all) : x(all), y(all) {}                                                  \
+    template <class X, class Y>                                                                              \
+    constexpr prefix##2(X a, Y b) : x(static_cast<T>(a)), y(static_cast<T>(b)) {}                            \
+  };                                                                                                         \
+  struct prefix##3 {                                                                                         \
+    T x, y, z;                                                                                               \
+    HIPSHARE_COMMON_(prefix##3, T)                                                                           \
+    constexpr explicit prefix##3(T all) : x(all), y(all), z(all) {}                                          \
+    template <class X, class Y, class Z>                                                                     \
+    constexpr prefix##3(X a, Y b, Z c) : x(static_cast<T>(a)), y(static_cast<T>(b)), z(static_cast<T>(c)) {} \
+  };                                                                                                         \
+  struct alignas(4 * sizeof(T)) prefix##4 {                                                                  \
+    T x, y, z, w;                                                                                            \
+    HIPSHARE_COMMON_(prefix##4, T)                                                                           \
+    constexpr explicit prefix##4(T all) : x(all), y(all), z(all), w(all) {}                                  \
+    template <class X, class Y, class Z, class W>                                                            \
+    constexpr prefix##4(X a, Y b, Z c, W d)                                                                  \
+        : x(static_cast<T>(a)), y(static_cast<T>(b)), z(static_cast<T>(c)), w(static_cast<T>(d)) {}          \
+  };                                                                                                         \
+  constexpr prefix##1 make_##prefix##1(T x) { return {x}; }                                                  \
+  constexpr prefix##2 make_##prefix##2(T x, T y) { return {x, y}; }                                          \
+  constexpr prefix##3 make_##prefix##3(T x, T y, T z) { return {x, y, z}; }                                  \
   constexpr prefix##4 make_##prefix##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 HIPSHARE_VECTOR_FAMILIES_(HIPSHARE_FAMILY_)
 #undef HIPSHARE_FAMILY_
-#undef HIPSHARE_VECTOR_
+#undef HIPSHARE_COMMON_
 
 #endif
 
@@ -74,10 +83,10 @@ struct vector_shape {
 template <class T, unsigned N>
 struct vector_of;
 
-#define HIPSHARE_MEMBER_(V, T, N)                           \
-  template <>                                               \
-  struct vector_traits<V> : vector_shape<V, T, N> {};       \
-  template <>                                               \
+#define HIPSHARE_MEMBER_(V, T, N)                     \
+  template <>                                         \
+  struct vector_traits<V> : vector_shape<V, T, N> {}; \
+  template <>                                         \
   struct vector_of<T, N> : exactly<V> {};
 #define HIPSHARE_FAMILY_(prefix, T) \
   HIPSHARE_MEMBER_(prefix##1, T, 1) \

@@ -1,0 +1,139 @@
+#include "support/harness.hh"
+#include "support/in_kernel.hh"
+
+#include <hip/hip_math_constants.h>
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+
+// The bounds are what NVIDIA's functions promise.
+__device__ bool close(double got, double wanted) { return fabs(got - wanted) <= 4e-15 * fabs(wanted); }
+__device__ bool close(float got, double wanted) { return fabs(got - wanted) <= 2e-6 * fabs(wanted); }
+
+#define EXPECT_VALUE(name, x, wanted) \
+  EXPECT(close(name(opaque<double>(x)), wanted) && close(name##f(opaque<float>(x)), wanted))
+
+// The wanted values were worked out to 400 digits with mpmath.
+CASE(special_functions_give_known_values) IN_KERNEL(1, 1) {
+  EXPECT_VALUE(rsqrt, 2, 0.7071067811865476);
+  EXPECT_VALUE(rcbrt, 5, 0.5848035476425733);
+  EXPECT_VALUE(sinpi, 0.125, 0.3826834323650898);
+  EXPECT_VALUE(sinpi, -1001.75, 0.7071067811865476);
+  EXPECT_VALUE(cospi, 0.125, 0.9238795325112867);
+  EXPECT_VALUE(cospi, 7.4375, -0.19509032201612828);
+  EXPECT_VALUE(erfinv, 0.25, 0.2253120550121781);
+  EXPECT_VALUE(erfinv, -0.9375, -1.3171503349861307);
+  EXPECT_VALUE(erfcinv, 0x1p-100, 8.163048919217452);
+  EXPECT_VALUE(erfcinv, 1.75, -0.8134198475976185);
+  EXPECT_VALUE(erfcx, -1.5, 18.653886256262734);
+  EXPECT_VALUE(erfcx, 8, 0.06998516620088092);
+  EXPECT_VALUE(erfcx, 50, 0.011281536265323773);
+  EXPECT_VALUE(normcdf, 1, 0.8413447460685429);
+  EXPECT_VALUE(normcdf, -4, 3.1671241833119924e-05);
+  EXPECT_VALUE(normcdfinv, 0.96875, 1.8627318674216515);
+  EXPECT_VALUE(normcdfinv, 0x1p-30, -6.009353565530744);
+  EXPECT_VALUE(cyl_bessel_i0, 2.5, 3.289839144050123);
+  EXPECT_VALUE(cyl_bessel_i1, -12, -18141.348781638833);
+}
+
+CASE(special_functions_handle_the_ends_of_their_domains) IN_KERNEL(1, 1) {
+  EXPECT(sinpi(opaque(1e15 + 1)) == 0 && cospi(opaque(2.5)) == 0 && cospif(opaque(3.0f)) == -1);
+  EXPECT(erfinv(opaque(-1.0)) == -HIP_INF && isnan(erfinvf(opaque(1.5f))) && erfinv(opaque(0.0)) == 0);
+  EXPECT(erfcinvf(opaque(0.0f)) == HIP_INF_F && normcdfinv(opaque(0.5)) == 0 && erfcx(opaque(HIP_INF)) == 0);
+  EXPECT(rsqrtf(opaque(0.0f)) == HIP_INF_F && norm3d(opaque(HIP_INF), HIP_NAN, 0.0) == HIP_INF);
+}
+
+CASE(lengths_do_not_overflow_on_the_way) IN_KERNEL(1, 1) {
+  const double elements[] = {opaque(1.0), 2, 4, 10};
+  EXPECT(close(norm(4, elements), 11) && close(rnorm(2, elements + 1), 1 / sqrt(20.0)));
+  EXPECT(close(norm3d(opaque(2e200), 3e200, 6e200), 7e200) && close(rhypotf(opaque(3e30f), 4e30f), 2e-31));
+  EXPECT(close(norm4df(opaque(1.0f), 2, 4, 10), 11) && close(rnorm3df(opaque(2.0f), 3, 6), 1.0 / 7));
+}
+
+CASE(fast_functions_are_near_the_accurate_ones) IN_KERNEL(1, 1) {
+  const float half = opaque(0.5f);
+  EXPECT(close(__expf(half), 1.6487212707) && close(__exp10f(half), 3.1622776602) &&
+         close(__powf(2, half), HIP_SQRT_TWO));
+  EXPECT(close(__logf(half), -HIP_LN2) && close(__log2f(half), -1) && close(__log10f(half), -HIP_LG2));
+  EXPECT(close(__sinf(half), 0.4794255386) && close(__cosf(half), 0.8775825619) &&
+         close(__tanf(half), 0.5463024898));
+  EXPECT(close(__fdividef(1, half), 2) && close(powif(half, -3), 8) && __frsqrt_rn(half * half) == 2);
+  EXPECT(__saturatef(half) == half && __saturatef(-half) == 0 && __saturatef(3 * half) == 1 &&
+         __saturatef(opaque(HIP_NAN_F)) == 0);
+  float sine, cosine;
+  sincospif(half, &sine, &cosine);
+  EXPECT(sine == 1 && cosine == 0);
+  __sincosf(half, &sine, &cosine);
+  EXPECT(close(sine / cosine, 0.5463024898));
+}
+
+CASE(arithmetic_rounds_as_its_name_says) IN_KERNEL(1, 1) {
+  const float one = opaque(1.0f), tiny = 0x1p-30f, above = 1 + 0x1p-23f, below = 1 - 0x1p-24f;
+  EXPECT(__fadd_rn(one, tiny) == 1 && __fadd_ru(one, tiny) == above && __fadd_rd(one, tiny) == 1);
+  EXPECT(__fsub_rz(one, tiny) == below && __fsub_rz(tiny, one) == -below && __fsub_rd(tiny, one) == -1);
+  EXPECT(__fmul_ru(above * one, above) == 1 + 0x3p-23f && __fmul_rz(above * one, above) == 1 + 0x2p-23f);
+  EXPECT(__fdiv_rd(one, 3) == 0x1.555554p-2f && __frcp_ru(3 * one) == 0x1.555556p-2f);
+  EXPECT(__fsqrt_rd(2 * one) == 0x1.6a09e6p0f && __fsqrt_ru(2 * one) == 0x1.6a09e8p0f);
+  EXPECT(__fmaf_rn(above * one, above, -1 - 0x2p-23f) == 0x1p-46f && __fmaf_ru(one, one, tiny) == above);
+  EXPECT(__fadd_rn(__fmul_rn(above * one, above), -1 - 0x2p-23f) == 0);
+  EXPECT(__dadd_ru(one, 0x1p-80) == 1 + 0x1p-52 && __ddiv_ru(one, 3) == 0x1.5555555555556p-2 &&
+         __fma_rd(one, 1, -0x1p-80) < 1);
+  EXPECT(one + tiny == 1 && one - tiny == 1);  // The mode is the nearest again.
+}
+
+CASE(conversions_round_as_named_and_saturate) IN_KERNEL(1, 1) {
+  const float x = opaque(-2.5f);
+  EXPECT(__float2int_rn(x) == -2 && __float2int_rz(x) == -2 && __float2int_ru(x) == -2 &&
+         __float2int_rd(x) == -3);
+  EXPECT(__float2int_rn(1 - x) == 4 && __double2ll_ru(-x) == 3 && __float2uint_rz(x) == 0);
+  EXPECT(__float2int_rn(x * 1e20f) == INT_MIN && __float2int_rz(x * -1e20f) == INT_MAX);
+  EXPECT(__double2ull_rn(x * -1e30) == ULLONG_MAX && __float2int_rn(opaque(HIP_NAN_F)) == 0);
+  EXPECT(__int2float_rn(opaque(16777217)) == 16777216 && __int2float_ru(opaque(16777217)) == 16777218);
+  EXPECT(__ull2float_rz(opaque(ULLONG_MAX)) == 0x1.fffffep63f &&
+         __ull2double_ru(opaque(ULLONG_MAX)) == 0x1p64);
+  EXPECT(__double2float_rd(opaque(0.1)) == 0x1.999998p-4f && __double2float_ru(opaque(0.1)) == 0.1f);
+  EXPECT(__float_as_uint(x) == 0xc0200000 && __int_as_float(opaque(0x3f800000)) == 1);
+  EXPECT(__double_as_longlong(-x) == 0x4004000000000000 && __double2hiint(-x) == 0x40040000);
+  EXPECT(__double2loint(__hiloint2double(opaque(0x3ff00000), -2)) == -2 &&
+         __hiloint2double(opaque(0x3ff00000), 1) == 1 + 0x1p-52);
+}
+
+CASE(integer_intrinsics_give_known_values) IN_KERNEL(1, 1) {
+  const unsigned x = opaque(0x12345678u), zero = opaque(0u);
+  const unsigned long long wide = 1ull * x << 32;
+  EXPECT(__popc(x) == 13 && __popcll(wide | x) == 26 && __clz(x) == 3 && __clz(zero) == 32 &&
+         __clzll(zero) == 64);
+  EXPECT(__ffs(x) == 4 && __ffs(zero) == 0 && __ffsll(wide) == 36 && __brev(x) == 0x1e6a2c48 &&
+         __brevll(wide) == 0x1e6a2c48);
+  EXPECT(__mul24(0x7fffffff + zero, 5) == -5 && __umul24(x, 2) == 0x68acf0 && __mulhi(x, -16) == -2 &&
+         __umulhi(x, 256) == 0x12);
+  EXPECT(__umul64hi(wide, 256) == 0x12 && __mul64hi(wide, -16) == -2 &&
+         __byte_perm(x, 0x9abcdef0, 0x0743) == 0x789af012);
+  EXPECT(__funnelshift_l(x, 0xa, 36) == 0xa1 && __funnelshift_lc(x, 0xa, 36) == x);
+  EXPECT(__funnelshift_r(x, 0xa, 36) == 0xa1234567 && __funnelshift_rc(x, 0xa, 36) == 0xa);
+  EXPECT(__hadd(opaque(INT_MAX), INT_MAX - 1) == INT_MAX - 1 && __rhadd(opaque(-3), 0) == -1 &&
+         __hadd(opaque(-3), 0) == -2);
+  EXPECT(__uhadd(~zero, 2) == 0x80000000 && __urhadd(~zero, 2) == 0x80000001);
+  EXPECT(__sad(opaque(-3), 4, 10) == 17 && __usad(zero, 4, 1) == 5 && __ldg(ZEROS(float4)).w == 0);
+  EXPECT(__bitextract_u32(x, 8, 12) == 0x456 && __bitextract_u32(x, 8, 0) == 0 &&
+         __bitextract_u64(wide, 52, 8) == 0x23);
+  EXPECT(__bitinsert_u32(x, 0xfab, 4, 8) == 0x12345ab8 && __lastbit_u32_u64(wide) == 35 &&
+         __lastbit_u32_u64(zero) == ~0u);
+  EXPECT(__fns32(x, 0, 5) == 9 && __fns32(x, 8, -2) == 5 && __fns32(x, 2, 0) == ~0u &&
+         __fns64(wide, 61, 1) == ~0u);
+}
+
+CASE(min_and_max_take_mixed_types) IN_KERNEL(1, 1) {
+  EXPECT(min(opaque(-1), 2) == -1 && max(opaque(-1), 2u) == UINT_MAX &&
+         min(opaque(1ull << 40), 1ull << 41) == 1ull << 40);
+  EXPECT(max(opaque(1.5f), 2.5) == 2.5 && min(opaque(HIP_NAN_F), 1.0f) == 1 &&
+         max(1.0, opaque(HIP_NAN)) == 1);
+  EXPECT(abs(opaque(-1.5f)) == 1.5f && abs(opaque(-(1LL << 40))) == 1LL << 40 && umin(opaque(3), 4) == 3);
+}
+
+CASE(min_and_max_are_unambiguous_beside_those_of_std) {
+  using namespace std;
+  CHECK(min(1, 2) == 1 && max(size_t{1}, size_t{2}) == 2 && max(1.0f, 2.0f) == 2 && min('a', 'b') == 'a' &&
+        abs(-2.5) == 2.5);
+}
