@@ -42,6 +42,22 @@ fn macros_tell_the_language_the_back_end_and_the_optimisation() {
 }
 
 #[test]
+fn the_keywords_need_no_header_and_the_header_waits_for_its_include() {
+    with_each_toolchain(|sandbox| {
+        sandbox.write(
+            "bare.hip",
+            "__global__ void k(float* x) { x[threadIdx.x] = sqrtf(2); }\nvoid f() { k<<<1, 1>>>(0); }",
+        );
+        sandbox.write("own.cpp", "struct hipStream_t {};\n__host__ __forceinline__ int f() { return 1; }");
+        let late = "#define HIP_API_PER_THREAD_DEFAULT_STREAM\n#include <hip/hip_runtime.h>\n\
+                    hipError_t f() { return hipStreamSynchronize(0); }";
+        sandbox.write("late.cc", late);
+        sandbox.hipshare("cc -S bare.hip own.cpp late.cc").succeeds();
+        assert!(sandbox.read("late.s").contains("hipStreamSynchronize_spt"));
+    });
+}
+
+#[test]
 fn outputs_get_their_usual_names() {
     with_each_toolchain(|sandbox| {
         sandbox.write("src/a.b.cu", "int answer() { return 42; }");

@@ -10,8 +10,9 @@ use tempfile::TempDir;
 
 use crate::support::{command_path, finish};
 
-/// Defines `int square(int)`, which works on the device. It includes nothing.
+/// Defines `int square(int)`, which works on the device.
 pub const SQUARE: &str = r#"
+#include <hip/hip_runtime.h>
 __global__ void multiply(int* value) { *value *= *value; }
 extern "C" int square(int value) {
   int* cell;

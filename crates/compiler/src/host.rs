@@ -1,4 +1,4 @@
-//! The host compiler's flags, and the two routes that need no other compiler.
+//! The host compiler's flags, and the route of sources that are not HIP.
 
 use std::ffi::OsString;
 
@@ -7,7 +7,7 @@ use hipshare_rewrite::Family;
 
 use crate::driver::{Unit, words};
 use crate::request::{Source, any_starts_with};
-use crate::{Driver, Result, Stage, files, record};
+use crate::{Driver, Result, Stage, record};
 
 impl Driver<'_> {
     /// Compiles a source that is not HIP.
@@ -20,29 +20,7 @@ impl Driver<'_> {
             "-o",
             &unit.output
         ];
-        self.run_host([self.compile_flags(unit.source), self.preprocess_flags(unit), target].concat())
-    }
-
-    /// Preprocesses a HIP source, rewrites it to plain C++, and compiles that.
-    pub(crate) fn compile_for_cpu(&self, unit: &Unit) -> Result<()> {
-        let stage = self.request.stage;
-        let needed = hipshare_rewrite::flags(self.host.family);
-        // The rewrite's flags come first, so that the user's override them.
-        let flags =
-            |own: &[&str]| own.iter().map(OsString::from).chain(self.compile_flags(unit.source)).collect();
-        let text = unit.folder.join("source.ii");
-        let first_output = if stage == Stage::Preprocess { &unit.output } else { &text };
-        let first = words!["-E", "-x", "c++", &unit.source.path, "-o", first_output];
-        self.run_host([flags(&needed.preprocess), self.preprocess_flags(unit), first].concat())?;
-        if stage == Stage::Preprocess {
-            return Ok(());
-        }
-
-        let mut rewritten = hipshare_rewrite::rewrite(&files::read(&text)?)?;
-        rewritten.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
-        files::write(&text, rewritten)?;
-        let second = words![stage.flag(), "-x", "c++-cpp-output", &text, "-o", &unit.output];
-        self.run_host([flags(&needed.compile), second].concat())
+        self.run_host([self.compile_flags(unit.source), self.preprocess_flags(unit, &[]), target].concat())
     }
 
     /// The text that marks an object with its back end.
@@ -87,8 +65,8 @@ impl Driver<'_> {
         }
     }
 
-    /// The flags for preprocessing alone.
-    pub(crate) fn preprocess_flags(&self, unit: &Unit) -> Vec<OsString> {
+    /// The flags for preprocessing alone. `headers` are read before anything of the user's.
+    pub(crate) fn preprocess_flags(&self, unit: &Unit, headers: &[&str]) -> Vec<OsString> {
         let backend = match self.backend {
             Kind::Cpu => "-D__HIPSHARE_CPU__",
             Kind::Cuda => "-D__HIPSHARE_CUDA__",
@@ -97,11 +75,8 @@ impl Driver<'_> {
             words!["-D__HIP_PLATFORM_AMD__", backend, "-isystem", self.installation.root.join("include")];
         if unit.source.is_hip() {
             flags.extend(words!["-D__HIPCC__", "-D__HIP__"]);
-            if self.backend == Kind::Cuda {
-                flags.extend(words!["-D__NV_NO_VECTOR_DEPRECATION_DIAG", "-include", crate::nvcc::PRELUDE]);
-            }
-            flags.extend(words!["-include", "hip/hip_runtime.h"]);
         }
+        flags.extend(headers.iter().flat_map(|header| words!["-include", header]));
         flags.extend_from_slice(&self.request.preprocess);
         flags.extend(self.dependency_flags(unit));
         flags

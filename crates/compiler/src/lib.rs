@@ -4,6 +4,7 @@
 //! routes (the host compiler alone, the host compiler around the rewrite, or nvcc) and links with the
 //! host compiler. Nothing here knows the runtime beyond where its headers and library lie.
 
+mod cpu;
 mod driver;
 mod error;
 pub mod files;

@@ -6,10 +6,10 @@
 //! only what the preprocessor wrote, whose line markers name the user's files.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, io};
 
 use hipshare_rewrite::Family;
 
@@ -20,7 +20,7 @@ use crate::tools::NESTED;
 use crate::{Driver, Error, Nvcc, Result, Stage, files, process, response};
 
 /// The header that renames the hooks which nvcc's objects call.
-pub(crate) const PRELUDE: &str = "hip/detail/cuda/prelude.h";
+const PRELUDE: &str = "hip/detail/cuda/prelude.h";
 /// With no GPU to go by: the oldest architecture that CUDA 13 compiles for. Newer GPUs run its PTX.
 const WIDELY_RUN: u32 = 75;
 
@@ -72,10 +72,13 @@ impl Driver<'_> {
                 .iter()
                 .any(|name| flag == name)
         });
-        let mut reading = [flags.clone(), self.preprocess_flags(unit), words![rereadable(unit)?]].concat();
+        let mut reading =
+            [flags.clone(), self.preprocess_flags(unit, &[PRELUDE]), rereadable(unit)?].concat();
 
         let mut nvcc = self.nvcc(toolkit, &unit.folder)?;
         nvcc.args(["-cudart", "none", "--expt-relaxed-constexpr", "--extended-lambda"]);
+        // CUDA 13 deprecates `double4` and its kin, which HIP keeps.
+        nvcc.arg("-D__NV_NO_VECTOR_DEPRECATION_DIAG");
         nvcc.arg(match self.standard(unit.source) {
             Some(name) if name.ends_with("17") || name.ends_with("1z") => "-std=c++17",
             _ => "-std=c++20",
@@ -127,20 +130,22 @@ impl Driver<'_> {
     }
 }
 
-/// The source, or a copy if it is a pipe: nvcc reads it once for the host and once for each GPU.
-fn rereadable(unit: &Unit) -> Result<PathBuf> {
+/// The arguments that name the source, or a copy if it is a pipe: nvcc reads it once for the host and once
+/// for each GPU.
+fn rereadable(unit: &Unit) -> Result<Vec<OsString>> {
     let path = &unit.source.path;
+    if unit.source.is_rereadable() {
+        return Ok(words![path]);
+    }
     let mut text = b"#line 1 \"<stdin>\"\n".to_vec();
     if path.as_os_str() == "-" {
         io::copy(&mut io::stdin(), &mut text).map_err(Error::file("read", Path::new("standard input")))?;
-    } else if fs::metadata(path).is_ok_and(|file| file.is_file()) {
-        return Ok(path.clone());
     } else {
         text.extend(files::read(path)?);
     }
     let copy = unit.folder.join("input");
     files::write(&copy, text)?;
-    Ok(copy)
+    Ok(words!["-iquote", ".", copy])
 }
 
 #[cfg(test)]

@@ -56,6 +56,11 @@ impl Source {
         self.is_hip() || self.language.contains("c++")
     }
 
+    /// Whether it is a file, and not a pipe.
+    pub fn is_rereadable(&self) -> bool {
+        self.path.as_os_str() != "-" && self.path.is_file()
+    }
+
     /// The file's name, with `extension` in place of its own.
     pub fn renamed(&self, extension: &str) -> PathBuf {
         let mut name = self.path.file_stem().unwrap_or_default().to_owned();
