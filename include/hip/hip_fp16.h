@@ -33,3 +33,11 @@ typedef __half2 half2;
 inline __half2 __half2half2(__half x) { return {x, x}; }
 
 #endif
+
+#define HIPRT_INF_FP16 __ushort_as_half(0x7c00)
+#define HIPRT_NAN_FP16 __ushort_as_half(0x7fff)
+#define HIPRT_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
+#define HIPRT_MIN_DENORM_FP16 __ushort_as_half(0x0001)
+#define HIPRT_NEG_ZERO_FP16 __ushort_as_half(0x8000)
+#define HIPRT_ZERO_FP16 __ushort_as_half(0x0000)
+#define HIPRT_ONE_FP16 __ushort_as_half(0x3c00)

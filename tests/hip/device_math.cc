@@ -61,6 +61,7 @@ CASE(fast_functions_are_near_the_accurate_ones) IN_KERNEL(1, 1) {
   EXPECT(close(__fdividef(1, half), 2) && close(powif(half, -3), 8) && __frsqrt_rn(half * half) == 2);
   EXPECT(__saturatef(half) == half && __saturatef(-half) == 0 && __saturatef(3 * half) == 1 &&
          __saturatef(opaque(HIP_NAN_F)) == 0);
+  EXPECT(std::sqrtf(half * half) == half && std::floorf(half) == 0);
   float sine, cosine;
   sincospif(half, &sine, &cosine);
   EXPECT(sine == 1 && cosine == 0);
@@ -122,6 +123,14 @@ CASE(integer_intrinsics_give_known_values) IN_KERNEL(1, 1) {
          __lastbit_u32_u64(zero) == ~0u);
   EXPECT(__fns32(x, 0, 5) == 9 && __fns32(x, 8, -2) == 5 && __fns32(x, 2, 0) == ~0u &&
          __fns64(wide, 61, 1) == ~0u);
+}
+
+CASE(the_common_built_ins_of_amds_compiler_work) IN_KERNEL(1, 64) {
+  __shared__ unsigned lanes[64];
+  lanes[threadIdx.x] = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));
+  __builtin_amdgcn_s_sleep(1);
+  __builtin_amdgcn_s_barrier();
+  EXPECT(lanes[63 - threadIdx.x] == (63 - threadIdx.x) % warpSize);
 }
 
 CASE(min_and_max_take_mixed_types) IN_KERNEL(1, 1) {

@@ -59,6 +59,7 @@ CASE(half_comparisons_tell_ordered_from_unordered) IN_KERNEL(1, 1) {
          !__hisnan(one));
   EXPECT(!__heq(nan, nan) && !__hne(nan, one) && __hneu(nan, one) && __hequ(nan, one) && __hltu(nan, one) &&
          !__hlt(nan, one));
+  EXPECT(one == HIPRT_ONE_FP16 && float(HIPRT_MAX_NORMAL_FP16) == 65504 && float(HIPRT_ONE_BF16) == 1);
   EXPECT(__hmax(nan, one) == one && __hmin(two, one) == one && __hisnan(__hmin_nan(one, nan)));
 }
 

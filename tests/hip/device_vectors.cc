@@ -37,7 +37,7 @@ CASE(vector_operators_work_on_each_element) IN_KERNEL(1, 1) {
 
   uchar3 bytes = make_uchar3(opaque(250), 6, 1);
   EXPECT((bytes += 10) == make_uchar3(4, 16, 11) && ~bytes == make_uchar3(251, 239, 244));
-  EXPECT(bytes++ % 3 == make_uchar3(1, 1, 2) && --bytes << 1 == make_uchar3(8, 32, 22));
+  EXPECT(bytes++ % 3 == make_uchar3(1, 1, 2) && (--bytes << 1) == make_uchar3(8, 32, 22));
   EXPECT(((bytes | 1) & make_uchar3(7, 1, 2)) == make_uchar3(5, 1, 2) &&
          (bytes ^= bytes >> 2) == make_uchar3(5, 20, 9));
 }

@@ -7,13 +7,16 @@
 #ifdef __CUDACC__
 #include "cuda/math.h"
 #elif defined(__HIPSHARE_CPU__)
+#include "cpu/warp.h"
 #include "library/host_intrinsics.h"
 #include "library/host_math.h"
 #include "library/host_rounding.h"
 #endif
 
 #if defined(__HIPSHARE_CPU__) || defined(__CUDACC__)
+#include "library/amd_builtins.h"
 #include "library/atomics.h"
 #include "library/bit_fields.h"
 #include "library/ordered_atomics.h"
+#include "library/std_math.h"
 #endif
