@@ -4,7 +4,9 @@
 //! nothing of HIP's rules, pools or peers, and it trusts its caller: the runtime has checked every
 //! argument. Devices are named by their index in [`Backend::devices`]. Any thread may make any call.
 
+mod bytes;
 mod cpu;
+mod cuda;
 mod device;
 mod error;
 mod memory;
@@ -30,7 +32,7 @@ pub fn open(kind: Kind) -> Result<Box<dyn Backend>> {
     hipshare_os::fork::watch();
     match kind {
         Kind::Cpu => Ok(Box::new(cpu::Cpu::open()?)),
-        Kind::Cuda => Err(Error::new(ErrorKind::Unavailable, "this build has no cuda back end: use cpu")),
+        Kind::Cuda => Ok(Box::new(cuda::Cuda::open()?)),
     }
 }
 
@@ -119,7 +121,8 @@ pub trait Backend: Send + Sync {
     unsafe fn compile(&self, device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>>;
 
     /// Loads device code: on cuda the wrapper that nvcc passes to `__cudaRegisterFatBinary`, on cpu
-    /// one kernel's descriptor.
+    /// one kernel's descriptor. This is cheap, and best done early: on cuda, code that is loaded while a
+    /// queue waits for a counter or a host function makes its first user wait too.
     ///
     /// # Safety
     /// `image` is such an object, and outlives the module and its kernels.

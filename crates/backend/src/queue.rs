@@ -45,7 +45,8 @@ pub trait Queue: Send + Sync {
     unsafe fn fill(&self, fill: &Fill, pace: Pace) -> Result<()>;
     /// Queues host code. While it runs it holds up this queue, and as few others as the driver allows.
     fn call(&self, function: HostFunction) -> Result<()>;
-    /// Queues a replay, and keeps `program` alive for it.
+    /// Queues a replay, and keeps `program` alive for it. If it copies pageable memory, the caller may
+    /// have to wait for earlier work.
     fn replay(&self, program: &Arc<dyn Program>) -> Result<()>;
     /// Makes `fence` stand for all the work queued so far, in place of what it stood for.
     fn signal(&self, fence: &dyn Fence) -> Result<()>;

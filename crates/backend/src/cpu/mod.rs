@@ -1,7 +1,7 @@
 //! Devices made of host memory and threads.
 
 mod block;
-mod bytes;
+
 mod device;
 mod huge;
 mod kernel;

@@ -13,10 +13,10 @@ use rustix::thread::futex::{self, Timespec};
 
 use super::device::Device;
 use super::lane::{Lane, Ticket};
-use super::{bytes, kernel, spin};
+use super::{kernel, spin};
 use crate::{
     Address, Arguments, Error, ErrorKind, Fence, Fill, HostFunction, Kernel, Node, Pace, Program, Queue,
-    Result, Shape, Side, Space, Transfer, Work,
+    Result, Shape, Side, Space, Transfer, Work, bytes,
 };
 
 /// The most that one copy stages, and that one queue holds staged. Past either, the caller waits.

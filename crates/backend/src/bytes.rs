@@ -1,4 +1,4 @@
-//! Copies and fills, on all cores when they are large.
+//! Copies and fills by the host, on all cores when they are large.
 
 use std::ops::Range;
 use std::ptr;
@@ -30,7 +30,7 @@ fn spread(rows: usize, width: usize, item: usize, body: impl Fn(usize, Range<usi
 
 /// # Safety
 /// The source is readable and the destination writable.
-pub(super) unsafe fn copy(transfer: &Transfer) {
+pub(crate) unsafe fn copy(transfer: &Transfer) {
     let Transfer { to, from, extent } = transfer;
     let [width, rows, slices] = if transfer.is_linear() { [transfer.bytes(), 1, 1] } else { *extent };
     let start =
@@ -50,7 +50,7 @@ pub(super) unsafe fn copy(transfer: &Transfer) {
 
 /// # Safety
 /// The rows are writable.
-pub(super) unsafe fn fill(fill: &Fill) {
+pub(crate) unsafe fn fill(fill: &Fill) {
     let bytes = &fill.value.to_le_bytes()[..fill.element];
     let uniform = bytes.iter().all(|&byte| byte == bytes[0]);
     spread(fill.rows, fill.count, fill.element, |row, columns| {

@@ -1,0 +1,117 @@
+//! A device's primary context, which PyTorch and other libraries in the process use too.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+
+use hipshare_os::{Fd, fork};
+use parking_lot::Mutex;
+
+use super::bounce::Bounce;
+use super::inheritance;
+use super::status::Status;
+use super::streams::Stock;
+use super::sys::{Driver, Handle};
+use crate::Result;
+
+/// A context that stays retained until the process ends.
+pub(super) struct Context {
+    pub driver: &'static Driver,
+    pub handle: Handle,
+    pub streams: Stock,
+    pub bounce: Bounce,
+    /// The serial number of the latest module that has been loaded into it ahead of need.
+    pub modules_loaded: AtomicU64,
+    /// See [`super::block::CudaBlock::keep_exports_fast`].
+    pub standing_export: OnceLock<Fd>,
+}
+
+impl Context {
+    /// Makes driver calls with this context current. A thread that had none keeps this one, which
+    /// makes its next call cheaper; one that had another gets it back, since its owner relies on that.
+    #[inline(always)]
+    pub fn with(&self, call: impl FnOnce(&Driver) -> Status) -> Status {
+        let driver = self.driver;
+        let mut before = Handle::NULL;
+        // SAFETY: the driver writes one handle. If it fails, so does the switch below.
+        let _ = unsafe { (driver.cuCtxGetCurrent)(&mut before) };
+        if before != self.handle {
+            // SAFETY: the context is retained.
+            let switched = unsafe { (driver.cuCtxSetCurrent)(self.handle) };
+            if switched != Status::SUCCESS {
+                return switched;
+            }
+        }
+        let status = call(driver);
+        if before != self.handle && before != Handle::NULL {
+            // SAFETY: it was current a moment ago.
+            let _ = unsafe { (driver.cuCtxSetCurrent)(before) };
+        }
+        status
+    }
+
+    /// Makes a driver call that gives one value through a pointer.
+    pub fn fetch<T: Default>(&self, action: &str, call: impl FnOnce(&Driver, *mut T) -> Status) -> Result<T> {
+        Status::fetch(action, |out| self.with(|driver| call(driver, out)))
+    }
+
+    /// Releases an object from a destructor, unless it is the parent's in a forked child.
+    pub fn dispose(&self, call: impl FnOnce(&Driver) -> Status) {
+        if !fork::in_child() {
+            let _ = self.with(call);
+        }
+    }
+}
+
+/// The contexts of all devices. Each is started when it is first needed, which takes a fifth of a
+/// second and some hundreds of MiB.
+pub(super) struct Contexts {
+    pub driver: &'static Driver,
+    slots: Box<[OnceLock<Context>]>,
+    starting: Mutex<()>,
+}
+
+impl Contexts {
+    /// The process's one set, as the contexts themselves are one set.
+    pub fn shared(driver: &'static Driver, devices: usize) -> &'static Self {
+        static SHARED: OnceLock<Contexts> = OnceLock::new();
+        let slots = || (0..devices).map(|_| OnceLock::new()).collect();
+        SHARED.get_or_init(|| Self { driver, slots: slots(), starting: Mutex::new(()) })
+    }
+
+    #[inline]
+    pub fn get(&self, device: usize) -> Result<&Context> {
+        self.slots[device].get().map_or_else(|| self.start(device), Ok)
+    }
+
+    /// Makes a call that concerns no device, and gives it a context only if the driver insists.
+    pub fn with_any(&self, mut call: impl FnMut(&Driver) -> Status) -> Status {
+        let status = call(self.driver);
+        if status != Status::INVALID_CONTEXT {
+            return status;
+        }
+        let started = self.slots.iter().position(|slot| slot.get().is_some());
+        self.get(started.unwrap_or(0)).map_or(status, |context| context.with(call))
+    }
+
+    #[cold]
+    fn start(&self, device: usize) -> Result<&Context> {
+        let _one_at_a_time = self.starting.lock();
+        if let Some(context) = self.slots[device].get() {
+            return Ok(context);
+        }
+        let driver = self.driver;
+        let handle = Status::fetch(&format!("start GPU {device}"), |out| {
+            // SAFETY: the driver writes one handle.
+            inheritance::withhold(|| unsafe { (driver.cuDevicePrimaryCtxRetain)(out, device as c_int) })
+        })?;
+        Ok(self.slots[device].get_or_init(|| Context {
+            driver,
+            handle,
+            streams: Stock::default(),
+            bounce: Bounce::default(),
+            modules_loaded: AtomicU64::new(0),
+            standing_export: OnceLock::new(),
+        }))
+    }
+}

@@ -1,0 +1,97 @@
+//! Memory that the host reaches too, and addresses that other libraries got from the driver.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_uint, c_void};
+
+use parking_lot::Mutex;
+
+use super::context::Context;
+use super::status::Status;
+use super::sys::{Driver, MEMORY_HOST};
+use crate::{Address, Foreign, GRANULARITY, HostKind, Result};
+
+/// For every context, and mapped for the devices.
+const PORTABLE_AND_MAPPED: c_uint = 3;
+const ATTACH_GLOBAL: c_uint = 1;
+
+/// Page-aligned allocations. The driver packs small ones more tightly, so they get a page of slack.
+#[derive(Default)]
+pub(super) struct HostMemory {
+    /// The driver's address for each allocation that had to be moved up.
+    moved: Mutex<BTreeMap<Address, Address>>,
+}
+
+impl HostMemory {
+    pub fn allocate(&self, context: &'static Context, size: usize, kind: HostKind) -> Result<Address> {
+        let page = rustix::param::page_size();
+        let padded = if size < GRANULARITY { size.next_multiple_of(page) + page } else { size };
+        // SAFETY: the driver writes one address.
+        let start = context.fetch(&format!("allocate {size} bytes for the host"), |driver, out| unsafe {
+            match kind {
+                HostKind::Pinned => (driver.cuMemHostAlloc)(out, padded, PORTABLE_AND_MAPPED),
+                HostKind::Managed => (driver.cuMemAllocManaged)(out, padded, ATTACH_GLOBAL),
+            }
+        })?;
+        let address = start.next_multiple_of(page);
+        if address != start {
+            self.moved.lock().insert(address, start);
+        }
+        Ok(address)
+    }
+
+    /// # Safety
+    /// As for [`crate::Backend::free_host`].
+    pub unsafe fn free(&self, context: &'static Context, address: Address, kind: HostKind) -> Result<()> {
+        let start = self.moved.lock().remove(&address).unwrap_or(address);
+        let free = match kind {
+            HostKind::Pinned => context.driver.cuMemFreeHost,
+            HostKind::Managed => context.driver.cuMemFree_v2,
+        };
+        // SAFETY: as the caller promises.
+        context.with(|_| unsafe { free(start) }).settle("free host memory")
+    }
+}
+
+/// # Safety
+/// As for [`crate::Backend::register_host`].
+pub(super) unsafe fn register(context: &'static Context, address: Address, size: usize) -> Result<Address> {
+    // SAFETY: the caller vouches for the range, and the driver writes one address.
+    unsafe {
+        context.fetch("pin host memory", |driver, out| {
+            let mut status = (driver.cuMemHostRegister_v2)(address, size, PORTABLE_AND_MAPPED);
+            if status == Status::SUCCESS {
+                status = (driver.cuMemHostGetDevicePointer_v2)(out, address, 0);
+                if status != Status::SUCCESS {
+                    let _ = (driver.cuMemHostUnregister)(address);
+                }
+            }
+            status
+        })
+    }
+}
+
+pub(super) fn locate(driver: &Driver, address: Address) -> Option<Foreign> {
+    /// Memory type, whether managed, device ordinal, range start and range size.
+    const ASKED: [c_int; 5] = [2, 8, 9, 11, 12];
+    let (mut memory, mut managed, mut device, mut base, mut size) = (0u32, 0u32, 0i32, 0usize, 0usize);
+    let answers: [*mut c_void; 5] = [
+        (&raw mut memory).cast(),
+        (&raw mut managed).cast(),
+        (&raw mut device).cast(),
+        (&raw mut base).cast(),
+        (&raw mut size).cast(),
+    ];
+    // SAFETY: each answer has its attribute's type. The call takes any address, and needs no context.
+    let status = unsafe { (driver.cuPointerGetAttributes)(5, ASKED.as_ptr(), answers.as_ptr(), address) };
+    let host = match (managed, memory) {
+        (1.., _) => Some(HostKind::Managed),
+        (0, MEMORY_HOST) => Some(HostKind::Pinned),
+        (0, _) => None,
+    };
+    (status == Status::SUCCESS && memory != 0).then_some(Foreign {
+        base,
+        size,
+        device: device.max(0) as usize,
+        host,
+    })
+}

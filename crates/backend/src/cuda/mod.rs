@@ -1,0 +1,245 @@
+//! NVIDIA GPUs, through the driver's library, which is loaded at run time.
+
+mod arena;
+mod block;
+mod bounce;
+mod callback;
+mod context;
+mod fence;
+mod graph;
+mod host;
+mod inheritance;
+mod loader;
+mod module;
+mod pile;
+mod properties;
+mod queue;
+mod stalls;
+mod status;
+mod streams;
+mod sys;
+mod transfer;
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use self::arena::Arena;
+use self::block::CudaBlock;
+use self::context::Contexts;
+use self::fence::CudaFence;
+use self::graph::CudaProgram;
+use self::host::HostMemory;
+use self::module::CudaModule;
+use self::queue::CudaQueue;
+use self::status::Status;
+use self::sys::{AccessDescription, Location};
+use crate::{
+    Access, Address, Backend, Block, DeviceInfo, Fence, Foreign, GRANULARITY, HostKind, Kind, Limit,
+    MemoryInfo, Module, Node, Program, Queue, Result,
+};
+
+/// A killed process's kernel writes on for some 13 ms, and the driver has cleaned up after about 110.
+const AFTERLIFE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Cuda {
+    infos: Vec<DeviceInfo>,
+    contexts: &'static Contexts,
+    host: HostMemory,
+}
+
+impl Cuda {
+    pub(crate) fn open() -> Result<Self> {
+        let driver = loader::start()?;
+        // SAFETY: the driver writes one integer.
+        let count = Status::fetch("count the GPUs", |out| unsafe { (driver.cuDeviceGetCount)(out) })?;
+        if count == 0 {
+            return Err(loader::no_device());
+        }
+        let infos =
+            (0..count).map(|device| properties::describe(driver, device)).collect::<Result<Vec<_>>>()?;
+        Ok(Self { contexts: Contexts::shared(driver, infos.len()), infos, host: HostMemory::default() })
+    }
+
+    /// The process's arena, which is empty if the addresses could not be had.
+    fn arena(&self) -> &Mutex<Arena> {
+        static ARENA: OnceLock<Mutex<Arena>> = OnceLock::new();
+        ARENA.get_or_init(|| {
+            self.reserve_directly(arena::SIZE, GRANULARITY, 0).map(Arena::new).unwrap_or_default().into()
+        })
+    }
+
+    fn reserve_directly(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
+        Status::fetch("reserve addresses", |out| {
+            // SAFETY: the driver writes one address.
+            self.contexts
+                .with_any(|driver| unsafe { (driver.cuMemAddressReserve)(out, size, alignment, hint, 0) })
+        })
+    }
+}
+
+fn limit_code(limit: Limit) -> c_int {
+    match limit {
+        Limit::Stack => 0,
+        Limit::PrintfBuffer => 1,
+        Limit::MallocHeap => 2,
+    }
+}
+
+fn access_flags(access: Access) -> c_int {
+    match access {
+        Access::None => 0,
+        Access::Read => 1,
+        Access::ReadWrite => 3,
+    }
+}
+
+impl Backend for Cuda {
+    fn kind(&self) -> Kind {
+        Kind::Cuda
+    }
+
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.infos
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        let mut total = 0;
+        // SAFETY: the driver writes two sizes.
+        let free = self.contexts.get(device)?.fetch("ask for the free memory", |driver, out| unsafe {
+            (driver.cuMemGetInfo_v2)(out, &mut total)
+        })?;
+        Ok(MemoryInfo { free, total })
+    }
+
+    fn can_access(&self, device: usize, peer: usize) -> Result<bool> {
+        // SAFETY: the driver writes one integer.
+        let answer = Status::fetch("ask whether two GPUs are peers", |out| unsafe {
+            (self.contexts.driver.cuDeviceCanAccessPeer)(out, device as c_int, peer as c_int)
+        });
+        Ok(answer? != 0)
+    }
+
+    fn limit(&self, device: usize, limit: Limit) -> Result<usize> {
+        let context = self.contexts.get(device)?;
+        // SAFETY: the driver writes one size.
+        context.fetch("read a limit", |driver, out| unsafe { (driver.cuCtxGetLimit)(out, limit_code(limit)) })
+    }
+
+    fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()> {
+        let context = self.contexts.get(device)?;
+        // SAFETY: it takes no pointer.
+        context
+            .with(|driver| unsafe { (driver.cuCtxSetLimit)(limit_code(limit), value) })
+            .check("set a limit")
+    }
+
+    fn synchronize(&self, device: usize) -> Result<()> {
+        // SAFETY: it takes no pointer.
+        let status = self.contexts.get(device)?.with(|driver| unsafe { (driver.cuCtxSynchronize)() });
+        stalls::release_postponed();
+        callback::sweep();
+        status.settle("finish the device's work")
+    }
+
+    fn afterlife(&self) -> Duration {
+        AFTERLIFE
+    }
+
+    fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
+        Ok(Box::new(CudaBlock::create(self.contexts, device, size, exportable)?))
+    }
+
+    fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>> {
+        Ok(Box::new(CudaBlock::import(self.contexts, descriptor, exportable)?))
+    }
+
+    fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
+        let taken = self.arena().lock().take(size, alignment, hint);
+        taken.map_or_else(|| self.reserve_directly(size, alignment, hint), Ok)
+    }
+
+    unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()> {
+        if self.arena().lock().give_back(address, size) {
+            return Ok(());
+        }
+        // SAFETY: the caller gives the range up.
+        self.contexts
+            .with_any(|driver| unsafe { (driver.cuMemAddressFree)(address, size) })
+            .settle("release addresses")
+    }
+
+    unsafe fn unmap(&self, address: Address, size: usize) -> Result<()> {
+        // SAFETY: the caller gives the mapping up.
+        self.contexts.with_any(|driver| unsafe { (driver.cuMemUnmap)(address, size) }).settle("unmap a block")
+    }
+
+    unsafe fn set_access(
+        &self,
+        address: Address,
+        size: usize,
+        changes: &[(usize, Access)],
+        _widest: Access,
+    ) -> Result<()> {
+        let Some(&(first, _)) = changes.first() else { return Ok(()) };
+        let describe = |&(device, access): &(usize, Access)| AccessDescription {
+            location: Location::device(device),
+            flags: access_flags(access),
+        };
+        let changes: Vec<_> = changes.iter().map(describe).collect();
+        // SAFETY: the caller vouches for the range.
+        let status = self.contexts.get(first)?.with(|driver| unsafe {
+            (driver.cuMemSetAccess)(address, size, changes.as_ptr(), changes.len())
+        });
+        status.check("change the access to a mapping")
+    }
+
+    fn allocate_host(&self, device: usize, size: usize, kind: HostKind) -> Result<Address> {
+        self.host.allocate(self.contexts.get(device)?, size, kind)
+    }
+
+    unsafe fn free_host(&self, device: usize, address: Address, _size: usize, kind: HostKind) -> Result<()> {
+        // SAFETY: the caller gives the allocation up.
+        unsafe { self.host.free(self.contexts.get(device)?, address, kind) }
+    }
+
+    unsafe fn register_host(&self, device: usize, address: Address, size: usize) -> Result<Address> {
+        // SAFETY: the caller vouches for the range.
+        unsafe { host::register(self.contexts.get(device)?, address, size) }
+    }
+
+    unsafe fn unregister_host(&self, device: usize, address: Address) -> Result<()> {
+        let context = self.contexts.get(device)?;
+        // SAFETY: the caller gives the registration up.
+        context.with(|driver| unsafe { (driver.cuMemHostUnregister)(address) }).settle("unpin host memory")
+    }
+
+    fn locate(&self, address: Address) -> Option<Foreign> {
+        host::locate(self.contexts.driver, address)
+    }
+
+    fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CudaQueue::legacy(self.contexts.get(device)?)))
+    }
+
+    fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CudaQueue::new(self.contexts.get(device)?, priority)?))
+    }
+
+    fn create_fence(&self, device: usize, timed: bool) -> Result<Box<dyn Fence>> {
+        Ok(Box::new(CudaFence::new(self.contexts.get(device)?, timed)?))
+    }
+
+    unsafe fn compile(&self, device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>> {
+        // SAFETY: the caller vouches for the work.
+        Ok(Arc::new(unsafe { CudaProgram::compile(self.contexts.get(device)?, nodes)? }))
+    }
+
+    unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
+        // SAFETY: the caller vouches for the image.
+        Ok(Arc::new(unsafe { CudaModule::load(self.contexts, image)? }))
+    }
+}

@@ -1,0 +1,232 @@
+//! Fat binaries and their kernels.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::context::{Context, Contexts};
+use super::stalls;
+use super::status::Status;
+use super::sys::Handle;
+use crate::{Address, Error, ErrorKind, Kernel, KernelInfo, Module, Parameter, Result};
+
+/// What nvcc registers.
+#[repr(C)]
+struct Wrapper {
+    magic: u32,
+    version: u32,
+    fat_binary: *const c_void,
+}
+
+const WRAPPER_MAGIC: u32 = 0x4662_43b1;
+
+/// The values of `CUfunction_attribute`.
+#[derive(Clone, Copy)]
+enum Attribute {
+    MaxThreads = 0,
+    StaticShared = 1,
+    Constant = 2,
+    Local = 3,
+    Registers = 4,
+    MaxDynamicShared = 8,
+}
+
+/// The live libraries, by serial number.
+static LIBRARIES: Mutex<BTreeMap<u64, Weak<Library>>> = Mutex::new(BTreeMap::new());
+static LAST_SERIAL: AtomicU64 = AtomicU64::new(0);
+
+struct Library {
+    contexts: &'static Contexts,
+    handle: Handle,
+    serial: u64,
+}
+
+impl Library {
+    /// Loads the module and each of its functions, which the driver would load one by one.
+    fn load_into(&self, context: &Context) -> Result<()> {
+        const ACTION: &str = "load device code";
+        // SAFETY: the library is live, and the driver writes one value or `count` handles.
+        unsafe {
+            let module =
+                context.fetch(ACTION, |driver, out| (driver.cuLibraryGetModule)(out, self.handle))?;
+            let count =
+                context.fetch(ACTION, |driver, out| (driver.cuModuleGetFunctionCount)(out, module))?;
+            let mut functions = vec![Handle::NULL; count as usize];
+            context
+                .with(|driver| (driver.cuModuleEnumerateFunctions)(functions.as_mut_ptr(), count, module))
+                .check(ACTION)?;
+            functions
+                .into_iter()
+                .try_for_each(|function| context.with(|driver| (driver.cuFuncLoad)(function)).check(ACTION))
+        }
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        let Self { contexts, handle, serial } = *self;
+        stalls::release_when_clear(move || {
+            LIBRARIES.lock().remove(&serial);
+            // SAFETY: the library is ours, and its kernels are gone.
+            let _ = unsafe { (contexts.driver.cuLibraryUnload)(handle) };
+        });
+    }
+}
+
+/// Loads every library into `context` now rather than at its first use, unless a stream is stalled.
+pub(super) fn load_all(context: &Context) {
+    let (loaded, last) =
+        (context.modules_loaded.load(Ordering::Relaxed), LAST_SERIAL.load(Ordering::Relaxed));
+    if loaded == last || stalls::any() {
+        return;
+    }
+    let new: Vec<_> =
+        LIBRARIES.lock().range(loaded + 1..).filter_map(|(_, library)| library.upgrade()).collect();
+    for library in new {
+        // A failure recurs, and is reported, at the first use.
+        let _ = library.load_into(context);
+    }
+    context.modules_loaded.fetch_max(last, Ordering::Relaxed);
+}
+
+pub(super) struct CudaModule(Arc<Library>);
+
+impl CudaModule {
+    /// # Safety
+    /// As for [`crate::Backend::load`].
+    pub unsafe fn load(contexts: &'static Contexts, image: *const c_void) -> Result<Self> {
+        // SAFETY: as the caller promises.
+        let wrapper = unsafe { &*image.cast::<Wrapper>() };
+        if wrapper.magic != WRAPPER_MAGIC {
+            let message = "this is not device code from nvcc: recompile with `hipshare cc --backend cuda`";
+            return Err(Error::new(ErrorKind::NoCode, message));
+        }
+        // SAFETY: the driver reads the fat binary, and writes one handle.
+        let handle = Status::fetch("load device code", |out| unsafe {
+            (contexts.driver.cuLibraryLoadData)(out, wrapper.fat_binary, 0, 0, 0, 0, 0, 0)
+        })?;
+        let mut libraries = LIBRARIES.lock();
+        let library =
+            Arc::new(Library { contexts, handle, serial: LAST_SERIAL.fetch_add(1, Ordering::Relaxed) + 1 });
+        libraries.insert(library.serial, Arc::downgrade(&library));
+        Ok(Self(library))
+    }
+}
+
+impl Module for CudaModule {
+    fn kernel(&self, device: usize, name: &CStr) -> Result<Arc<dyn Kernel>> {
+        let context = self.0.contexts.get(device)?;
+        let action = format!("load the kernel {name:?}");
+        // SAFETY: the handles are live, and the driver writes one value in each call.
+        let (kernel, function) = unsafe {
+            let kernel = context.fetch(&action, |driver, out| {
+                (driver.cuLibraryGetKernel)(out, self.0.handle, name.as_ptr())
+            })?;
+            (kernel, context.fetch(&action, |driver, out| (driver.cuKernelGetFunction)(out, kernel))?)
+        };
+        let get = |attribute: Attribute| {
+            // SAFETY: as above.
+            context.fetch(&action, |driver, out| unsafe {
+                (driver.cuFuncGetAttribute)(out, attribute as c_int, function)
+            })
+        };
+        let info = KernelInfo {
+            max_threads_per_block: get(Attribute::MaxThreads)? as u32,
+            registers: get(Attribute::Registers)? as u32,
+            static_shared: get(Attribute::StaticShared)? as usize,
+            max_dynamic_shared: get(Attribute::MaxDynamicShared)? as usize,
+            constant: get(Attribute::Constant)? as usize,
+            local: get(Attribute::Local)? as usize,
+        };
+        Ok(Arc::new(CudaKernel {
+            _library: self.0.clone(),
+            context,
+            function,
+            parameters: parameters(context, kernel)?,
+            info,
+            max_dynamic_shared: info.max_dynamic_shared.into(),
+        }))
+    }
+
+    fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)> {
+        let (mut address, mut size) = (0, 0);
+        // SAFETY: the library is live, and the driver writes an address and a size.
+        let status = self.0.contexts.get(device)?.with(|driver| unsafe {
+            match (driver.cuLibraryGetManaged)(&mut address, &mut size, self.0.handle, name.as_ptr()) {
+                Status::SUCCESS => Status::SUCCESS,
+                _ => (driver.cuLibraryGetGlobal)(&mut address, &mut size, self.0.handle, name.as_ptr()),
+            }
+        });
+        status.check(&format!("find the device variable {name:?}")).map(|()| (address, size))
+    }
+}
+
+fn parameters(context: &'static Context, kernel: Handle) -> Result<Vec<Parameter>> {
+    let mut parameters = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the kernel is live, and the driver writes two sizes.
+        let status = context.with(|driver| unsafe {
+            (driver.cuKernelGetParamInfo)(kernel, parameters.len(), &mut offset, &mut size)
+        });
+        if status == Status::INVALID_VALUE {
+            return Ok(parameters);
+        }
+        status.check("read a kernel's parameters")?;
+        // The driver does not tell the alignment, and only copies the bytes.
+        parameters.push(Parameter { size, alignment: 1 << (offset | size | 16).trailing_zeros() });
+    }
+}
+
+pub(super) struct CudaKernel {
+    _library: Arc<Library>,
+    context: &'static Context,
+    function: Handle,
+    parameters: Vec<Parameter>,
+    info: KernelInfo,
+    max_dynamic_shared: AtomicUsize,
+}
+
+/// The driver's function for a kernel of this back end.
+#[inline]
+pub(super) fn function(kernel: &dyn Kernel) -> Handle {
+    (kernel as &dyn Any).downcast_ref::<CudaKernel>().expect("a kernel of the cuda back end").function
+}
+
+impl Kernel for CudaKernel {
+    fn parameters(&self) -> &[Parameter] {
+        &self.parameters
+    }
+
+    fn info(&self) -> KernelInfo {
+        KernelInfo { max_dynamic_shared: self.max_dynamic_shared.load(Ordering::Relaxed), ..self.info }
+    }
+
+    fn allow_dynamic_shared(&self, bytes: usize) -> Result<()> {
+        let value = bytes.try_into().unwrap_or(c_int::MAX);
+        // SAFETY: the function is live.
+        let status = self.context.with(|driver| unsafe {
+            (driver.cuFuncSetAttribute)(self.function, Attribute::MaxDynamicShared as c_int, value)
+        });
+        status.check(&format!("give a kernel {bytes} bytes of dynamic shared memory"))?;
+        self.max_dynamic_shared.store(bytes, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
+        // SAFETY: the function is live, and the driver writes one integer.
+        let blocks = self.context.fetch("compute a kernel's occupancy", |driver, out| unsafe {
+            (driver.cuOccupancyMaxActiveBlocksPerMultiprocessor)(
+                out,
+                self.function,
+                threads as c_int,
+                dynamic_shared,
+            )
+        });
+        blocks.map(|blocks| blocks as c_uint)
+    }
+}

@@ -1,0 +1,195 @@
+//! Queues, as the driver's streams.
+
+use std::ffi::{c_uint, c_void};
+use std::sync::{Arc, OnceLock};
+
+use super::context::Context;
+use super::fence::{self, CudaFence};
+use super::graph::CudaProgram;
+use super::status::Status;
+use super::sys::{Driver, Handle};
+use super::{bounce, callback, module, stalls, streams, transfer};
+use crate::{
+    Address, Fence, Fill, HostFunction, Kernel, Pace, Program, Queue, Result, Shape, Space, Transfer, bytes,
+};
+
+const AT_LEAST: c_uint = 0;
+
+pub(super) struct CudaQueue {
+    context: &'static Context,
+    stream: Handle,
+    /// Follows the latest work that can stall.
+    stall: OnceLock<Arc<CudaFence>>,
+}
+
+impl CudaQueue {
+    /// The null stream, which other libraries use by default.
+    pub fn legacy(context: &'static Context) -> Self {
+        Self { context, stream: Handle::NULL, stall: OnceLock::new() }
+    }
+
+    pub fn new(context: &'static Context, priority: i32) -> Result<Self> {
+        streams::stock_up(context);
+        Ok(Self { context, stream: streams::create(context, priority)?, stall: OnceLock::new() })
+    }
+
+    /// Queues work that can hold the stream up for as long as the program likes.
+    fn submit_stalling(&self, action: &str, work: impl FnOnce(&Driver) -> Status) -> Result<()> {
+        stalls::prepare(self.context);
+        let mark = match self.stall.get() {
+            Some(mark) => mark,
+            None => {
+                let mark = Arc::new(CudaFence::new(self.context, false)?);
+                stalls::watch(&mark);
+                self.stall.get_or_init(|| mark)
+            }
+        };
+        self.context.with(work).check(action)?;
+        // The work is queued, so this call must not fail any more.
+        let _ = self.signal(&**mark);
+        Ok(())
+    }
+
+    /// Queues work, and waits for it if asked to.
+    #[inline(always)]
+    fn submit(&self, wait: bool, work: impl FnOnce(&Driver) -> Status) -> Status {
+        self.context.with(|driver| match work(driver) {
+            // SAFETY: the stream is live.
+            Status::SUCCESS if wait => unsafe { (driver.cuStreamSynchronize)(self.stream) },
+            status => status,
+        })
+    }
+}
+
+impl Drop for CudaQueue {
+    fn drop(&mut self) {
+        if self.stream != Handle::NULL {
+            // SAFETY: the stream is ours.
+            unsafe { streams::destroy(self.context, self.stream) };
+        }
+    }
+}
+
+impl Queue for CudaQueue {
+    unsafe fn launch(
+        &self,
+        kernel: &Arc<dyn Kernel>,
+        shape: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        let function = module::function(&**kernel);
+        let ([gx, gy, gz], [bx, by, bz], shared) = (shape.grid, shape.block, shape.dynamic_shared as c_uint);
+        // SAFETY: the caller vouches for the arguments, which the driver copies.
+        let status = self.context.with(|driver| unsafe {
+            (driver.cuLaunchKernel)(function, gx, gy, gz, bx, by, bz, shared, self.stream, arguments, 0)
+        });
+        status.check("launch a kernel")
+    }
+
+    unsafe fn copy(&self, &transfer: &Transfer, pace: Pace) -> Result<()> {
+        let Transfer { to, from, .. } = transfer;
+        let size = transfer.bytes();
+        if (from.space, to.space) == (Space::Device, Space::Pageable)
+            && transfer.is_linear()
+            && let Some(slot) = bounce::take(self.context, size)
+        {
+            // SAFETY: the caller vouches for both sides, and the slot has room.
+            unsafe {
+                self.submit(true, |driver| {
+                    (driver.cuMemcpyDtoHAsync_v2)(slot.address, from.address, size, self.stream)
+                })
+                .check("copy")?;
+                (to.address as *mut u8).copy_from_nonoverlapping(slot.address as *const u8, size);
+            }
+            return Ok(());
+        }
+        // The driver would make the caller wait for the stream, and then copy.
+        if (from.space, to.space) == (Space::Pinned, Space::Pinned)
+            && pace != Pace::Finished
+            && !self.is_idle()?
+        {
+            // SAFETY: the caller vouches for both sides until the copy is done.
+            return self.call(Arc::new(move || unsafe { bytes::copy(&transfer) }));
+        }
+        // The driver stages a pageable source before it returns, but promises nothing for a destination.
+        let wait = pace == Pace::Finished || to.space == Space::Pageable;
+        // SAFETY: the caller vouches for both sides.
+        self.submit(wait, |driver| unsafe { transfer::copy(driver, &transfer, self.stream) }).check("copy")
+    }
+
+    unsafe fn fill(&self, fill: &Fill, pace: Pace) -> Result<()> {
+        // SAFETY: the caller vouches for the rows.
+        self.submit(pace == Pace::Finished, |driver| unsafe { transfer::fill(driver, fill, self.stream) })
+            .check("fill memory")
+    }
+
+    fn call(&self, function: HostFunction) -> Result<()> {
+        callback::sweep();
+        let data = Box::into_raw(Box::new(function));
+        // SAFETY: the callback takes the box over, unless the driver refuses it.
+        unsafe {
+            let launch =
+                |driver: &Driver| (driver.cuLaunchHostFunc)(self.stream, callback::run_once, data.cast());
+            self.submit_stalling("queue a host function", launch).inspect_err(|_| drop(Box::from_raw(data)))
+        }
+    }
+
+    fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
+        const ACTION: &str = "launch a graph";
+        let program = CudaProgram::of(&**program);
+        // SAFETY: the graph is live, and whoever compiled it vouched for its work.
+        let launch = |driver: &Driver| unsafe { (driver.cuGraphLaunch)(program.executable, self.stream) };
+        if program.stalls {
+            self.submit_stalling(ACTION, launch)
+        } else {
+            self.context.with(launch).check(ACTION)
+        }
+    }
+
+    fn signal(&self, fence: &dyn Fence) -> Result<()> {
+        // SAFETY: both are live.
+        let status =
+            self.context.with(|driver| unsafe { (driver.cuEventRecord)(fence::event(fence), self.stream) });
+        status.settle("record an event")
+    }
+
+    fn wait(&self, fence: &dyn Fence) -> Result<()> {
+        // SAFETY: both are live.
+        let status = self
+            .context
+            .with(|driver| unsafe { (driver.cuStreamWaitEvent)(self.stream, fence::event(fence), 0) });
+        status.settle("make a stream wait for an event")
+    }
+
+    unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the counter. With no flag, a memory barrier precedes the store.
+        let status = self
+            .context
+            .with(|driver| unsafe { (driver.cuStreamWriteValue64_v2)(self.stream, counter, value, 0) });
+        status.check("queue a write to a shared counter")
+    }
+
+    unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the counter.
+        self.submit_stalling("queue a wait for a shared counter", |driver| unsafe {
+            (driver.cuStreamWaitValue64_v2)(self.stream, counter, value, AT_LEAST)
+        })
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        self.context.with(|driver| unsafe { (driver.cuStreamQuery)(self.stream) }).is_ready("query a stream")
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        let status = self.context.with(|driver| unsafe { (driver.cuStreamSynchronize)(self.stream) });
+        stalls::release_postponed();
+        callback::sweep();
+        status.settle("finish a stream's work")
+    }
+
+    fn native(&self) -> usize {
+        self.stream.0
+    }
+}

@@ -1,0 +1,62 @@
+//! Copies and fills, in the driver's terms.
+
+use super::status::Status;
+use super::sys::{Copy3d, CopySide, Driver, Handle, MEMORY_HOST, MEMORY_UNIFIED};
+use crate::{Fill, Side, Space, Transfer};
+
+/// The driver's description of any copy.
+pub(super) fn describe(transfer: &Transfer) -> Copy3d {
+    let [width, rows, slices] = transfer.extent;
+    let linear = transfer.is_linear();
+    let side = |side: &Side| {
+        // A pitch means nothing unless there are several rows or slices, but the driver checks it.
+        let (pitch, height) = match (rows, slices) {
+            _ if linear => (0, 0),
+            (1, _) => (side.slice_pitch, 1),
+            (_, 1) => (side.row_pitch, rows),
+            _ => (side.row_pitch, side.slice_pitch / side.row_pitch),
+        };
+        let memory = if side.space == Space::Pageable { MEMORY_HOST } else { MEMORY_UNIFIED };
+        CopySide { memory, host: side.address, device: side.address, pitch, height, ..CopySide::default() }
+    };
+    let extent = if linear { [transfer.bytes(), 1, 1] } else { [width, rows, slices] };
+    Copy3d { from: side(&transfer.from), to: side(&transfer.to), extent }
+}
+
+/// # Safety
+/// As for [`crate::Queue::copy`], with the stream's context current.
+#[inline]
+pub(super) unsafe fn copy(driver: &Driver, transfer: &Transfer, stream: Handle) -> Status {
+    let linear = match (transfer.from.space, transfer.to.space) {
+        (Space::Device, Space::Device) => driver.cuMemcpyDtoDAsync_v2,
+        (Space::Pageable, Space::Device) => driver.cuMemcpyHtoDAsync_v2,
+        (Space::Device, Space::Pageable) => driver.cuMemcpyDtoHAsync_v2,
+        _ => driver.cuMemcpyAsync,
+    };
+    // SAFETY: as the caller promises.
+    unsafe {
+        if transfer.is_linear() {
+            linear(transfer.to.address, transfer.from.address, transfer.bytes(), stream)
+        } else {
+            (driver.cuMemcpy3DAsync_v2)(&describe(transfer), stream)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`crate::Queue::fill`], with the stream's context current.
+#[inline]
+pub(super) unsafe fn fill(driver: &Driver, fill: &Fill, stream: Handle) -> Status {
+    let Fill { address, value, element, count, rows, row_pitch } = *fill;
+    // SAFETY: as the caller promises.
+    unsafe {
+        match (element, rows) {
+            (1, 1) => (driver.cuMemsetD8Async)(address, value as u8, count, stream),
+            (2, 1) => (driver.cuMemsetD16Async)(address, value as u16, count, stream),
+            (_, 1) => (driver.cuMemsetD32Async)(address, value, count, stream),
+            (1, _) => (driver.cuMemsetD2D8Async)(address, row_pitch, value as u8, count, rows, stream),
+            (2, _) => (driver.cuMemsetD2D16Async)(address, row_pitch, value as u16, count, rows, stream),
+            _ => (driver.cuMemsetD2D32Async)(address, row_pitch, value, count, rows, stream),
+        }
+    }
+}
