@@ -71,6 +71,10 @@ pub mod kind {
     pub const REDUCE: u32 = 6;
     pub const ASSERTION: u32 = 7;
     pub const TRAP: u32 = 8;
+    pub const COUNT: u32 = 9;
+    /// Not made by kernels: the host thread enters its fibers, and a fiber has done its work.
+    pub const ENTER: u32 = u32::MAX;
+    pub const EXIT: u32 = u32::MAX - 1;
 }
 
 /// The head of what a thread asks its scheduler for. The kind says what follows it.
@@ -94,13 +98,12 @@ impl Request {
     }
 }
 
+/// A barrier that counts.
 #[repr(C)]
-pub struct BarrierRequest {
+pub struct CountRequest {
     pub head: Request,
-    pub predicate: u32,
-    /// Out: the threads that arrived, and how many of them had a true predicate.
-    pub arrived: u32,
-    pub agreed: u32,
+    /// In: zero or one. Out: the sum over the block.
+    pub count: u32,
 }
 
 /// A vote, shuffle, match or reduction.

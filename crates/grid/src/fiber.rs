@@ -4,6 +4,7 @@
 //! address to go on from.
 
 use std::arch::naked_asm;
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::c_void;
 
 use crate::abi::Request;
@@ -13,7 +14,7 @@ compile_error!("the cpu back end's fibers are written for x86-64 only");
 
 /// A suspended fiber.
 #[repr(transparent)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Fiber(*mut usize);
 
 impl Fiber {
@@ -31,6 +32,15 @@ impl Fiber {
             let bottom = top.cast::<[usize; 7]>().sub(1);
             bottom.write(frame);
             Self(bottom.cast())
+        }
+    }
+
+    /// Starts to load what the fiber will need first.
+    #[inline(always)]
+    pub fn prefetch(self) {
+        for line in [0, 8] {
+            // SAFETY: a prefetch of any address is harmless.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.0.wrapping_add(line).cast()) };
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! All kernel code runs on fibers. The first takes the blocks as plain loops. If one of its threads
 //! makes a request, that block is *promoted*: the threads before it have ended, it keeps the fiber,
-//! and those after it start on fibers of their own as [`Block`] calls for them.
+//! and those after it each get a fiber of their own.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -12,27 +12,18 @@ use std::ops::Range;
 use std::ptr;
 
 use crate::abi::{self, AssertionRequest, Link, Request, Variables, kind};
-use crate::block::{Block, Turn};
+use crate::block::{Block, Thread};
 use crate::fiber::{self, Fiber};
 use crate::stacks::Stacks;
-use crate::{DEFAULT_STACK, Fault, FaultKind, Job, MAX_THREADS};
+use crate::{DEFAULT_STACK, Fault, FaultKind, Job};
 
-/// Requests that only this module makes: the host thread enters the fibers, and a fiber is free.
-const ENTER: u32 = u32::MAX;
-const EXIT: u32 = u32::MAX - 1;
-
-/// What a host thread keeps between launches.
-struct Fibers {
-    stacks: Stacks,
-    /// Fibers with no thread to run. The last is the warmest.
-    free: Vec<Fiber>,
-    suspended: Box<[Fiber; MAX_THREADS as usize]>,
-    block: Block,
-}
-
-/// What [`fiber::suspend`] is given. Fibers remember its address, so it never moves.
+/// What [`fiber::suspend`] is given. A host thread keeps it between launches, and it never moves,
+/// since fibers remember its address.
 pub struct Scheduler {
-    fibers: Fibers,
+    stacks: Stacks,
+    block: Block,
+    /// The free fiber that runs the next plain loop.
+    spare: Fiber,
     /// The next two are valid only during [`run`].
     job: *const Job,
     variables: MaybeUninit<Variables>,
@@ -52,10 +43,10 @@ thread_local! {
 
 /// Runs some of a job's blocks, numbered with x varying fastest.
 pub fn run(job: &Job, blocks: Range<u64>) -> Result<(), Fault> {
-    let threads = job.launch.block.iter().product::<u32>().next_power_of_two() as usize;
+    let threads = job.launch.block.iter().product::<u32>().next_power_of_two() as usize + 1;
     let stack = job.launch.stack.max(DEFAULT_STACK);
     let kept = SCHEDULER.try_with(Cell::take).ok().flatten();
-    let scheduler = match kept.filter(|kept| kept.fibers.stacks.suffice(threads, stack)) {
+    let scheduler = match kept.filter(|kept| kept.stacks.suffice(threads, stack)) {
         Some(kept) => kept,
         None => Scheduler::new(Stacks::reserve(threads, stack).map_err(|error| {
             let why = format!("no room for {threads} stacks of {stack} bytes ({error}); see `ulimit -v`");
@@ -97,7 +88,7 @@ unsafe fn run_blocks(scheduler: *mut Scheduler, job: &Job, mut blocks: Range<u64
                 Link { suspend: Some(fiber::suspend), scheduler: scheduler.cast(), promoted: 0 };
             (*scheduler).row = (width - x).min(blocks.end - blocks.start) as u32;
             (*scheduler).promoted = false;
-            fiber::suspend(scheduler.cast(), &mut Request { kind: ENTER, line: 0, file: ptr::null() });
+            fiber::suspend(scheduler.cast(), &mut Request { kind: kind::ENTER, line: 0, file: ptr::null() });
             blocks.start += u64::from((*variables.block_index)[0]) + 1 - x;
         }
         *variables.link = Link { suspend: None, scheduler: ptr::null_mut(), promoted: 0 };
@@ -116,7 +107,7 @@ pub unsafe extern "C" fn fiber_main(scheduler: *mut Scheduler) -> ! {
                 Some(row) if (*scheduler).vectorised => row(job.arguments, (*scheduler).row),
                 _ => plain_loop(job, (*scheduler).variables(), (*scheduler).row),
             }
-            fiber::suspend(scheduler.cast(), &mut Request { kind: EXIT, line: 0, file: ptr::null() });
+            fiber::suspend(scheduler.cast(), &mut Request { kind: kind::EXIT, line: 0, file: ptr::null() });
         }
     }
 }
@@ -154,26 +145,63 @@ pub unsafe extern "C" fn schedule(address: *mut Scheduler, request: *mut Request
     // request that stays on its fiber's stack until that is resumed.
     unsafe {
         let scheduler = &mut *address;
-        match (*request).kind {
-            kind::BARRIER if scheduler.promoted => {
-                scheduler.keep(fiber);
-                scheduler.fibers.block.arrive(request.cast());
-            }
-            kind::YIELD if scheduler.promoted => {
-                scheduler.keep(fiber);
-                scheduler.fibers.block.step_aside();
-            }
-            _ => return scheduler.serve(address.cast(), request, fiber),
+        let thread_index = scheduler.variables().thread_index;
+        match scheduler.block.sweep_on((*request).kind, request, fiber) {
+            Some(next) => resume(next, thread_index),
+            None => serve(address, request, fiber),
         }
-        scheduler.resume(address.cast())
+    }
+}
+
+/// # Safety
+/// `thread_index` must be this host thread's variable.
+#[inline(always)]
+unsafe fn resume(thread: Thread, thread_index: *mut [u32; 3]) -> Fiber {
+    // SAFETY: the caller's promise.
+    unsafe { *thread_index = thread.index };
+    thread.fiber
+}
+
+/// The rest of [`schedule`], apart and with its signature so that a sweep needs no stack frame.
+#[inline(never)]
+unsafe extern "C" fn serve(address: *mut Scheduler, request: *mut Request, fiber: Fiber) -> Fiber {
+    // SAFETY: as in `schedule`. A request's kind says which type it has.
+    unsafe {
+        let scheduler = &mut *address;
+        match (*request).kind {
+            kind::ENTER => {
+                scheduler.host = fiber;
+                if scheduler.spare == Fiber::NONE {
+                    scheduler.spare = Fiber::new(scheduler.stacks.take(), address.cast());
+                }
+                scheduler.spare
+            }
+            kind::EXIT if !scheduler.promoted => {
+                scheduler.spare = fiber;
+                scheduler.host
+            }
+            kind::ASSERTION | kind::TRAP => scheduler.stop(request),
+            // What it waits for may never come, now that another block has failed.
+            kind::SPIN if scheduler.job().fault.get().is_some() => scheduler.abandon(None),
+            kind => {
+                if !scheduler.promoted {
+                    scheduler.promote(address.cast());
+                }
+                match scheduler.block.advance(kind, request, fiber) {
+                    Some(next) => resume(next, scheduler.variables().thread_index),
+                    None => scheduler.end_block(),
+                }
+            }
+        }
     }
 }
 
 impl Scheduler {
     fn new(stacks: Stacks) -> Box<Self> {
-        let suspended = Box::new([Fiber::NONE; MAX_THREADS as usize]);
         Box::new(Self {
-            fibers: Fibers { stacks, free: Vec::new(), suspended, block: Block::new() },
+            stacks,
+            block: Block::new(),
+            spare: Fiber::NONE,
             job: ptr::null(),
             variables: MaybeUninit::uninit(),
             row: 0,
@@ -195,52 +223,7 @@ impl Scheduler {
         unsafe { &*self.job }
     }
 
-    #[inline]
-    fn keep(&mut self, fiber: Fiber) {
-        self.fibers.suspended[self.fibers.block.current()] = fiber;
-    }
-
-    /// The rest of [`schedule`], apart so that a barrier does not pay for its frame.
-    ///
-    /// # Safety
-    /// As for [`schedule`].
-    #[inline(never)]
-    unsafe fn serve(&mut self, address: *mut c_void, request: *mut Request, fiber: Fiber) -> Fiber {
-        // SAFETY: the caller's promise. A request's kind says which type it has.
-        unsafe {
-            match (*request).kind {
-                ENTER => {
-                    self.host = fiber;
-                    return self.free_fiber(address);
-                }
-                EXIT => {
-                    self.fibers.free.push(fiber);
-                    if !self.promoted {
-                        return self.host;
-                    }
-                    self.fibers.block.exit();
-                }
-                kind::ASSERTION | kind::TRAP => return self.stop(request),
-                // What it waits for may never come, now that another block has failed.
-                kind::SPIN if self.job().fault.get().is_some() => return self.abandon(None),
-                other => {
-                    if !self.promoted {
-                        self.promote();
-                    }
-                    self.keep(fiber);
-                    match other {
-                        kind::BARRIER => self.fibers.block.arrive(request.cast()),
-                        kind::YIELD => self.fibers.block.step_aside(),
-                        kind::SPIN => self.fibers.block.spin(),
-                        _ => self.fibers.block.meet(request.cast()),
-                    }
-                }
-            }
-        }
-        self.resume(address)
-    }
-
-    fn promote(&mut self) {
+    fn promote(&mut self, address: *mut c_void) {
         let (launch, strict) = (self.job().launch, self.job().strict_barriers);
         // SAFETY: the variables are this thread's.
         let thread = unsafe {
@@ -248,30 +231,14 @@ impl Scheduler {
             *self.variables().thread_index
         };
         self.promoted = true;
-        self.fibers.block.begin(&launch, thread, strict);
-    }
-
-    #[inline(always)]
-    fn resume(&mut self, address: *mut c_void) -> Fiber {
-        let fiber = match self.fibers.block.next() {
-            Turn::Resume => self.fibers.suspended[self.fibers.block.current()],
-            Turn::Start => self.free_fiber(address),
-            Turn::None => return self.end_block(),
-        };
-        // SAFETY: the variables are this thread's.
-        unsafe { *self.variables().thread_index = self.fibers.block.current_index() };
-        fiber
-    }
-
-    #[inline]
-    fn free_fiber(&mut self, address: *mut c_void) -> Fiber {
         // SAFETY: the stack is new, and its top is a multiple of 64.
-        self.fibers.free.pop().unwrap_or_else(|| unsafe { Fiber::new(self.fibers.stacks.take(), address) })
+        self.block.begin(&launch, thread, strict, || unsafe { Fiber::new(self.stacks.take(), address) });
+        // The thread stays on the plain loop's fiber, which takes the thread's in exchange.
+        self.spare = self.block.current().fiber;
     }
 
-    #[cold]
     fn end_block(&mut self) -> Fiber {
-        let Some(why) = self.fibers.block.divergence() else { return self.host };
+        let Some(why) = self.block.divergence() else { return self.host };
         let message = format!("divergent barrier in {}: {why}", self.whereabouts());
         self.abandon(Some(Fault { kind: FaultKind::Divergence, message }))
     }

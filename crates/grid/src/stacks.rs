@@ -52,7 +52,7 @@ impl Stacks {
     /// The top of a stack that was never used.
     pub fn take(&mut self) -> *mut u8 {
         let index = self.taken.len();
-        assert!(index < self.count, "a block has no more fibers than threads");
+        assert!(index < self.count, "a block needs one fiber more than it has threads");
         let bottom = self.start.wrapping_add(index * stride(self.size));
         let top = bottom.wrapping_add(stride(self.size));
         self.guard(bottom.cast());

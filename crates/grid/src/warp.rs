@@ -6,7 +6,8 @@
 
 use std::{ptr, slice};
 
-use crate::abi::{Request, WarpRequest, kind};
+use crate::abi::{WarpRequest, kind};
+use crate::block::Thread;
 
 /// The numbers of the bits that are set.
 #[inline]
@@ -33,16 +34,22 @@ pub struct Warp {
 
 /// The requests of a warp's lanes. Only those of meeting lanes may be looked at.
 #[derive(Clone, Copy)]
-struct Requests<'a>(&'a [*mut Request]);
+struct Requests<'a>(&'a [Thread]);
 
 impl<'a> Requests<'a> {
     fn pointer(self, lane: usize) -> *mut WarpRequest {
-        self.0[lane].cast()
+        self.0[lane].request.cast()
     }
 
     fn get(self, lane: usize) -> &'a WarpRequest {
         // SAFETY: whoever made `self` vouched for the requests of meeting lanes.
         unsafe { &*self.pointer(lane) }
+    }
+
+    /// The lanes that this one waits for. A mask without the lane itself counts as none.
+    fn mask(self, lane: usize) -> u64 {
+        let mask = self.get(lane).mask;
+        if mask >> lane & 1 == 0 { 0 } else { mask }
     }
 
     fn value(self, lane: usize) -> &'a [u8] {
@@ -56,20 +63,23 @@ impl Warp {
         Self { live, ..Self::default() }
     }
 
+    pub fn runnable(&self) -> u64 {
+        self.live & !self.meeting & !self.at_barrier
+    }
+
     /// Whether some lanes are meeting and no other can run.
-    #[inline]
     pub fn is_stalled(&self) -> bool {
-        self.meeting != 0 && self.meeting | self.at_barrier == self.live
+        self.meeting != 0 && self.runnable() == 0
     }
 
     /// The meeting lanes that made the same call as `lane`.
     fn companions(&self, lane: usize, requests: Requests) -> u64 {
-        let own = requests.get(lane);
-        select(self.meeting, |other| {
-            let other = requests.get(other);
+        let (own, mask) = (requests.get(lane), requests.mask(lane));
+        select(self.meeting, |lane| {
+            let other = requests.get(lane);
             (other.head.kind, other.size) == (own.head.kind, own.size)
-                && (other.mask ^ own.mask) & self.live == 0
-                && (own.mask != 0 || other.head.same_place(&own.head))
+                && (requests.mask(lane) ^ mask) & self.live == 0
+                && (mask != 0 || other.head.same_place(&own.head))
         })
     }
 
@@ -77,23 +87,23 @@ impl Warp {
     ///
     /// # Safety
     /// The request of each meeting lane must be a valid [`WarpRequest`].
-    pub unsafe fn awaited_by(&self, lane: usize, requests: &[*mut Request]) -> u64 {
+    pub unsafe fn awaited_by(&self, lane: usize, requests: &[Thread]) -> u64 {
         let requests = Requests(requests);
-        requests.get(lane).mask & self.live & !self.companions(lane, requests)
+        requests.mask(lane) & self.live & !self.companions(lane, requests)
     }
 
     /// Completes what can be completed, and returns the lanes that may go on.
     ///
     /// # Safety
     /// The request of each meeting lane must be a valid [`WarpRequest`].
-    pub unsafe fn settle(&mut self, requests: &[*mut Request]) -> u64 {
+    pub unsafe fn settle(&mut self, requests: &[Thread]) -> u64 {
         let requests = Requests(requests);
         let (mut unseen, mut released) = (self.meeting, 0);
         let mut earliest: Option<u64> = None;
         while let Some(lane) = lanes(unseen).next() {
             let group = self.companions(lane, requests);
             unseen &= !group;
-            let mask = requests.get(lane).mask;
+            let mask = requests.mask(lane);
             if mask == 0 {
                 if earliest.is_none_or(|other| self.rank(group, requests) < self.rank(other, requests)) {
                     earliest = Some(group);

@@ -43,6 +43,8 @@ pub fn flags(family: Family) -> Flags {
     if family == Family::Gcc {
         // At -O2 these let it vectorise the loop over a block's threads, `if (i < n)` included.
         compile.extend(["-ftree-vectorize", "-fsplit-loops", "-fvect-cost-model=dynamic"]);
+        // Unrolls the short loops over a tile, for which a GPU compiler obeys `#pragma unroll`.
+        compile.push("-fpeel-loops");
         // The comments that excuse a fall-through are gone after preprocessing.
         compile.push("-Wno-implicit-fallthrough");
         // Notes on how GCC 4.6 changed the passing of aligned types concern no kernel.

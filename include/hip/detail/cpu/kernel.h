@@ -113,23 +113,26 @@ inline void locate(Variables* variables) {
 template <class Source, class... T>
 HIPSHARE_INLINE_ void run_blocks(unsigned blocks, T... values) {
   const unsigned width = ((blockDim.x - 1) & 1023) + 1, height = blockDim.y, depth = blockDim.z;
-  const unsigned first = blockIdx.x;
-  for (unsigned count = 0; count < blocks; ++count) {
-    const unsigned block = (first + count) & 0xfffff;
-    const int begin = static_cast<int>(block * width), end = begin + static_cast<int>(width);
-    for (unsigned z = 0; z < depth; ++z) {
-      for (unsigned y = 0; y < height; ++y) {
-        for (int global = begin; global < end; ++global) {
-          blockDim.x = static_cast<Word>(width);
-          blockIdx.x = static_cast<Word>(block);
-          threadIdx = {static_cast<Word>(global - begin), static_cast<Word>(y), static_cast<Word>(z)};
-          link.promoted = Word();
-          Source::__hipshare_body(values...);
-          threadIdx.x = Word();
-          if (link.promoted) return;
-        }
-      }
+  unsigned block = blockIdx.x, y = 0, z = 0;
+  const unsigned last = block + blocks - 1;
+  for (;;) {
+    const int begin = static_cast<int>((block & 0xfffff) * width), end = begin + static_cast<int>(width);
+    blockDim.x = static_cast<Word>(width);
+    blockIdx.x = static_cast<Word>(block & 0xfffff);
+    threadIdx.y = static_cast<Word>(y);
+    threadIdx.z = static_cast<Word>(z);
+    link.promoted = Word();
+    for (int global = begin; global < end; ++global) {
+      threadIdx.x = static_cast<Word>(global - begin);
+      Source::__hipshare_body(values...);
+      threadIdx.x = Word();
+      if (link.promoted) return;
     }
+    if (++y < height) continue;
+    y = 0;
+    if (++z < depth) continue;
+    z = 0;
+    if (block++ == last) return;
   }
 }
 

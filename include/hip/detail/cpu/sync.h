@@ -26,12 +26,6 @@ struct Site {
 // Everything that leads here is inlined: after a switch of fibers, a return would be mispredicted.
 HIPSHARE_INLINE_ void suspend(Request& request) { link.suspend(link.scheduler, &request); }
 
-HIPSHARE_INLINE_ void barrier(BarrierRequest& request, int predicate, Site site) {
-  request.head = site.request(Kind::barrier);
-  request.predicate = predicate != 0;
-  suspend(request.head);
-}
-
 // Lets the block's other threads run, once in `calls` calls.
 template <unsigned calls>
 HIPSHARE_INLINE_ void give_way(Kind kind) {
@@ -78,14 +72,14 @@ HIPSHARE_INLINE_ void yield_in_spin() { cpu::give_way<64>(cpu::Kind::spin); }
 }  // namespace __hipshare
 
 HIPSHARE_INLINE_ void __syncthreads(HIPSHARE_SITE_) {
-  __hipshare::cpu::BarrierRequest request;
-  barrier(request, 0, site);
+  __hipshare::cpu::Request request = site.request(__hipshare::cpu::Kind::barrier);
+  suspend(request);
 }
 
 HIPSHARE_INLINE_ int __syncthreads_count(int predicate, HIPSHARE_SITE_) {
-  __hipshare::cpu::BarrierRequest request;
-  barrier(request, predicate, site);
-  return static_cast<int>(request.agreed);
+  __hipshare::cpu::CountRequest request = {site.request(__hipshare::cpu::Kind::count), predicate != 0};
+  suspend(request.head);
+  return static_cast<int>(request.count);
 }
 
 HIPSHARE_INLINE_ int __syncthreads_or(int predicate, HIPSHARE_SITE_) {
