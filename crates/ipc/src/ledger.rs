@@ -1,0 +1,170 @@
+//! Shared memory that lists a heap's exported allocations and who holds each.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use hipshare_os::{Fd, Mapping, memfd};
+
+use crate::dirty::DirtySet;
+use crate::error::Context;
+use crate::seat::{SEATS, SeatRecord};
+use crate::slot::Slot;
+use crate::{Error, FORMAT_VERSION, MAX_BLOCKS, MAX_SLOTS, Result};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"hsledger");
+/// How many slots are faulted in at once at the start, so that the first exports need no faults.
+const WARM_SLOTS: usize = 128;
+
+/// The file's contents: nothing but atomics, so any bytes are valid. Untouched pages take no memory.
+#[repr(C)]
+struct Layout {
+    magic: AtomicU64,
+    version: AtomicU8,
+    /// Slots from this index on have never been opened.
+    used: AtomicU32,
+    seats: [SeatRecord; SEATS],
+    slots: [Slot; MAX_SLOTS],
+    /// The serial number of the block at each index, or 0.
+    blocks: [AtomicU64; MAX_BLOCKS],
+    dirty: DirtySet,
+}
+
+/// One process's view of a heap's ledger. Slot and block indices must be below their limits.
+#[derive(Debug)]
+pub struct Ledger {
+    mapping: Mapping,
+    file: Fd,
+}
+
+impl Ledger {
+    /// A new, empty ledger.
+    pub fn create() -> Result<Self> {
+        let ledger = Self::map(memfd::create("hipshare-ledger", size_of::<Layout>()).to("create a ledger")?)?;
+        ledger.layout().magic.store(MAGIC, Relaxed);
+        ledger.layout().version.store(FORMAT_VERSION, Relaxed);
+        Ok(ledger)
+    }
+
+    /// The ledger in a file that a peer sent.
+    pub fn open(file: Fd) -> Result<Self> {
+        const WHAT: &str = "the ledger of a hipshare heap";
+        if memfd::sealed_size(&file) != Some(size_of::<Layout>()) {
+            return Err(Error::Malformed(WHAT));
+        }
+        let ledger = Self::map(file)?;
+        match (ledger.layout().magic.load(Relaxed), ledger.layout().version.load(Relaxed)) {
+            (MAGIC, FORMAT_VERSION) => Ok(ledger),
+            (MAGIC, theirs) => Err(Error::Version { what: WHAT, theirs }),
+            _ => Err(Error::Malformed(WHAT)),
+        }
+    }
+
+    fn map(file: Fd) -> Result<Self> {
+        let mapping = Mapping::shared(&file, size_of::<Layout>()).to("map a ledger")?;
+        mapping.populate(offset_of!(Layout, slots) + WARM_SLOTS * size_of::<Slot>());
+        Ok(Self { mapping, file })
+    }
+
+    #[inline]
+    fn layout(&self) -> &Layout {
+        // SAFETY: the mapping is aligned, as large as `Layout` and sealed at that size, and a struct
+        // of atomics is valid whatever other processes write.
+        unsafe { &*(self.mapping.address() as *const Layout) }
+    }
+
+    /// The file, to send to peers.
+    pub fn file(&self) -> &Fd {
+        &self.file
+    }
+
+    pub(crate) fn seats(&self) -> &[SeatRecord; SEATS] {
+        &self.layout().seats
+    }
+
+    #[inline]
+    fn slot(&self, slot: u32) -> &Slot {
+        let slots = &self.layout().slots;
+        // Slots are mostly issued in runs, and another core wrote the next ones last.
+        prefetch(slots.as_ptr().wrapping_add(slot as usize + 2));
+        &slots[slot as usize]
+    }
+
+    /// Owner: declares that the slots below `count` may be in use, before it opens the last of them.
+    pub fn set_used(&self, count: u32) {
+        self.layout().used.store(count, SeqCst);
+    }
+
+    /// Owner: opens `slot` to the holders of tokens with `generation`, or opens it again.
+    #[inline]
+    pub fn open_slot(&self, slot: u32, generation: u64) {
+        self.slot(slot).open(generation);
+    }
+
+    /// Owner: lets go of `slot`. True if nobody holds it, so that it and its bytes can be reused.
+    /// Otherwise it shows up in [`Self::drain_released`] when that may have changed.
+    #[inline]
+    pub fn close_slot(&self, slot: u32, generation: u64) -> bool {
+        self.slot(slot).close(generation)
+    }
+
+    /// Owner: whether [`Self::drain_released`] has anything to report.
+    #[inline]
+    pub fn has_released(&self) -> bool {
+        !self.layout().dirty.is_empty()
+    }
+
+    /// Owner: reports the slots to close again. They are hints: any slot may be among them.
+    pub fn drain_released(&self, mut each: impl FnMut(u32)) {
+        self.layout().dirty.drain(|slot| each(slot as u32));
+    }
+
+    /// Owner: says which block is at `index`; 0 for none.
+    pub fn set_block(&self, index: u32, serial: u64) {
+        self.layout().blocks[index as usize].store(serial, SeqCst);
+    }
+
+    /// Whether the owner still has this block.
+    pub fn has_block(&self, index: u32, serial: u64) -> bool {
+        self.layout().blocks[index as usize].load(SeqCst) == serial
+    }
+
+    #[inline]
+    pub(crate) fn hold(&self, slot: u32, generation: u64, seat: usize) -> Result<()> {
+        if slot >= self.layout().used.load(SeqCst) {
+            return Err(Error::Stale);
+        }
+        if self.slot(slot).hold(generation, seat) {
+            return Ok(());
+        }
+        self.release(slot, seat);
+        Err(Error::Stale)
+    }
+
+    #[inline]
+    pub(crate) fn release(&self, slot: u32, seat: usize) {
+        if self.slot(slot).release(seat) {
+            self.layout().dirty.insert(slot as usize);
+        }
+    }
+
+    /// Drops every hold of a seat that the caller has locked.
+    pub(crate) fn evict(&self, seat: usize) {
+        let layout = self.layout();
+        for (index, slot) in layout.slots.iter().enumerate().take(layout.used.load(SeqCst) as usize) {
+            if slot.evict(seat) {
+                layout.dirty.insert(index);
+            }
+        }
+    }
+}
+
+/// Asks for a cache line in order to write it.
+#[inline(always)]
+fn prefetch(_slot: *const Slot) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch touches nothing and cannot fault. Processors without it treat it as a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _slot, options(nostack, preserves_flags, readonly));
+    }
+}

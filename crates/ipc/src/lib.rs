@@ -1,0 +1,43 @@
+//! What crosses a process boundary. Internal to hipshare.
+//!
+//! A heap's owner keeps a [`Ledger`] of its exported allocations, and names each with a [`Token`].
+//! Peers get the ledger and the heap's blocks from a [`Mailbox`] or a [`Door`], take a [`Seat`], and
+//! hold allocations in its name. A [`Beacon`] is the shared state of an interprocess event.
+//!
+//! This crate knows nothing of devices or HIP. Everything that a peer can write is checked before
+//! use. The formats are described in `docs/sharing.md`.
+
+mod beacon;
+mod dirty;
+mod door;
+mod error;
+mod folder;
+mod ledger;
+mod mailbox;
+mod message;
+mod seat;
+mod slot;
+mod socket;
+mod token;
+
+pub use beacon::{Beacon, Outcome, Record};
+pub use door::{Door, Grant, Visit, knock};
+pub use error::{Error, Result};
+pub use ledger::Ledger;
+pub use mailbox::{Mailbox, Parcel, peek};
+pub use message::{BlockEntry, DeviceAccess, Snapshot};
+pub use seat::{Mourner, Seat, Tenant};
+pub use token::{BlockKey, HeapId, Token, TokenKind};
+
+/// The version of every format here: tokens, ledgers, messages and beacons.
+pub const FORMAT_VERSION: u8 = 1;
+/// How many importers one heap can have at once.
+pub const MAX_PEERS: usize = 256;
+/// How many exported allocations one heap can have at once.
+pub const MAX_SLOTS: usize = 1 << 21;
+/// How many blocks one heap can have.
+pub const MAX_BLOCKS: usize = 4096;
+/// How many blocks of an exported pool can have had exports: one message carries 253 descriptors.
+pub const MAX_PARKED_BLOCKS: usize = 252;
+/// How many devices a snapshot can list.
+pub const MAX_DEVICES: usize = 64;

@@ -1,0 +1,74 @@
+//! Messages with descriptors on Unix sockets. No call here blocks or raises a signal.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use hipshare_os::{Fd, fork};
+use rustix::io::Errno;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg,
+};
+
+/// The kernel's limit on the descriptors in one message.
+const MAX_DESCRIPTORS: usize = 253;
+type Control = [MaybeUninit<u8>; rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+
+pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub(crate) fn open() -> rustix::io::Result<Fd> {
+    Fd::open(|| rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None))
+}
+
+pub(crate) fn pair() -> io::Result<(Fd, Fd)> {
+    let exclusion = fork::exclude();
+    let (one, other) = rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+    Ok((Fd::adopt(one, &exclusion), Fd::adopt(other, &exclusion)))
+}
+
+pub(crate) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space: Control = [MaybeUninit::uninit(); _];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        return Err(Errno::INVAL.into());
+    }
+    sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Receives a message without its descriptors, and returns the part of `bytes` that it filled.
+pub(crate) fn receive_bytes(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    flags: RecvFlags,
+) -> rustix::io::Result<&[u8]> {
+    let (length, _) = rustix::net::recv(socket, &mut *bytes, flags | RecvFlags::DONTWAIT)?;
+    Ok(&bytes[..length])
+}
+
+/// Receives a message with at least its first `wanted` descriptors, if it has that many.
+pub(crate) fn receive(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    wanted: usize,
+    flags: RecvFlags,
+) -> io::Result<(&[u8], Vec<Fd>)> {
+    let wanted = wanted.min(MAX_DESCRIPTORS);
+    let mut space: Control = [MaybeUninit::uninit(); _];
+    let mut control = RecvAncillaryBuffer::new(&mut space[..rustix::cmsg_space!(ScmRights(wanted))]);
+    let flags = flags | RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let exclusion = fork::exclude();
+    let received = recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights.map(|descriptor| Fd::adopt(descriptor, &exclusion)));
+        }
+    }
+    // There was room for more, so the kernel stopped because it could not install one.
+    if received.flags.contains(ReturnFlags::CTRUNC) && descriptors.len() < wanted {
+        return Err(Errno::MFILE.into());
+    }
+    Ok((&bytes[..received.bytes], descriptors))
+}
