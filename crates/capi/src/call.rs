@@ -1,56 +1,111 @@
-//! What surrounds every call: its error becomes a code, and the thread's last error.
+//! What surrounds every call: the fork check, the panic guard, the log and the thread's last error.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
 
-use crate::status::{hipError_t, hipErrorInvalidValue, hipErrorNotSupported, hipSuccess};
+pub use hipshare_runtime::Result;
+use hipshare_runtime::{Code, Error, check_not_forked};
 
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// A code for the caller, and a message with the cause and the remedy.
-pub struct Error {
-    code: hipError_t,
-    message: String,
-}
+use crate::status::{self, hipError_t, hipSuccess};
 
 thread_local! {
     static LAST_CODE: Cell<hipError_t> = const { Cell::new(hipSuccess) };
     static LAST_MESSAGE: RefCell<CString> = RefCell::default();
 }
 
-/// The error for a bad argument.
-pub fn invalid(message: impl Into<String>) -> Error {
-    Error { code: hipErrorInvalidValue, message: message.into() }
-}
+/// Whether `HIPSHARE_LOG` asks for each failed call to be printed.
+static LOGGING: LazyLock<bool> = LazyLock::new(|| {
+    hipshare_runtime::variable("HIPSHARE_LOG").is_some_and(|level| !matches!(&*level, "off" | "0"))
+});
 
 /// The error for a function that is not implemented.
 pub fn unsupported(name: &str) -> Error {
-    let message =
-        format!("hipshare does not implement {name}; its compatibility page lists the calls it has");
-    Error { code: hipErrorNotSupported, message }
+    error!(NotSupported, "hipshare does not implement {name}; its compatibility page lists the calls it has")
 }
 
-/// Stores a result where the caller asked for it.
-///
-/// # Safety
-/// `out` is null or may be written.
-pub unsafe fn write<T>(out: *mut T, value: T) -> Result<()> {
-    if out.is_null() {
-        return Err(invalid("the pointer for the result is null; pass the address of a variable"));
-    }
-    // SAFETY: the caller's promise.
-    unsafe { out.write_unaligned(value) };
-    Ok(())
+/// What a query returns while there is work left. It is an answer, so it is not the last error.
+pub fn ready(done: bool) -> Result<()> {
+    if done { Ok(()) } else { Err(Error::new(Code::NotReady, "")) }
 }
 
 /// Runs the body of the entry point `name`.
-#[inline]
+#[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
-    let Err(error) = body() else { return hipSuccess };
-    let message = CString::new(format!("{name}: {}", error.message)).unwrap_or_default();
-    LAST_CODE.set(error.code);
+    match catch_unwind(AssertUnwindSafe(|| check_not_forked().and_then(|()| body()))) {
+        Ok(Ok(())) => hipSuccess,
+        Ok(Err(error)) => report(name, &error),
+        Err(_) => report(
+            name,
+            &error!(Unknown, "hipshare has a bug, described on standard error; please report it"),
+        ),
+    }
+}
+
+/// Prints a line on standard error, if that can be done.
+pub fn tell(line: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("hipshare: {line}\n").as_bytes());
+}
+
+#[cold]
+fn report(name: &str, error: &Error) -> hipError_t {
+    let code = status_of(error.code());
+    if error.code() == Code::NotReady {
+        return code;
+    }
+    if *LOGGING {
+        tell(format_args!("{name}: {}: {error}", status::name(code).unwrap_or_default().to_string_lossy()));
+    }
+    LAST_CODE.set(code);
+    let message = CString::new(format!("{name}: {error}")).unwrap_or_default();
     let _ = LAST_MESSAGE.try_with(|last| last.replace(message));
-    error.code
+    code
+}
+
+fn status_of(code: Code) -> hipError_t {
+    match code {
+        Code::Assert => status::hipErrorAssert,
+        Code::CapturedEvent => status::hipErrorCapturedEvent,
+        Code::ContextIsDestroyed => status::hipErrorContextIsDestroyed,
+        Code::HostMemoryAlreadyRegistered => status::hipErrorHostMemoryAlreadyRegistered,
+        Code::HostMemoryNotRegistered => status::hipErrorHostMemoryNotRegistered,
+        Code::IllegalAddress => status::hipErrorIllegalAddress,
+        Code::IllegalState => status::hipErrorIllegalState,
+        Code::InvalidConfiguration => status::hipErrorInvalidConfiguration,
+        Code::InvalidContext => status::hipErrorInvalidContext,
+        Code::InvalidDevice => status::hipErrorInvalidDevice,
+        Code::InvalidDeviceFunction => status::hipErrorInvalidDeviceFunction,
+        Code::InvalidDevicePointer => status::hipErrorInvalidDevicePointer,
+        Code::InvalidHandle => status::hipErrorInvalidHandle,
+        Code::InvalidMemcpyDirection => status::hipErrorInvalidMemcpyDirection,
+        Code::InvalidPitchValue => status::hipErrorInvalidPitchValue,
+        Code::InvalidSymbol => status::hipErrorInvalidSymbol,
+        Code::InvalidValue => status::hipErrorInvalidValue,
+        Code::LaunchFailure => status::hipErrorLaunchFailure,
+        Code::LaunchOutOfResources => status::hipErrorLaunchOutOfResources,
+        Code::MissingConfiguration => status::hipErrorMissingConfiguration,
+        Code::NoBinaryForGpu => status::hipErrorNoBinaryForGpu,
+        Code::NoDevice => status::hipErrorNoDevice,
+        Code::NotInitialized => status::hipErrorNotInitialized,
+        Code::NotReady => status::hipErrorNotReady,
+        Code::NotSupported => status::hipErrorNotSupported,
+        Code::OperatingSystem => status::hipErrorOperatingSystem,
+        Code::OutOfMemory => status::hipErrorOutOfMemory,
+        Code::PeerAccessAlreadyEnabled => status::hipErrorPeerAccessAlreadyEnabled,
+        Code::PeerAccessNotEnabled => status::hipErrorPeerAccessNotEnabled,
+        Code::StreamCaptureImplicit => status::hipErrorStreamCaptureImplicit,
+        Code::StreamCaptureInvalidated => status::hipErrorStreamCaptureInvalidated,
+        Code::StreamCaptureIsolation => status::hipErrorStreamCaptureIsolation,
+        Code::StreamCaptureMerge => status::hipErrorStreamCaptureMerge,
+        Code::StreamCaptureUnjoined => status::hipErrorStreamCaptureUnjoined,
+        Code::StreamCaptureUnmatched => status::hipErrorStreamCaptureUnmatched,
+        Code::StreamCaptureUnsupported => status::hipErrorStreamCaptureUnsupported,
+        Code::StreamCaptureWrongThread => status::hipErrorStreamCaptureWrongThread,
+        Code::Unknown => status::hipErrorUnknown,
+        Code::UnsupportedLimit => status::hipErrorUnsupportedLimit,
+    }
 }
 
 entry! {

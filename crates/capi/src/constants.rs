@@ -2,19 +2,16 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use crate::call::{self, Result};
+use crate::call::Result;
+use crate::pointers::Out;
 use crate::status::{self, hipError_t};
 use crate::types::{HIP_VERSION, hipChannelFormatDesc, hipChannelFormatKind};
 
 /// Stores the text of `code`. An unknown code is an error.
-///
-/// # Safety
-/// `out` is null or may be written.
-unsafe fn write_text(out: *mut *const c_char, code: hipError_t, text: Option<&'static CStr>) -> Result<()> {
+fn write_text(out: Out<*const c_char>, code: hipError_t, text: Option<&'static CStr>) -> Result<()> {
     let text =
-        text.ok_or_else(|| call::invalid(format!("{code} is no hipError_t; pass what a call returned")))?;
-    // SAFETY: the caller's promise.
-    unsafe { call::write(out, text.as_ptr()) }
+        text.ok_or_else(|| error!(InvalidValue, "{code} is no hipError_t; pass what a call returned"))?;
+    out.set(text.as_ptr())
 }
 
 entry! {
@@ -26,24 +23,20 @@ entry! {
         status::description(code).unwrap_or(c"unknown error").as_ptr()
     }
 
-    "hip_5.3" unsafe fn hipDrvGetErrorName(code: hipError_t, out: *mut *const c_char) {
-        // SAFETY: HIP's callers pass null or a place for the result.
-        unsafe { write_text(out, code, status::name(code)) }
+    "hip_5.3" fn hipDrvGetErrorName(code: hipError_t, out: Out<*const c_char>) {
+        write_text(out, code, status::name(code))
     }
 
-    "hip_5.3" unsafe fn hipDrvGetErrorString(code: hipError_t, out: *mut *const c_char) {
-        // SAFETY: HIP's callers pass null or a place for the result.
-        unsafe { write_text(out, code, status::description(code)) }
+    "hip_5.3" fn hipDrvGetErrorString(code: hipError_t, out: Out<*const c_char>) {
+        write_text(out, code, status::description(code))
     }
 
-    "hip_4.2" unsafe fn hipDriverGetVersion(out: *mut c_int) {
-        // SAFETY: HIP's callers pass null or a place for the result.
-        unsafe { call::write(out, HIP_VERSION) }
+    "hip_4.2" fn hipDriverGetVersion(out: Out<c_int>) {
+        out.set(HIP_VERSION)
     }
 
-    "hip_4.2" unsafe fn hipRuntimeGetVersion(out: *mut c_int) {
-        // SAFETY: HIP's callers pass null or a place for the result.
-        unsafe { call::write(out, HIP_VERSION) }
+    "hip_4.2" fn hipRuntimeGetVersion(out: Out<c_int>) {
+        out.set(HIP_VERSION)
     }
 
     "hip_4.2" fn hipCreateChannelDesc(

@@ -4,10 +4,30 @@
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
 #[macro_use]
+extern crate hipshare_runtime;
+
+#[macro_use]
 mod entry;
 
 mod call;
+mod capture;
 mod constants;
+mod copies;
+mod devices;
+mod events;
+mod hooks;
+mod ipc;
+mod launch;
+mod memory;
+mod pointers;
+mod pools;
+mod process;
+mod properties;
+mod sharing;
 pub mod status;
+mod streams;
+mod symbols;
+mod thread;
 pub mod types;
 mod unsupported;
+mod virtual_memory;

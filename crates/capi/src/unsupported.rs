@@ -3,7 +3,7 @@
 //! To implement a function, delete its line and give its `entry!` the same version. None of these reads its
 //! arguments, and in C's calling convention the caller clears them away, so none declares any.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint};
 
 use crate::call;
 
@@ -27,8 +27,6 @@ fn refuse(name: &'static str) -> crate::status::hipError_t {
 unsupported! {
     "hip_4.2" _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j
     "hip_4.2" _Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_
-    "hip_4.2" __hipPopCallConfiguration
-    "hip_4.2" __hipPushCallConfiguration
     "hip_4.2" hipArray3DCreate
     "hip_5.6" hipArray3DGetDescriptor
     "hip_4.2" hipArrayCreate
@@ -65,25 +63,15 @@ unsupported! {
     "hip_4.3" hipDestroyExternalSemaphore
     "hip_4.2" hipDestroySurfaceObject
     "hip_4.2" hipDestroyTextureObject
-    "hip_4.2" hipDeviceCanAccessPeer
     "hip_4.2" hipDeviceComputeCapability
-    "hip_4.2" hipDeviceDisablePeerAccess
-    "hip_4.2" hipDeviceEnablePeerAccess
-    "hip_4.2" hipDeviceGet
-    "hip_4.2" hipDeviceGetAttribute
     "hip_4.2" hipDeviceGetByPCIBusId
     "hip_4.2" hipDeviceGetCacheConfig
-    "hip_5.1" hipDeviceGetDefaultMemPool
     "hip_4.5" hipDeviceGetGraphMemAttribute
     "hip_4.2" hipDeviceGetLimit
-    "hip_5.1" hipDeviceGetMemPool
-    "hip_4.2" hipDeviceGetName
     "hip_4.2" hipDeviceGetP2PAttribute
     "hip_4.2" hipDeviceGetPCIBusId
     "hip_4.2" hipDeviceGetSharedMemConfig
-    "hip_4.2" hipDeviceGetStreamPriorityRange
     "hip_4.2" hipDeviceGetTexture1DLinearMaxWidth
-    "hip_5.1" hipDeviceGetUuid
     "hip_4.5" hipDeviceGraphMemTrim
     "hip_4.2" hipDevicePrimaryCtxGetState
     "hip_4.2" hipDevicePrimaryCtxRelease
@@ -94,10 +82,7 @@ unsupported! {
     "hip_4.2" hipDeviceSetCacheConfig
     "hip_4.5" hipDeviceSetGraphMemAttribute
     "hip_5.3" hipDeviceSetLimit
-    "hip_5.1" hipDeviceSetMemPool
     "hip_4.2" hipDeviceSetSharedMemConfig
-    "hip_4.2" hipDeviceSynchronize
-    "hip_4.2" hipDeviceTotalMem
     "hip_6.2" hipDrvGraphAddMemFreeNode
     "hip_5.6" hipDrvGraphAddMemcpyNode
     "hip_5.6" hipDrvGraphAddMemsetNode
@@ -110,15 +95,7 @@ unsupported! {
     "hip_4.2" hipDrvMemcpy3D
     "hip_4.2" hipDrvMemcpy3DAsync
     "hip_5.0" hipDrvPointerGetAttributes
-    "hip_4.2" hipEventCreate
-    "hip_4.2" hipEventCreateWithFlags
-    "hip_4.2" hipEventDestroy
-    "hip_4.2" hipEventElapsedTime
-    "hip_4.2" hipEventQuery
-    "hip_4.2" hipEventRecord
     "hip_6.4" hipEventRecordWithFlags
-    "hip_5.2" hipEventRecord_spt
-    "hip_4.2" hipEventSynchronize
     "hip_4.2" hipExtGetLinkTypeAndHopCount
     "hip_4.2" hipExtLaunchKernel
     "hip_4.2" hipExtLaunchMultiKernelMultiDevice
@@ -128,10 +105,7 @@ unsupported! {
     "hip_4.2" hipExtStreamGetCUMask
     "hip_4.3" hipExternalMemoryGetMappedBuffer
     "hip_4.3" hipExternalMemoryGetMappedMipmappedArray
-    "hip_4.2" hipFree
     "hip_4.2" hipFreeArray
-    "hip_5.1" hipFreeAsync
-    "hip_4.2" hipFreeHost
     "hip_4.2" hipFreeMipmappedArray
     "hip_4.2" hipFuncGetAttribute
     "hip_4.2" hipFuncGetAttributes
@@ -140,19 +114,14 @@ unsupported! {
     "hip_4.2" hipFuncSetSharedMemConfig
     "hip_4.3" hipGLGetDevices
     "hip_4.2" hipGetChannelDesc
-    "hip_4.2" hipGetDevice
-    "hip_4.2" hipGetDeviceCount
     "hip_4.2" hipGetDeviceFlags
     "hip_4.2" hipGetDeviceProperties
     "hip_4.2" hipGetDevicePropertiesR0000
-    "hip_6.0" hipGetDevicePropertiesR0600
     "hip_7.1" hipGetDriverEntryPoint
     "hip_7.1" hipGetDriverEntryPoint_spt
     "hip_6.2" hipGetFuncBySymbol
     "hip_4.2" hipGetMipmappedArrayLevel
     "hip_6.1" hipGetProcAddress
-    "hip_4.2" hipGetSymbolAddress
-    "hip_4.2" hipGetSymbolSize
     "hip_4.2" hipGetTextureAlignmentOffset
     "hip_4.2" hipGetTextureObjectResourceDesc
     "hip_4.2" hipGetTextureObjectResourceViewDesc
@@ -182,7 +151,6 @@ unsupported! {
     "hip_4.5" hipGraphClone
     "hip_4.3" hipGraphCreate
     "hip_5.3" hipGraphDebugDotPrint
-    "hip_4.3" hipGraphDestroy
     "hip_4.5" hipGraphDestroyNode
     "hip_4.5" hipGraphEventRecordNodeGetEvent
     "hip_4.5" hipGraphEventRecordNodeSetEvent
@@ -190,7 +158,6 @@ unsupported! {
     "hip_4.5" hipGraphEventWaitNodeSetEvent
     "hip_6.4" hipGraphExecBatchMemOpNodeSetParams
     "hip_4.5" hipGraphExecChildGraphNodeSetParams
-    "hip_4.3" hipGraphExecDestroy
     "hip_4.5" hipGraphExecEventRecordNodeSetEvent
     "hip_4.5" hipGraphExecEventWaitNodeSetEvent
     "hip_5.3" hipGraphExecExternalSemaphoresSignalNodeSetParams
@@ -214,7 +181,6 @@ unsupported! {
     "hip_4.4" hipGraphGetRootNodes
     "hip_4.5" hipGraphHostNodeGetParams
     "hip_4.5" hipGraphHostNodeSetParams
-    "hip_4.3" hipGraphInstantiate
     "hip_4.5" hipGraphInstantiateWithFlags
     "hip_6.1" hipGraphInstantiateWithParams
     "hip_5.3" hipGraphKernelNodeCopyAttributes
@@ -222,7 +188,6 @@ unsupported! {
     "hip_4.4" hipGraphKernelNodeGetParams
     "hip_5.0" hipGraphKernelNodeSetAttribute
     "hip_4.4" hipGraphKernelNodeSetParams
-    "hip_4.3" hipGraphLaunch
     "hip_5.3" hipGraphLaunch_spt
     "hip_5.5" hipGraphMemAllocNodeGetParams
     "hip_5.5" hipGraphMemFreeNodeGetParams
@@ -252,30 +217,15 @@ unsupported! {
     "hip_4.3" hipGraphicsUnmapResources
     "hip_4.3" hipGraphicsUnregisterResource
     "hip_4.2" hipHccModuleLaunchKernel
-    "hip_4.2" hipHostAlloc
-    "hip_4.2" hipHostFree
     "hip_4.2" hipHostGetDevicePointer
     "hip_4.2" hipHostGetFlags
-    "hip_4.2" hipHostMalloc
-    "hip_4.2" hipHostRegister
-    "hip_4.2" hipHostUnregister
     "hip_4.3" hipImportExternalMemory
     "hip_4.3" hipImportExternalSemaphore
-    "hip_4.2" hipInit
-    "hip_4.2" hipIpcCloseMemHandle
-    "hip_4.2" hipIpcGetEventHandle
-    "hip_4.2" hipIpcGetMemHandle
-    "hip_4.2" hipIpcOpenEventHandle
-    "hip_4.2" hipIpcOpenMemHandle
     "hip_4.2" hipLaunchByPtr
     "hip_4.2" hipLaunchCooperativeKernel
     "hip_4.2" hipLaunchCooperativeKernelMultiDevice
     "hip_5.2" hipLaunchCooperativeKernel_spt
-    "hip_5.3" hipLaunchHostFunc
-    "hip_5.3" hipLaunchHostFunc_spt
-    "hip_4.2" hipLaunchKernel
     "hip_6.5" hipLaunchKernelExC
-    "hip_5.2" hipLaunchKernel_spt
     "hip_7.2" hipLibraryGetKernel
     "hip_7.2" hipLibraryGetKernelCount
     "hip_7.2" hipLibraryLoadData
@@ -286,54 +236,22 @@ unsupported! {
     "hip_6.4" hipLinkComplete
     "hip_6.4" hipLinkCreate
     "hip_6.4" hipLinkDestroy
-    "hip_4.2" hipMalloc
     "hip_4.2" hipMalloc3D
     "hip_4.2" hipMalloc3DArray
     "hip_4.2" hipMallocArray
-    "hip_5.1" hipMallocAsync
-    "hip_5.1" hipMallocFromPoolAsync
-    "hip_4.2" hipMallocHost
-    "hip_4.2" hipMallocManaged
     "hip_4.2" hipMallocMipmappedArray
     "hip_4.2" hipMallocPitch
-    "hip_5.1" hipMemAddressFree
-    "hip_5.1" hipMemAddressReserve
     "hip_4.2" hipMemAdvise
     "hip_7.1" hipMemAdvise_v2
-    "hip_4.2" hipMemAllocHost
     "hip_4.2" hipMemAllocPitch
-    "hip_5.1" hipMemCreate
-    "hip_5.1" hipMemExportToShareableHandle
-    "hip_5.1" hipMemGetAccess
     "hip_4.2" hipMemGetAddressRange
-    "hip_5.1" hipMemGetAllocationGranularity
-    "hip_5.1" hipMemGetAllocationPropertiesFromHandle
     "hip_6.5" hipMemGetHandleForAddressRange
-    "hip_4.2" hipMemGetInfo
-    "hip_5.1" hipMemImportFromShareableHandle
-    "hip_5.1" hipMemMap
     "hip_5.1" hipMemMapArrayAsync
-    "hip_5.1" hipMemPoolCreate
-    "hip_5.1" hipMemPoolDestroy
-    "hip_5.1" hipMemPoolExportPointer
-    "hip_5.1" hipMemPoolExportToShareableHandle
-    "hip_5.1" hipMemPoolGetAccess
-    "hip_5.1" hipMemPoolGetAttribute
-    "hip_5.1" hipMemPoolImportFromShareableHandle
-    "hip_5.1" hipMemPoolImportPointer
-    "hip_5.1" hipMemPoolSetAccess
-    "hip_5.1" hipMemPoolSetAttribute
-    "hip_5.1" hipMemPoolTrimTo
     "hip_4.2" hipMemPrefetchAsync
     "hip_7.1" hipMemPrefetchAsync_v2
     "hip_4.2" hipMemPtrGetInfo
     "hip_4.2" hipMemRangeGetAttribute
     "hip_4.2" hipMemRangeGetAttributes
-    "hip_5.1" hipMemRelease
-    "hip_5.1" hipMemRetainAllocationHandle
-    "hip_5.1" hipMemSetAccess
-    "hip_5.1" hipMemUnmap
-    "hip_4.2" hipMemcpy
     "hip_4.2" hipMemcpy2D
     "hip_6.2" hipMemcpy2DArrayToArray
     "hip_4.2" hipMemcpy2DAsync
@@ -354,18 +272,12 @@ unsupported! {
     "hip_7.1" hipMemcpy3DPeer
     "hip_7.1" hipMemcpy3DPeerAsync
     "hip_5.2" hipMemcpy3D_spt
-    "hip_4.2" hipMemcpyAsync
-    "hip_5.2" hipMemcpyAsync_spt
     "hip_6.2" hipMemcpyAtoA
     "hip_6.2" hipMemcpyAtoD
     "hip_4.2" hipMemcpyAtoH
     "hip_6.2" hipMemcpyAtoHAsync
     "hip_7.1" hipMemcpyBatchAsync
     "hip_6.2" hipMemcpyDtoA
-    "hip_4.2" hipMemcpyDtoD
-    "hip_4.2" hipMemcpyDtoDAsync
-    "hip_4.2" hipMemcpyDtoH
-    "hip_4.2" hipMemcpyDtoHAsync
     "hip_4.2" hipMemcpyFromArray
     "hip_5.3" hipMemcpyFromArray_spt
     "hip_4.2" hipMemcpyFromSymbol
@@ -374,8 +286,6 @@ unsupported! {
     "hip_5.2" hipMemcpyFromSymbol_spt
     "hip_4.2" hipMemcpyHtoA
     "hip_6.2" hipMemcpyHtoAAsync
-    "hip_4.2" hipMemcpyHtoD
-    "hip_4.2" hipMemcpyHtoDAsync
     "hip_4.2" hipMemcpyParam2D
     "hip_4.2" hipMemcpyParam2DAsync
     "hip_4.2" hipMemcpyPeer
@@ -385,9 +295,6 @@ unsupported! {
     "hip_4.2" hipMemcpyToSymbolAsync
     "hip_5.3" hipMemcpyToSymbolAsync_spt
     "hip_5.2" hipMemcpyToSymbol_spt
-    "hip_4.2" hipMemcpyWithStream
-    "hip_5.2" hipMemcpy_spt
-    "hip_4.2" hipMemset
     "hip_4.2" hipMemset2D
     "hip_4.2" hipMemset2DAsync
     "hip_5.3" hipMemset2DAsync_spt
@@ -396,21 +303,12 @@ unsupported! {
     "hip_4.2" hipMemset3DAsync
     "hip_5.3" hipMemset3DAsync_spt
     "hip_5.2" hipMemset3D_spt
-    "hip_4.2" hipMemsetAsync
-    "hip_5.3" hipMemsetAsync_spt
-    "hip_4.2" hipMemsetD16
-    "hip_4.2" hipMemsetD16Async
     "hip_7.1" hipMemsetD2D16
     "hip_7.1" hipMemsetD2D16Async
     "hip_7.1" hipMemsetD2D32
     "hip_7.1" hipMemsetD2D32Async
     "hip_7.1" hipMemsetD2D8
     "hip_7.1" hipMemsetD2D8Async
-    "hip_4.2" hipMemsetD32
-    "hip_4.2" hipMemsetD32Async
-    "hip_4.2" hipMemsetD8
-    "hip_4.2" hipMemsetD8Async
-    "hip_5.2" hipMemset_spt
     "hip_4.2" hipMipmappedArrayCreate
     "hip_4.2" hipMipmappedArrayDestroy
     "hip_4.2" hipMipmappedArrayGetLevel
@@ -438,7 +336,6 @@ unsupported! {
     "hip_4.2" hipPointerSetAttribute
     "hip_4.2" hipProfilerStart
     "hip_4.2" hipProfilerStop
-    "hip_4.2" hipSetDevice
     "hip_4.2" hipSetDeviceFlags
     "hip_6.2" hipSetValidDevices
     "hip_4.2" hipSetupArgument
@@ -447,36 +344,19 @@ unsupported! {
     "hip_5.3" hipStreamAddCallback_spt
     "hip_4.2" hipStreamAttachMemAsync
     "hip_6.4" hipStreamBatchMemOp
-    "hip_4.3" hipStreamBeginCapture
     "hip_6.1" hipStreamBeginCaptureToGraph
     "hip_5.3" hipStreamBeginCapture_spt
-    "hip_4.2" hipStreamCreate
-    "hip_4.2" hipStreamCreateWithFlags
-    "hip_4.2" hipStreamCreateWithPriority
-    "hip_4.2" hipStreamDestroy
-    "hip_4.3" hipStreamEndCapture
     "hip_5.3" hipStreamEndCapture_spt
     "hip_7.1" hipStreamGetAttribute
-    "hip_4.5" hipStreamGetCaptureInfo
     "hip_5.3" hipStreamGetCaptureInfo_spt
     "hip_4.5" hipStreamGetCaptureInfo_v2
     "hip_5.3" hipStreamGetCaptureInfo_v2_spt
-    "hip_4.2" hipStreamGetDevice
-    "hip_4.2" hipStreamGetFlags
     "hip_5.2" hipStreamGetFlags_spt
     "hip_7.1" hipStreamGetId
-    "hip_4.2" hipStreamGetPriority
     "hip_5.2" hipStreamGetPriority_spt
-    "hip_4.3" hipStreamIsCapturing
     "hip_5.3" hipStreamIsCapturing_spt
-    "hip_4.2" hipStreamQuery
-    "hip_5.2" hipStreamQuery_spt
     "hip_7.1" hipStreamSetAttribute
-    "hip_4.2" hipStreamSynchronize
-    "hip_5.2" hipStreamSynchronize_spt
     "hip_4.5" hipStreamUpdateCaptureDependencies
-    "hip_4.2" hipStreamWaitEvent
-    "hip_5.2" hipStreamWaitEvent_spt
     "hip_4.4" hipStreamWaitValue32
     "hip_4.4" hipStreamWaitValue64
     "hip_4.4" hipStreamWriteValue32
@@ -511,7 +391,6 @@ unsupported! {
     "hip_4.2" hipTexRefSetMipmapLevelBias
     "hip_4.2" hipTexRefSetMipmapLevelClamp
     "hip_4.2" hipTexRefSetMipmappedArray
-    "hip_5.0" hipThreadExchangeStreamCaptureMode
     "hip_4.2" hipUnbindTexture
     "hip_5.3" hipUserObjectCreate
     "hip_5.3" hipUserObjectRelease
@@ -565,16 +444,4 @@ unsupported! {
     -> () = ();
     "hip_4.2" __hipGetPCH
     "hip_5.3" hipRegisterTracerCallback
-}
-
-// A program that carries AMD GPU code calls these before `main`, where nothing may start or fail. Its kernels
-// stay unknown, and launching one is the error.
-entry! {
-    "hip_4.2" fn __hipRegisterFatBinary() -> *mut c_void { std::ptr::null_mut() }
-    "hip_4.2" fn __hipRegisterFunction() -> () {}
-    "hip_4.2" fn __hipRegisterManagedVar() -> () {}
-    "hip_4.2" fn __hipRegisterSurface() -> () {}
-    "hip_4.2" fn __hipRegisterTexture() -> () {}
-    "hip_4.2" fn __hipRegisterVar() -> () {}
-    "hip_4.2" fn __hipUnregisterFatBinary() -> () {}
 }

@@ -8,10 +8,14 @@ mod fd;
 pub mod fork;
 mod mapping;
 pub mod memfd;
+mod probe;
+mod size;
 pub mod thread;
 
 pub use fd::{Fd, explain, is_out_of_descriptors};
 pub use mapping::Mapping;
+pub use probe::read_if_mapped;
+pub use size::parse_size;
 
 /// Marks a step of a protocol at which tests can stop or kill the process. Without the
 /// `failpoints` feature it compiles to nothing.

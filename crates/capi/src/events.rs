@@ -1,0 +1,61 @@
+//! Events.
+
+use std::ffi::c_uint;
+
+use hipshare_runtime::EventKind;
+
+use crate::call::{Result, ready};
+use crate::pointers::{Out, check_flags, handle};
+use crate::process::runtime;
+use crate::thread::{self, current, or_per_thread};
+use crate::types::*;
+
+fn create(out: Out<hipEvent_t>, flags: c_uint) -> Result<()> {
+    let scopes = hipEventDisableSystemFence | hipEventReleaseToDevice | hipEventReleaseToSystem;
+    check_flags(flags, hipEventBlockingSync | hipEventDisableTiming | hipEventInterprocess | scopes)?;
+    ensure!(
+        (flags & scopes).count_ones() <= 1,
+        InvalidValue,
+        "the flags {flags:#x} name two release scopes; choose one"
+    );
+    let kind = match (flags & hipEventInterprocess != 0, flags & hipEventDisableTiming != 0) {
+        (false, false) => EventKind::Timed,
+        (false, true) => EventKind::Plain,
+        (true, true) => EventKind::Interprocess,
+        (true, false) => {
+            bail!(InvalidValue, "an interprocess event keeps no time; add hipEventDisableTiming")
+        }
+    };
+    let (runtime, device) = current()?;
+    out.fill_handle(|| runtime.create_event(device, kind))
+}
+
+fn record(event: hipEvent_t, stream: hipStream_t) -> Result<()> {
+    let (runtime, stream) = thread::stream(stream)?;
+    runtime.record_event(handle(event), stream)
+}
+
+fn wait(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> Result<()> {
+    check_flags(flags, 0)?;
+    let (runtime, stream) = thread::stream(stream)?;
+    runtime.wait_for_event(stream, handle(event))
+}
+
+entry! {
+    "hip_4.2" fn hipEventCreate(out: Out<hipEvent_t>) { create(out, hipEventDefault) }
+    "hip_4.2" fn hipEventCreateWithFlags(out: Out<hipEvent_t>, flags: c_uint) { create(out, flags) }
+    "hip_4.2" fn hipEventDestroy(event: hipEvent_t) { runtime()?.destroy_event(handle(event)) }
+    "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream) }
+    "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) { record(event, or_per_thread(stream)) }
+    "hip_4.2" fn hipEventQuery(event: hipEvent_t) { ready(runtime()?.query_event(handle(event))?) }
+    "hip_4.2" fn hipEventSynchronize(event: hipEvent_t) { runtime()?.synchronize_event(handle(event)) }
+
+    "hip_4.2" fn hipEventElapsedTime(out: Out<f32>, start: hipEvent_t, stop: hipEvent_t) {
+        out.fill(|| runtime()?.elapsed_milliseconds(handle(start), handle(stop)))
+    }
+
+    "hip_4.2" fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) { wait(stream, event, flags) }
+    "hip_5.2" fn hipStreamWaitEvent_spt(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
+        wait(or_per_thread(stream), event, flags)
+    }
+}

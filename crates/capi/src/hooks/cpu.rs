@@ -1,0 +1,65 @@
+//! What the code that `hipshare cc` generates for the cpu back end calls.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use hipshare_runtime::Image;
+use hipshare_runtime::backend::Kind;
+
+use crate::call::{self, Result};
+use crate::launch::Configuration;
+use crate::process::{CODE, started};
+
+/// The stub of the kernel that a descriptor describes.
+///
+/// # Safety
+/// `descriptor` is one that the generated code made.
+unsafe fn stub_of(descriptor: *const c_void) -> Result<usize> {
+    // SAFETY: the caller's promise.
+    let kernel = unsafe { hipshare_grid::Kernel::from_raw(descriptor) };
+    kernel.map(|kernel| kernel.stub()).map_err(|error| error!(NoBinaryForGpu, "{error}"))
+}
+
+/// # Safety
+/// As for [`stub_of`], and the descriptor lasts until it is unregistered.
+unsafe fn register(stub: usize, descriptor: *const c_void) {
+    // SAFETY: the caller's promise.
+    CODE.add_kernel(stub, &unsafe { Image::new(Kind::Cpu, descriptor) }, c"");
+}
+
+/// Forgets a symbol, unless a fork may have left the registry locked.
+fn unregister(host: usize, descriptor: Option<*const c_void>) {
+    if !hipshare_os::fork::in_child() {
+        CODE.remove(host, descriptor, started());
+    }
+}
+
+entry! {
+    /// A descriptor that is refused here is reported when it is launched.
+    "hipshare_1" unsafe fn __hipshareRegisterKernel(descriptor: *const c_void) -> () {
+        // SAFETY: the generated code passes its static descriptor, and unregisters it before it is unloaded.
+        let _ = unsafe { stub_of(descriptor).map(|stub| register(stub, descriptor)) };
+    }
+
+    "hipshare_1" unsafe fn __hipshareUnregisterKernel(descriptor: *const c_void) -> () {
+        // SAFETY: as above.
+        let _ = unsafe { stub_of(descriptor) }.map(|stub| unregister(stub, Some(descriptor)));
+    }
+
+    "hipshare_1" unsafe fn __hipshareLaunchKernel(descriptor: *const c_void, arguments: *const *const c_void) -> () {
+        // SAFETY: as above, and the generated code passes the kernel's arguments.
+        call::run("a kernel launch", || unsafe {
+            let (configuration, stub) = (Configuration::pop()?, stub_of(descriptor)?);
+            // Static constructors and destructors may launch a kernel that is not registered at that time.
+            if !CODE.has_kernel(stub) {
+                register(stub, descriptor);
+            }
+            configuration.launch(stub as *const c_void, arguments)
+        });
+    }
+
+    "hipshare_1" fn __hipshareRegisterVariable(address: *const c_void, size: usize, _: *const c_char, _: c_int) -> () {
+        CODE.add_variable_in_place(address as usize, size);
+    }
+
+    "hipshare_1" fn __hipshareUnregisterVariable(address: *const c_void) -> () { unregister(address as usize, None) }
+}

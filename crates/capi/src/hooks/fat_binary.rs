@@ -1,0 +1,98 @@
+//! The device code of one source file, as nvcc's and AMD's objects register it.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+use hipshare_runtime::{Image, Runtime};
+use parking_lot::Mutex;
+
+use crate::call::Result;
+use crate::process::{CODE, started};
+
+/// Generated code keeps this, and only hands it back.
+pub type Handle = *mut *mut c_void;
+
+struct FatBinary {
+    handle: usize,
+    image: Arc<Image>,
+    /// The stubs and shadows that it has registered.
+    symbols: Vec<usize>,
+    /// Where host code keeps the address of each managed variable, and the variable's name.
+    managed: Vec<(usize, Box<CStr>)>,
+}
+
+static REGISTERED: Mutex<Vec<FatBinary>> = Mutex::new(Vec::new());
+
+fn with<T>(handle: Handle, action: impl FnOnce(&mut FatBinary) -> T) -> Option<T> {
+    REGISTERED.lock().iter_mut().rev().find(|binary| binary.handle == handle as usize).map(action)
+}
+
+/// Tells the back end of all the code there is. Loading a module waits for blocked streams, so it
+/// must know of each before one blocks. A module that fails here fails again at its launch.
+pub fn preload(runtime: &Runtime) {
+    REGISTERED.lock().iter().for_each(|binary| drop(binary.image.module(runtime)));
+}
+
+/// Registers the code in `wrapper`, whose address serves as the handle.
+pub fn register(wrapper: *const c_void, image: Arc<Image>) -> Handle {
+    started().inspect(|runtime| drop(image.module(runtime)));
+    REGISTERED.lock().push(FatBinary {
+        handle: wrapper as usize,
+        image,
+        symbols: Vec::new(),
+        managed: Vec::new(),
+    });
+    wrapper as Handle
+}
+
+pub fn unregister(handle: Handle) {
+    // A forked child may have inherited any lock in the locked state.
+    if hipshare_os::fork::in_child() {
+        return;
+    }
+    let removed = REGISTERED.lock().extract_if(.., |binary| binary.handle == handle as usize).next();
+    for &symbol in removed.iter().flat_map(|binary| &binary.symbols) {
+        CODE.remove(symbol, Some(handle.cast()), started());
+    }
+}
+
+/// Registers a kernel's stub, or else a variable's shadow.
+///
+/// # Safety
+/// `name` is a C string.
+pub unsafe fn add_symbol(handle: Handle, host: *const c_void, name: *const c_char, is_kernel: bool) {
+    // SAFETY: the caller's promise.
+    let (host, name) = (host as usize, unsafe { CStr::from_ptr(name) });
+    with(handle, |binary| {
+        binary.symbols.push(host);
+        if is_kernel {
+            CODE.add_kernel(host, &binary.image, name)
+        } else {
+            CODE.add_variable(host, &binary.image, name)
+        }
+    });
+}
+
+/// Registers a managed variable, whose address host code keeps at `place`.
+///
+/// # Safety
+/// `name` is a C string, and `place` can be written until the code is unregistered.
+pub unsafe fn add_managed(handle: Handle, place: *mut *mut c_void, name: *const c_char) {
+    // SAFETY: the caller's promise.
+    with(handle, |binary| binary.managed.push((place as usize, unsafe { CStr::from_ptr(name) }.into())));
+}
+
+/// Loads the code, and tells host code where its managed variables are.
+pub fn bind_managed(handle: Handle, runtime: &Runtime, device: usize) -> Result<()> {
+    let bind = |binary: &mut FatBinary| {
+        for (place, name) in std::mem::take(&mut binary.managed) {
+            let (address, size) = binary.image.module(runtime)?.variable(device, &name)?;
+            // SAFETY: the promise made to `add_managed`.
+            unsafe { (place as *mut usize).write(address) };
+            binary.symbols.push(address);
+            CODE.add_variable_in_place(address, size);
+        }
+        Ok(())
+    };
+    with(handle, bind).unwrap_or(Ok(()))
+}

@@ -1,0 +1,71 @@
+//! Allocating and freeing without a stream.
+
+use std::ffi::{c_uint, c_void};
+
+use hipshare_runtime::backend::HostKind;
+
+use crate::call::Result;
+use crate::pointers::{Out, check_flags};
+use crate::process::runtime;
+use crate::thread::current;
+use crate::types::*;
+
+fn allocate_pinned(out: Out<*mut c_void>, size: usize, flags: c_uint) -> Result<()> {
+    let coherence = hipHostMallocCoherent | hipHostMallocNonCoherent;
+    let placement = hipHostMallocPortable | hipHostMallocMapped | hipHostMallocNumaUser;
+    let (runtime, device) = current()?;
+    out.fill_address(|| {
+        check_flags(flags, coherence | placement | hipHostMallocWriteCombined | hipHostMallocUncached)?;
+        ensure!(
+            flags & coherence != coherence,
+            InvalidValue,
+            "memory cannot be both coherent and not; choose one flag"
+        );
+        runtime.allocate_host(device, size, HostKind::Pinned, flags)
+    })
+}
+
+entry! {
+    "hip_4.2" fn hipMalloc(out: Out<*mut c_void>, size: usize) {
+        out.fill_address(|| {
+            let (runtime, device) = current()?;
+            runtime.malloc(device, size)
+        })
+    }
+
+    "hip_4.2" fn hipFree(pointer: *mut c_void) { runtime()?.free(pointer as usize) }
+
+    "hip_4.2" fn hipMemGetInfo(free: Out<usize>, total: Out<usize>) {
+        let (runtime, device) = current()?;
+        let info = runtime.memory_info(device)?;
+        free.offer(info.free);
+        total.offer(info.total);
+        Ok(())
+    }
+
+    "hip_4.2" fn hipHostMalloc(out: Out<*mut c_void>, size: usize, flags: c_uint) { allocate_pinned(out, size, flags) }
+    "hip_4.2" fn hipHostAlloc(out: Out<*mut c_void>, size: usize, flags: c_uint) { allocate_pinned(out, size, flags) }
+    "hip_4.2" fn hipMallocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
+    "hip_4.2" fn hipMemAllocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
+    "hip_4.2" fn hipHostFree(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
+    "hip_4.2" fn hipFreeHost(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
+
+    "hip_4.2" fn hipMallocManaged(out: Out<*mut c_void>, size: usize, flags: c_uint) {
+        let (runtime, device) = current()?;
+        out.fill_address(|| {
+            let known = matches!(flags, hipMemAttachGlobal | hipMemAttachHost);
+            ensure!(known, InvalidValue, "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost");
+            runtime.allocate_host(device, size, HostKind::Managed, flags)
+        })
+    }
+
+    "hip_4.2" unsafe fn hipHostRegister(pointer: *mut c_void, size: usize, flags: c_uint) {
+        let placement = hipHostRegisterPortable | hipHostRegisterMapped | hipHostRegisterIoMemory;
+        check_flags(flags, placement | hipHostRegisterReadOnly | hipExtHostRegisterUncached)?;
+        let (runtime, device) = current()?;
+        // SAFETY: HIP's callers keep registered memory mapped.
+        unsafe { runtime.register_host(device, pointer as usize, size, flags) }
+    }
+
+    "hip_4.2" fn hipHostUnregister(pointer: *mut c_void) { runtime()?.unregister_host(pointer as usize) }
+}

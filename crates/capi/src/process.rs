@@ -1,0 +1,89 @@
+//! The process's one runtime: which back end it has, and its start at the first call that needs it.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, Once, OnceLock};
+
+use hipshare_runtime::backend::{self, Backend, ErrorKind, Kind};
+use hipshare_runtime::{Registry, Runtime, Settings};
+use parking_lot::Mutex;
+
+use crate::call::{Result, tell};
+
+static RUNTIME: OnceLock<&'static Runtime> = OnceLock::new();
+/// The back ends that the linked code was built for, in the order of `Kind::ALL`.
+static REQUIRED: [AtomicBool; Kind::ALL.len()] = [const { AtomicBool::new(false) }; _];
+/// The kernels and variables of the linked code.
+pub static CODE: LazyLock<Registry> = LazyLock::new(Registry::default);
+
+/// The runtime, which this starts if need be.
+#[inline(always)]
+pub fn runtime() -> Result<&'static Runtime> {
+    RUNTIME.get().copied().map_or_else(start, Ok)
+}
+
+/// The runtime, if it has started in this very process.
+pub fn started() -> Option<&'static Runtime> {
+    RUNTIME.get().copied().filter(|_| !hipshare_os::fork::in_child())
+}
+
+#[cold]
+fn start() -> Result<&'static Runtime> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _starting = STARTING.lock();
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime);
+    }
+    let made = Settings::from_environment().and_then(|settings| Ok(Runtime::new(open_backend()?, settings)));
+    // Many programs ignore the codes of their first calls, and nothing at all will work.
+    static TOLD: Once = Once::new();
+    let runtime = made.inspect_err(|error| TOLD.call_once(|| tell(error)))?;
+    crate::hooks::preload(runtime);
+    Ok(RUNTIME.get_or_init(|| runtime))
+}
+
+fn open_backend() -> Result<Box<dyn Backend>> {
+    let mut required =
+        Kind::ALL.into_iter().zip(&REQUIRED).filter(|(_, flag)| flag.load(Relaxed)).map(|(kind, _)| kind);
+    match (required.next(), required.next(), hipshare_runtime::variable("HIPSHARE_BACKEND")) {
+        (Some(one), Some(other), _) => Err(mixed(one, other)),
+        (Some(kind), None, _) => backend::open(kind).map_err(|error| {
+            let error = hipshare_runtime::Error::from(error);
+            hipshare_runtime::Error::new(
+                error.code(),
+                format_args!("this program was built for the {kind} back end: {error}"),
+            )
+        }),
+        (None, _, Some(name)) => {
+            let kind = name.parse().map_err(|error| error!(InvalidValue, "HIPSHARE_BACKEND: {error}"))?;
+            Ok(backend::open(kind)?)
+        }
+        (None, _, None) => match backend::open(Kind::Cuda) {
+            Err(error) if error.kind == ErrorKind::Unavailable => Ok(backend::open(Kind::Cpu)?),
+            opened => Ok(opened?),
+        },
+    }
+}
+
+fn mixed(one: Kind, other: Kind) -> hipshare_runtime::Error {
+    error!(
+        NotInitialized,
+        "this process mixes the {one} back end and the {other} back end; build the program and all its libraries \
+         with the same `hipshare cc --backend`"
+    )
+}
+
+entry! {
+    /// Everything that `hipshare cc` links calls this as it is loaded.
+    "hipshare_1" unsafe fn __hipshareRequireBackend(name: *const c_char) -> () {
+        // SAFETY: the generated code passes a string literal.
+        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+        let Some(index) = Kind::ALL.iter().position(|kind| kind.name() == name) else {
+            return tell(format_args!("this program was built for the {name} back end, which this release lacks"));
+        };
+        let running = started().map(|runtime| runtime.backend().kind()).filter(|&running| running != Kind::ALL[index]);
+        if !REQUIRED[index].swap(true, Relaxed) && let Some(running) = running {
+            tell(mixed(running, Kind::ALL[index]));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Facts about a device.
+
+use std::ffi::{c_char, c_int};
+
+use hipshare_runtime::backend::DeviceInfo;
+
+use crate::call::Result;
+use crate::pointers::Out;
+use crate::thread::device;
+use crate::types::*;
+
+/// What every allocation and every pitch is a multiple of.
+pub const ALIGNMENT: usize = 256;
+/// The first thirteen bits of `hipDeviceArch_t`, for atomics, doubles, votes, shuffles, fences and
+/// barriers, and the bit for three-dimensional grids.
+const ARCH_FEATURES: hipDeviceArch_t = 0x3fff | 1 << 15;
+
+fn int(value: impl TryInto<c_int>) -> c_int {
+    value.try_into().unwrap_or(c_int::MAX)
+}
+
+/// `text` with a terminator, cut short if need be.
+fn characters<const N: usize>(text: &str) -> [c_char; N] {
+    std::array::from_fn(|index| {
+        text.as_bytes().get(index).filter(|_| index + 1 < N).map_or(0, |&byte| byte as c_char)
+    })
+}
+
+fn uuid(info: &DeviceInfo) -> hipUUID {
+    hipUUID { bytes: info.uuid.0.map(|byte| byte as c_char) }
+}
+
+fn info(number: c_int) -> Result<&'static DeviceInfo> {
+    device(number).map(|(runtime, device)| runtime.info(device))
+}
+
+fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
+    hipDeviceProp_t {
+        name: characters(&info.name),
+        gcnArchName: characters(&info.architecture),
+        uuid: uuid(info),
+        totalGlobalMem: info.total_memory,
+        totalConstMem: info.constant_memory,
+        sharedMemPerBlock: info.shared_memory_per_block,
+        sharedMemPerBlockOptin: info.shared_memory_opt_in,
+        sharedMemPerMultiprocessor: info.shared_memory_per_multiprocessor,
+        maxSharedMemoryPerMultiProcessor: info.shared_memory_per_multiprocessor,
+        regsPerBlock: int(info.registers_per_block),
+        regsPerMultiprocessor: int(info.registers_per_block),
+        warpSize: int(info.warp_size),
+        memPitch: c_int::MAX as usize,
+        maxThreadsPerBlock: int(info.max_threads_per_block),
+        maxThreadsPerMultiProcessor: int(info.max_threads_per_multiprocessor),
+        maxBlocksPerMultiProcessor: int(info.max_blocks_per_multiprocessor),
+        maxThreadsDim: info.max_block.map(int),
+        maxGridSize: info.max_grid.map(int),
+        clockRate: int(info.clock_khz),
+        clockInstructionRate: int(info.clock_khz),
+        memoryClockRate: int(info.memory_clock_khz),
+        memoryBusWidth: int(info.memory_bus_bits),
+        l2CacheSize: int(info.l2_cache),
+        major: int(info.capability.0),
+        minor: int(info.capability.1),
+        multiProcessorCount: int(info.multiprocessors),
+        pciDomainID: int(info.pci.0),
+        pciBusID: int(info.pci.1),
+        pciDeviceID: int(info.pci.2),
+        textureAlignment: ALIGNMENT,
+        texturePitchAlignment: ALIGNMENT,
+        surfaceAlignment: ALIGNMENT,
+        asyncEngineCount: 2,
+        deviceOverlap: 1,
+        concurrentKernels: 1,
+        canMapHostMemory: 1,
+        unifiedAddressing: 1,
+        streamPrioritiesSupported: 1,
+        globalL1CacheSupported: 1,
+        localL1CacheSupported: 1,
+        managedMemory: 1,
+        concurrentManagedAccess: 1,
+        canUseHostPointerForRegisteredMem: 1,
+        hostRegisterSupported: 1,
+        memoryPoolsSupported: 1,
+        memoryPoolSupportedHandleTypes: hipMemHandleTypePosixFileDescriptor,
+        ipcEventSupported: 1,
+        arch: ARCH_FEATURES,
+        ..Default::default()
+    }
+}
+
+fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int> {
+    let all = properties(info);
+    let axis = |first| (attribute - first) as usize;
+    Ok(match attribute {
+        hipDeviceAttributeAsyncEngineCount => all.asyncEngineCount,
+        hipDeviceAttributeCanMapHostMemory => all.canMapHostMemory,
+        hipDeviceAttributeCanUseHostPointerForRegisteredMem => all.canUseHostPointerForRegisteredMem,
+        hipDeviceAttributeClockRate | hipDeviceAttributeClockInstructionRate => all.clockRate,
+        hipDeviceAttributeComputeCapabilityMajor => all.major,
+        hipDeviceAttributeComputeCapabilityMinor => all.minor,
+        hipDeviceAttributeConcurrentKernels => all.concurrentKernels,
+        hipDeviceAttributeConcurrentManagedAccess => all.concurrentManagedAccess,
+        hipDeviceAttributeDeviceOverlap => all.deviceOverlap,
+        hipDeviceAttributeGlobalL1CacheSupported => all.globalL1CacheSupported,
+        hipDeviceAttributeHostRegisterSupported => all.hostRegisterSupported,
+        hipDeviceAttributeL2CacheSize => all.l2CacheSize,
+        hipDeviceAttributeLocalL1CacheSupported => all.localL1CacheSupported,
+        hipDeviceAttributeManagedMemory => all.managedMemory,
+        hipDeviceAttributeMaxBlockDimX..=hipDeviceAttributeMaxBlockDimZ => {
+            all.maxThreadsDim[axis(hipDeviceAttributeMaxBlockDimX)]
+        }
+        hipDeviceAttributeMaxBlocksPerMultiProcessor => all.maxBlocksPerMultiProcessor,
+        hipDeviceAttributeMaxGridDimX..=hipDeviceAttributeMaxGridDimZ => {
+            all.maxGridSize[axis(hipDeviceAttributeMaxGridDimX)]
+        }
+        hipDeviceAttributeMaxPitch => int(all.memPitch),
+        hipDeviceAttributeMaxRegistersPerBlock => all.regsPerBlock,
+        hipDeviceAttributeMaxRegistersPerMultiprocessor => all.regsPerMultiprocessor,
+        hipDeviceAttributeMaxSharedMemoryPerBlock => int(all.sharedMemPerBlock),
+        hipDeviceAttributeMaxThreadsDim => all.maxThreadsDim[0],
+        hipDeviceAttributeMaxThreadsPerBlock => all.maxThreadsPerBlock,
+        hipDeviceAttributeMaxThreadsPerMultiProcessor => all.maxThreadsPerMultiProcessor,
+        hipDeviceAttributeMemoryBusWidth => all.memoryBusWidth,
+        hipDeviceAttributeMemoryClockRate => all.memoryClockRate,
+        hipDeviceAttributeMemoryPoolSupportedHandleTypes => int(all.memoryPoolSupportedHandleTypes),
+        hipDeviceAttributeMemoryPoolsSupported => all.memoryPoolsSupported,
+        hipDeviceAttributeMultiprocessorCount | hipDeviceAttributePhysicalMultiProcessorCount => {
+            all.multiProcessorCount
+        }
+        hipDeviceAttributePciBusId => all.pciBusID,
+        hipDeviceAttributePciDeviceId => all.pciDeviceID,
+        hipDeviceAttributePciDomainId => all.pciDomainID,
+        hipDeviceAttributeSharedMemPerBlockOptin => int(all.sharedMemPerBlockOptin),
+        hipDeviceAttributeSharedMemPerMultiprocessor | hipDeviceAttributeMaxSharedMemoryPerMultiprocessor => {
+            int(all.sharedMemPerMultiprocessor)
+        }
+        hipDeviceAttributeStreamPrioritiesSupported => all.streamPrioritiesSupported,
+        hipDeviceAttributeSurfaceAlignment..=hipDeviceAttributeTexturePitchAlignment
+            if attribute != hipDeviceAttributeTccDriver =>
+        {
+            int(ALIGNMENT)
+        }
+        hipDeviceAttributeTotalConstantMemory => int(all.totalConstMem),
+        hipDeviceAttributeTotalGlobalMem => int(all.totalGlobalMem),
+        hipDeviceAttributeUnifiedAddressing => all.unifiedAddressing,
+        hipDeviceAttributeVirtualMemoryManagementSupported => 1,
+        hipDeviceAttributeWallClockRate => int(info.wall_clock_khz),
+        hipDeviceAttributeWarpSize => all.warpSize,
+        // The rest describe what no back end has, such as textures.
+        0..=hipDeviceAttributeMemoryPoolSupportedHandleTypes
+        | hipDeviceAttributeAmdSpecificBegin..=hipDeviceAttributePciChipId => 0,
+        _ => bail!(InvalidValue, "{attribute} is no hipDeviceAttribute_t"),
+    })
+}
+
+entry! {
+    "hip_6.0" fn hipGetDevicePropertiesR0600(out: Out<hipDeviceProp_t>, number: c_int) {
+        out.fill(|| info(number).map(properties))
+    }
+
+    "hip_4.2" fn hipDeviceGetAttribute(out: Out<c_int>, which: hipDeviceAttribute_t, number: c_int) {
+        out.fill(|| attribute(info(number)?, which))
+    }
+
+    "hip_4.2" fn hipDeviceTotalMem(out: Out<usize>, number: hipDevice_t) {
+        out.fill(|| Ok(info(number)?.total_memory))
+    }
+
+    "hip_5.1" fn hipDeviceGetUuid(out: Out<hipUUID>, number: hipDevice_t) {
+        out.fill(|| info(number).map(uuid))
+    }
+
+    "hip_4.2" unsafe fn hipDeviceGetName(out: *mut c_char, room: c_int, number: hipDevice_t) {
+        let name = info(number)?.name.as_bytes();
+        ensure!(!out.is_null() && room > 0, InvalidValue, "there is no room for the name; pass a buffer and its size");
+        let length = name.len().min(room as usize - 1);
+        // SAFETY: the caller says that the buffer has `room` bytes.
+        unsafe {
+            out.copy_from_nonoverlapping(name.as_ptr().cast(), length);
+            out.add(length).write(0);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! The arguments that pools and virtual memory have in common: locations, access and descriptors.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+
+use hipshare_runtime::Runtime;
+use hipshare_runtime::backend::Access;
+
+use crate::call::Result;
+use crate::pointers::{In, Out, check_flags};
+use crate::types::*;
+
+/// The device that a location names.
+pub fn located_device(runtime: &Runtime, location: hipMemLocation) -> Result<usize> {
+    let kind = location.r#type;
+    ensure!(
+        kind == hipMemLocationTypeDevice,
+        InvalidValue,
+        "the location's type is {kind}; use hipMemLocationTypeDevice"
+    );
+    runtime.device(location.id)
+}
+
+/// The device on which memory of this type and location is made.
+pub fn home(runtime: &Runtime, kind: hipMemAllocationType, location: hipMemLocation) -> Result<usize> {
+    ensure!(
+        kind == hipMemAllocationTypePinned,
+        InvalidValue,
+        "the allocation's type is {kind}; use hipMemAllocationTypePinned"
+    );
+    located_device(runtime, location)
+}
+
+/// Whether memory with this handle type can be exported.
+pub fn is_shareable(kind: hipMemAllocationHandleType) -> Result<bool> {
+    ensure!(
+        kind <= hipMemHandleTypePosixFileDescriptor,
+        NotSupported,
+        "the handle type is {kind}; use hipMemHandleTypePosixFileDescriptor or hipMemHandleTypeNone"
+    );
+    Ok(kind == hipMemHandleTypePosixFileDescriptor)
+}
+
+pub fn access_flags(access: Access) -> hipMemAccessFlags {
+    match access {
+        Access::None => hipMemAccessFlagsProtNone,
+        Access::Read => hipMemAccessFlagsProtRead,
+        Access::ReadWrite => hipMemAccessFlagsProtReadWrite,
+    }
+}
+
+/// The changes in a C caller's array of `count` descriptions.
+///
+/// # Safety
+/// `count` is what the caller says that the array holds.
+pub unsafe fn access_changes(
+    runtime: &Runtime,
+    list: In<hipMemAccessDesc>,
+    count: usize,
+) -> Result<Vec<(usize, Access)>> {
+    let change = |hipMemAccessDesc { location, flags }| {
+        let access = [Access::None, Access::Read, Access::ReadWrite]
+            .into_iter()
+            .find(|&access| access_flags(access) == flags);
+        let access = access.ok_or_else(|| error!(InvalidValue, "{flags} is no hipMemAccessFlags"));
+        Ok((located_device(runtime, location)?, access?))
+    };
+    // SAFETY: the caller's promise.
+    unsafe { list.list(count, "the access descriptions") }?.map(change).collect()
+}
+
+fn check_descriptor_type(kind: hipMemAllocationHandleType) -> Result<()> {
+    let is_descriptor = kind == hipMemHandleTypePosixFileDescriptor;
+    ensure!(
+        is_descriptor,
+        InvalidValue,
+        "the handle type is {kind}; use hipMemHandleTypePosixFileDescriptor"
+    );
+    Ok(())
+}
+
+/// Stores a new descriptor, as exactly four bytes.
+pub fn export(
+    out: Out<c_int>,
+    (kind, flags): (hipMemAllocationHandleType, u64),
+    make: impl FnOnce() -> Result<OwnedFd>,
+) -> Result<()> {
+    check_flags(flags, 0)?;
+    check_descriptor_type(kind)?;
+    out.fill(|| make().map(IntoRawFd::into_raw_fd))
+}
+
+/// Runs `import` on a descriptor that a C caller passed by its number.
+pub fn import<T>(
+    number: c_int,
+    kind: hipMemAllocationHandleType,
+    import: impl FnOnce(BorrowedFd<'_>) -> Result<T>,
+) -> Result<T> {
+    check_descriptor_type(kind)?;
+    // SAFETY: `F_GETFD` only asks whether the number is open.
+    let is_open = number > 0 && unsafe { libc::fcntl(number, libc::F_GETFD) } != -1;
+    ensure!(
+        is_open,
+        InvalidValue,
+        "{number} is not an open descriptor; pass the descriptor's value, and send it between processes with SCM_RIGHTS"
+    );
+    // SAFETY: it is open, and the caller keeps it so during the call.
+    import(unsafe { BorrowedFd::borrow_raw(number) })
+}
+
+/// The descriptor in a `void*`: its value or, as before HIP 7.1, its address.
+pub fn descriptor_or_its_address(handle: *mut c_void) -> Result<c_int> {
+    if let Ok(number) = c_int::try_from(handle as isize) {
+        // A program that is not position-independent has its variables at low addresses.
+        // SAFETY: `F_GETFD` only asks whether the number is open.
+        if number < 1 << 16 || unsafe { libc::fcntl(number, libc::F_GETFD) } != -1 {
+            return Ok(number);
+        }
+    }
+    let unreadable = |_| error!(InvalidValue, "{handle:p} is neither a descriptor nor the address of one");
+    hipshare_os::read_if_mapped(handle as usize).map(c_int::from_ne_bytes).map_err(unreadable)
+}

@@ -1,0 +1,79 @@
+//! What each thread has to itself: its current device and its per-thread streams.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+
+use hipshare_runtime::{Runtime, Stream};
+
+use crate::call::Result;
+use crate::pointers::handle;
+use crate::process::{runtime, started};
+use crate::types::{hipStream_t, hipStreamLegacy, hipStreamPerThread};
+
+thread_local! {
+    static DEVICE: Cell<usize> = const { Cell::new(0) };
+    static STREAMS: RefCell<PerThreadStreams> = const { RefCell::new(PerThreadStreams(Vec::new())) };
+}
+
+/// One for each device that the thread has used one on.
+struct PerThreadStreams(Vec<&'static Stream>);
+
+impl Drop for PerThreadStreams {
+    fn drop(&mut self) {
+        if let Some(runtime) = started() {
+            self.0.iter().for_each(|stream| drop(runtime.destroy_stream(stream.handle())));
+        }
+    }
+}
+
+/// The runtime and the current device.
+#[inline(always)]
+pub fn current() -> Result<(&'static Runtime, usize)> {
+    Ok((runtime()?, DEVICE.get()))
+}
+
+/// The runtime and the device with this number.
+pub fn device(number: c_int) -> Result<(&'static Runtime, usize)> {
+    let runtime = runtime()?;
+    Ok((runtime, runtime.device(number)?))
+}
+
+/// Changes the current device.
+pub fn set_device(number: c_int) -> Result<()> {
+    device(number).map(|(_, device)| DEVICE.set(device))
+}
+
+/// The runtime and the stream that C code names.
+#[inline(always)]
+pub fn stream(stream: hipStream_t) -> Result<(&'static Runtime, &'static Stream)> {
+    let runtime = runtime()?;
+    let found = if stream > hipStreamPerThread {
+        runtime.stream(handle(stream))
+    } else if stream == hipStreamPerThread {
+        per_thread_stream(runtime)
+    } else {
+        runtime.null_stream(DEVICE.get())
+    };
+    Ok((runtime, found?))
+}
+
+/// What a stream means in a call whose name ends in `_spt`.
+pub fn or_per_thread(stream: hipStream_t) -> hipStream_t {
+    if stream.is_null() { hipStreamPerThread } else { stream }
+}
+
+/// The null stream, whatever the program's default stream is.
+pub const NULL_STREAM: hipStream_t = hipStreamLegacy;
+
+fn per_thread_stream(runtime: &'static Runtime) -> Result<&'static Stream> {
+    let device = DEVICE.get();
+    let find = |streams: &RefCell<PerThreadStreams>| {
+        let streams = &mut streams.borrow_mut().0;
+        if let Some(stream) = streams.iter().find(|stream| stream.device() == device) {
+            return Ok(*stream);
+        }
+        runtime.create_stream(device, true, 0).inspect(|stream| streams.push(stream))
+    };
+    // A thread that is exiting has lost its own, and the null stream comes after all their work.
+    STREAMS.try_with(find).unwrap_or_else(|_| runtime.null_stream(device))
+}

@@ -1,0 +1,108 @@
+//! Virtual memory.
+
+use std::ffi::{c_int, c_ulonglong, c_void};
+
+use hipshare_runtime::backend::GRANULARITY;
+
+use crate::pointers::{In, Out, check_flags, handle};
+use crate::pools::as_bad_value;
+use crate::process::runtime;
+use crate::sharing::{
+    access_changes, access_flags, descriptor_or_its_address, export, home, import, is_shareable,
+    located_device,
+};
+use crate::types::*;
+
+/// More descriptions than this in one call are a mistake, since there is one for each device.
+const MAX_ACCESS_DESCRIPTIONS: usize = 1024;
+
+entry! {
+    "hip_5.1" fn hipMemGetAllocationGranularity(
+        out: Out<usize>, properties: In<hipMemAllocationProp>, option: hipMemAllocationGranularity_flags,
+    ) {
+        let properties = properties.get("the allocation's properties")?;
+        home(runtime()?, properties.r#type, properties.location).map_err(as_bad_value)?;
+        ensure!(option <= hipMemAllocationGranularityRecommended, InvalidValue, "{option} is no kind of granularity");
+        out.set(GRANULARITY)
+    }
+
+    "hip_5.1" fn hipMemAddressReserve(
+        out: Out<*mut c_void>, size: usize, alignment: usize, hint: *mut c_void, flags: c_ulonglong,
+    ) {
+        check_flags(flags, 0)?;
+        out.fill(|| Ok(runtime()?.reserve(size, alignment, hint as usize)? as *mut c_void))
+    }
+
+    "hip_5.1" fn hipMemAddressFree(pointer: *mut c_void, size: usize) { runtime()?.unreserve(pointer as usize, size) }
+
+    "hip_5.1" fn hipMemCreate(
+        out: Out<hipMemGenericAllocationHandle_t>, size: usize, properties: In<hipMemAllocationProp>, flags: c_ulonglong,
+    ) {
+        check_flags(flags, 0)?;
+        let (runtime, properties) = (runtime()?, properties.get("the allocation's properties")?);
+        out.fill_handle(|| {
+            let device = home(runtime, properties.r#type, properties.location)?;
+            runtime.create_physical(device, size, is_shareable(properties.requestedHandleType)?)
+        })
+    }
+
+    "hip_5.1" fn hipMemRelease(memory: hipMemGenericAllocationHandle_t) { runtime()?.release_physical(handle(memory)) }
+
+    "hip_5.1" fn hipMemRetainAllocationHandle(out: Out<hipMemGenericAllocationHandle_t>, pointer: *mut c_void) {
+        out.fill_handle(|| runtime()?.retain_physical(pointer as usize))
+    }
+
+    "hip_5.1" fn hipMemGetAllocationPropertiesFromHandle(
+        out: Out<hipMemAllocationProp>, memory: hipMemGenericAllocationHandle_t,
+    ) {
+        let (device, shareable) = runtime()?.physical_properties(handle(memory))?;
+        out.set(hipMemAllocationProp {
+            r#type: hipMemAllocationTypePinned,
+            requestedHandleType: if shareable { hipMemHandleTypePosixFileDescriptor } else { hipMemHandleTypeNone },
+            location: hipMemLocation { r#type: hipMemLocationTypeDevice, id: device as c_int },
+            ..Default::default()
+        })
+    }
+
+    "hip_5.1" fn hipMemExportToShareableHandle(
+        out: Out<c_int>, memory: hipMemGenericAllocationHandle_t, kind: hipMemAllocationHandleType, flags: c_ulonglong,
+    ) {
+        export(out, (kind, flags), || runtime()?.export_physical(handle(memory)))
+    }
+
+    "hip_5.1" fn hipMemImportFromShareableHandle(
+        out: Out<hipMemGenericAllocationHandle_t>, descriptor: *mut c_void, kind: hipMemAllocationHandleType,
+    ) {
+        out.fill_handle(|| {
+            import(descriptor_or_its_address(descriptor)?, kind, |descriptor| runtime()?.import_physical(descriptor))
+        })
+    }
+
+    "hip_5.1" fn hipMemMap(
+        pointer: *mut c_void, size: usize, offset: usize, memory: hipMemGenericAllocationHandle_t, flags: c_ulonglong,
+    ) {
+        check_flags(flags, 0)?;
+        ensure!(offset == 0, InvalidValue, "memory is mapped whole, so the offset must be 0, not {offset}");
+        runtime()?.map(pointer as usize, size, handle(memory))
+    }
+
+    "hip_5.1" fn hipMemUnmap(pointer: *mut c_void, size: usize) { runtime()?.unmap(pointer as usize, size) }
+
+    "hip_5.1" fn hipMemSetAccess(pointer: *mut c_void, size: usize, list: In<hipMemAccessDesc>, count: usize) {
+        ensure!(
+            (1..=MAX_ACCESS_DESCRIPTIONS).contains(&count),
+            InvalidValue,
+            "there are {count} access descriptions; give from 1 to {MAX_ACCESS_DESCRIPTIONS}"
+        );
+        let runtime = runtime()?;
+        // SAFETY: the caller's count.
+        let changes = unsafe { access_changes(runtime, list, count) }.map_err(as_bad_value)?;
+        runtime.set_access(pointer as usize, size, &changes)
+    }
+
+    "hip_5.1" fn hipMemGetAccess(out: Out<c_ulonglong>, location: In<hipMemLocation>, pointer: *mut c_void) {
+        let runtime = runtime()?;
+        let device = located_device(runtime, location.get("the location")?).map_err(as_bad_value)?;
+        out.fill(|| Ok(access_flags(runtime.access(pointer as usize, device)?).into()))
+    }
+}

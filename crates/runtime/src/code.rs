@@ -1,0 +1,181 @@
+//! The kernels and variables that programs register as they start, and their loading on first use.
+//!
+//! Host code names a kernel by the address of its stub, and a variable by that of its shadow.
+//! Registering starts nothing, so a program may still fork afterwards.
+
+use std::ffi::{CStr, CString, c_void};
+use std::sync::Arc;
+
+use hipshare_backend::{Address, Kernel, Kind, Module};
+use parking_lot::{Mutex, RwLock};
+
+use crate::{Code, Map, Result, Runtime, bail, ensure};
+
+/// Device code that is linked into the process.
+pub struct Image {
+    /// Its back end and what that loads; `None` for AMD GPU code, which nothing here can run.
+    source: Option<(Kind, Address)>,
+    module: Mutex<Option<Arc<dyn Module>>>,
+}
+
+impl Image {
+    /// Code for one back end.
+    ///
+    /// # Safety
+    /// `source` is what that back end loads, and lasts until the image is removed from its registry.
+    pub unsafe fn new(kind: Kind, source: *const c_void) -> Arc<Self> {
+        Arc::new(Self { source: Some((kind, source as Address)), module: Mutex::new(None) })
+    }
+
+    /// Code that was compiled for an AMD GPU.
+    pub fn for_amd() -> Arc<Self> {
+        Arc::new(Self { source: None, module: Mutex::new(None) })
+    }
+
+    /// The loaded code.
+    pub fn module(&self, runtime: &Runtime) -> Result<Arc<dyn Module>> {
+        let Some((kind, source)) = self.source else {
+            bail!(
+                NoBinaryForGpu,
+                "this program carries code for an AMD GPU, which hipshare cannot run; recompile it with `hipshare cc`"
+            );
+        };
+        let running = runtime.backend.kind();
+        ensure!(
+            kind == running,
+            NoBinaryForGpu,
+            "this code was compiled for the {kind} back end and the process runs on {running}; recompile it with \
+             `hipshare cc --backend {running}`"
+        );
+        let mut module = self.module.lock();
+        if let Some(module) = &*module {
+            return Ok(module.clone());
+        }
+        // SAFETY: the promise made to `new`.
+        Ok(module.insert(unsafe { runtime.backend.load(source as *const c_void)? }).clone())
+    }
+}
+
+#[derive(Clone)]
+enum Symbol {
+    Kernel(Arc<Image>, CString),
+    Variable(Arc<Image>, CString),
+    /// A variable of this size that the host and the devices share at its own address.
+    InPlace(usize),
+}
+
+#[derive(Default)]
+struct Symbols {
+    /// Several libraries may each register one inline kernel or variable. The last one serves.
+    registered: Map<Address, Vec<Symbol>>,
+    /// By the host's address and the device.
+    kernels: Map<(Address, usize), Arc<dyn Kernel>>,
+    variables: Map<(Address, usize), (Address, usize)>,
+}
+
+/// A process's kernels and variables, for one runtime.
+#[derive(Default)]
+pub struct Registry(RwLock<Symbols>);
+
+impl Registry {
+    fn add(&self, host: Address, symbol: Symbol) {
+        self.0.write().registered.entry(host).or_default().push(symbol);
+    }
+
+    fn symbol(&self, host: Address) -> Option<Symbol> {
+        self.0.read().registered.get(&host)?.last().cloned()
+    }
+
+    /// Registers the kernel `name` of an image.
+    pub fn add_kernel(&self, stub: Address, image: &Arc<Image>, name: &CStr) {
+        self.add(stub, Symbol::Kernel(image.clone(), name.into()));
+    }
+
+    /// Registers the variable `name` of an image.
+    pub fn add_variable(&self, shadow: Address, image: &Arc<Image>, name: &CStr) {
+        self.add(shadow, Symbol::Variable(image.clone(), name.into()));
+    }
+
+    /// Registers a variable that devices use where it stands.
+    pub fn add_variable_in_place(&self, address: Address, size: usize) {
+        self.add(address, Symbol::InPlace(size));
+    }
+
+    /// Undoes one registration at `host`: that of the image with `source`, if one is given. `runtime`
+    /// is the one that has been using the registry, if there is one.
+    pub fn remove(&self, host: Address, source: Option<*const c_void>, runtime: Option<&'static Runtime>) {
+        let mut symbols = self.0.write();
+        let Some(stack) = symbols.registered.get_mut(&host) else { return };
+        let is_it = |symbol: &Symbol| match (symbol, source) {
+            (Symbol::Kernel(image, _) | Symbol::Variable(image, _), Some(source)) => {
+                image.source.is_some_and(|(_, own)| own == source as Address)
+            }
+            _ => true,
+        };
+        let removed = stack.iter().rposition(is_it).map(|position| stack.remove(position));
+        if stack.is_empty() {
+            symbols.registered.remove(&host);
+        }
+        let Some(runtime) = runtime else { return };
+        let mut kernels = Vec::new();
+        for device in 0..runtime.device_count() {
+            kernels.extend(symbols.kernels.remove(&(host, device)));
+            symbols
+                .variables
+                .remove(&(host, device))
+                .inspect(|&(address, _)| runtime.remove_variable(address));
+        }
+        drop(symbols);
+        drop((removed, kernels));
+    }
+
+    /// Whether a kernel has been registered at `stub`.
+    pub fn has_kernel(&self, stub: Address) -> bool {
+        self.0.read().registered.contains_key(&stub)
+    }
+
+    /// The kernel with this stub, loaded for `device`.
+    #[inline]
+    pub fn kernel(&self, runtime: &Runtime, stub: Address, device: usize) -> Result<Arc<dyn Kernel>> {
+        let loaded = self.0.read().kernels.get(&(stub, device)).cloned();
+        loaded.map_or_else(|| self.load_kernel(runtime, stub, device), Ok)
+    }
+
+    #[cold]
+    fn load_kernel(&self, runtime: &Runtime, stub: Address, device: usize) -> Result<Arc<dyn Kernel>> {
+        let Some(Symbol::Kernel(image, name)) = self.symbol(stub) else {
+            bail!(
+                InvalidDeviceFunction,
+                "{stub:#x} is not a kernel; pass a __global__ function compiled with `hipshare cc`"
+            );
+        };
+        let kernel = image.module(runtime)?.kernel(device, &name).map_err(crate::Error::from);
+        let kernel =
+            kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
+        Ok(self.0.write().kernels.entry((stub, device)).or_insert(kernel).clone())
+    }
+
+    /// The address on `device`, and the size, of the variable with this shadow.
+    pub fn variable(
+        &self,
+        runtime: &'static Runtime,
+        shadow: Address,
+        device: usize,
+    ) -> Result<(Address, usize)> {
+        ensure!(shadow != 0, InvalidSymbol, "the symbol is null");
+        if let Some(&found) = self.0.read().variables.get(&(shadow, device)) {
+            return Ok(found);
+        }
+        let (address, size) = match self.symbol(shadow) {
+            Some(Symbol::Variable(image, name)) => image.module(runtime)?.variable(device, &name)?,
+            Some(Symbol::InPlace(size)) => (shadow, size),
+            _ => bail!(
+                InvalidSymbol,
+                "{shadow:#x} is not a __device__ or __constant__ variable; pass the variable, not its name"
+            ),
+        };
+        runtime.add_variable(device, address, size);
+        self.0.write().variables.insert((shadow, device), (address, size));
+        Ok((address, size))
+    }
+}

@@ -1,0 +1,271 @@
+//! Copies and fills, checked against what each address is.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use hipshare_backend::{Access, Address, Fill, Pace, Queue, Side, Space, Transfer, Work};
+
+use crate::memory::{Located, Lookup, MemoryKind};
+use crate::{Code, Result, Runtime, Stream, bail, ensure, error};
+
+/// What the caller says that a copy's addresses are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    HostToHost,
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    /// It does not say.
+    Inferred,
+}
+
+/// Whether a call is one of HIP's asynchronous ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// It returns once it has finished with any pageable memory.
+    No,
+    /// It returns once the host can see the result. Work within device memory may still be running.
+    ForHost,
+}
+
+/// Where the rows of one side of a copy are.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    pub address: Address,
+    /// Bytes from one row to the next.
+    pub row_pitch: usize,
+    /// Bytes from one slice to the next: a multiple of `row_pitch`.
+    pub slice_pitch: usize,
+}
+
+impl Rows {
+    /// One row.
+    pub fn linear(address: Address) -> Self {
+        Self { address, row_pitch: 0, slice_pitch: 0 }
+    }
+
+    /// The bytes from the first of a box to its last.
+    fn span(&self, [width, rows, slices]: [usize; 3]) -> Result<usize> {
+        let (row_pitch, slice_pitch) = (self.row_pitch, self.slice_pitch);
+        ensure!(
+            rows * slices == 1 || width <= row_pitch,
+            InvalidPitchValue,
+            "rows of {width} bytes do not fit a pitch of {row_pitch}"
+        );
+        let slice = (rows - 1).checked_mul(row_pitch).and_then(|bytes| bytes.checked_add(width));
+        let fits = |slice: &usize| slices == 1 || *slice <= slice_pitch;
+        let span =
+            slice.filter(fits).and_then(|slice| (slices - 1).checked_mul(slice_pitch)?.checked_add(slice));
+        let span = span
+            .filter(|&span| self.address.checked_add(span).is_some_and(|end| isize::try_from(end).is_ok()));
+        span.ok_or_else(|| {
+            error!(InvalidValue, "{slices} x {rows} rows of {width} bytes do not fit at {:#x}", self.address)
+        })
+    }
+}
+
+/// What the caller says about one address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Said {
+    Host,
+    Device,
+    Nothing,
+}
+
+impl Runtime {
+    /// Copies a box of `extent` bytes, rows and slices.
+    ///
+    /// # Safety
+    /// What `direction` calls host memory is valid for the copy, unless the runtime made it.
+    pub unsafe fn copy(
+        &'static self,
+        stream: &'static Stream,
+        (to, from): (Rows, Rows),
+        extent: [usize; 3],
+        direction: Direction,
+        wait: Wait,
+    ) -> Result<()> {
+        let Some((transfer, on_device)) = self.check_copy(stream.device(), (to, from), extent, direction)?
+        else {
+            return Ok(());
+        };
+        // SAFETY: each side is either checked, or vouched for by the caller.
+        self.transfer(
+            stream,
+            wait,
+            on_device,
+            || Work::Copy(transfer),
+            |queue, pace| unsafe { queue.copy(&transfer, pace) },
+        )
+    }
+
+    /// The copy as a back end takes it, and whether it stays in device memory; `None` if it is empty.
+    pub(crate) fn check_copy(
+        &'static self,
+        device: usize,
+        (to, from): (Rows, Rows),
+        extent: [usize; 3],
+        direction: Direction,
+    ) -> Result<Option<(Transfer, bool)>> {
+        if extent.contains(&0) {
+            return Ok(None);
+        }
+        ensure!(
+            extent[1].checked_mul(extent[2]).is_some(),
+            InvalidValue,
+            "a copy of {extent:?} is too large"
+        );
+        let (said_from, said_to) = match direction {
+            Direction::HostToHost => (Said::Host, Said::Host),
+            Direction::HostToDevice => (Said::Host, Said::Device),
+            Direction::DeviceToHost => (Said::Device, Said::Host),
+            Direction::DeviceToDevice => (Said::Device, Said::Device),
+            Direction::Inferred => (Said::Nothing, Said::Nothing),
+        };
+        let side = |rows: Rows, said, needed| {
+            let located = self.check_range(device, rows.address, rows.span(extent)?, said, needed)?;
+            let space = match located.map(|located| located.kind) {
+                None => Space::Pageable,
+                Some(MemoryKind::Pinned | MemoryKind::Registered) => Space::Pinned,
+                Some(_) => Space::Device,
+            };
+            let Rows { address, row_pitch, slice_pitch } = rows;
+            Result::Ok((Side { address, space, row_pitch, slice_pitch }, located.is_some_and(is_device_only)))
+        };
+        let ((to, to_device), (from, from_device)) =
+            (side(to, said_to, Access::ReadWrite)?, side(from, said_from, Access::Read)?);
+        Ok(Some((Transfer { to, from, extent }, to_device && from_device)))
+    }
+
+    /// Fills device, managed or pinned memory.
+    pub fn fill(&'static self, stream: &'static Stream, fill: Fill, wait: Wait) -> Result<()> {
+        let Some((fill, on_device)) = self.check_fill(stream.device(), fill)? else { return Ok(()) };
+        // SAFETY: the range is checked.
+        self.transfer(
+            stream,
+            wait,
+            on_device,
+            || Work::Fill(fill),
+            |queue, pace| unsafe { queue.fill(&fill, pace) },
+        )
+    }
+
+    /// Like [`Self::check_copy`], for a fill.
+    pub(crate) fn check_fill(&'static self, device: usize, fill: Fill) -> Result<Option<(Fill, bool)>> {
+        let Fill { address, element, count, rows, row_pitch, .. } = fill;
+        if count == 0 || rows == 0 {
+            return Ok(None);
+        }
+        ensure!(
+            address.is_multiple_of(element) && row_pitch.is_multiple_of(element),
+            InvalidValue,
+            "the address {address:#x} and the pitch {row_pitch} must be multiples of the element's size, {element}"
+        );
+        let span = Rows { address, row_pitch, slice_pitch: 0 }.span([count.saturating_mul(element), rows, 1]);
+        let span = span.map_err(|error| error.recode(Code::InvalidPitchValue, Code::InvalidValue))?;
+        let located = self.check_range(device, address, span, Said::Device, Access::ReadWrite)?;
+        Ok(located.map(|located| {
+            (
+                Fill { address: located.device_base + (address - located.base), ..fill },
+                is_device_only(located),
+            )
+        }))
+    }
+
+    /// Captures, queues or does a checked copy or fill.
+    fn transfer(
+        &'static self,
+        stream: &'static Stream,
+        wait: Wait,
+        on_device: bool,
+        work: impl FnOnce() -> Work,
+        submit: impl FnOnce(&dyn Queue, Pace) -> hipshare_backend::Result<()>,
+    ) -> Result<()> {
+        if wait == Wait::ForHost {
+            let forbidden = self.forbid_during_capture("a synchronous copy or fill");
+            forbidden
+                .map_err(|error| error.recode(Code::StreamCaptureUnsupported, Code::StreamCaptureImplicit))?;
+        }
+        match (wait, stream.capturing.load(Acquire)) {
+            (Wait::No, true) => self.capture_work(stream, work()),
+            (Wait::ForHost, true) => {
+                self.invalidate_capture(stream);
+                bail!(
+                    StreamCaptureImplicit,
+                    "a synchronous copy or fill cannot be captured; use its Async form"
+                )
+            }
+            (Wait::No, false) => self.enqueue_memory_work(stream, |queue| submit(queue, Pace::Queued)),
+            (Wait::ForHost, false) if on_device => {
+                self.enqueue_memory_work(stream, |queue| submit(queue, Pace::Eager))
+            }
+            (Wait::ForHost, false) => {
+                self.order(stream)?;
+                let ticket = stream.ticket();
+                submit(&*stream.queue, Pace::Finished)?;
+                stream.reached(ticket);
+                Ok(())
+            }
+        }
+    }
+
+    /// The allocation that `device` may use `size` bytes at `address` of; `None` for pageable memory.
+    fn check_range(
+        &'static self,
+        device: usize,
+        address: Address,
+        size: usize,
+        said: Said,
+        needed: Access,
+    ) -> Result<Option<Located>> {
+        ensure!(address != 0, InvalidValue, "a pointer to copy or fill is null");
+        let lookup = self.memory().look_up(address);
+        match lookup {
+            Lookup::Unknown if said == Said::Host => return Ok(None),
+            Lookup::Virtual => {
+                let tables = self.virtual_memory.lock();
+                return tables
+                    .check_access(address, size, device, needed)
+                    .and_then(|()| tables.locate(address))
+                    .map(Some);
+            }
+            _ => {}
+        }
+        match self.resolve(address, lookup)? {
+            Some(located) if size <= located.size - (address - located.base) => Ok(Some(located)),
+            // Only part of the program's memory is registered, and the rest is pageable.
+            Some(Located { kind: MemoryKind::Registered, .. }) if said != Said::Device => {
+                check_mapped(address, size).map(|()| None)
+            }
+            Some(Located { base, size: whole, .. }) => {
+                bail!(
+                    InvalidValue,
+                    "{size} bytes at {address:#x} run past the end of the {whole} allocated at {base:#x}"
+                )
+            }
+            None if said == Said::Device => bail!(
+                InvalidValue,
+                "{address:#x} is not device memory of this process, or has been freed; for host memory, give the \
+                 right direction or hipMemcpyDefault"
+            ),
+            None => check_mapped(address, size).map(|()| None),
+        }
+    }
+}
+
+fn is_device_only(located: Located) -> bool {
+    matches!(located.kind, MemoryKind::Device | MemoryKind::Virtual | MemoryKind::Variable)
+}
+
+/// Checks that a range which the runtime knows nothing of is at least mapped in the process.
+pub(crate) fn check_mapped(address: Address, size: usize) -> Result<()> {
+    let start = address & !(rustix::param::page_size() - 1);
+    // SAFETY: with this flag the call does nothing but check the range.
+    let mapped =
+        unsafe { rustix::mm::msync(start as _, address - start + size, rustix::mm::MsyncFlags::ASYNC) };
+    ensure!(
+        mapped.is_ok(),
+        InvalidValue,
+        "{size} bytes at {address:#x} are not memory of this process, or have been freed"
+    );
+    Ok(())
+}

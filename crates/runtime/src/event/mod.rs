@@ -1,0 +1,227 @@
+//! Events: points in a stream that the host, other streams and other processes can wait for.
+
+mod rescuer;
+mod shared;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use hipshare_backend::Fence;
+use parking_lot::Mutex;
+pub(crate) use rescuer::Rescuer;
+use shared::SharedEvent;
+
+use crate::graph::CapturePoint;
+use crate::handle::handle;
+use crate::{Result, Runtime, Stream, bail, ensure, error};
+
+handle!(
+    /// Names an event.
+    EventHandle for Arc<Event>, 0x54, "event", InvalidHandle
+);
+
+/// What an event can do besides ordering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    Plain,
+    Timed,
+    /// Other processes can open, record and wait for it.
+    Interprocess,
+}
+
+pub(crate) struct Event {
+    device: usize,
+    signal: Signal,
+    /// Held across a record or a wait, so that it agrees with the fence.
+    last: Mutex<Last>,
+}
+
+enum Signal {
+    Local { fence: Box<dyn Fence>, timed: bool },
+    Shared(Arc<SharedEvent>),
+}
+
+/// This process's latest record of an event.
+#[derive(Clone)]
+enum Last {
+    Never,
+    Queued(&'static Stream, u64),
+    Captured(CapturePoint),
+}
+
+impl Event {
+    /// The stream and ticket of the latest record, which the host can wait for unless it was captured.
+    fn recorded(&self, runtime: &Runtime) -> Result<Option<(&'static Stream, u64)>> {
+        let last = self.last.lock().clone();
+        match last {
+            Last::Queued(stream, ticket) => Ok(Some((stream, ticket))),
+            Last::Captured(point) if runtime.invalidate_capture_at(&point) => {
+                bail!(
+                    CapturedEvent,
+                    "the event was last recorded in a capture, so it stands for no real work"
+                )
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Runtime {
+    /// A new event, for the streams of `device` to record.
+    pub fn create_event(&'static self, device: usize, kind: EventKind) -> Result<EventHandle> {
+        let timed = kind == EventKind::Timed;
+        let signal = match kind {
+            EventKind::Interprocess => Signal::Shared(SharedEvent::create(self, device)?),
+            _ => Signal::Local { fence: self.backend.create_fence(device, timed)?, timed },
+        };
+        Ok(self.add_event(device, signal))
+    }
+
+    fn add_event(&self, device: usize, signal: Signal) -> EventHandle {
+        self.events.write().insert(Arc::new(Event { device, signal, last: Mutex::new(Last::Never) }))
+    }
+
+    fn event(&self, handle: EventHandle) -> Result<Arc<Event>> {
+        self.events.read().get(handle).cloned()
+    }
+
+    /// Destroys an event without waiting. Queued records and waits still take effect.
+    pub fn destroy_event(&self, handle: EventHandle) -> Result<()> {
+        let event = self.events.write().remove(handle);
+        event.map(drop)
+    }
+
+    /// The bytes by which another process opens an interprocess event.
+    pub fn event_ipc_handle(&self, handle: EventHandle) -> Result<[u8; 64]> {
+        match &self.event(handle)?.signal {
+            Signal::Shared(shared) => shared.export(),
+            Signal::Local { .. } => bail!(
+                InvalidConfiguration,
+                "only an interprocess event has a handle; create it with hipEventInterprocess | hipEventDisableTiming"
+            ),
+        }
+    }
+
+    /// A new event of `device` that is the same as another process's.
+    pub fn open_event_ipc_handle(&'static self, device: usize, handle: &[u8; 64]) -> Result<EventHandle> {
+        Ok(self.add_event(device, Signal::Shared(SharedEvent::open(self, device, handle)?)))
+    }
+
+    /// Makes the event stand for the work queued on `stream` so far.
+    pub fn record_event(&'static self, handle: EventHandle, stream: &'static Stream) -> Result<()> {
+        let event = self.event(handle)?;
+        let is_shared = matches!(event.signal, Signal::Shared(_));
+        ensure!(
+            is_shared || event.device == stream.device(),
+            InvalidHandle,
+            "the event belongs to device {} and the stream to device {}; create it on the stream's device",
+            event.device,
+            stream.device()
+        );
+        if stream.capturing.load(Acquire) {
+            let point = self.capture_point(stream, is_shared)?;
+            *event.last.lock() = Last::Captured(point);
+            return Ok(());
+        }
+        let mut last = event.last.lock();
+        let ticket = match &event.signal {
+            Signal::Local { fence, .. } => self.enqueue(stream, |queue| queue.signal(&**fence))?,
+            Signal::Shared(shared) => shared.record(stream)?,
+        };
+        *last = Last::Queued(stream, ticket);
+        Ok(())
+    }
+
+    /// Holds the stream's later work back until what the event stands for now is done.
+    pub fn wait_for_event(&'static self, stream: &'static Stream, handle: EventHandle) -> Result<()> {
+        let event = self.event(handle)?;
+        let last = event.last.lock();
+        if let Last::Captured(point) = &*last {
+            let point = point.clone();
+            drop(last);
+            return self.capture_wait(stream, &point);
+        }
+        let recorded = matches!(*last, Last::Queued(..)) || matches!(event.signal, Signal::Shared(_));
+        if stream.capturing.load(Acquire) && recorded {
+            drop(last);
+            self.invalidate_capture(stream);
+            bail!(
+                StreamCaptureIsolation,
+                "a capturing stream can wait only for events recorded in the same capture"
+            );
+        }
+        match (&event.signal, &*last) {
+            (Signal::Shared(shared), _) => shared.hold_back(stream),
+            (Signal::Local { fence, .. }, &Last::Queued(other, ticket)) if ticket > other.done() => {
+                self.enqueue(stream, |queue| queue.wait(&**fence))?;
+                stream.note_awaited(other, ticket);
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether what the event stands for is done.
+    pub fn query_event(&'static self, handle: EventHandle) -> Result<bool> {
+        let event = self.event(handle)?;
+        let recorded = event.recorded(self)?;
+        let fence = match &event.signal {
+            Signal::Shared(shared) => return shared.query(),
+            Signal::Local { fence, .. } => fence,
+        };
+        let Some((stream, ticket)) = recorded else { return Ok(true) };
+        let done = fence.is_done()?;
+        if done {
+            stream.reached(ticket);
+            self.release_finished();
+        }
+        Ok(done)
+    }
+
+    /// Waits until what the event stands for is done.
+    pub fn synchronize_event(&'static self, handle: EventHandle) -> Result<()> {
+        let event = self.event(handle)?;
+        match (&event.signal, event.recorded(self)?) {
+            (Signal::Shared(shared), recorded) => {
+                shared.synchronize()?;
+                recorded.inspect(|(stream, _)| stream.poll());
+            }
+            (Signal::Local { fence, .. }, Some((stream, ticket))) => {
+                fence.synchronize()?;
+                stream.reached(ticket);
+            }
+            (Signal::Local { .. }, None) => {}
+        }
+        self.settle();
+        Ok(())
+    }
+
+    /// The milliseconds from one timed event's record to another's.
+    pub fn elapsed_milliseconds(&self, start: EventHandle, stop: EventHandle) -> Result<f32> {
+        let (start, stop) = (self.event(start)?, self.event(stop)?);
+        ensure!(
+            start.device == stop.device,
+            InvalidHandle,
+            "the events belong to different devices, whose clocks differ"
+        );
+        let (earlier, later) = (start.timer(self)?, stop.timer(self)?);
+        ensure!(
+            earlier.is_done()? && later.is_done()?,
+            NotReady,
+            "an event has not been reached yet; synchronise it first"
+        );
+        let (time, in_order) = later.since(earlier)?;
+        Ok(time.as_secs_f32() * if in_order { 1000.0 } else { -1000.0 })
+    }
+}
+
+impl Event {
+    fn timer(&self, runtime: &Runtime) -> Result<&dyn Fence> {
+        let Signal::Local { fence, timed: true } = &self.signal else {
+            bail!(InvalidHandle, "the event keeps no time; create it without hipEventDisableTiming");
+        };
+        self.recorded(runtime)?
+            .map(|_| &**fence)
+            .ok_or_else(|| error!(InvalidHandle, "the event has not been recorded"))
+    }
+}

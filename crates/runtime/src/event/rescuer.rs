@@ -1,0 +1,113 @@
+//! Frees streams that wait for a process that has died.
+//!
+//! A stream cannot be told to stop waiting, so a thread watches each wait on another process's record,
+//! and raises the counter itself if the recorder dies. It is not the keeper, because some driver calls
+//! hang while a stream is blocked and this thread must not be behind one. It runs only while there are
+//! such waits.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::time::Duration;
+
+use hipshare_ipc::{Outcome, Record};
+use parking_lot::Mutex;
+
+use super::shared::{SharedEvent, recorder_died};
+use crate::error::Context;
+use crate::{Result, Runtime, Stream};
+
+const INTERVAL: Duration = Duration::from_millis(50);
+/// How many empty rounds the thread makes before it ends.
+const LINGER: u32 = 20;
+const STACK: usize = 4 << 20;
+
+#[derive(Default)]
+pub(crate) struct Rescuer(Mutex<Watch>);
+
+#[derive(Default)]
+struct Watch {
+    waits: Vec<Wait>,
+    /// How many waits are being queued, and will be added.
+    arriving: usize,
+    running: bool,
+}
+
+struct Wait {
+    event: Arc<SharedEvent>,
+    record: Record,
+    stream: &'static Stream,
+}
+
+impl Watch {
+    /// Takes out the chosen waits that have ended, and marks the streams of those that failed.
+    fn review(&mut self, chosen: impl Fn(&Wait) -> bool) -> Vec<Wait> {
+        let ended = |wait: &mut Wait| {
+            let outcome = if chosen(wait) { wait.event.examine(wait.record) } else { return false };
+            if outcome == Outcome::Failed {
+                wait.stream.failed.store(true, Release);
+            }
+            let ended = !matches!(outcome, Outcome::Pending(_));
+            wait.stream.open_waits.fetch_sub(ended.into(), AcqRel);
+            ended
+        };
+        self.waits.extract_if(.., ended).collect()
+    }
+}
+
+impl Runtime {
+    /// Runs `queue_wait`, and watches over the wait that it queues.
+    pub(super) fn watch_wait(
+        &'static self,
+        event: &Arc<SharedEvent>,
+        record: Record,
+        stream: &'static Stream,
+        queue_wait: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut watch = self.rescuer.0.lock();
+        if !watch.running {
+            hipshare_os::thread::spawn("hipshare-rescuer", STACK, || self.rescue()).to("start a thread")?;
+            watch.running = true;
+        }
+        watch.arriving += 1;
+        let queued = parking_lot::MutexGuard::unlocked(&mut watch, queue_wait);
+        watch.arriving -= 1;
+        queued?;
+        stream.open_waits.fetch_add(1, AcqRel);
+        watch.waits.push(Wait { event: event.clone(), record, stream });
+        Ok(())
+    }
+
+    fn rescue(&'static self) {
+        let mut empty_rounds = 0;
+        loop {
+            std::thread::sleep(INTERVAL);
+            let mut watch = self.rescuer.0.lock();
+            empty_rounds = if watch.waits.is_empty() && watch.arriving == 0 { empty_rounds + 1 } else { 0 };
+            if empty_rounds == LINGER {
+                watch.running = false;
+                return;
+            }
+            let ended = watch.review(|_| true);
+            drop(watch);
+            // Dropping the last reference to an event may call the driver, so the keeper does it.
+            let last: Vec<_> = ended.into_iter().filter_map(|wait| Arc::into_inner(wait.event)).collect();
+            if !last.is_empty() {
+                self.drop_later(last);
+            }
+        }
+    }
+
+    /// Reports, once, that a process for which `stream` waited has died.
+    #[inline]
+    pub(crate) fn take_failure(&self, stream: &Stream) -> Result<()> {
+        if stream.open_waits.load(Acquire) > 0 {
+            let ended = self.rescuer.0.lock().review(|wait| wait.stream.index == stream.index);
+            drop(ended);
+        }
+        if stream.failed.load(Acquire) && stream.failed.swap(false, AcqRel) {
+            Err(recorder_died())
+        } else {
+            Ok(())
+        }
+    }
+}

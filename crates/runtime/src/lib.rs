@@ -1,0 +1,95 @@
+//! Every rule of HIP, checked once for all back ends. Internal to hipshare.
+//!
+//! [`Runtime`] is the whole interface; each module adds the methods of one topic to it. Nothing here
+//! knows a C type or a vendor. Devices are indices that [`Runtime::device`] has checked.
+//!
+//! Locks are taken in this order: captures, an event, virtual memory, growth, memory. The memory lock
+//! is on every fast path, so it is never held while waiting for a device or a peer.
+
+mod code;
+mod copy;
+mod device;
+mod error;
+mod event;
+mod graph;
+mod handle;
+mod memory;
+mod settings;
+mod share;
+mod stream;
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+
+pub use code::{Image, Registry};
+pub use copy::{Direction, Rows, Wait};
+pub use error::{Code, Error, Result};
+pub use event::{EventHandle, EventKind};
+pub use graph::{CaptureInfo, CaptureMode, ExecHandle, GraphHandle};
+pub use hipshare_backend as backend;
+use hipshare_backend::Backend;
+pub use memory::{Located, MemoryKind, PhysicalHandle, PoolAttribute, PoolHandle, PoolOptions};
+use parking_lot::{Mutex, RwLock};
+pub use settings::{Settings, variable};
+pub use stream::{Stream, StreamHandle, StreamKind};
+
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
+/// One runtime. Several in one process act as peers.
+pub struct Runtime {
+    backend: Box<dyn Backend>,
+    settings: Settings,
+    devices: Box<[device::Device]>,
+    streams: stream::Streams,
+    events: RwLock<handle::Table<EventHandle, std::sync::Arc<event::Event>>>,
+    rescuer: event::Rescuer,
+    graphs: graph::Graphs,
+    virtual_memory: Mutex<memory::VirtualMemory>,
+    /// Held while a heap gains a block or changes its access, so that racing threads add one block.
+    growth: Mutex<()>,
+    memory: Mutex<memory::Memory>,
+    /// Whether a synchronisation has anything to do for memory.
+    unsettled: AtomicBool,
+    keeper: OnceLock<share::Keeper>,
+}
+
+impl Runtime {
+    /// A runtime on `backend`. It lasts as long as the process, and starts nothing yet. From now on a
+    /// forked child must not use it; see [`check_not_forked`].
+    pub fn new(backend: Box<dyn Backend>, settings: Settings) -> &'static Self {
+        hipshare_os::fork::watch();
+        let count = backend.devices().len().min(hipshare_ipc::MAX_DEVICES);
+        Box::leak(Box::new(Self {
+            devices: (0..count).map(|_| device::Device::default()).collect(),
+            streams: Default::default(),
+            events: Default::default(),
+            rescuer: Default::default(),
+            graphs: Default::default(),
+            virtual_memory: Default::default(),
+            growth: Mutex::new(()),
+            memory: Mutex::new(memory::Memory::new(count, settings.malloc_cache)),
+            unsettled: AtomicBool::new(false),
+            keeper: OnceLock::new(),
+            backend,
+            settings,
+        }))
+    }
+
+    /// The back end that it runs on.
+    #[inline]
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+}
+
+/// Fails in a child that was forked after a runtime had started. Call it before every other call.
+#[inline]
+pub fn check_not_forked() -> Result<()> {
+    ensure!(
+        !hipshare_os::fork::in_child(),
+        NotInitialized,
+        "this process was forked after its parent had started the GPU runtime, which cannot be used in \
+         such a child; fork before the first call, or start the child with exec (spawn or forkserver in Python)"
+    );
+    Ok(())
+}

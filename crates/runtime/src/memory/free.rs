@@ -1,0 +1,276 @@
+//! Freeing, and the way back from a freed allocation to the device.
+//!
+//! An allocation's range is reused once the program has freed it, no stream or graph pins it, and no
+//! peer holds it. A private allocation that is freed on a busy stream skips the pin: its range waits
+//! in that stream's lane, where the same stream can reuse it at once.
+
+use std::collections::hash_map::Entry;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use hipshare_backend::Address;
+
+use super::arena::{LaneId, lane_of, stream_of};
+use super::{Allocation, HeapKey, Locked, Place, READY, RangeId, Role};
+use crate::share::Pace;
+use crate::{Error, Result, Runtime, Stream, error};
+
+/// The two ways in which a program has an allocation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// It allocated it or imported it from a pool, and frees it.
+    Owned = 0,
+    /// It opened an IPC handle, and closes it.
+    Opened = 1,
+}
+
+impl Runtime {
+    /// Waits for the devices, and frees device or managed memory. Address 0 is nothing to free.
+    pub fn free(&'static self, address: Address) -> Result<()> {
+        self.forbid_during_capture("freeing without a stream")?;
+        if address == 0 {
+            return Ok(());
+        }
+        match self.release_when_idle(address, Claim::Owned) {
+            Err(_) if self.is_host_allocation(address) => self.free_host(address),
+            released => released,
+        }
+    }
+
+    /// Waits for the devices, and gives up one claim.
+    pub(crate) fn release_when_idle(&'static self, address: Address, claim: Claim) -> Result<()> {
+        self.memory().check_claim(address, claim)?;
+        self.drain_devices()?;
+        self.memory().release(address, claim, None)?;
+        self.settle();
+        Ok(())
+    }
+
+    /// Frees device memory when `stream` gets here.
+    #[inline]
+    pub fn free_async(&'static self, address: Address, stream: &'static Stream) -> Result<()> {
+        if address == 0 {
+            return Ok(());
+        }
+        if stream.capturing.load(Acquire) {
+            return self.capture_free(stream, address);
+        }
+        self.order(stream)?;
+        let after = stream.unfinished().map(|ticket| (stream.index, ticket));
+        self.memory().release(address, Claim::Owned, after)
+    }
+
+    /// What follows a synchronisation: finished frees take effect, and pools give back their surplus.
+    #[inline]
+    pub(crate) fn settle(&'static self) {
+        if self.unsettled.load(Acquire) {
+            let mut memory = self.memory();
+            memory.collect();
+            memory.shed(|_, _| true);
+        }
+    }
+
+    /// Lets finished frees take effect.
+    pub(crate) fn release_finished(&'static self) {
+        if self.unsettled.load(Acquire) {
+            self.memory().collect();
+        }
+    }
+
+    /// Asks the devices about the streams that pin memory, or that have freed some in a chosen heap.
+    pub(crate) fn poll_streams(&'static self, chosen: impl Fn(HeapKey) -> bool) {
+        let memory = self.memory();
+        let heaps =
+            memory.unsettled.iter().filter(|&&key| chosen(key)).filter_map(|&key| memory.heaps.get(key));
+        let mut streams: Vec<u32> = heaps.flat_map(|heap| heap.busy_lanes().map(stream_of)).collect();
+        streams.extend(memory.pinned.keys());
+        drop(memory);
+        streams.sort_unstable();
+        streams.dedup();
+        streams.into_iter().for_each(|index| self.streams.at(index).poll());
+    }
+}
+
+impl Locked {
+    pub(crate) fn check_claim(&self, address: Address, claim: Claim) -> Result<()> {
+        match self.allocations.get(&address) {
+            Some(allocation) if allocation.claims[claim as usize] > 0 => Ok(()),
+            _ => Err(self.unclaimed(address, claim)),
+        }
+    }
+
+    #[cold]
+    fn unclaimed(&self, address: Address, claim: Claim) -> Error {
+        let advice = match (self.allocations.get(&address).is_some_and(Allocation::is_live), claim) {
+            (true, Claim::Owned) => "was opened from an IPC handle; use hipIpcCloseMemHandle".into(),
+            (true, Claim::Opened) => "was not opened from an IPC handle; use hipFree".into(),
+            (false, _) => self.describe(address),
+        };
+        error!(InvalidValue, "{address:#x} {advice}")
+    }
+
+    /// Gives up one claim: at once, or `after` the stream with an index gets to a ticket.
+    #[inline]
+    pub(crate) fn release(
+        &mut self,
+        address: Address,
+        claim: Claim,
+        after: Option<(u32, u64)>,
+    ) -> Result<()> {
+        let memory = &mut **self;
+        let mut entry = match memory.allocations.entry(address) {
+            Entry::Occupied(entry) if entry.get().claims[claim as usize] > 0 => entry,
+            _ => return Err(self.unclaimed(address, claim)),
+        };
+        let allocation = entry.get_mut();
+        allocation.claims[claim as usize] -= 1;
+        let Allocation { size, place, pins, .. } = *allocation;
+        let is_last = !allocation.is_live();
+        if is_last && let Place::Own { heap, .. } = place {
+            memory.heaps[heap].used.now -= size;
+        }
+        match (place, after) {
+            (Place::Own { heap, range, slot: None }, Some((stream, ticket))) if is_last && pins == 0 => {
+                entry.remove();
+                self.recycle(heap, range, size, lane_of(stream), ticket);
+            }
+            (_, Some((stream, ticket))) => self.pin_until(address, stream, ticket),
+            (_, None) if is_last && pins == 0 => {
+                entry.remove();
+                self.finish(address, size, place);
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    /// Adds a claim to an allocation that is claimed or pinned.
+    pub(crate) fn claim_again(&mut self, address: Address, claim: Claim) -> Result<()> {
+        let memory = &mut **self;
+        let allocation = memory.allocations.get_mut(&address).ok_or(hipshare_ipc::Error::Stale)?;
+        let was_live = allocation.is_live();
+        let count = &mut allocation.claims[claim as usize];
+        *count = count
+            .checked_add(1)
+            .ok_or_else(|| error!(OutOfMemory, "{address:#x} was imported 2^32 times; free it"))?;
+        if !was_live && let Place::Own { heap, .. } = allocation.place {
+            memory.heaps[heap].used.add(allocation.size);
+        }
+        Ok(())
+    }
+
+    /// Keeps an allocation until [`Self::unpin`].
+    pub(crate) fn pin(&mut self, address: Address) {
+        self.allocations.entry(address).and_modify(|allocation| allocation.pins += 1);
+    }
+
+    /// Keeps an allocation until the stream with this index gets to `ticket`.
+    pub(crate) fn pin_until(&mut self, address: Address, stream: u32, ticket: u64) {
+        self.pin(address);
+        self.pinned.entry(stream).or_default().push_back((ticket, address));
+        self.runtime.unsettled.store(true, Release);
+        self.rouse_keeper(Pace::Quick);
+    }
+
+    pub(crate) fn unpin(&mut self, address: Address) {
+        let Entry::Occupied(mut entry) = self.allocations.entry(address) else { return };
+        entry.get_mut().pins -= 1;
+        if entry.get().pins == 0 && !entry.get().is_live() {
+            let Allocation { size, place, .. } = entry.remove();
+            self.finish(address, size, place);
+        }
+    }
+
+    /// Lets go of an allocation that this process has finished with.
+    #[inline]
+    fn finish(&mut self, address: Address, size: usize, place: Place) {
+        match place {
+            Place::Own { heap, range, slot: None } => self.recycle(heap, range, size, READY, 0),
+            Place::Own { heap, slot: Some(slot), .. } => self.close_slot(heap, slot),
+            Place::Imported { remote, block, slot, .. } => self.release_import(remote, block, slot, address),
+        }
+    }
+
+    /// Gives a range back to its heap.
+    #[inline]
+    pub(crate) fn recycle(&mut self, key: HeapKey, range: RangeId, size: usize, lane: LaneId, ticket: u64) {
+        let heap = &mut self.heaps[key];
+        let surplus = heap.vacate(range, size, lane, ticket) && heap.may_have_surplus();
+        let sheds_at_once = heap.role != Role::Pool;
+        if lane != READY || surplus && !sheds_at_once {
+            self.list(key);
+        }
+        if sheds_at_once && surplus {
+            self.shed_surplus(key);
+        } else if sheds_at_once && lane != READY {
+            self.rouse_keeper(Pace::Steady);
+        }
+    }
+
+    /// Takes in all that streams have finished with and peers have released, as far as is known.
+    pub(crate) fn collect(&mut self) {
+        let streams = &self.runtime.streams;
+        let mut pinned = std::mem::take(&mut self.pinned);
+        pinned.retain(|&stream, waiting| {
+            let done = streams.at(stream).done();
+            while let Some(&(_, address)) = waiting.front().filter(|(ticket, _)| *ticket <= done) {
+                waiting.pop_front();
+                self.unpin(address);
+            }
+            !waiting.is_empty()
+        });
+        self.pinned = pinned;
+        for position in 0..self.unsettled.len() {
+            let key = self.unsettled[position];
+            if let Some(heap) = self.heaps.get_mut(key) {
+                heap.arenas
+                    .iter_mut()
+                    .for_each(|arena| arena.settle(|lane| streams.at(stream_of(lane)).done()));
+                self.take_in_releases(key);
+            }
+        }
+    }
+
+    /// Releases the surplus of the chosen heaps, and forgets those that have nothing more under way.
+    pub(crate) fn shed(&mut self, chosen: impl Fn(HeapKey, &super::Heap) -> bool) {
+        let mut unsettled = std::mem::take(&mut self.unsettled);
+        unsettled.retain(|&key| {
+            let is_chosen = self.heaps.get(key).is_some_and(|heap| chosen(key, heap));
+            if is_chosen && self.heaps[key].may_have_surplus() {
+                self.shed_surplus(key);
+            }
+            let Some(heap) = self.heaps.get_mut(key) else { return false };
+            heap.listed = !is_chosen || heap.busy_lanes().next().is_some() || heap.awaited_from_peers() > 0;
+            heap.listed
+        });
+        self.unsettled.append(&mut unsettled);
+        self.runtime.unsettled.store(!self.unsettled.is_empty() || !self.pinned.is_empty(), Release);
+    }
+
+    #[cold]
+    pub(crate) fn shed_surplus(&mut self, key: HeapKey) {
+        let surplus = self.heaps[key].surplus();
+        self.release_blocks(key, &surplus);
+    }
+
+    /// Gives idle blocks back to the device, and drops a destroyed pool's heap with its last block.
+    pub(crate) fn release_blocks(&mut self, key: HeapKey, indices: &[u32]) {
+        let heap = &mut self.heaps[key];
+        let blocks: Vec<_> =
+            indices.iter().filter_map(|&index| Some((index, heap.remove_block(index)?))).collect();
+        self.withdraw_blocks(
+            key,
+            blocks.iter().filter(|(_, block)| block.shared.is_some()).map(|(index, _)| *index),
+        );
+        for (_, block) in blocks {
+            self.regions.remove(&block.slab.address);
+            self.discard(block);
+        }
+        if self.heaps[key].role == Role::Orphan && self.heaps[key].reserved.now == 0 {
+            let heap = self.heaps.remove(key);
+            if let Some(outlet) = heap.and_then(|heap| heap.outlet) {
+                self.peers.remove(&outlet.id);
+                self.discard(outlet);
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A heap: blocks of one device, the allocations carved from them, and its counters.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use hipshare_backend::{Access, Address};
+use hipshare_ipc::MAX_BLOCKS;
+
+use super::arena::{Arena, LaneId, RangeId};
+use super::pool::PoolHandle;
+use super::sizes::{Class, Starts};
+use super::slab::Slab;
+use crate::share::{Outlet, SharedBlock};
+use crate::{Result, ensure};
+
+slotmap::new_key_type! { pub(crate) struct HeapKey; }
+
+/// What a heap is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A device's `hipMalloc` memory.
+    Malloc,
+    /// The beacons of interprocess events, in host memory.
+    Events,
+    /// A pool that gives memory back when a stream, event or device is synchronised.
+    Pool,
+    /// A destroyed pool, which lasts until its last block is idle.
+    Orphan,
+}
+
+/// Which ways a pool may reuse memory that was freed on another stream.
+#[derive(Clone, Copy)]
+pub(crate) struct Reuse {
+    /// When the allocating stream has waited for an event after the free.
+    pub(crate) after_events: bool,
+    /// When the device says that the free is done.
+    pub(crate) when_done: bool,
+    /// By making the allocating stream wait, if the pool cannot grow.
+    pub(crate) by_waiting: bool,
+}
+
+pub(crate) struct HeapBlock {
+    pub(crate) slab: Arc<Slab>,
+    /// Never used twice in one heap, and never 0.
+    pub(crate) serial: u64,
+    pub(crate) starts: Starts,
+    pub(crate) shared: Option<SharedBlock>,
+    first: RangeId,
+    /// When it last became idle, on the heap's clock.
+    idle_since: u64,
+}
+
+/// A count, and the highest that it has been.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Gauge {
+    pub(crate) now: usize,
+    pub(crate) high: usize,
+}
+
+impl Gauge {
+    #[inline]
+    pub(crate) fn add(&mut self, bytes: usize) {
+        self.now += bytes;
+        self.high = self.high.max(self.now);
+    }
+}
+
+pub(crate) struct Heap {
+    pub(crate) role: Role,
+    pub(crate) device: usize,
+    pub(crate) pool: Option<PoolHandle>,
+    pub(crate) shareable: bool,
+    /// One element for each device.
+    pub(crate) access: Vec<Access>,
+    pub(crate) reuse: Reuse,
+    /// A pool's release threshold; for other heaps, how many idle bytes they keep.
+    pub(crate) keep: usize,
+    /// The most that `occupied` may be.
+    pub(crate) limit: usize,
+    /// Bytes requested and not yet freed.
+    pub(crate) used: Gauge,
+    pub(crate) reserved: Gauge,
+    pub(crate) reserved_by_class: [usize; 2],
+    /// Bytes requested that are in use, or freed and still held by a peer or a graph.
+    pub(crate) occupied: usize,
+    pub(crate) arenas: [Arena; 2],
+    pub(crate) blocks: Vec<Option<HeapBlock>>,
+    pub(crate) outlet: Option<Box<Outlet>>,
+    /// Whether it is in the list of heaps that a synchronisation looks at.
+    pub(crate) listed: bool,
+    clock: u64,
+}
+
+impl Heap {
+    pub(crate) fn new(role: Role, device: usize, device_count: usize, keep: usize) -> Self {
+        Self {
+            role,
+            device,
+            pool: None,
+            shareable: false,
+            access: Self::own_access(device, device_count),
+            reuse: Reuse { after_events: true, when_done: true, by_waiting: true },
+            keep,
+            limit: usize::MAX,
+            used: Gauge::default(),
+            reserved: Gauge::default(),
+            reserved_by_class: [0; 2],
+            occupied: 0,
+            arenas: Default::default(),
+            blocks: Vec::new(),
+            outlet: None,
+            listed: false,
+            clock: 0,
+        }
+    }
+
+    /// Access for one device alone.
+    pub(crate) fn own_access(device: usize, device_count: usize) -> Vec<Access> {
+        (0..device_count)
+            .map(|other| if other == device { Access::ReadWrite } else { Access::None })
+            .collect()
+    }
+
+    /// Reserved bytes that no allocation asked for.
+    pub(crate) fn unoccupied(&self) -> usize {
+        self.reserved.now - self.occupied
+    }
+
+    #[inline]
+    pub(crate) fn has_room_for(&self, size: usize) -> bool {
+        size <= self.limit - self.occupied
+    }
+
+    /// The block at `index`, which a live range or region has named.
+    #[inline]
+    pub(crate) fn block(&mut self, index: u32) -> &mut HeapBlock {
+        self.blocks[index as usize].as_mut().expect("a block outlives its ranges")
+    }
+
+    pub(crate) fn live_blocks(&self) -> impl Iterator<Item = (u32, &HeapBlock)> {
+        (0..).zip(&self.blocks).filter_map(|(index, block)| Some((index, block.as_ref()?)))
+    }
+
+    /// The index that the next block will have.
+    pub(crate) fn vacant_index(&self) -> Result<usize> {
+        let index = self.blocks.iter().position(Option::is_none).unwrap_or(self.blocks.len());
+        ensure!(
+            index < MAX_BLOCKS,
+            OutOfMemory,
+            "the heap has {MAX_BLOCKS} blocks, which is the limit; free some memory"
+        );
+        Ok(index)
+    }
+
+    /// Adds a block at a vacant index, and returns its one range.
+    pub(crate) fn add_block(&mut self, index: usize, slab: Slab, class: Class) -> RangeId {
+        self.clock += 1;
+        self.reserved.add(slab.size);
+        self.reserved_by_class[class as usize] += slab.size;
+        let first = self.arenas[class as usize].add_block(index as u32, slab.address, slab.size);
+        let (starts, serial) = (Starts::new(class, slab.size), self.clock);
+        self.blocks.resize_with(self.blocks.len().max(index + 1), || None);
+        self.blocks[index] =
+            Some(HeapBlock { slab: Arc::new(slab), serial, starts, shared: None, first, idle_since: serial });
+        first
+    }
+
+    /// Takes an idle block out.
+    pub(crate) fn remove_block(&mut self, index: u32) -> Option<HeapBlock> {
+        let block = self.blocks[index as usize].take()?;
+        let class = block.starts.class() as usize;
+        self.arenas[class].remove_block(block.first);
+        self.reserved.now -= block.slab.size;
+        self.reserved_by_class[class] -= block.slab.size;
+        Some(block)
+    }
+
+    /// Books a range that has been taken for an allocation of `size` bytes.
+    #[inline]
+    pub(crate) fn occupy(&mut self, range: RangeId, size: usize) -> Address {
+        self.occupied += size;
+        self.toggle_start(range, size)
+    }
+
+    #[inline]
+    fn toggle_start(&mut self, range: RangeId, size: usize) -> Address {
+        let range = self.arenas[Class::of(size) as usize].range(range);
+        let address = range.address;
+        let block = self.block(range.block);
+        block.starts.toggle(address - block.slab.address);
+        address
+    }
+
+    /// Gives back the range of an allocation of `size` bytes. True if its block is now idle.
+    #[inline]
+    pub(crate) fn vacate(&mut self, range: RangeId, size: usize, lane: LaneId, ticket: u64) -> bool {
+        self.occupied -= size;
+        self.toggle_start(range, size);
+        let arena = &mut self.arenas[Class::of(size) as usize];
+        let block = arena.range(range).block;
+        let idle = arena.put(range, lane, ticket);
+        if idle {
+            self.clock += 1;
+            self.block(block).idle_since = self.clock;
+        }
+        idle
+    }
+
+    /// The streams' lanes in which freed memory may be waiting.
+    pub(crate) fn busy_lanes(&self) -> impl Iterator<Item = LaneId> {
+        self.arenas.iter().flat_map(Arena::busy_lanes).copied()
+    }
+
+    /// The index and size of each idle block, the most recently used first.
+    fn idle_blocks(&self) -> Vec<(u32, usize)> {
+        let is_idle = |block: &HeapBlock| self.arenas[block.starts.class() as usize].is_idle(block.first);
+        let mut idle: Vec<_> = self.live_blocks().filter(|(_, block)| is_idle(block)).collect();
+        idle.sort_unstable_by_key(|(_, block)| Reverse(block.idle_since));
+        idle.into_iter().map(|(index, block)| (index, block.slab.size)).collect()
+    }
+
+    /// Whether it may have more idle blocks than it should keep.
+    #[inline]
+    pub(crate) fn may_have_surplus(&self) -> bool {
+        self.keep < if self.role == Role::Pool { self.reserved.now } else { self.unoccupied() }
+    }
+
+    /// The idle blocks beyond what it should keep.
+    pub(crate) fn surplus(&self) -> Vec<u32> {
+        let idle = self.idle_blocks();
+        let busy = self.reserved.now - idle.iter().map(|(_, size)| size).sum::<usize>();
+        let mut room = if self.role == Role::Pool { self.keep.saturating_sub(busy) } else { self.keep };
+        let mut fits = |size| room.checked_sub(size).map(|left| room = left).is_some();
+        idle.into_iter().filter(|&(_, size)| !fits(size)).map(|(index, _)| index).collect()
+    }
+
+    /// The idle blocks that can go while at least `floor` bytes stay reserved.
+    pub(crate) fn spare_above(&self, floor: usize) -> Vec<u32> {
+        let mut excess = self.reserved.now.saturating_sub(floor);
+        let mut can_go = |size| excess.checked_sub(size).map(|left| excess = left).is_some();
+        self.idle_blocks()
+            .into_iter()
+            .rev()
+            .filter(|&(_, size)| can_go(size))
+            .map(|(index, _)| index)
+            .collect()
+    }
+}

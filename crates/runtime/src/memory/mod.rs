@@ -1,0 +1,166 @@
+//! Heaps, pools, virtual memory, host memory, and the table that says what a pointer is.
+
+mod allocate;
+mod arena;
+mod free;
+mod heap;
+mod host;
+mod locate;
+mod pool;
+mod sizes;
+mod slab;
+mod virtual_memory;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Release;
+
+pub(crate) use arena::{READY, RangeId};
+pub(crate) use free::Claim;
+pub(crate) use heap::{Heap, HeapKey, Role};
+use hipshare_backend::{Address, GRANULARITY};
+pub use locate::{Located, MemoryKind};
+pub(crate) use locate::{Lookup, Region};
+use parking_lot::MutexGuard;
+pub(crate) use pool::Pool;
+pub use pool::{PoolAttribute, PoolHandle, PoolOptions};
+pub(crate) use sizes::{Class, Starts};
+pub(crate) use slab::Slab;
+use slotmap::SlotMap;
+pub use virtual_memory::PhysicalHandle;
+pub(crate) use virtual_memory::VirtualMemory;
+
+use crate::handle::Table;
+use crate::share::{Chores, Peer, Remote, RemoteKey};
+use crate::{Map, Runtime};
+
+/// An allocation that this process made or imported, and has not finished with.
+#[derive(Clone, Copy)]
+pub(crate) struct Allocation {
+    pub(crate) size: usize,
+    /// How many more times it may be freed, and how many more times closed.
+    pub(crate) claims: [u32; 2],
+    /// How many streams and graphs keep it, although it may have been freed.
+    pub(crate) pins: u32,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// In one of our heaps, with its slot in the ledger once it has been exported.
+    Own { heap: HeapKey, range: RangeId, slot: Option<u32> },
+    /// In another process's heap.
+    Imported { remote: RemoteKey, block: u32, slot: u32, generation: u64 },
+}
+
+impl Allocation {
+    #[inline]
+    pub(crate) fn is_live(&self) -> bool {
+        self.claims != [0; 2]
+    }
+}
+
+/// A device's own heaps and pools.
+struct DeviceMemory {
+    malloc: HeapKey,
+    events: HeapKey,
+    default_pool: PoolHandle,
+    current_pool: PoolHandle,
+}
+
+/// Everything that allocating, freeing, exporting and importing touch, under one lock.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// By base address.
+    pub(crate) allocations: Map<Address, Allocation>,
+    pub(crate) heaps: SlotMap<HeapKey, Heap>,
+    pub(crate) remotes: SlotMap<RemoteKey, Remote>,
+    pub(crate) pools: Table<PoolHandle, Pool>,
+    /// The heaps that IPC handles name.
+    pub(crate) peers: Map<hipshare_ipc::HeapId, Peer>,
+    /// Each range of addresses that is ours, by its start, with its size.
+    pub(crate) regions: BTreeMap<Address, (usize, Region)>,
+    /// For each stream, the allocations to unpin when it gets to a ticket.
+    pub(crate) pinned: BTreeMap<u32, VecDeque<(u64, Address)>>,
+    /// The heaps that a synchronisation must look at.
+    pub(crate) unsettled: Vec<HeapKey>,
+    pub(crate) chores: Chores,
+    devices: Vec<DeviceMemory>,
+    /// What is slow to drop, and is dropped when the lock is released.
+    garbage: Vec<Box<dyn Send>>,
+}
+
+impl Memory {
+    pub(crate) fn new(device_count: usize, malloc_cache: usize) -> Self {
+        let mut memory = Self::default();
+        for device in 0..device_count {
+            let mut heap = |role, keep| memory.heaps.insert(Heap::new(role, device, device_count, keep));
+            let (malloc, events) = (heap(Role::Malloc, malloc_cache), heap(Role::Events, GRANULARITY));
+            let pool = memory.add_pool(Heap::new(Role::Pool, device, device_count, 0), None);
+            memory.devices.push(DeviceMemory { malloc, events, default_pool: pool, current_pool: pool });
+        }
+        memory
+    }
+
+    /// A device's heap for events, or else for `hipMalloc`.
+    #[inline]
+    pub(crate) fn heap_for(&self, device: usize, role: Role) -> HeapKey {
+        if role == Role::Events { self.devices[device].events } else { self.devices[device].malloc }
+    }
+
+    /// Drops `thing` once the lock is released.
+    pub(crate) fn discard(&mut self, thing: impl Send + 'static) {
+        self.garbage.push(Box::new(thing));
+    }
+}
+
+/// The locked [`Memory`].
+pub(crate) struct Locked {
+    pub(crate) runtime: &'static Runtime,
+    memory: MutexGuard<'static, Memory>,
+    /// Declared last, so that it is dropped after the lock.
+    garbage: Option<Vec<Box<dyn Send>>>,
+}
+
+impl Runtime {
+    #[inline]
+    pub(crate) fn memory(&'static self) -> Locked {
+        Locked { runtime: self, memory: self.memory.lock(), garbage: None }
+    }
+}
+
+impl Locked {
+    /// Has synchronisations look at a heap.
+    #[inline]
+    pub(crate) fn list(&mut self, heap: HeapKey) {
+        if !std::mem::replace(&mut self.heaps[heap].listed, true) {
+            self.unsettled.push(heap);
+            self.runtime.unsettled.store(true, Release);
+        }
+    }
+}
+
+impl Deref for Locked {
+    type Target = Memory;
+
+    #[inline]
+    fn deref(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+impl DerefMut for Locked {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+}
+
+impl Drop for Locked {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.memory.garbage.is_empty() {
+            self.garbage = Some(std::mem::take(&mut self.memory.garbage));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A block that is mapped at an address of its own, for a heap or for an importer of one.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hipshare_backend::{Access, Address, Block, GRANULARITY};
+use hipshare_os::{Fd, Mapping, fork, memfd};
+
+use crate::error::Context;
+use crate::{Result, Runtime, ensure};
+
+/// Dropping it unmaps the block, so no unfinished work may use it by then.
+pub(crate) struct Slab {
+    runtime: &'static Runtime,
+    pub(crate) address: Address,
+    pub(crate) size: usize,
+    backing: Backing,
+}
+
+enum Backing {
+    /// Reserved addresses, while a slab is being made or dropped.
+    Nothing,
+    Device(Box<dyn Block>),
+    /// Host memory for events, and its file if we made it.
+    Host(PinnedPages, Option<Arc<Fd>>),
+}
+
+/// Shared host memory that devices can reach. Dropping it may wait for blocked streams.
+struct PinnedPages {
+    runtime: &'static Runtime,
+    device: usize,
+    device_address: Address,
+    mapping: Mapping,
+}
+
+impl Drop for PinnedPages {
+    fn drop(&mut self) {
+        // SAFETY: we registered it, and its slab outlived all work on it.
+        let _ = unsafe { self.runtime.backend.unregister_host(self.device, self.mapping.address()) };
+    }
+}
+
+/// The devices that have any access, as a back end takes them.
+pub(crate) fn granted(access: &[Access]) -> Vec<(usize, Access)> {
+    access.iter().copied().enumerate().filter(|(_, access)| *access != Access::None).collect()
+}
+
+impl Slab {
+    /// New device memory. `access` has an element for each device.
+    pub(crate) fn create(
+        runtime: &'static Runtime,
+        device: usize,
+        size: usize,
+        access: &[Access],
+    ) -> Result<Self> {
+        Self::map(runtime, runtime.backend.create_block(device, size, true)?, size, access)
+    }
+
+    /// Device memory that a peer sent and says is `size` bytes long.
+    pub(crate) fn import(
+        runtime: &'static Runtime,
+        file: &Fd,
+        size: usize,
+        access: &[Access],
+    ) -> Result<Self> {
+        check_size(size)?;
+        Self::map(runtime, runtime.backend.import_block(file.as_fd(), false)?, size, access)
+    }
+
+    fn map(runtime: &'static Runtime, block: Box<dyn Block>, size: usize, access: &[Access]) -> Result<Self> {
+        runtime.devices[block.device()].in_use.store(true, Relaxed);
+        let address = runtime.backend.reserve(size, GRANULARITY, 0)?;
+        let mut slab = Self { runtime, address, size, backing: Backing::Nothing };
+        // SAFETY: the reservation is new, and exactly this large.
+        unsafe { block.map(address, size)? };
+        slab.backing = Backing::Device(block);
+        slab.set_access(&granted(access))?;
+        Ok(slab)
+    }
+
+    /// New host memory that other processes can map.
+    pub(crate) fn create_on_host(runtime: &'static Runtime, device: usize, size: usize) -> Result<Self> {
+        let file =
+            Arc::new(memfd::create("hipshare-events", size).to("create memory for interprocess events")?);
+        Self::pin(runtime, device, &file.clone(), size, Some(file))
+    }
+
+    /// Host memory that a peer sent and says is `size` bytes long.
+    pub(crate) fn import_on_host(
+        runtime: &'static Runtime,
+        device: usize,
+        file: &Fd,
+        size: usize,
+    ) -> Result<Self> {
+        check_size(size)?;
+        ensure!(
+            memfd::sealed_size(file) == Some(size),
+            InvalidValue,
+            "the exporter sent damaged event memory"
+        );
+        Self::pin(runtime, device, file, size, None)
+    }
+
+    fn pin(
+        runtime: &'static Runtime,
+        device: usize,
+        file: &Fd,
+        size: usize,
+        keep: Option<Arc<Fd>>,
+    ) -> Result<Self> {
+        let mapping = Mapping::shared(file, size).to("map memory for interprocess events")?;
+        let address = mapping.address();
+        // SAFETY: `PinnedPages` unregisters the range before it drops the mapping.
+        let device_address = unsafe { runtime.backend.register_host(device, address, size)? };
+        let pages = PinnedPages { runtime, device, device_address, mapping };
+        Ok(Self { runtime, address, size, backing: Backing::Host(pages, keep) })
+    }
+
+    /// Where devices reach `address`, which is in this slab.
+    pub(crate) fn device_address(&self, address: Address) -> Address {
+        match &self.backing {
+            Backing::Host(pages, _) => pages.device_address + (address - self.address),
+            _ => address,
+        }
+    }
+
+    /// Changes the access of some devices. The owning device can always write.
+    pub(crate) fn set_access(&self, changes: &[(usize, Access)]) -> Result<()> {
+        if let Backing::Device(_) = self.backing {
+            // SAFETY: the range is one whole mapping.
+            unsafe { self.runtime.backend.set_access(self.address, self.size, changes, Access::ReadWrite)? };
+        }
+        Ok(())
+    }
+
+    /// A descriptor from which a peer can make its own slab.
+    pub(crate) fn export(&self) -> Result<Arc<Fd>> {
+        match &self.backing {
+            Backing::Device(block) => Ok(block.export()?),
+            Backing::Host(_, Some(file)) => Ok(file.clone()),
+            _ => crate::bail!(InvalidValue, "imported memory has no descriptor of its own"),
+        }
+    }
+}
+
+fn check_size(size: usize) -> Result<()> {
+    let sound = size.is_multiple_of(GRANULARITY) && size <= super::sizes::LARGEST_ALLOCATION;
+    ensure!(sound, InvalidValue, "the exporter sent a block with the impossible size {size}");
+    Ok(())
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        let backing = std::mem::replace(&mut self.backing, Backing::Nothing);
+        if fork::in_child() {
+            return std::mem::forget(backing);
+        }
+        let backend = self.runtime.backend();
+        // SAFETY: the range is our one whole mapping, which nothing uses any more.
+        let unmap = || unsafe { backend.unmap(self.address, self.size) };
+        let unmapped = match backing {
+            Backing::Host(pages, _) => return self.runtime.drop_later(pages),
+            // There is no caller to tell of a failure, and the memory is lost unless a retry works.
+            Backing::Device(_block) => unmap().or_else(|_| unmap()).is_ok(),
+            Backing::Nothing => true,
+        };
+        // SAFETY: the range is our whole reservation, and empty.
+        let unreserve = || unsafe { backend.unreserve(self.address, self.size) };
+        if unmapped {
+            let _ = unreserve().or_else(|_| unreserve());
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! An importer's side of another process's heap: the blocks that it has mapped, and its holds.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hipshare_backend::{Access, Address};
+use hipshare_ipc::Error::{Malformed, Stale};
+use hipshare_ipc::{BlockEntry, HeapId, Token, TokenKind};
+use hipshare_os::{Fd, fail_point};
+
+use super::{Membership, Pace, Peer};
+use crate::memory::{Allocation, Claim, Class, Locked, Place, PoolHandle, Region, Slab, Starts};
+use crate::{Result, error};
+
+slotmap::new_key_type! { pub(crate) struct RemoteKey; }
+
+/// How long a heap that was reached by IPC handles stays mapped, and keeps its seat, with nothing open.
+const LINGER: Duration = Duration::from_secs(10);
+
+struct RemoteBlock {
+    slab: Arc<Slab>,
+    entry: BlockEntry,
+    starts: Starts,
+    /// How many of its allocations we hold.
+    holds: usize,
+}
+
+pub(crate) struct Remote {
+    pub(super) id: HeapId,
+    pub(crate) device: usize,
+    /// The imported pool, until that is destroyed.
+    pub(crate) pool: Option<PoolHandle>,
+    pub(super) kind: TokenKind,
+    /// One element for each device. A pool's heap has the one that counts for it.
+    pub(super) access: Vec<Access>,
+    pub(super) membership: Arc<Membership>,
+    /// The pool's mailbox, or the door's bell.
+    pub(super) socket: Arc<Fd>,
+    /// Whether no more can be imported, so that idle blocks are not worth keeping.
+    pub(super) closed: bool,
+    blocks: Vec<Option<RemoteBlock>>,
+    /// One bit for each slot that we hold.
+    held: Vec<u64>,
+    holds: usize,
+    /// When the keeper first saw it with no holds.
+    idle_since: Option<Instant>,
+}
+
+impl Remote {
+    pub(super) fn new(
+        (id, kind): (HeapId, TokenKind),
+        device: usize,
+        access: Vec<Access>,
+        membership: Membership,
+        socket: Fd,
+    ) -> Self {
+        Self {
+            id,
+            device,
+            pool: None,
+            kind,
+            access,
+            membership: Arc::new(membership),
+            socket: Arc::new(socket),
+            closed: false,
+            blocks: Vec::new(),
+            held: vec![0; 16],
+            holds: 0,
+            idle_since: None,
+        }
+    }
+
+    #[inline]
+    fn block(&self, index: u32) -> Option<&RemoteBlock> {
+        self.blocks.get(index as usize)?.as_ref()
+    }
+
+    pub(crate) fn starts(&self, block: u32) -> Option<&Starts> {
+        self.block(block).map(|block| &block.starts)
+    }
+
+    pub(crate) fn slab(&self, block: u32) -> Option<&Arc<Slab>> {
+        self.block(block).map(|block| &block.slab)
+    }
+
+    pub(crate) fn slabs(&self) -> impl Iterator<Item = Arc<Slab>> {
+        self.blocks.iter().flatten().map(|block| block.slab.clone())
+    }
+
+    /// Whether the block that a token names is mapped.
+    #[inline]
+    pub(super) fn has_block_of(&self, token: &Token) -> bool {
+        self.block(token.block).is_some_and(|block| block.entry.key == token.key)
+    }
+
+    /// The token that an imported allocation came by.
+    pub(super) fn token(&self, address: Address, allocation: Allocation) -> Option<Token> {
+        let Place::Imported { block: index, slot, generation, .. } = allocation.place else { return None };
+        let block = self.block(index)?;
+        let (key, offset) = (block.entry.key, address - block.slab.address);
+        Some(Token { heap: self.id, slot, generation, block: index, key, offset, size: allocation.size })
+    }
+
+    #[inline]
+    fn holds_slot(&self, slot: u32) -> bool {
+        self.held.get(slot as usize / 64).is_some_and(|word| word >> (slot % 64) & 1 == 1)
+    }
+
+    #[inline]
+    fn toggle_slot(&mut self, slot: u32) {
+        let word = slot as usize / 64;
+        if self.held.len() <= word {
+            self.held.resize(word + 1, 0);
+        }
+        self.held[word] ^= 1 << (slot % 64);
+    }
+}
+
+impl Locked {
+    /// Enters a remote heap, and has the keeper listen to its owner.
+    pub(super) fn add_remote(&mut self, remote: Remote) -> Result<RemoteKey> {
+        let keeper = self.keeper()?;
+        let (id, kind) = (remote.id, remote.kind);
+        let key = self.remotes.insert(remote);
+        if let Err(error) = keeper.watch_remote(key, &self.remotes[key].socket) {
+            self.remotes.remove(key);
+            return Err(error);
+        }
+        if kind != TokenKind::Pool {
+            self.peers.insert(id, Peer::Remote(key));
+        }
+        Ok(key)
+    }
+
+    /// Enters a block that has been mapped, in place of an older one at its index.
+    pub(super) fn add_remote_block(&mut self, key: RemoteKey, entry: BlockEntry, slab: Slab, class: Class) {
+        if self.remotes[key].block(entry.index).is_some_and(|old| old.holds > 0 || old.entry == entry) {
+            return self.discard(slab);
+        }
+        self.drop_remote_block(key, entry.index);
+        self.regions.insert(slab.address, (slab.size, Region::Imported { remote: key, block: entry.index }));
+        let blocks = &mut self.remotes[key].blocks;
+        blocks.resize_with(blocks.len().max(entry.index as usize + 1), || None);
+        let starts = Starts::new(class, slab.size);
+        blocks[entry.index as usize] = Some(RemoteBlock { slab: Arc::new(slab), entry, starts, holds: 0 });
+    }
+
+    fn drop_remote_block(&mut self, key: RemoteKey, index: u32) {
+        if let Some(block) = self.remotes[key].blocks.get_mut(index as usize).and_then(Option::take) {
+            self.regions.remove(&block.slab.address);
+            self.discard(block);
+        }
+    }
+
+    /// Holds and claims what a token names. Its block must be mapped.
+    #[inline]
+    pub(super) fn import_mapped(&mut self, key: RemoteKey, token: &Token, claim: Claim) -> Result<Address> {
+        let memory = &mut **self;
+        let remote = &mut memory.remotes[key];
+        let holds_slot = remote.holds_slot(token.slot);
+        let block = remote.blocks.get_mut(token.block as usize).and_then(Option::as_mut);
+        let Some(block) = block.filter(|block| block.entry.key == token.key) else {
+            return Err(Stale.into());
+        };
+        let class = block.starts.class();
+        let inside = block.slab.size.checked_sub(token.offset).is_some_and(|room| token.size <= room);
+        if !inside || class != Class::of(token.size) || class.round(token.offset) != token.offset {
+            return Err(Malformed("a token of this heap").into());
+        }
+        let address = block.slab.address + token.offset;
+        let place = Place::Imported {
+            remote: key,
+            block: token.block,
+            slot: token.slot,
+            generation: token.generation,
+        };
+        match memory.allocations.entry(address) {
+            Entry::Occupied(held) if held.get().place == place => {
+                return self.claim_again(address, claim).map(|()| address);
+            }
+            Entry::Vacant(entry) if !holds_slot => {
+                remote.membership.seat.hold(token.slot, token.generation)?;
+                fail_point("remote.held");
+                let claims = if claim == Claim::Owned { [1, 0] } else { [0, 1] };
+                entry.insert(Allocation { size: token.size, claims, pins: 0, place });
+            }
+            // We hold a later allocation in this slot or at this address.
+            _ => return Err(Stale.into()),
+        }
+        block.starts.toggle(token.offset);
+        block.holds += 1;
+        remote.toggle_slot(token.slot);
+        (remote.holds, remote.idle_since) = (remote.holds + 1, None);
+        Ok(address)
+    }
+
+    /// Drops the hold on an imported allocation that this process has finished with.
+    #[inline]
+    pub(crate) fn release_import(&mut self, key: RemoteKey, index: u32, slot: u32, address: Address) {
+        let remote = &mut self.remotes[key];
+        fail_point("remote.releasing");
+        remote.membership.seat.release(slot);
+        remote.toggle_slot(slot);
+        remote.holds -= 1;
+        let Some(block) = &mut remote.blocks[index as usize] else { return };
+        block.starts.toggle(address - block.slab.address);
+        block.holds -= 1;
+        if remote.closed && block.holds == 0 {
+            self.prune(key);
+        } else if remote.holds == 0 && remote.kind != TokenKind::Pool {
+            self.rouse_keeper(Pace::Slow);
+        }
+    }
+
+    /// Says that nothing more will be imported from a remote heap. It goes with its last hold.
+    pub(crate) fn close_remote(&mut self, key: RemoteKey) {
+        let remote = &mut self.remotes[key];
+        (remote.closed, remote.pool) = (true, None);
+        self.prune(key);
+    }
+
+    /// Unmaps the idle blocks that the owner has released, or all idle blocks of a closed heap.
+    #[cold]
+    pub(super) fn prune(&mut self, key: RemoteKey) {
+        let remote = &self.remotes[key];
+        let (closed, ledger) = (remote.closed, remote.membership.seat.ledger().clone());
+        self.drop_idle_blocks(key, |entry| closed || !ledger.has_block(entry.index, entry.serial));
+        if closed
+            && self.remotes[key].holds == 0
+            && let Some(remote) = self.remotes.remove(key)
+        {
+            if remote.kind != TokenKind::Pool {
+                self.peers.remove(&remote.id);
+            }
+            self.runtime.keeper.get().inspect(|keeper| keeper.forget(&remote.socket));
+            self.discard(remote);
+        }
+    }
+
+    fn drop_idle_blocks(&mut self, key: RemoteKey, chosen: impl Fn(&BlockEntry) -> bool) -> bool {
+        let idle = self.remotes[key]
+            .blocks
+            .iter()
+            .flatten()
+            .filter(|block| block.holds == 0 && chosen(&block.entry));
+        let idle: Vec<u32> = idle.map(|block| block.entry.index).collect();
+        idle.iter().for_each(|&index| self.drop_remote_block(key, index));
+        !idle.is_empty()
+    }
+
+    /// Unmaps every imported block in which we hold nothing. True if there was one.
+    pub(crate) fn drop_idle_imports(&mut self) -> bool {
+        let keys: Vec<_> = self.remotes.keys().collect();
+        keys.into_iter().filter(|&key| self.drop_idle_blocks(key, |_| true)).count() > 0
+    }
+
+    /// Closes the heaps that have lingered for long enough. True if others are lingering.
+    pub(super) fn expire_remotes(&mut self) -> bool {
+        let idle =
+            self.remotes.iter_mut().filter(|(_, remote)| remote.holds == 0 && remote.kind != TokenKind::Pool);
+        let idle: Vec<_> = idle
+            .map(|(key, remote)| (key, remote.idle_since.get_or_insert_with(Instant::now).elapsed()))
+            .collect();
+        idle.iter().filter(|(_, time)| *time >= LINGER).for_each(|&(key, _)| self.close_remote(key));
+        idle.iter().any(|(_, time)| *time < LINGER)
+    }
+
+    /// The remote heap of a pool, which another thread may have destroyed while the lock was released.
+    pub(super) fn remote_of(&self, pool: PoolHandle) -> Result<RemoteKey> {
+        self.pools.get(pool)?.remote.ok_or_else(|| error!(InvalidValue, "the pool is not an imported one"))
+    }
+}

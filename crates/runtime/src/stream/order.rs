@@ -1,0 +1,162 @@
+//! Queuing work, under the null stream's rules.
+//!
+//! Back ends' queues are independent, so the runtime adds the waits that the rules call for, and
+//! only where the other stream has unfinished work.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use hipshare_backend::{Arguments, HostFunction, Kernel, Queue, Shape, Work};
+
+use super::{Stream, StreamKind};
+use crate::{Result, Runtime, ensure};
+
+impl Runtime {
+    /// Makes the stream's next work follow what the null stream's rules say that it follows.
+    #[inline]
+    pub(crate) fn order(&'static self, stream: &'static Stream) -> Result<()> {
+        let device = &self.devices[stream.device()];
+        match stream.kind() {
+            StreamKind::NonBlocking => Ok(()),
+            StreamKind::Blocking => {
+                match device.null_stream.get().and_then(|null| Some((*null, null.unfinished()?))) {
+                    Some((null, ticket)) if ticket > stream.null_joined.load(Acquire) => {
+                        follow_if_busy(stream, null)?;
+                        stream.null_joined.fetch_max(ticket, Release);
+                        Ok(())
+                    }
+                    _ => Ok(()),
+                }
+            }
+            StreamKind::Null => {
+                self.forbid_implicit_capture(stream.device())?;
+                let count = device.blocking_work.load(Acquire);
+                if count != device.blocking_work_joined.load(Acquire) {
+                    self.join_blocking_streams(stream)?;
+                    device.blocking_work_joined.fetch_max(count, Release);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn join_blocking_streams(&self, null: &Stream) -> Result<()> {
+        let ahead =
+            |other: &&Stream| other.unfinished().is_some_and(|ticket| ticket > null.awaited(other.index));
+        let blocking = self.streams.on(null.device()).filter(|other| other.kind() == StreamKind::Blocking);
+        blocking.filter(ahead).try_for_each(|other| follow_if_busy(null, other))
+    }
+
+    /// Queues work on a stream that is not capturing, and returns its ticket.
+    #[inline]
+    pub(crate) fn enqueue(
+        &'static self,
+        stream: &'static Stream,
+        work: impl FnOnce(&dyn Queue) -> hipshare_backend::Result<()>,
+    ) -> Result<u64> {
+        self.order(stream)?;
+        work(&*stream.queue)?;
+        let ticket = stream.take_ticket();
+        if stream.kind() == StreamKind::Blocking {
+            self.devices[stream.device()].blocking_work.fetch_add(1, Release);
+        }
+        Ok(ticket)
+    }
+
+    /// [`Self::enqueue`] for work that may touch any memory.
+    #[inline]
+    pub(crate) fn enqueue_memory_work(
+        &'static self,
+        stream: &'static Stream,
+        work: impl FnOnce(&dyn Queue) -> hipshare_backend::Result<()>,
+    ) -> Result<()> {
+        stream.last_memory_work.fetch_max(self.enqueue(stream, work)?, Relaxed);
+        Ok(())
+    }
+
+    /// Queues host code.
+    pub fn call_on_host(&'static self, stream: &'static Stream, function: HostFunction) -> Result<()> {
+        if stream.capturing.load(Acquire) {
+            return self.capture_work(stream, Work::Host(function));
+        }
+        self.enqueue(stream, |queue| queue.call(function)).map(drop)
+    }
+
+    /// Queues a kernel of the stream's device.
+    ///
+    /// # Safety
+    /// `arguments` is null, or holds a pointer to a value for each of the kernel's parameters. What
+    /// the kernel does with them must be sound.
+    pub unsafe fn launch(
+        &'static self,
+        stream: &'static Stream,
+        kernel: &Arc<dyn Kernel>,
+        shape: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.check_launch(stream.device(), &**kernel, shape, arguments)? };
+        if stream.capturing.load(Acquire) {
+            // SAFETY: as above, and no pointer is null.
+            let arguments = Arc::new(unsafe { Arguments::copy(kernel.parameters(), arguments) });
+            return self.capture_work(stream, Work::Kernel { kernel: kernel.clone(), shape, arguments });
+        }
+        // SAFETY: as above.
+        self.enqueue_memory_work(stream, |queue| unsafe { queue.launch(kernel, shape, arguments) })
+    }
+
+    /// # Safety
+    /// `arguments` is null, or has an element for each of the kernel's parameters.
+    pub(crate) unsafe fn check_launch(
+        &self,
+        device: usize,
+        kernel: &dyn Kernel,
+        Shape { grid, block, dynamic_shared }: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        let (limits, needs) = (self.info(device), kernel.info());
+        let within =
+            |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|axis| (1..=most[axis]).contains(&sizes[axis]));
+        ensure!(
+            within(grid, limits.max_grid),
+            InvalidConfiguration,
+            "a grid of {grid:?} blocks is not allowed; each size must be from 1 to {:?}",
+            limits.max_grid
+        );
+        let most = limits.max_threads_per_block;
+        ensure!(
+            within(block, limits.max_block) && block.iter().product::<u32>() <= most,
+            InvalidConfiguration,
+            "a block of {block:?} threads is not allowed; each size must be from 1 to {:?}, and {most} in all",
+            limits.max_block
+        );
+        ensure!(
+            block.iter().product::<u32>() <= needs.max_threads_per_block,
+            LaunchFailure,
+            "this kernel runs at most {} threads in a block, because of its __launch_bounds__ or its \
+             registers, and {block:?} is more; use smaller blocks",
+            needs.max_threads_per_block
+        );
+        ensure!(
+            dynamic_shared <= needs.max_dynamic_shared,
+            InvalidValue,
+            "this kernel may have {} bytes of dynamic shared memory, not {dynamic_shared}; ask for less, or \
+             raise hipFuncAttributeMaxDynamicSharedMemorySize",
+            needs.max_dynamic_shared
+        );
+        let count = kernel.parameters().len();
+        // SAFETY: the caller's promise, and the array is not null.
+        let present = |index| !arguments.is_null() && !unsafe { *arguments.add(index) }.is_null();
+        ensure!(
+            (0..count).all(present),
+            InvalidValue,
+            "the kernel takes {count} arguments; pass a pointer to each"
+        );
+        Ok(())
+    }
+}
+
+fn follow_if_busy(waiter: &Stream, other: &Stream) -> Result<()> {
+    if other.is_idle()? { Ok(()) } else { waiter.follow(other) }
+}

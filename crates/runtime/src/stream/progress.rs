@@ -1,0 +1,186 @@
+//! A stream, and how far it is known to have got.
+//!
+//! Each piece of queued work takes a ticket. Whatever shows that work is done raises the stream's
+//! mark, so most questions about order are two loads and no call to the device.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+
+use hipshare_backend::{Fence, Queue};
+use parking_lot::Mutex;
+
+use super::StreamKind;
+use crate::{Map, Result};
+
+/// An ordered queue of work on one device.
+///
+/// The object outlives its handle and is used again for a later stream, with its tickets running on.
+/// So a reference never dangles, and finding one takes no lock.
+pub struct Stream {
+    pub(crate) index: u32,
+    pub(crate) queue: Box<dyn Queue>,
+    device: usize,
+    priority: i32,
+    /// Odd while a handle names it.
+    pub(super) generation: AtomicU32,
+    kind: AtomicU8,
+    pub(crate) capturing: AtomicBool,
+    /// Whether it waited for an event whose recorder died, and has not yet said so.
+    pub(crate) failed: AtomicBool,
+    /// How many of its waits for other processes have an unknown outcome.
+    pub(crate) open_waits: AtomicU32,
+    queued: AtomicU64,
+    done: AtomicU64,
+    /// The ticket of the last kernel, copy, fill or graph.
+    pub(crate) last_memory_work: AtomicU64,
+    /// The null stream's ticket that this stream last waited for.
+    pub(super) null_joined: AtomicU64,
+    /// For each stream that this one has waited for, the ticket that it waited for.
+    awaited: Mutex<Map<u32, u64>>,
+    /// A fence for other streams to wait on.
+    link: Mutex<Box<dyn Fence>>,
+    /// A fence that measures the progress of a stream that is never idle, and its ticket.
+    marker: Mutex<(Box<dyn Fence>, u64)>,
+}
+
+impl Stream {
+    pub(super) fn new(
+        index: u32,
+        (device, priority): (usize, i32),
+        queue: Box<dyn Queue>,
+        [link, marker]: [Box<dyn Fence>; 2],
+    ) -> Self {
+        Self {
+            index,
+            queue,
+            device,
+            priority,
+            generation: AtomicU32::new(0),
+            kind: AtomicU8::new(StreamKind::Null as u8),
+            capturing: AtomicBool::new(false),
+            failed: AtomicBool::new(false),
+            open_waits: AtomicU32::new(0),
+            queued: AtomicU64::new(0),
+            done: AtomicU64::new(0),
+            last_memory_work: AtomicU64::new(0),
+            null_joined: AtomicU64::new(0),
+            awaited: Mutex::default(),
+            link: Mutex::new(link),
+            marker: Mutex::new((marker, 0)),
+        }
+    }
+
+    /// The device that runs its work.
+    #[inline]
+    pub fn device(&self) -> usize {
+        self.device
+    }
+
+    /// Its priority; a lower number runs first.
+    pub fn priority(&self) -> i32 {
+        self.priority
+    }
+
+    /// How it is ordered with the null stream.
+    #[inline]
+    pub fn kind(&self) -> StreamKind {
+        match self.kind.load(Relaxed) {
+            0 => StreamKind::Null,
+            1 => StreamKind::Blocking,
+            _ => StreamKind::NonBlocking,
+        }
+    }
+
+    pub(super) fn set_kind(&self, kind: StreamKind) {
+        self.kind.store(kind as u8, Relaxed);
+    }
+
+    /// Takes a ticket for work that has just been queued.
+    #[inline]
+    pub(super) fn take_ticket(&self) -> u64 {
+        self.queued.fetch_add(1, Release) + 1
+    }
+
+    /// The ticket that covers all the work queued so far.
+    #[inline]
+    pub(crate) fn ticket(&self) -> u64 {
+        self.queued.load(Acquire)
+    }
+
+    /// The last ticket that is known to be done.
+    #[inline]
+    pub(crate) fn done(&self) -> u64 {
+        self.done.load(Acquire)
+    }
+
+    /// [`Self::ticket`], unless that is known to be done.
+    #[inline]
+    pub(crate) fn unfinished(&self) -> Option<u64> {
+        Some(self.ticket()).filter(|&ticket| ticket > self.done())
+    }
+
+    /// Notes that `ticket` is done.
+    #[inline]
+    pub(crate) fn reached(&self, ticket: u64) {
+        if ticket > self.done() {
+            self.done.fetch_max(ticket, Release);
+        }
+    }
+
+    /// Asks the device whether all the work is done.
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        let ticket = self.ticket();
+        let idle = self.queue.is_idle()?;
+        if idle {
+            self.reached(ticket);
+        }
+        Ok(idle)
+    }
+
+    /// Waits for all the work.
+    pub(crate) fn drain(&self) -> Result<()> {
+        let ticket = self.ticket();
+        self.queue.synchronize()?;
+        self.reached(ticket);
+        Ok(())
+    }
+
+    /// Brings [`Self::done`] up to date without waiting. A stream that stays busy shows its
+    /// progress up to the previous poll.
+    pub(crate) fn poll(&self) {
+        if self.unfinished().is_none() || self.is_idle().unwrap_or(true) {
+            return;
+        }
+        let Some(mut marker) = self.marker.try_lock() else { return };
+        let (fence, marked) = &mut *marker;
+        if fence.is_done().unwrap_or(false) {
+            self.reached(*marked);
+            let ticket = self.ticket();
+            if ticket > *marked && self.queue.signal(&**fence).is_ok() {
+                *marked = ticket;
+            }
+        }
+    }
+
+    /// Holds later work back until `other` has done what it has queued so far.
+    pub(crate) fn follow(&self, other: &Self) -> Result<()> {
+        let link = other.link.lock();
+        let ticket = other.ticket();
+        other.queue.signal(&**link)?;
+        self.queue.wait(&**link)?;
+        self.take_ticket();
+        self.note_awaited(other, ticket);
+        Ok(())
+    }
+
+    pub(crate) fn note_awaited(&self, other: &Self, ticket: u64) {
+        let mut awaited = self.awaited.lock();
+        let known = awaited.entry(other.index).or_default();
+        *known = ticket.max(*known);
+    }
+
+    /// The last ticket of the stream with this index that our later work is known to come after.
+    pub(crate) fn awaited(&self, index: u32) -> u64 {
+        self.awaited.lock().get(&index).copied().unwrap_or(0)
+    }
+}
