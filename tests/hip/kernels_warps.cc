@@ -90,6 +90,54 @@ CASE(lanes_in_different_branches_vote_apart) {
   }));
 }
 
+__device__ int active_count() { return __popcll(__activemask()); }
+__device__ int count_unless(bool skip) {
+  if (skip) return 0;
+  return active_count();
+}
+
+// Each digit pair is the number of lanes that reach one place together.
+THREAD(Lockstep) {
+  Lanes digits = 0;
+  if (lane % 2) digits = active_count();
+  digits = digits * 100 + active_count();
+  digits = digits * 100 + count_unless(lane >= 3);
+  digits = digits * 100 + active_count();
+  int in_loop = 0, last_round = 0;
+#pragma unroll
+  for (int round = 0; round < 3; ++round) {
+    last_round = active_count();
+    if (lane % 4 != round) continue;
+    if (lane >= 0) in_loop += __popcll(__ballot(1));
+  }
+  digits = (digits * 100 + last_round) * 100 + in_loop;
+  int rounds = 0;
+  for (int round = 0; round < lane % 3; ++round)
+    if (lane % 2) __syncwarp(__activemask());
+  digits += active_count() - warpSize;
+  do ++rounds;
+  while (__any(1) && rounds < lane);
+  switch (lane % 8) {
+    case 0: rounds = active_count(); break;
+    default: rounds = 0;
+  }
+  return (digits * 100 + rounds) * 100 + active_count();
+}
+
+CASE(lanes_that_part_at_a_branch_come_together_after_it) {
+#ifdef __HIPSHARE_CUDA__
+  SKIP("NVIDIA's GPUs do not promise it");
+#endif
+  const int all = warp_size();
+  CHECK(gives<Lockstep>(128, [&](int, int lane) {
+    Lanes digits = 0;
+    for (int count : {lane % 2 * all / 2, all, lane < 3 ? 3 : 0, all, all, lane % 4 < 3 ? all / 4 : 0, lane % 8 ? 0 : all / 8, all}) {
+      digits = digits * 100 + count;
+    }
+    return digits;
+  }));
+}
+
 THREAD(TwoPlaces) {
   if (lane < 10) return __shfl_sync(kAll, lane + 100, 20);
   return __shfl_sync(kAll, lane + 200, 5);

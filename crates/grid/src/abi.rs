@@ -72,6 +72,8 @@ pub mod kind {
     pub const ASSERTION: u32 = 7;
     pub const TRAP: u32 = 8;
     pub const COUNT: u32 = 9;
+    /// The end of a branch, as a [`super::WarpRequest`] whose line is its place in the order of ends.
+    pub const REJOIN: u32 = 10;
     /// Not made by kernels: the host thread enters its fibers, and a fiber has done its work.
     pub const ENTER: u32 = u32::MAX;
     pub const EXIT: u32 = u32::MAX - 1;

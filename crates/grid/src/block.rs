@@ -185,7 +185,7 @@ impl Block {
 
     /// The first thread after the current one that cannot run, or that a meeting need not wait for.
     fn sweep_end(&self) -> usize {
-        let is_meeting = (kind::VOTE..=kind::REDUCE).contains(&self.sweep_kind);
+        let is_meeting = matches!(self.sweep_kind, kind::VOTE..=kind::REDUCE | kind::REJOIN);
         let end =
             if is_meeting { ((self.current >> self.warp_shift) + 1) << self.warp_shift } else { THREADS };
         let rest = self.current..end.min(self.size);

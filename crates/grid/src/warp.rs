@@ -122,13 +122,14 @@ impl Warp {
         released
     }
 
-    /// Orders groups without a mask as lanes in lockstep would have reached them.
+    /// Orders groups without a mask as lanes in lockstep would have reached them. Lanes at the end
+    /// of a branch come last. The rest is a guess, for branches inside an expression.
     fn rank(&self, group: u64, requests: Requests) -> impl Ord {
         let first = requests.get(group.trailing_zeros() as usize);
         let elsewhere = self.meeting & !group;
         let reads_elsewhere = first.head.kind == kind::SHUFFLE
             && lanes(group).any(|lane| elsewhere >> (requests.get(lane).operand % 64) & 1 != 0);
-        (reads_elsewhere, first.head.line)
+        (first.head.kind == kind::REJOIN, reads_elsewhere, first.head.line)
     }
 }
 

@@ -84,7 +84,7 @@ fn is_type_operator(word: &[u8]) -> bool {
     matches!(word, b"decltype" | b"__decltype" | b"typeof" | b"__typeof" | b"__typeof__")
 }
 
-impl Tokens<'_> {
+impl<'a> Tokens<'a> {
     /// Whether the `<` at `at` seems to open template arguments. It does after a name, unless it is
     /// spaced like a comparison with a number.
     fn opens_arguments(&self, at: usize) -> bool {
@@ -152,6 +152,16 @@ impl Tokens<'_> {
             }
             at += 1;
         }
+    }
+
+    /// The last word of a name, without its qualifiers and template arguments.
+    pub fn plain_name(&self, name: Range<usize>) -> &'a [u8] {
+        let (mut at, mut last) = (name.start, name.start);
+        while at < name.end && !self.out_of_fuel() {
+            last = if self.is_word(at) { at } else { last };
+            at = self.is(at, "<").then(|| self.skip_angles(at)).flatten().unwrap_or(at + 1);
+        }
+        self.text(last)
     }
 
     /// The lists between the angles of each `template <...>` from `at` on, and the token after them.

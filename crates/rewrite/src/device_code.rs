@@ -10,24 +10,21 @@ use crate::tokens::Tokens;
 pub struct DeviceCode<'a> {
     /// The index of its last `}`.
     pub end: usize,
-    /// A constexpr function cannot call the scheduler.
     may_yield: bool,
     /// Variables computed from `gridDim`.
     strides: HashSet<&'a [u8]>,
 }
 
 impl<'a> DeviceCode<'a> {
-    pub fn new(tokens: &Tokens, marker: usize, body: usize) -> Self {
-        let mut head = tokens.level(tokens.statement_start(marker)).take_while(|&at| at < body);
-        let may_yield = !head.any(|at| tokens.is(at, "constexpr"));
-        Self { end: tokens.partner(body), may_yield, strides: HashSet::new() }
+    pub fn new(end: usize, may_yield: bool) -> Self {
+        Self { end, may_yield, strides: HashSet::new() }
     }
 
     /// Looks at one word.
     pub fn visit(&mut self, tokens: &Tokens<'a>, edits: &mut Edits, at: usize) {
         let mut redirect = |ours: &str| {
             if let Some(start) = global_name(tokens, at).filter(|_| tokens.is(at + 1, "(")) {
-                edits.remove(start..at);
+                edits.remove(tokens, start..at);
                 edits.replace(at, ours);
             }
         };

@@ -39,8 +39,10 @@ impl Edits {
     }
 
     /// Removes the tokens, and what was inserted around them.
-    pub fn remove(&mut self, range: Range<usize>) {
-        self.0.extend(range.map(|at| (at, Edit { instead: Some(Vec::new()), ..Edit::default() })));
+    pub fn remove(&mut self, tokens: &Tokens, range: Range<usize>) {
+        for at in range.take_while(|&at| !tokens.text(at).is_empty()) {
+            self.0.insert(at, Edit { instead: Some(Vec::new()), ..Edit::default() });
+        }
     }
 
     pub fn is_replaced(&self, at: usize) -> bool {

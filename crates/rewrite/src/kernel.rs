@@ -28,20 +28,20 @@ const NOT_FLAT: [&[u8]; 12] = [
     b"cooperative_groups",
 ];
 
-/// The parts of a kernel's declaration.
+/// The parts of a kernel's definition.
 pub struct Kernel {
-    pub name: Range<usize>,
+    name: Range<usize>,
     /// Its own template parameters, if it is a template or a specialisation.
     head: Option<Range<usize>>,
     parameters: Range<usize>,
     /// The parenthesised arguments of `__launch_bounds__`.
-    pub bounds: Option<Range<usize>>,
+    bounds: Option<Range<usize>>,
     /// The index of the body's `{`.
-    pub body: Option<usize>,
+    pub body: usize,
 }
 
 impl Kernel {
-    /// Reads the declaration that has `__global__` at `marker`.
+    /// Reads the declaration that has `__global__` at `marker`, if it is a definition.
     pub fn read(tokens: &Tokens, marker: usize) -> Result<Option<Self>, Error> {
         let start = tokens.statement_start(marker);
         let Some(body) = tokens.function_body(marker) else { return Ok(None) };
@@ -61,39 +61,39 @@ impl Kernel {
         let bounds =
             specifiers.find(|&at| tokens.is(at, "__launch_bounds__")).map(|at| at + 1..tokens.step(at + 1));
         let parameters = name.end + 1..tokens.partner(name.end);
-        Ok(Some(Self { name, head, parameters, bounds, body: Some(body) }))
+        Ok(Some(Self { name, head, parameters, bounds, body }))
     }
 
     pub fn rewrite(&self, tokens: &Tokens, edits: &mut Edits) {
-        let Some(open) = self.body else { return };
+        let open = self.body;
         let close = tokens.partner(open);
         let name = tokens.join(self.name.clone());
         let stub = code!(name, self.template_arguments(tokens, edits));
         let Parameters { types, values, received } = self.rename_parameters(tokens, edits);
         let bounds = self.bounds.clone().map_or(code!("(0)"), |bounds| tokens.join(bounds));
         let flat = is_flat(tokens, open..close);
-        let plain_name = self.name.clone().take_while(|&at| !tokens.is(at, "<")).last().unwrap_or(open);
+        let plain_name = tokens.plain_name(self.name.clone());
 
         let mut prologue = code!(" typedef void (*__hipshare_type)(", types, ");");
         for at in open..close {
             match tokens.text(at) {
-                b"__func__" | b"__FUNCTION__" => {
-                    edits.replace(at, code!("\"", tokens.text(plain_name), "\""))
-                }
+                b"__func__" | b"__FUNCTION__" => edits.replace(at, "__hipshare_function"),
                 b"__PRETTY_FUNCTION__" => edits.replace(at, "__hipshare_signature"),
                 b"" => break,
                 _ => {}
             }
         }
         prologue.extend(code!(
+            " static constexpr char __hipshare_function[] = \"",
+            plain_name,
+            "\";",
             " static const char* const __hipshare_signature __attribute__((unused)) = __PRETTY_FUNCTION__;",
             " struct __hipshare_source {",
             " enum : unsigned { __hipshare_bounds = ::__hipshare::cpu::launch_bounds",
             bounds,
             if flat { ", __hipshare_flat = 1 };" } else { ", __hipshare_flat = 0 };" },
-            " static constexpr const char* __hipshare_name() { return \"",
-            tokens.text(plain_name),
-            "\"; } static constexpr __hipshare_type __hipshare_stub() { return &",
+            " static constexpr const char* __hipshare_name() { return __hipshare_function; }",
+            " static constexpr __hipshare_type __hipshare_stub() { return &",
             stub,
             "; } static ",
             if flat { "inline __attribute__((always_inline)) " } else { "" },
@@ -178,11 +178,7 @@ struct Parameters {
 
 /// Whether the body is worth a vectorised copy. A wrong guess costs only time.
 fn is_flat(tokens: &Tokens, body: Range<usize>) -> bool {
-    let mentions = |word: &[u8]| body.clone().any(|at| tokens.text(at).starts_with(word));
-    body.len() <= MAX_FLAT_TOKENS
-        && !body
-            .clone()
-            .map(|at| tokens.text(at))
-            .any(|text| NOT_FLAT.iter().any(|word| text.starts_with(word)))
-        && !(mentions(b"gridDim") && body.clone().any(|at| tokens.is(at, "for")))
+    let is_obstacle = |at| NOT_FLAT.iter().any(|word| tokens.text(at).starts_with(word));
+    let has_stride = || tokens.mentions(body.clone(), "gridDim") && tokens.mentions(body.clone(), "for");
+    body.len() <= MAX_FLAT_TOKENS && !body.clone().any(is_obstacle) && !has_stride()
 }

@@ -18,9 +18,9 @@ pub fn rewrite(tokens: &Tokens, edits: &mut Edits, open: usize) -> Result<(), Er
     let close =
         close.ok_or_else(|| tokens.error(open, "expected '>>>' and the kernel's arguments after '<<<'"))?;
     let callee = tokens.join(start..open);
-    edits.remove(start..open + 3);
+    edits.remove(tokens, start..open + 3);
     edits.replace(open, "(::__hipPushCallConfiguration(");
-    edits.remove(close..close + 3);
+    edits.remove(tokens, close..close + 3);
     edits.replace(close, code!(") ? static_cast<void>(0) : ", callee));
     edits.insert_after(tokens.partner(close + 3), ")");
     Ok(())

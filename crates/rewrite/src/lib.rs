@@ -10,6 +10,7 @@ mod edits;
 mod kernel;
 mod launch;
 mod lexer;
+mod rejoin;
 mod tokens;
 mod variable;
 mod walk;

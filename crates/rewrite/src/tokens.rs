@@ -98,6 +98,11 @@ impl<'a> Tokens<'a> {
         texts.iter().enumerate().all(|(offset, text)| self.is(at.wrapping_add(offset), text))
     }
 
+    /// Whether any token of the range is this one.
+    pub fn mentions(&self, range: Range<usize>, text: &str) -> bool {
+        range.take_while(|_| !self.out_of_fuel()).any(|at| self.is(at, text))
+    }
+
     /// Whether these marks stand at `at` with no space between them, and so are one operator.
     pub fn is_operator(&self, at: usize, operator: &str) -> bool {
         self.source[self.span(at).start..].starts_with(operator.as_bytes())

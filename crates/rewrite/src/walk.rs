@@ -1,6 +1,8 @@
 //! The one pass over the tokens, which keeps track of scopes and hands each construct to its module.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 
 use crate::Error;
 use crate::declarator::is_attribute;
@@ -8,6 +10,7 @@ use crate::device_code::DeviceCode;
 use crate::edits::Edits;
 use crate::kernel::Kernel;
 use crate::launch;
+use crate::rejoin::WarpFunctions;
 use crate::tokens::Tokens;
 use crate::variable::Variables;
 
@@ -25,6 +28,7 @@ struct Walk<'t, 'a> {
     /// The `{` of the namespace whose head was just read, and its name.
     next_namespace: Option<(usize, Vec<u8>)>,
     device_code: Option<DeviceCode<'a>>,
+    warp_functions: WarpFunctions<'a>,
     /// Qualifiers before this token belong to a declaration that was already read.
     declared: usize,
     /// The `extern __shared__` arrays of each scope, which may be declared again.
@@ -38,6 +42,7 @@ pub fn rewrite(tokens: &Tokens) -> Result<Edits, Error> {
         scopes: Vec::new(),
         next_namespace: None,
         device_code: None,
+        warp_functions: WarpFunctions::new(),
         declared: 0,
         dynamic_arrays: HashSet::new(),
     };
@@ -67,7 +72,9 @@ impl Walk<'_, '_> {
             b"__global__" => self.kernel(at)?,
             b"__device__" | b"__constant__" | b"__managed__" => self.device_declaration(at),
             b"__shared__" => self.shared(at)?,
-            b"__launch_bounds__" if tokens.is(at + 1, "(") => self.edits.remove(at..tokens.step(at + 1)),
+            b"__launch_bounds__" if tokens.is(at + 1, "(") => {
+                self.edits.remove(tokens, at..tokens.step(at + 1))
+            }
             b"__forceinline__" => {
                 let has_inline =
                     ["inline", "__inline", "__inline__"].map(|word| self.has_neighbour(at, word));
@@ -99,7 +106,6 @@ impl Walk<'_, '_> {
     }
 
     fn open_scope(&mut self, at: usize) {
-        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
         let outer = self.scope_identity();
         let is_linkage =
             self.tokens.is_literal(at.wrapping_sub(1)) && self.tokens.before(at - 1) == b"extern";
@@ -117,19 +123,26 @@ impl Walk<'_, '_> {
     fn has_neighbour(&self, at: usize, word: &str) -> bool {
         let tokens = self.tokens;
         let goes_on = |&at: &usize| tokens.is_word(at) || is_attribute(tokens.before(at));
-        let mut before = std::iter::successors(at.checked_sub(1), |&at| {
-            at.checked_sub(1).map(|at| tokens.partner(at).min(at))
-        })
-        .map(|at| tokens.partner(at).min(at))
-        .take_while(goes_on);
-        before.any(|at| tokens.is(at, word))
-            || tokens.level(at).take_while(goes_on).any(|at| tokens.is(at, word))
+        let previous = |&at: &usize| at.checked_sub(1).map(|at| tokens.partner(at).min(at));
+        let before = std::iter::successors(Some(at), previous).take_while(goes_on);
+        before.chain(tokens.level(at).take_while(goes_on)).any(|at| tokens.is(at, word))
     }
 
     fn enter_device_code(&mut self, marker: usize, body: usize) {
+        let tokens = self.tokens;
         self.declared = body;
-        if self.device_code.is_none() {
-            self.device_code = Some(DeviceCode::new(self.tokens, marker, body));
+        if self.device_code.is_some() {
+            return;
+        }
+        let start = tokens.statement_start(marker);
+        // A constexpr function cannot call the scheduler.
+        let may_yield = !tokens.level(start).take_while(|&at| at < body).any(|at| tokens.is(at, "constexpr"));
+        self.device_code = Some(DeviceCode::new(tokens.partner(body), may_yield));
+        if may_yield {
+            let name = tokens.declarator(tokens.template_heads(start).1, false).name;
+            let is_callable = !name.is_empty() && !tokens.is(marker, "__global__");
+            let name = is_callable.then(|| tokens.plain_name(name));
+            self.warp_functions.rewrite(tokens, &mut self.edits, name, body);
         }
     }
 
@@ -140,9 +153,7 @@ impl Walk<'_, '_> {
         }
         if let Some(kernel) = Kernel::read(self.tokens, marker)? {
             kernel.rewrite(self.tokens, &mut self.edits);
-            if let Some(body) = kernel.body {
-                self.enter_device_code(marker, body);
-            }
+            self.enter_device_code(marker, kernel.body);
         }
         Ok(())
     }
@@ -174,15 +185,14 @@ impl Walk<'_, '_> {
         let variables =
             variables.ok_or_else(|| tokens.error(marker, "expected `extern __shared__ T name[];`"))?;
         let scope = self.scope_identity();
-        let is_new = |(name, _): &(std::ops::Range<usize>, usize)| {
-            self.dynamic_arrays.insert((scope, tokens.text(name.start)))
-        };
+        let is_new =
+            |(name, _): &(Range<usize>, usize)| self.dynamic_arrays.insert((scope, tokens.text(name.start)));
         if variables.names.iter().map(is_new).filter(|&new| new).count() == 0 {
-            self.edits.remove(variables.range);
+            self.edits.remove(tokens, variables.range);
             return Ok(());
         }
         if let Some(at) = variables.specifier(tokens, "extern") {
-            self.edits.remove(at..at + 1 + usize::from(tokens.is_literal(at + 1)));
+            self.edits.remove(tokens, at..at + 1 + usize::from(tokens.is_literal(at + 1)));
         }
         self.edits.replace(marker, "static thread_local");
         variables.bind_to_dynamic_shared(tokens, &mut self.edits)

@@ -50,6 +50,15 @@ struct Meeting : WarpRequest {
   bool unanimous() const { return ballot == members; }
 };
 
+// Declared around each branch that holds a warp function without a mask, so that the lanes which
+// part there leave it together.
+template <unsigned order>
+struct Rejoin {
+  HIPSHARE_INLINE_ ~Rejoin() {
+    if (link.suspend) Meeting(Kind::rejoin, 0, Site("", static_cast<int>(order)), 0);
+  }
+};
+
 HIPSHARE_INLINE_ Meeting vote(Mask mask, int predicate, Site site) {
   return Meeting(Kind::vote, mask, site, predicate != 0);
 }

@@ -1,0 +1,237 @@
+//! The rewrite as text. What the result means is tested by running it, in `tests/hip/kernels_*.cc`.
+
+use hipshare_rewrite::rewrite;
+
+/// The rewritten source, without spaces and with the headers' namespace shortened to `$`.
+fn rewritten(source: &str) -> String {
+    let output = String::from_utf8(rewrite(source.as_bytes()).unwrap()).unwrap();
+    output.replace(' ', "").replace("::__hipshare::cpu::", "$")
+}
+
+fn error(source: &str) -> String {
+    rewrite(source.as_bytes()).unwrap_err().to_string()
+}
+
+#[test]
+fn host_code_is_left_alone() {
+    let source = br#"
+        # 1 "a.cc"
+        #pragma once
+        template <class T> friend S& operator<<<T>(S&, T); /* k<<<1, 1>>>() */
+        const char *a = "__global__ <<<", *b = R"x(")" __shared__ {)x"; char c = '{'; int n = 1'000;
+        __attribute__((__noinline__, cold)) void f(dim3 blockDim) { for (;; i += gridDim.x) abort(); }
+        // __device__ ( \xff
+    "#;
+    assert_eq!(rewrite(source).unwrap(), source);
+}
+
+#[test]
+fn a_launch_takes_the_whole_callee_and_no_more() {
+    for (before, callee) in [
+        ("", "k"),
+        ("return ", "::a::b<c<1>,(2>1)>::k"),
+        ("if(x)", "(k<a,b>)"),
+        ("if(x)", "::k"),
+        ("else ", "(*p)"),
+        ("x=y,", "p->table[i].get(1)(2)"),
+        ("label:", "static_cast<K>(k)"),
+        ("", "decltype(x)::k"),
+        ("", "k<1<<2>"),
+    ] {
+        let expected = format!(
+            "{{{before}(::__hipPushCallConfiguration(g,f<int>(b))?static_cast<void>(0):{callee}(a));}}"
+        );
+        for (open, close) in [("<<<", ">>>"), ("<< <", ">> >")] {
+            let source = format!("{{ {before}{callee}{open}g, f<int>(b){close}(a); }}");
+            assert_eq!(rewritten(&source), expected.replace(' ', ""));
+        }
+    }
+}
+
+#[test]
+fn every_line_stays_where_it_was() {
+    let source = "template <class\n>\n__global__ void __launch_bounds__(\n64) k(int\n a,\nint) {\n#pragma unroll\n\
+                  one;\n}\nvoid f() { k<\nint>\n# 20 \"b.h\" 3\n<<<1,\n1>>>(\ntwo); }\n";
+    let output = rewritten(source);
+    let lines: Vec<_> = output.lines().collect();
+    assert_eq!(lines.len(), source.lines().count());
+    assert_eq!([lines[6], lines[7], lines[11], lines[14]], ["", "one;", "#20\"b.h\"3", "two));}"]);
+}
+
+#[test]
+fn parameters_of_any_shape_are_found() {
+    for (parameter, renamed) in [
+        ("unsigned", "unsigned__hipshare_0"),
+        ("const T", "constT__hipshare_0"),
+        ("struct s s", "structs__hipshare_0"),
+        ("typename a<b, c>::d* = nullptr", "typenamea<b,c>::d*__hipshare_0=nullptr"),
+        ("std::array < int, 2 > x", "std::array<int,2>__hipshare_0"),
+        ("T (&x)[3]", "T(&__hipshare_0)[3]"),
+        ("int (*)(int x)", "int(*__hipshare_0)(intx)"),
+        ("int S::*x", "intS::*__hipshare_0"),
+        ("[[maybe_unused]] decltype(y) x", "[[maybe_unused]]decltype(y)__hipshare_0"),
+        ("T*... x", "T*...__hipshare_0"),
+    ] {
+        let output = rewritten(&format!("__global__ void k({parameter}) {{}}"));
+        assert!(output.starts_with(&format!("voidk({renamed}){{")), "{output}");
+    }
+}
+
+#[test]
+fn only_variables_that_a_namespace_defines_are_registered() {
+    let output = rewritten(
+        "__device__ int a, *b = f(1, 2), c[2]{}; extern __device__ int no; extern __constant__ int d = 1;
+         namespace n::m { extern \"C\" { __device__ __managed__ P<int, int> e(1, 2); } }
+         __device__ int (*f)(int); __device__ int no(int), (*no(T))(int); __device__ S::S() {}
+         __device__ bool operator==(S, S); template <class T> __device__ T no; __device__ __shared__ int no;
+         struct S { __device__ operator int(); }; void g() { static __device__ int no; }
+         auto no = [] __device__ (int no) { return no; };",
+    );
+    let names: Vec<_> = output.split("__builtin_addressof(").skip(1).map(|rest| &rest[..2]).collect();
+    assert_eq!(names, ["a)", "b)", "c)", "d)", "e)", "f)"]);
+    assert!(output.contains("\"e\",1)") && output.contains("\"f\",0)"));
+}
+
+#[test]
+fn qualifiers_do_not_repeat_a_specifier() {
+    assert_eq!(rewritten("__shared__ static int a;"), "thread_localstaticinta;");
+    assert_eq!(rewritten("static alignas(8) __shared__ int a;"), "staticalignas(8)thread_localinta;");
+    assert_eq!(rewritten("inline __forceinline__ int f();"), "inline__attribute__((always_inline))intf();");
+}
+
+#[test]
+fn only_grid_strides_and_empty_loops_give_way() {
+    let body = |code: &str| rewritten(&format!("__device__ void f() {{ {code} }}"));
+    assert!(body("int s = gridDim.x * 2; for (;; i += s) {}").contains(";$stride(),i+=s"));
+    assert!(body("while (i < n) { g(); i = i + gridDim.x; }").contains(";$stride(),i=i+"));
+    assert!(!body("for (;; i += blockDim.x) {}").contains("stride"));
+    assert!(body("while (*flag == 0);").contains("yield_in_spin"));
+    assert!(!body("do { g(); } while (0); while (int x = g());").contains("yield_in_spin"));
+}
+
+#[test]
+fn inner_branches_and_earlier_functions_rejoin_first() {
+    let output = rewritten(
+        "__device__ int f() { if (a) return 0; return __any(1); }
+         __device__ void g() { if (b) h(); for (;;) if (c) f(); else if (d) do { f(); } while (e); k(); }",
+    );
+    let output = output.replace("const$Rejoin", "").replace("__hipshare_rejoin_", "");
+    let expected = "intf(){{<0>0{};if(a)return0;return__any(1);}}\n\
+                    voidg(){if(b)h();{<3>3{};for(;;){<2>2{};if(c)f();elseif(d){<1>1{};do{f();}while(e);}}}k();}";
+    assert_eq!(output, expected);
+}
+
+#[test]
+fn errors_name_the_users_file_and_line() {
+    let marker = "# 1 \"other.h\"\n# 40 \"dir/a \\\"b\\\" \\303\\251.hip\" 2\n\n";
+    for (source, message) in [
+        ("void f() { k<<<1, 1(); }", "expected '>>>' and the kernel's arguments after '<<<'"),
+        ("void f() { <<<1, 1>>>(); }", "expected a kernel before '<<<'"),
+        ("void f() { g(1;\n}", "this '(' has no matching bracket"),
+        ("extern __shared__ int;", "expected `extern __shared__ T name[];`"),
+    ] {
+        assert_eq!(error(&format!("{marker}{source}")), format!("dir/a \"b\" é.hip:41: error: {message}"));
+    }
+}
+
+const PIECES: [&str; 44] = [
+    "__global__",
+    "__device__",
+    "__shared__",
+    "__constant__",
+    "__launch_bounds__",
+    "__forceinline__",
+    "extern",
+    "template",
+    "class",
+    "namespace",
+    "void",
+    "k",
+    "gridDim",
+    "while",
+    "do",
+    "operator",
+    "__shfl",
+    "for",
+    "if",
+    "<<<",
+    ">>>",
+    "<",
+    ">",
+    "::",
+    ":",
+    ";",
+    ",",
+    "=",
+    "+=",
+    "*",
+    ".",
+    "...",
+    "()",
+    "{}",
+    "[]",
+    "\"",
+    "'",
+    "R\"(",
+    "1",
+    "\\",
+    "\n",
+    "\n#",
+    "/*",
+    "else",
+];
+
+/// Pieces in any order, within brackets that pair.
+fn jumble(random: &mut impl FnMut(usize) -> usize, depth: usize, output: &mut String) {
+    for _ in 0..random(12) {
+        if depth > 0 && random(5) == 0 {
+            let (open, close) =
+                [("(", ")"), ("{", "}"), ("[", "]"), ("k<<<1>>>(", ")"), ("__global__ void k(T){", "}")]
+                    [random(5)];
+            output.push_str(open);
+            jumble(random, depth - 1, output);
+            output.push_str(close);
+        } else {
+            output.push_str(PIECES[random(PIECES.len())]);
+            output.push_str([" ", " ", ""][random(3)]);
+        }
+    }
+}
+
+#[test]
+fn any_jumble_gives_an_error_or_keeps_its_lines() {
+    let mut state = 1u64;
+    let mut random = |bound: usize| {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) as usize % bound
+    };
+    let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
+    for _ in 0..20_000 {
+        let mut source = String::new();
+        jumble(&mut random, 3, &mut source);
+        if let Ok(output) = rewrite(source.as_bytes()) {
+            // A literal that spans lines takes them along when it is copied.
+            assert!(source.contains(['"', '\\']) || lines(&output) == lines(source.as_bytes()), "{source}");
+        }
+    }
+}
+
+/// Quadratic time or output would not finish here.
+#[test]
+fn repetition_and_nesting_are_handled_or_refused() {
+    let count = 20_000;
+    let mut sources: Vec<_> = PIECES.iter().map(|piece| format!("{piece} ").repeat(count)).collect();
+    for (open, close) in
+        [("__global__ void k() {", "}"), ("k<<<1>>>(", ")"), ("(", ")<<<1>>>()"), ("namespace {", "}")]
+    {
+        sources.push(open.repeat(count) + &close.repeat(count));
+    }
+    sources.push(format!("__global__ void k({}) {{}}", "a<b,".repeat(count)));
+    sources.push(format!("__global__ void {}() {{{}}}", "k".repeat(count), "__func__;".repeat(count)));
+    for source in sources {
+        match rewrite(source.as_bytes()) {
+            Ok(output) => assert!(output.len() < 300 * source.len()),
+            Err(error) => assert!(error.to_string().starts_with("<input>:")),
+        }
+    }
+}
