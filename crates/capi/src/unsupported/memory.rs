@@ -1,0 +1,67 @@
+//! Memory, copies and fills.
+
+use super::refuse;
+
+unsupported! {
+    "hip_4.3" hipDrvMemcpy2DUnaligned
+    "hip_4.2" hipDrvMemcpy3D
+    "hip_4.2" hipDrvMemcpy3DAsync
+    "hip_5.0" hipDrvPointerGetAttributes
+    "hip_4.2" hipExtMallocWithFlags
+    "hip_4.2" hipHostGetDevicePointer
+    "hip_4.2" hipHostGetFlags
+    "hip_4.2" hipMalloc3D
+    "hip_4.2" hipMallocPitch
+    "hip_4.2" hipMemAdvise
+    "hip_7.1" hipMemAdvise_v2
+    "hip_4.2" hipMemAllocPitch
+    "hip_4.2" hipMemGetAddressRange
+    "hip_6.5" hipMemGetHandleForAddressRange
+    "hip_4.2" hipMemPrefetchAsync
+    "hip_7.1" hipMemPrefetchAsync_v2
+    "hip_4.2" hipMemPtrGetInfo
+    "hip_4.2" hipMemRangeGetAttribute
+    "hip_4.2" hipMemRangeGetAttributes
+    "hip_4.2" hipMemcpy2D
+    "hip_4.2" hipMemcpy2DAsync
+    "hip_5.3" hipMemcpy2DAsync_spt
+    "hip_5.2" hipMemcpy2D_spt
+    "hip_4.2" hipMemcpy3D
+    "hip_4.2" hipMemcpy3DAsync
+    "hip_5.3" hipMemcpy3DAsync_spt
+    "hip_7.1" hipMemcpy3DBatchAsync
+    "hip_7.1" hipMemcpy3DPeer
+    "hip_7.1" hipMemcpy3DPeerAsync
+    "hip_5.2" hipMemcpy3D_spt
+    "hip_7.1" hipMemcpyBatchAsync
+    "hip_4.2" hipMemcpyFromSymbol
+    "hip_4.2" hipMemcpyFromSymbolAsync
+    "hip_5.3" hipMemcpyFromSymbolAsync_spt
+    "hip_5.2" hipMemcpyFromSymbol_spt
+    "hip_4.2" hipMemcpyParam2D
+    "hip_4.2" hipMemcpyParam2DAsync
+    "hip_4.2" hipMemcpyPeer
+    "hip_4.2" hipMemcpyPeerAsync
+    "hip_4.2" hipMemcpyToSymbol
+    "hip_4.2" hipMemcpyToSymbolAsync
+    "hip_5.3" hipMemcpyToSymbolAsync_spt
+    "hip_5.2" hipMemcpyToSymbol_spt
+    "hip_4.2" hipMemset2D
+    "hip_4.2" hipMemset2DAsync
+    "hip_5.3" hipMemset2DAsync_spt
+    "hip_5.2" hipMemset2D_spt
+    "hip_4.2" hipMemset3D
+    "hip_4.2" hipMemset3DAsync
+    "hip_5.3" hipMemset3DAsync_spt
+    "hip_5.2" hipMemset3D_spt
+    "hip_7.1" hipMemsetD2D16
+    "hip_7.1" hipMemsetD2D16Async
+    "hip_7.1" hipMemsetD2D32
+    "hip_7.1" hipMemsetD2D32Async
+    "hip_7.1" hipMemsetD2D8
+    "hip_7.1" hipMemsetD2D8Async
+    "hip_5.0" hipPointerGetAttribute
+    "hip_4.2" hipPointerGetAttributes
+    "hip_4.2" hipPointerSetAttribute
+    "hip_4.2" hipStreamAttachMemAsync
+}
