@@ -109,3 +109,13 @@ fn an_object_records_its_back_end_whatever_links_it() {
         assert!(["cpu", "cuda", "hipError"].iter().all(|word| output.contains(word)), "{output}");
     });
 }
+
+#[test]
+fn several_hip_sources_survive_link_time_optimisation() {
+    with_each_toolchain(|sandbox| {
+        sandbox.write("square.hip", SQUARE);
+        sandbox.write("main.hip", SQUARE_MAIN);
+        sandbox.hipshare("cc -flto square.hip main.hip").succeeds();
+        sandbox.check_square("a.out");
+    });
+}

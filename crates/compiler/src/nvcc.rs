@@ -66,12 +66,9 @@ impl Driver<'_> {
     pub(crate) fn compile_for_cuda(&self, unit: &Unit, toolkit: &Toolkit) -> Result<()> {
         let request = self.request;
         let mut flags = self.compile_flags(unit.source);
-        // These object to the code that nvcc generates.
-        flags.retain(|flag| {
-            !["-pedantic", "-pedantic-errors", "-Wpedantic", "-Wold-style-cast"]
-                .iter()
-                .any(|name| flag == name)
-        });
+        // These fail on the code that nvcc generates.
+        let unfit = ["-pedantic", "-Wpedantic", "-Wold-style-cast", "-flto"];
+        flags.retain(|flag| !unfit.iter().any(|name| flag.as_bytes().starts_with(name.as_bytes())));
         let mut reading =
             [flags.clone(), self.preprocess_flags(unit, &[PRELUDE]), rereadable(unit)?].concat();
 
