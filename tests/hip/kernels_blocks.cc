@@ -35,6 +35,26 @@ CASE(a_guard_holds_wherever_it_falls_in_a_block) {
   }
 }
 
+__global__ void framed(int* out, size_t width, unsigned height) {
+  const size_t x = size_t{blockIdx.x} * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x < 1 || x >= width - 1 || y >= height) return;
+  out[y * width + x] += 1;
+}
+
+// Both ends of the block pass the guard, and one thread between them does not.
+__global__ void wraps(int* out, unsigned offset) {
+  const unsigned i = offset + threadIdx.x;
+  if (i < 0xffffffff) out[threadIdx.x] += 1;
+}
+
+CASE(guards_may_have_several_parts_and_indices_may_wrap) {
+  Results<int> image(100 * 16), line(64);
+  framed<<<dim3(7, 4), dim3(16, 4)>>>(image.device(), 100, 13);
+  CHECK(image.are([](int i) { return i % 100 != 0 && i % 100 != 99 && i / 100 < 13; }));
+  wraps<<<1, 64>>>(line.device(), 0xffffffff - 10);
+  CHECK(line.are([](int i) { return i != 10; }));
+}
+
 __global__ void strided(int* out, unsigned long long* total, int count) {
   const int stride = blockDim.x * gridDim.x;
   unsigned long long sum = 0;

@@ -7,6 +7,7 @@ use std::ops::Range;
 use crate::Error;
 use crate::declarator::Declarator;
 use crate::edits::{Edits, code};
+use crate::guard;
 use crate::tokens::Tokens;
 
 /// A longer body gets no second, vectorised copy: it would rarely pay for its compile time.
@@ -64,16 +65,19 @@ impl Kernel {
         Ok(Some(Self { name, head, parameters, bounds, body }))
     }
 
-    pub fn rewrite(&self, tokens: &Tokens, edits: &mut Edits) {
+    /// `may_wait` says that the body is known to call something that waits for other threads.
+    pub fn rewrite(&self, tokens: &Tokens, edits: &mut Edits, may_wait: bool) {
         let open = self.body;
         let close = tokens.partner(open);
         let name = tokens.join(self.name.clone());
         let stub = code!(name, self.template_arguments(tokens, edits));
         let Parameters { types, values, received } = self.rename_parameters(tokens, edits);
         let bounds = self.bounds.clone().map_or(code!("(0)"), |bounds| tokens.join(bounds));
-        let flat = is_flat(tokens, open..close);
+        let flat = !may_wait && is_flat(tokens, open..close);
+        let guarded = flat && guard::lift(tokens, edits, open);
         let plain_name = tokens.plain_name(self.name.clone());
 
+        let comma = if types.is_empty() { "" } else { ", " };
         let mut prologue = code!(" typedef void (*__hipshare_type)(", types, ");");
         for at in open..close {
             match tokens.text(at) {
@@ -91,18 +95,18 @@ impl Kernel {
             " struct __hipshare_source {",
             " enum : unsigned { __hipshare_bounds = ::__hipshare::cpu::launch_bounds",
             bounds,
-            if flat { ", __hipshare_flat = 1 };" } else { ", __hipshare_flat = 0 };" },
+            format!(", __hipshare_flat = {flat}, __hipshare_guarded = {guarded} }};"),
             " static constexpr const char* __hipshare_name() { return __hipshare_function; }",
             " static constexpr __hipshare_type __hipshare_stub() { return &",
             stub,
             "; } static ",
             if flat { "inline __attribute__((always_inline)) " } else { "" },
-            "void __hipshare_body(",
+            "void __hipshare_body(::__hipshare::cpu::Guard& __hipshare_guard __attribute__((unused))",
+            comma,
             received,
             ") {",
         ));
         edits.insert_after(open, prologue);
-        let comma = if types.is_empty() { "" } else { ", " };
         let launch =
             code!("::__hipshare::cpu::Kernel<__hipshare_source", comma, types, ">::launch(", values, ");");
         edits.insert_before(close, code!("} }; ", launch, " "));

@@ -7,6 +7,7 @@
 mod declarator;
 mod device_code;
 mod edits;
+mod guard;
 mod kernel;
 mod launch;
 mod lexer;

@@ -40,12 +40,17 @@ impl<'a> WarpFunctions<'a> {
         Self { names: BUILT_IN.into(), ends: 0 }
     }
 
+    /// Where the body that opens at `open` calls one.
+    pub fn calls(&self, tokens: &Tokens, open: usize) -> impl Iterator<Item = usize> {
+        let is_call =
+            |&at: &usize| matches!(tokens.text(at + 1), b"(" | b"<") && self.names.contains(tokens.text(at));
+        (open..tokens.partner(open)).filter(is_call)
+    }
+
     /// Rewrites the body that opens at `open`. A kernel or an operator has no `name` to call it by.
     pub fn rewrite(&mut self, tokens: &Tokens<'a>, edits: &mut Edits, name: Option<&'a [u8]>, open: usize) {
         let body = open + 1..tokens.partner(open);
-        let is_call =
-            |&at: &usize| matches!(tokens.text(at + 1), b"(" | b"<") && self.names.contains(tokens.text(at));
-        let calls: Vec<_> = body.clone().filter(is_call).collect();
+        let calls: Vec<_> = self.calls(tokens, open).collect();
         let Some(&last_call) = calls.last() else { return };
         self.names.extend(name);
         // A jump may not enter the scope of a variable with a destructor.

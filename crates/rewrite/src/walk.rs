@@ -152,7 +152,8 @@ impl Walk<'_, '_> {
             return Ok(());
         }
         if let Some(kernel) = Kernel::read(self.tokens, marker)? {
-            kernel.rewrite(self.tokens, &mut self.edits);
+            let may_wait = self.warp_functions.calls(self.tokens, kernel.body).next().is_some();
+            kernel.rewrite(self.tokens, &mut self.edits, may_wait);
             self.enter_device_code(marker, kernel.body);
         }
         Ok(())

@@ -122,6 +122,47 @@ fn inner_branches_and_earlier_functions_rejoin_first() {
 }
 
 #[test]
+fn a_guard_is_lifted_only_where_that_is_plainly_sound() {
+    let is_lifted =
+        |body: &str| rewritten(&format!("__global__ void k() {{ {body} }}")).contains("guarded=true");
+    for body in [
+        "int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) f();",
+        "const std::size_t i = (::threadIdx.x) + static_cast<size_t>(blockIdx.x) * 64; if (i >= p.n) return;",
+        "auto t = threadIdx.x, y = threadIdx.y; long x = (long)b * size_t{c} + t; if ((0 < x) && x <= w - 1 && y < h) {}",
+    ] {
+        assert!(is_lifted(body), "{body}");
+    }
+    for index in [
+        "threadIdx.x % 2",
+        "2 * threadIdx.x",
+        "b - threadIdx.x",
+        "f() + threadIdx.x",
+        "*p + threadIdx.x",
+        "++b + threadIdx.x",
+        "b << 1 + threadIdx.x",
+        "threadIdx.x + threadIdx.x",
+        "(f)(1) + threadIdx.x",
+        "p[0] + threadIdx.x",
+    ] {
+        assert!(!is_lifted(&format!("int i = {index}; if (i < n) f();")), "{index}");
+    }
+    for rest in [
+        "if (i < a || i > b) f();",
+        "if (i > a && i < b) return;",
+        "if (i != n) f();",
+        "if (i % 4 < 2) f();",
+        "if (i < f()) f();",
+        "if (i < n ? a : b) f();",
+        "if (i << 1) f();",
+        "f(); if (i < n) f();",
+        "int j = i % 2; if (i < n && j < 1) f();",
+        "if (i < n) __any(1);",
+    ] {
+        assert!(!is_lifted(&format!("int i = threadIdx.x; {rest}")), "{rest}");
+    }
+}
+
+#[test]
 fn errors_name_the_users_file_and_line() {
     let marker = "# 1 \"other.h\"\n# 40 \"dir/a \\\"b\\\" \\303\\251.hip\" 2\n\n";
     for (source, message) in [

@@ -4,10 +4,10 @@
 //
 //   void scale(float* __hipshare_0) {
 //     struct __hipshare_source {
-//       enum : unsigned { __hipshare_bounds = 0, __hipshare_flat = 1 };
+//       enum : unsigned { __hipshare_bounds = 0, __hipshare_flat = true, __hipshare_guarded = false };
 //       static constexpr const char* __hipshare_name() { return "scale"; }
 //       static constexpr __hipshare_type __hipshare_stub() { return &scale; }
-//       static void __hipshare_body(Argument<decltype(__hipshare_0)> values) { ... }
+//       static void __hipshare_body(Guard&, Argument<decltype(__hipshare_0)> values) { ... }
 //     };
 //     Kernel<__hipshare_source, decltype(__hipshare_0)>::launch(__hipshare_0);
 //   }
@@ -15,75 +15,11 @@
 
 #include <type_traits>
 
-#include "indices.h"
+#include "arguments.h"
+#include "rows.h"
 
 namespace __hipshare {
 namespace cpu {
-
-// How a parameter travels: as its bytes, which no constructor or destructor sees, as on a GPU.
-template <class T, bool = std::is_trivially_copy_constructible<T>::value && std::is_trivially_destructible<T>::value>
-struct Passing {
-  typedef T Stored;
-  typedef T Received;
-  enum : bool { plain = true };
-  const T& value;
-  HIPSHARE_INLINE_ explicit Passing(const void* bytes) : value(*static_cast<const T*>(bytes)) {}
-  HIPSHARE_INLINE_ const T& get() { return value; }
-};
-
-template <class T>
-struct Passing<T, false> {
-  typedef T Stored;
-  typedef T& Received;
-  enum : bool { plain = false };
-  alignas(T) unsigned char copy[sizeof(T)];
-  explicit Passing(const void* bytes) { __builtin_memcpy(copy, bytes, sizeof(T)); }
-  T& get() { return *static_cast<T*>(static_cast<void*>(copy)); }
-};
-
-// A reference travels as a pointer.
-template <class T>
-struct Passing<T&, true> : Passing<T*> {
-  typedef T& Received;
-  enum : bool { plain = false };
-  using Passing<T*>::Passing;
-  T& get() { return *this->value; }
-};
-
-// __restrict__ would let the compiler move accesses across barriers, so it is dropped.
-template <class T>
-struct Unrestricted {
-  typedef T type;
-};
-template <class T>
-struct Unrestricted<T* __restrict__> {
-  typedef T* type;
-};
-template <class T>
-struct Unrestricted<T* const __restrict__> {
-  typedef T* const type;
-};
-template <class T>
-struct Unrestricted<T& __restrict__> {
-  typedef T& type;
-};
-
-template <class T>
-using PassingOf = Passing<typename Unrestricted<T>::type>;
-template <class T>
-using Argument = typename PassingOf<T>::Received;
-
-template <class T>
-struct Sender {
-  const volatile void* bytes;
-  HIPSHARE_INLINE_ explicit Sender(T& value) : bytes(__builtin_addressof(value)) {}
-  HIPSHARE_INLINE_ void* address() { return const_cast<void*>(bytes); }
-};
-template <class T>
-struct Sender<T&> : Sender<T> {
-  using Sender<T>::Sender;
-  void* address() { return &this->bytes; }
-};
 
 template <size_t... I>
 struct Indices {};
@@ -108,47 +44,19 @@ inline void locate(Variables* variables) {
   *variables = {&threadIdx, &blockIdx, &blockDim, &gridDim, &warpSize, &link};
 }
 
-// Runs whole blocks along x, in a shape that compilers vectorise: the masks tell them that no index
-// overflows, and the inner loop counts the global index that most kernels compute.
-template <class Source, class... T>
-HIPSHARE_INLINE_ void run_blocks(unsigned blocks, T... values) {
-  const unsigned width = ((blockDim.x - 1) & 1023) + 1, height = blockDim.y, depth = blockDim.z;
-  unsigned block = blockIdx.x, y = 0, z = 0;
-  const unsigned last = block + blocks - 1;
-  for (;;) {
-    const int begin = static_cast<int>((block & 0xfffff) * width), end = begin + static_cast<int>(width);
-    blockDim.x = static_cast<Word>(width);
-    blockIdx.x = static_cast<Word>(block & 0xfffff);
-    threadIdx.y = static_cast<Word>(y);
-    threadIdx.z = static_cast<Word>(z);
-    link.promoted = Word();
-    for (int global = begin; global < end; ++global) {
-      threadIdx.x = static_cast<Word>(global - begin);
-      Source::__hipshare_body(values...);
-      threadIdx.x = Word();
-      if (link.promoted) return;
-    }
-    if (++y < height) continue;
-    y = 0;
-    if (++z < depth) continue;
-    z = 0;
-    if (block++ == last) return;
-  }
-}
-
 template <class Source, class Sequence, class... T>
 struct Entries;
 template <class Source, size_t... I, class... T>
 struct Entries<Source, Indices<I...>, T...> {
-  static void thread(Arguments arguments) noexcept {
+  __attribute__((noinline)) static void thread(Arguments arguments) noexcept {
     static_cast<void>(arguments);
     impatience = Word();
-    Source::__hipshare_body(PassingOf<T>(arguments[I]).get()...);
+    Guard guard = {false, false, -1};
+    Source::__hipshare_body(guard, PassingOf<T>(arguments[I]).get()...);
   }
 
   __attribute__((target("avx2"))) static void row(Arguments arguments, unsigned blocks) noexcept {
-    static_cast<void>(arguments);
-    run_blocks<Source>(blocks, PassingOf<T>(arguments[I]).get()...);
+    run_blocks<Source, &thread>(arguments, blocks, PassingOf<T>(arguments[I]).get()...);
   }
 
   // A second copy of the body is compiled only where it may pay.
