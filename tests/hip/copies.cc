@@ -103,8 +103,10 @@ CASE(each_export_call_takes_its_own_kind_of_memory_and_refuses_the_rest) {
     char* at = allocate(kind);
     FAILS(kind == Kind::shareable ? hipSuccess : kInvalid, hipMemPoolExportPointer(&token, at));
     FAILS(kind == Kind::mapped ? hipSuccess : kInvalid, hipMemRetainAllocationHandle(&memory, at));
-    FAILS(kind == Kind::device ? hipSuccess : kInvalid, hipIpcGetMemHandle(&handle, at));
     FAILS(kInvalid, hipIpcCloseMemHandle(at));
+    const bool in_heap = kind == Kind::device || kind == Kind::pooled || kind == Kind::shareable;
+    FAILS(in_heap ? hipSuccess : kInvalid, hipIpcGetMemHandle(&handle, at));
+    if (in_heap) CHECK(first_word(opened(ipc_handle(stamped(at, 7)), 0)) == 7);
   }
   REFUSED(hipMemPoolExportPointer(&token, allocate(Kind::shareable) + 256));
 

@@ -104,6 +104,13 @@ CASE(a_bad_launch_sets_the_last_error_and_does_not_run) {
   CHECK(first_word(word) == 7);
 }
 
+CASE(a_kernel_that_another_compiler_built_is_told_to_be_recompiled) {
+  // To the library, the host stub of AMD GPU code is a function that it has no kernel for.
+  void (*stub)() = [] {};
+  REFUSED(hipLaunchKernel(reinterpret_cast<void*>(stub), 1, 1, nullptr, 0, nullptr));
+  CHECK(message_has("hipshare cc"));
+}
+
 CASE(running_out_of_descriptors_is_named_and_passes) {
   limit_descriptors(128);
   Memory memory = new_memory();

@@ -100,6 +100,20 @@ CASE(opens_give_one_pointer_and_are_counted) {
   CHECK(first_word(opened(handle)) == 1);
 }
 
+CASE(pool_memory_can_be_shared_by_handle_too) {
+  const Peer owner = Peer::fork_running([](const Peer& holder) {
+    hipMemPool_t pool = new_pool(pool_properties(hipMemHandleTypeNone));
+    int* shared = from_pool(pool, MiB, 7);
+    holder.put(ipc_handle(shared));
+    holder.await();
+    OK(hipFreeAsync(shared, nullptr));
+    from_pool(pool, MiB, 99);
+    holder.nudge();
+    await_dismissal(holder);
+  });
+  CHECK(first_word(borrow(owner, owner.get<Handle>())) == 7);
+}
+
 CASE(close_waits_for_the_importers_writes) {
   const Peer importer = Peer::fork_running([](const Peer& exporter) {
     int* at = static_cast<int*>(opened(exporter.get<Handle>()));

@@ -148,6 +148,26 @@ CASE(copies_and_fills_respect_access) {
   CHECK(first_word(readable) == 7);
 }
 
+CASE(a_kernel_cannot_write_through_a_read_only_mapping) {
+  const Peer reader = Peer::fork_running([](const Peer& owner) {
+    char* at = mapped(memory_from(owner.get_descriptor()), G, hipMemAccessFlagsProtRead);
+    CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
+    stamp<<<1, 1>>>(reinterpret_cast<int*>(at), 99);
+    FAILS(hipErrorIllegalAddress, hipDeviceSynchronize());
+  });
+  Memory memory = new_memory();
+  int* word = stamped(mapped(memory), 7);
+  reader.put_descriptor(descriptor_of(memory));
+#ifdef __HIPSHARE_CPU__
+  // A kernel is ordinary code here, and faults where a debugger can see it.
+  int status;
+  CHECK(waitpid(reader.pid, &status, 0) == reader.pid && WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+#else
+  reader.join();
+#endif
+  CHECK(first_word(word) == 7);
+}
+
 CASE(unmap_takes_only_whole_mappings) {
   char* range = reserved_range(3 * G);
   OK(hipMemMap(range, 2 * G, 0, new_memory(2 * G), 0));
