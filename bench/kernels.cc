@@ -85,7 +85,7 @@ class Team {
 
  private:
   void take_share(int member) {
-    (*loop_)(count_ * member / size_, count_ * (member + 1) / size_);
+    (*loop_)(count_* member / size_, count_ * (member + 1) / size_);
     --unfinished_;
   }
 
@@ -167,7 +167,8 @@ PLAIN_LOOP triad_loop(float* a, const float* b, const float* c, float scale, siz
   for (size_t i = begin; i < end; ++i) a[i] = b[i] + scale * c[i];
 }
 
-static void triads(const std::string& name, decltype(&triad) kernel, int blocks, int count, int rounds, int batch) {
+static void triads(const std::string& name, decltype(&triad) kernel, int blocks, int count, int rounds,
+                   int batch) {
   Array<float> a(count, 1), b(count, 100), c(count, 7);
   const int guard = count - 5;
   kernel_row(name, rounds, batch, [&] {
@@ -192,12 +193,14 @@ __global__ void tiled_product(float* out, const float* left, const float* right,
   }
   out[line * size + column] = sum;
 }
-PLAIN_LOOP product_loop(float* out, const float* left, const float* right, size_t size, size_t begin, size_t end) {
+PLAIN_LOOP product_loop(float* out, const float* left, const float* right, size_t size, size_t begin,
+                        size_t end) {
   for (size_t line = begin; line < end; ++line) {
     std::fill_n(out + line * size, size, 0.0f);
     for (size_t k = 0; k < size; ++k) {
       const float factor = left[line * size + k];
-      for (size_t column = 0; column < size; ++column) out[line * size + column] += factor * right[k * size + column];
+      for (size_t column = 0; column < size; ++column)
+        out[line * size + column] += factor * right[k * size + column];
     }
   }
 }
@@ -209,8 +212,9 @@ static void product() {
   kernel_row("tiled_product_512", 7, 1, [&] {
     hipLaunchKernelGGL(tiled_product, grid, block, 0, stream, out.device, left.device, right.device, size);
   });
-  loop_row("tiled_product_512_loop", 7, 1, size,
-           [&](size_t begin, size_t end) { product_loop(out.host, left.host, right.host, size, begin, end); });
+  loop_row("tiled_product_512_loop", 7, 1, size, [&](size_t begin, size_t end) {
+    product_loop(out.host, left.host, right.host, size, begin, end);
+  });
   out.compare("tiled product");
 }
 
@@ -263,8 +267,9 @@ static void launches() {
 
 static void copies() {
   Array<int> from(64 << 20, 1000), to(64 << 20, 1);
-  kernel_row("copy_256M", 7, 1,
-             [&] { HIP(hipMemcpyAsync(to.device, from.device, to.bytes(), hipMemcpyDeviceToDevice, stream)); });
+  kernel_row("copy_256M", 7, 1, [&] {
+    HIP(hipMemcpyAsync(to.device, from.device, to.bytes(), hipMemcpyDeviceToDevice, stream));
+  });
   row("copy_256M_memcpy", 7, 1, [&] { std::memcpy(to.host, from.host, to.bytes()); });
   loop_row("copy_256M_loop", 7, 1, to.count, [&](size_t begin, size_t end) {
     std::memcpy(to.host + begin, from.host + begin, (end - begin) * sizeof(int));

@@ -4,7 +4,9 @@
 
 #include <cassert>
 
-__device__ unsigned thread_number() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+__device__ unsigned thread_number() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
 __device__ unsigned block_number() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
 __device__ unsigned block_size() { return blockDim.x * blockDim.y * blockDim.z; }
 
@@ -14,7 +16,8 @@ __global__ void number_all(unsigned* out) {
 }
 
 CASE(every_thread_of_a_grid_runs_once) {
-  const dim3 shapes[][2] = {{1, 1}, {1, 1024}, {{5, 3, 2}, {7, 3, 5}}, {{1, 300}, {1, 1, 64}}, {(1 << 20) + 3, 2}};
+  const dim3 shapes[][2] = {
+      {1, 1}, {1, 1024}, {{5, 3, 2}, {7, 3, 5}}, {{1, 300}, {1, 1, 64}}, {(1 << 20) + 3, 2}};
   for (const auto& [grid, block] : shapes) {
     Results<unsigned> results(size_t{grid.x} * grid.y * grid.z * block.x * block.y * block.z);
     number_all<<<grid, block>>>(results.device());
@@ -174,10 +177,11 @@ __global__ void relay(int* out) {
   __syncthreads();
   if (threadIdx.x % 64 != 0) return;
   const int own = threadIdx.x / 64;
-  while (turn != own) {
+  while (true) {
+    if (turn == own) break;
   }
   turn = own - 1;
-  while (atomicCAS(&baton, own, own - 1) != own) __threadfence_block();
+  while (atomicCAS(&baton, own, own - 1) != own) continue;
   out[own] = own + 1;
 }
 

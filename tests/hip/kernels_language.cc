@@ -65,7 +65,7 @@ template <int N, typename std::enable_if<N < 4, int>::type = 0>
 __global__ void chosen(int* out) {
   *out = 1;
 }
-template <int N, std::enable_if_t<N >= 4, int> = 0>
+template <int N, std::enable_if_t<3<N, int> = 0, std::enable_if_t<N<9, int> = 0>
 __global__ void chosen(int* out) {
   *out = 2;
 }
@@ -73,9 +73,9 @@ template <class... Values>
 __global__ void summed(int* out, Values... values) {
   *out = (0 + ... + static_cast<int>(values));
 }
-template <template <class> class Trait, int... Numbers, class... Ignored>
+template <template <class> class Trait, int Number, class... Ignored>
 __global__ void counted(int* out, Ignored...) {
-  *out = Trait<int>::value + sizeof...(Numbers) + sizeof...(Ignored);
+  *out = Trait<int>::value + Number + sizeof...(Ignored);
 }
 template <class T>
 __global__ void dependent(T* out, typename std::remove_reference<decltype(*out)>::type value) {
@@ -93,7 +93,7 @@ CASE(kernels_may_be_templates) {
   LEAVES(2, chosen<4><<<1, 1>>>(out));
   LEAVES(0, summed<<<1, 1>>>(out));
   LEAVES(6, summed<<<1, 1>>>(out, 1, 2.0, '\3'));
-  LEAVES(4, counted<std::is_signed, 7, 7><<<1, 1>>>(out, 0.5));
+  LEAVES(4, counted<std::is_signed, 2><<<1, 1>>>(out, 0.5));
   LEAVES(4, dependent<<<1, 1>>>(out, 3));
 }
 

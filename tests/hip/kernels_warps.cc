@@ -26,10 +26,10 @@ __global__ void each_thread(Lanes* out) {
 }
 
 // Defines a case that runs `THREAD`'s body in each thread of a block, and checks what it returns.
-#define THREAD(name)                                                                  \
-  struct name {                                                                       \
+#define THREAD(name)                                                                     \
+  struct name {                                                                          \
     static __device__ Lanes run([[maybe_unused]] int thread, [[maybe_unused]] int lane); \
-  };                                                                                  \
+  };                                                                                     \
   __device__ Lanes name::run([[maybe_unused]] int thread, [[maybe_unused]] int lane)
 
 template <class Body, class Expected>
@@ -49,8 +49,11 @@ CASE(shuffles_read_the_right_lane_within_their_width) {
   const int size = warp_size();
   const dim3 block(16, 8);
   CHECK(gives<Broadcast>(block, [](int t, int lane) { return (t - lane + 3) * 1000 + t / 8 * 8 + 1; }));
-  CHECK(gives<Up>(block, [](int t, int lane) { return (lane < 3 ? t : t - 3) * 1000 + (t % 16 < 2 ? t : t - 2); }));
-  CHECK(gives<Down>(block, [&](int t, int lane) { return (lane + 3 < size ? t + 3 : t) * 1000 + (t % 4 < 2 ? t + 2 : t); }));
+  CHECK(gives<Up>(block,
+                  [](int t, int lane) { return (lane < 3 ? t : t - 3) * 1000 + (t % 16 < 2 ? t : t - 2); }));
+  CHECK(gives<Down>(block, [&](int t, int lane) {
+    return (lane + 3 < size ? t + 3 : t) * 1000 + (t % 4 < 2 ? t + 2 : t);
+  }));
   CHECK(gives<Butterfly>(block, [](int t, int) { return (t ^ 5) * 1000 + (t & ~8); }));
 }
 
@@ -67,7 +70,8 @@ CASE(shuffles_carry_values_of_any_size) {
 
 THREAD(Ballot) { return __ballot(lane % 3 == 0) ^ __ballot_sync(kAll, lane == 1); }
 THREAD(Votes) {
-  return __all(lane >= 0) * 1000 + __all_sync(kAll, lane != 7) * 100 + __any(lane == 7) * 10 + __any_sync(kAll, 0);
+  return __all(lane >= 0) * 1000 + __all_sync(kAll, lane != 7) * 100 + __any(lane == 7) * 10 +
+         __any_sync(kAll, 0);
 }
 THREAD(Active) { return __activemask(); }
 
@@ -118,8 +122,11 @@ THREAD(Lockstep) {
   do ++rounds;
   while (__any(1) && rounds < lane);
   switch (lane % 8) {
-    case 0: rounds = active_count(); break;
-    default: rounds = 0;
+    case 0:
+      rounds = active_count();
+      break;
+    default:
+      rounds = 0;
   }
   return (digits * 100 + rounds) * 100 + active_count();
 }
@@ -131,7 +138,8 @@ CASE(lanes_that_part_at_a_branch_come_together_after_it) {
   const int all = warp_size();
   CHECK(gives<Lockstep>(128, [&](int, int lane) {
     Lanes digits = 0;
-    for (int count : {lane % 2 * all / 2, all, lane < 3 ? 3 : 0, all, all, lane % 4 < 3 ? all / 4 : 0, lane % 8 ? 0 : all / 8, all}) {
+    for (int count : {lane % 2 * all / 2, all, lane < 3 ? 3 : 0, all, all, lane % 4 < 3 ? all / 4 : 0,
+                      lane % 8 ? 0 : all / 8, all}) {
       digits = digits * 100 + count;
     }
     return digits;
@@ -150,11 +158,13 @@ CASE(calls_with_one_mask_meet_from_different_places) {
 THREAD(Matches) {
   int all_equal = 0, all_differ = 1;
   __match_all_sync(kAll, 1.5, &all_equal);
-  return __match_any_sync(kAll, lane % 5) + __match_all_sync(kAll, lane, &all_differ) + all_differ + !all_equal;
+  return __match_any_sync(kAll, lane % 5) + __match_all_sync(kAll, lane, &all_differ) + all_differ +
+         !all_equal;
 }
 
 CASE(matches_find_the_lanes_with_an_equal_value) {
-  CHECK(gives<Matches>(64, [](int, int lane) { return lanes_where([&](int l) { return l % 5 == lane % 5; }); }));
+  CHECK(gives<Matches>(64,
+                       [](int, int lane) { return lanes_where([&](int l) { return l % 5 == lane % 5; }); }));
 }
 
 THREAD(Neighbour) {

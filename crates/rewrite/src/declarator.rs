@@ -85,14 +85,28 @@ fn is_type_operator(word: &[u8]) -> bool {
 }
 
 impl<'a> Tokens<'a> {
-    /// Whether the `<` at `at` seems to open template arguments. It does after a name, unless it is
-    /// spaced like a comparison with a number.
+    /// Whether the `<` at `at` seems to open template arguments. It does after a name, unless that is
+    /// an integer's or it is spaced like a comparison.
     fn opens_arguments(&self, at: usize) -> bool {
         let spaced = || self.span(at - 1).end < self.span(at).start && self.is_operator(at, "< ");
         self.is(at, "<")
             && self.is_word(at.wrapping_sub(1))
             && !(self.is_operator(at, "<<") || self.is_operator(at, "<="))
             && (self.before(at) == b"template" || !spaced() || self.closes_soon(at))
+            && !self.names_integer(at - 1)
+    }
+
+    /// Whether the word at `at` was just declared as an integer parameter, as in `template <int N,`.
+    fn names_integer(&self, at: usize) -> bool {
+        const REACH: usize = 48;
+        let earlier = (at.saturating_sub(REACH)..at).rev();
+        let mut earlier = earlier.take_while(|&earlier| !matches!(self.text(earlier), b";" | b"{" | b"}"));
+        self.before(at) != b"::"
+            && earlier.any(|earlier| {
+                self.text(earlier) == self.text(at)
+                    && matches!(self.text(earlier + 1), b"," | b"=")
+                    && (is_built_in_type(self.before(earlier)) || self.before(earlier).ends_with(b"_t"))
+            })
     }
 
     /// Whether the spaced `<` at `at` has a `>` that is spaced in the same style.

@@ -11,13 +11,22 @@ pub struct DeviceCode<'a> {
     /// The index of its last `}`.
     pub end: usize,
     may_yield: bool,
+    /// Any loop may then be waiting for another thread.
+    has_volatile: bool,
     /// Variables computed from `gridDim`.
     strides: HashSet<&'a [u8]>,
 }
 
 impl<'a> DeviceCode<'a> {
-    pub fn new(end: usize, may_yield: bool) -> Self {
-        Self { end, may_yield, strides: HashSet::new() }
+    /// For the function whose declaration starts at `start`, and whose body opens at `body`.
+    pub fn new(tokens: &Tokens, start: usize, body: usize, may_yield: bool) -> Self {
+        let end = tokens.partner(body);
+        Self {
+            end,
+            may_yield,
+            has_volatile: tokens.mentions(start..end, "volatile"),
+            strides: HashSet::new(),
+        }
     }
 
     /// Looks at one word.
@@ -40,6 +49,12 @@ impl<'a> DeviceCode<'a> {
             }
             b"while" if self.may_yield && is_spin_loop(tokens, at) => {
                 edits.insert_after(at + 1, "::__hipshare::yield_in_spin(), ");
+            }
+            word @ (b"while" | b"do") if self.may_yield && self.has_volatile => {
+                let body = if word == b"do" { at + 1 } else { tokens.step(at + 1) };
+                if tokens.is(body, "{") {
+                    edits.insert_after(body, " ::__hipshare::yield_in_spin();");
+                }
             }
             _ if self.may_yield => self.follow_strides(tokens, edits, at),
             _ => {}

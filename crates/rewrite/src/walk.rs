@@ -137,7 +137,7 @@ impl Walk<'_, '_> {
         let start = tokens.statement_start(marker);
         // A constexpr function cannot call the scheduler.
         let may_yield = !tokens.level(start).take_while(|&at| at < body).any(|at| tokens.is(at, "constexpr"));
-        self.device_code = Some(DeviceCode::new(tokens.partner(body), may_yield));
+        self.device_code = Some(DeviceCode::new(tokens, start, body, may_yield));
         if may_yield {
             let name = tokens.declarator(tokens.template_heads(start).1, false).name;
             let is_callable = !name.is_empty() && !tokens.is(marker, "__global__");

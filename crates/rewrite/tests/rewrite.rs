@@ -50,8 +50,8 @@ fn a_launch_takes_the_whole_callee_and_no_more() {
 
 #[test]
 fn every_line_stays_where_it_was() {
-    let source = "template <class\n>\n__global__ void __launch_bounds__(\n64) k(int\n a,\nint) {\n#pragma unroll\n\
-                  one;\n}\nvoid f() { k<\nint>\n# 20 \"b.h\" 3\n<<<1,\n1>>>(\ntwo); }\n";
+    let source = "template <class\n>\n__global__ void __launch_bounds__(\n64) k(int\n a,\nint) {\n\
+                  #pragma unroll\none;\n}\nvoid f() { k<\nint>\n# 20 \"b.h\" 3\n<<<1,\n1>>>(\ntwo); }\n";
     let output = rewritten(source);
     let lines: Vec<_> = output.lines().collect();
     assert_eq!(lines.len(), source.lines().count());
@@ -100,12 +100,15 @@ fn qualifiers_do_not_repeat_a_specifier() {
 }
 
 #[test]
-fn only_grid_strides_and_empty_loops_give_way() {
+fn only_grid_strides_and_loops_that_may_wait_give_way() {
     let body = |code: &str| rewritten(&format!("__device__ void f() {{ {code} }}"));
     assert!(body("int s = gridDim.x * 2; for (;; i += s) {}").contains(";$stride(),i+=s"));
     assert!(body("while (i < n) { g(); i = i + gridDim.x; }").contains(";$stride(),i=i+"));
     assert!(!body("for (;; i += blockDim.x) {}").contains("stride"));
     assert!(body("while (*flag == 0);").contains("yield_in_spin"));
+    assert!(
+        body("volatile int* p; do { x = *p; } while (!x);").contains("do{::__hipshare::yield_in_spin();")
+    );
     assert!(!body("do { g(); } while (0); while (int x = g());").contains("yield_in_spin"));
 }
 
@@ -117,7 +120,8 @@ fn inner_branches_and_earlier_functions_rejoin_first() {
     );
     let output = output.replace("const$Rejoin", "").replace("__hipshare_rejoin_", "");
     let expected = "intf(){{<0>0{};if(a)return0;return__any(1);}}\n\
-                    voidg(){if(b)h();{<3>3{};for(;;){<2>2{};if(c)f();elseif(d){<1>1{};do{f();}while(e);}}}k();}";
+                    voidg(){if(b)h();{<3>3{};for(;;){<2>2{};\
+                    if(c)f();elseif(d){<1>1{};do{f();}while(e);}}}k();}";
     assert_eq!(output, expected);
 }
 
@@ -128,7 +132,8 @@ fn a_guard_is_lifted_only_where_that_is_plainly_sound() {
     for body in [
         "int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) f();",
         "const std::size_t i = (::threadIdx.x) + static_cast<size_t>(blockIdx.x) * 64; if (i >= p.n) return;",
-        "auto t = threadIdx.x, y = threadIdx.y; long x = (long)b * size_t{c} + t; if ((0 < x) && x <= w - 1 && y < h) {}",
+        "auto t = threadIdx.x, y = threadIdx.y; long x = (long)b * size_t{c} + t;
+         if ((0 < x) && x <= w - 1 && y < h) {}",
     ] {
         assert!(is_lifted(body), "{body}");
     }

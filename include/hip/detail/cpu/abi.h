@@ -23,7 +23,19 @@ enum : unsigned { abi_version = 1 };
 // A kernel's stores cannot alias a type of its own, so the compiler can keep these in registers.
 enum Word : unsigned {};
 
-enum class Kind : unsigned { barrier, yield, spin, vote, shuffle, match, reduce, assertion, trap, count, rejoin };
+enum class Kind : unsigned {
+  barrier,
+  yield,
+  spin,
+  vote,
+  shuffle,
+  match,
+  reduce,
+  assertion,
+  trap,
+  count,
+  rejoin
+};
 
 // What a thread asks of its scheduler. The kind says which struct this is the head of.
 struct Request {

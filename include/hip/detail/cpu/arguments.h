@@ -8,67 +8,68 @@
 namespace __hipshare {
 namespace cpu {
 
-template <class T, bool = std::is_trivially_copy_constructible<T>::value && std::is_trivially_destructible<T>::value>
+template <class Value, bool = std::is_trivially_copy_constructible<Value>::value &&
+                              std::is_trivially_destructible<Value>::value>
 struct Passing {
-  typedef T Stored;
-  typedef T Received;
+  typedef Value Stored;
+  typedef Value Received;
   enum : bool { plain = true };
-  const T& value;
-  HIPSHARE_INLINE_ explicit Passing(const void* bytes) : value(*static_cast<const T*>(bytes)) {}
-  HIPSHARE_INLINE_ const T& get() { return value; }
+  const Value& value;
+  HIPSHARE_INLINE_ explicit Passing(const void* bytes) : value(*static_cast<const Value*>(bytes)) {}
+  HIPSHARE_INLINE_ const Value& get() { return value; }
 };
 
-template <class T>
-struct Passing<T, false> {
-  typedef T Stored;
-  typedef T& Received;
+template <class Value>
+struct Passing<Value, false> {
+  typedef Value Stored;
+  typedef Value& Received;
   enum : bool { plain = false };
-  alignas(T) unsigned char copy[sizeof(T)];
-  explicit Passing(const void* bytes) { __builtin_memcpy(copy, bytes, sizeof(T)); }
-  T& get() { return *static_cast<T*>(static_cast<void*>(copy)); }
+  alignas(Value) unsigned char copy[sizeof(Value)];
+  explicit Passing(const void* bytes) { __builtin_memcpy(copy, bytes, sizeof(Value)); }
+  Value& get() { return *static_cast<Value*>(static_cast<void*>(copy)); }
 };
 
 // A reference travels as a pointer.
-template <class T>
-struct Passing<T&, true> : Passing<T*> {
-  typedef T& Received;
+template <class Value>
+struct Passing<Value&, true> : Passing<Value*> {
+  typedef Value& Received;
   enum : bool { plain = false };
-  using Passing<T*>::Passing;
-  T& get() { return *this->value; }
+  using Passing<Value*>::Passing;
+  Value& get() { return *this->value; }
 };
 
 // __restrict__ would let the compiler move accesses across barriers, so it is dropped.
-template <class T>
+template <class Value>
 struct Unrestricted {
-  typedef T type;
+  typedef Value type;
 };
-template <class T>
-struct Unrestricted<T* __restrict__> {
-  typedef T* type;
+template <class Value>
+struct Unrestricted<Value* __restrict__> {
+  typedef Value* type;
 };
-template <class T>
-struct Unrestricted<T* const __restrict__> {
-  typedef T* const type;
+template <class Value>
+struct Unrestricted<Value* const __restrict__> {
+  typedef Value* const type;
 };
-template <class T>
-struct Unrestricted<T& __restrict__> {
-  typedef T& type;
+template <class Value>
+struct Unrestricted<Value& __restrict__> {
+  typedef Value& type;
 };
 
-template <class T>
-using PassingOf = Passing<typename Unrestricted<T>::type>;
-template <class T>
-using Argument = typename PassingOf<T>::Received;
+template <class Value>
+using PassingOf = Passing<typename Unrestricted<Value>::type>;
+template <class Value>
+using Argument = typename PassingOf<Value>::Received;
 
-template <class T>
+template <class Value>
 struct Sender {
   const volatile void* bytes;
-  HIPSHARE_INLINE_ explicit Sender(T& value) : bytes(__builtin_addressof(value)) {}
+  HIPSHARE_INLINE_ explicit Sender(Value& value) : bytes(__builtin_addressof(value)) {}
   HIPSHARE_INLINE_ void* address() { return const_cast<void*>(bytes); }
 };
-template <class T>
-struct Sender<T&> : Sender<T> {
-  using Sender<T>::Sender;
+template <class Value>
+struct Sender<Value&> : Sender<Value> {
+  using Sender<Value>::Sender;
   void* address() { return &this->bytes; }
 };
 

@@ -25,9 +25,9 @@ struct Coordinates {
 // Device code's `threadIdx.x` becomes `coordinates(threadIdx).x`, which is a true `unsigned`. The
 // second overload serves a variable of the user's own that has such a name.
 HIPSHARE_INLINE_ Coordinates coordinates(Index& index) { return {index.x, index.y, index.z}; }
-template <class T>
-HIPSHARE_INLINE_ constexpr T&& coordinates(T&& other) {
-  return static_cast<T&&>(other);
+template <class Value>
+HIPSHARE_INLINE_ constexpr Value&& coordinates(Value&& other) {
+  return static_cast<Value&&>(other);
 }
 
 HIPSHARE_BUILT_IN_ Link link;

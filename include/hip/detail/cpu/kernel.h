@@ -21,22 +21,22 @@
 namespace __hipshare {
 namespace cpu {
 
-template <size_t... I>
+template <size_t... indices>
 struct Indices {};
-template <size_t N, size_t... I>
-struct Count : Count<N - 1, N - 1, I...> {};
-template <size_t... I>
-struct Count<0, I...> {
-  typedef Indices<I...> type;
+template <size_t count, size_t... indices>
+struct Count : Count<count - 1, count - 1, indices...> {};
+template <size_t... indices>
+struct Count<0, indices...> {
+  typedef Indices<indices...> type;
 };
 
 template <bool...>
 struct Truths;
-template <bool... B>
-using All = std::is_same<Truths<true, B...>, Truths<B..., true>>;
+template <bool... truths>
+using All = std::is_same<Truths<true, truths...>, Truths<truths..., true>>;
 
-template <class T, class... Rest>
-constexpr unsigned launch_bounds(T threads, Rest...) {
+template <class Value, class... Rest>
+constexpr unsigned launch_bounds(Value threads, Rest...) {
   return static_cast<unsigned>(threads);
 }
 
@@ -44,35 +44,35 @@ inline void locate(Variables* variables) {
   *variables = {&threadIdx, &blockIdx, &blockDim, &gridDim, &warpSize, &link};
 }
 
-template <class Source, class Sequence, class... T>
+template <class Source, class Sequence, class... Value>
 struct Entries;
-template <class Source, size_t... I, class... T>
-struct Entries<Source, Indices<I...>, T...> {
+template <class Source, size_t... indices, class... Value>
+struct Entries<Source, Indices<indices...>, Value...> {
   __attribute__((noinline)) static void thread(Arguments arguments) noexcept {
     static_cast<void>(arguments);
     impatience = Word();
     Guard guard = {false, false, -1};
-    Source::__hipshare_body(guard, PassingOf<T>(arguments[I]).get()...);
+    Source::__hipshare_body(guard, PassingOf<Value>(arguments[indices]).get()...);
   }
 
   __attribute__((target("avx2"))) static void row(Arguments arguments, unsigned blocks) noexcept {
-    run_blocks<Source, &thread>(arguments, blocks, PassingOf<T>(arguments[I]).get()...);
+    run_blocks<Source, &thread>(arguments, blocks, PassingOf<Value>(arguments[indices]).get()...);
   }
 
   // A second copy of the body is compiled only where it may pay.
 #if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
-  typedef All<Source::__hipshare_flat != 0, PassingOf<T>::plain...> HasRow;
+  typedef All<Source::__hipshare_flat != 0, PassingOf<Value>::plain...> HasRow;
 #else
   typedef std::false_type HasRow;
 #endif
 };
 
-template <class E, bool = E::HasRow::value>
+template <class Entry, bool = Entry::HasRow::value>
 struct RowOf {
-  static constexpr Row value = &E::row;
+  static constexpr Row value = &Entry::row;
 };
-template <class E>
-struct RowOf<E, false> {
+template <class Entry>
+struct RowOf<Entry, false> {
   static constexpr Row value = nullptr;
 };
 
@@ -82,39 +82,46 @@ struct KernelRegistration {
   ~KernelRegistration() { __hipshareUnregisterKernel(descriptor); }
 };
 
-template <class Source, class... T>
+template <class Source, class... Value>
 struct Kernel {
-  typedef Entries<Source, typename Count<sizeof...(T)>::type, T...> Entry;
-  static const Parameter parameters[sizeof...(T) + 1];
+  typedef Entries<Source, typename Count<sizeof...(Value)>::type, Value...> Entry;
+  static const Parameter parameters[sizeof...(Value) + 1];
   static const Descriptor<decltype(Source::__hipshare_stub())> descriptor;
   static KernelRegistration registration;
 
-  static HIPSHARE_INLINE_ void launch(T&... values) {
+  static HIPSHARE_INLINE_ void launch(Value&... values) {
     // Naming it is what registers every instantiation, launched or not.
     static_cast<void>(&registration);
-    send(Sender<typename Unrestricted<T>::type>(const_cast<typename Unrestricted<T>::type&>(values))...);
+    send(Sender<typename Unrestricted<Value>::type>(
+        const_cast<typename Unrestricted<Value>::type&>(values))...);
   }
 
-  template <class... S>
-  static HIPSHARE_INLINE_ void send(S&&... senders) {
+  template <class... Senders>
+  static HIPSHARE_INLINE_ void send(Senders&&... senders) {
     void* arguments[] = {senders.address()..., nullptr};
     __hipshareLaunchKernel(&descriptor, arguments);
   }
 };
 
-template <class Source, class... T>
-const Parameter Kernel<Source, T...>::parameters[sizeof...(T) + 1] = {
-    {sizeof(typename PassingOf<T>::Stored), alignof(typename PassingOf<T>::Stored)}..., {0, 0}};
+template <class Source, class... Value>
+const Parameter Kernel<Source, Value...>::parameters[sizeof...(Value) + 1] = {
+    {sizeof(typename PassingOf<Value>::Stored), alignof(typename PassingOf<Value>::Stored)}..., {0, 0}};
 
-template <class Source, class... T>
-const Descriptor<decltype(Source::__hipshare_stub())> Kernel<Source, T...>::descriptor = {
-    abi_version, Source::__hipshare_bounds, Source::__hipshare_stub(), Source::__hipshare_name(),
-    parameters,  sizeof...(T),              &locate,                   &Entry::thread,
+template <class Source, class... Value>
+const Descriptor<decltype(Source::__hipshare_stub())> Kernel<Source, Value...>::descriptor = {
+    abi_version,
+    Source::__hipshare_bounds,
+    Source::__hipshare_stub(),
+    Source::__hipshare_name(),
+    parameters,
+    sizeof...(Value),
+    &locate,
+    &Entry::thread,
     RowOf<Entry>::value};
 
 // Early, so that the user's own static constructors and destructors can use the kernel.
-template <class Source, class... T>
-KernelRegistration Kernel<Source, T...>::registration __attribute__((init_priority(101))) (&descriptor);
+template <class Source, class... Value>
+KernelRegistration Kernel<Source, Value...>::registration __attribute__((init_priority(101))) (&descriptor);
 
 struct VariableRegistration {
   const void* address;

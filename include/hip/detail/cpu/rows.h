@@ -15,20 +15,22 @@ struct Guard {
   // The report: the thread's `i` if it passes, and otherwise a negative number.
   long long index;
 
-  template <class T>
-  HIPSHARE_INLINE_ typename std::enable_if<std::is_integral<T>::value, bool>::type probe(bool passes, T i) {
+  template <class Value>
+  HIPSHARE_INLINE_ typename std::enable_if<std::is_integral<Value>::value, bool>::type probe(bool passes,
+                                                                                             Value i) {
     index = passes ? static_cast<long long>(i) : -1;
     return probing;
   }
-  template <class T>
-  HIPSHARE_INLINE_ typename std::enable_if<!std::is_integral<T>::value, bool>::type probe(bool, const T&) {
+  template <class Value>
+  HIPSHARE_INLINE_ typename std::enable_if<!std::is_integral<Value>::value, bool>::type probe(bool,
+                                                                                              const Value&) {
     return probing;
   }
 };
 
 // Whether the current row's first and last threads pass the guard, with no overflow between them.
-template <class Source, class... T>
-HIPSHARE_INLINE_ bool row_passes(unsigned width, const T&... values) {
+template <class Source, class... Value>
+HIPSHARE_INLINE_ bool row_passes(unsigned width, const Value&... values) {
   Guard first = {true, false, -1}, last = first;
   threadIdx.x = Word();
   Source::__hipshare_body(first, values...);
@@ -41,8 +43,8 @@ HIPSHARE_INLINE_ bool row_passes(unsigned width, const T&... values) {
 //
 // The masks tell the compiler that no index overflows, and the inner loop counts the global index that
 // most kernels compute. What is stored just before it, the compiler knows inside it.
-template <class Source, void (*thread)(Arguments), class... T>
-HIPSHARE_INLINE_ void run_blocks(Arguments arguments, unsigned blocks, T... values) {
+template <class Source, void (*thread)(Arguments), class... Value>
+HIPSHARE_INLINE_ void run_blocks(Arguments arguments, unsigned blocks, Value... values) {
   const unsigned width = ((blockDim.x - 1) & 1023) + 1, height = blockDim.y, depth = blockDim.z;
   unsigned block = blockIdx.x, y = 0, z = 0;
   const unsigned last = block + blocks - 1;

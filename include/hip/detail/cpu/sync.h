@@ -90,10 +90,16 @@ HIPSHARE_INLINE_ int __syncthreads_and(int predicate, HIPSHARE_SITE_) {
   return __syncthreads_count(!predicate, site) == 0;
 }
 
-// A block's threads share one host thread.
-inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
-inline void __threadfence() { __sync_synchronize(); }
-inline void __threadfence_system() { __sync_synchronize(); }
+// A block's threads share one host thread. A fence in a loop is a sign of waiting.
+inline void __threadfence_block() {
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  __hipshare::yield_in_spin();
+}
+inline void __threadfence() {
+  __sync_synchronize();
+  __threadfence_block();
+}
+inline void __threadfence_system() { __threadfence(); }
 
 [[noreturn]] inline void __trap(HIPSHARE_SITE_) { trap(site); }
 

@@ -24,15 +24,17 @@ namespace cpu {
 // The lanes that a call waits for. CUDA's full mask, 0xffffffff, means a whole warp of 64 too.
 struct Mask {
   unsigned long long lanes;
-  template <class T, class = decltype(T() & 1u)>
-  HIPSHARE_INLINE_ Mask(T bits)
-      : lanes(sizeof(T) == 4 && static_cast<unsigned>(bits) == ~0u ? ~0ull
-                                                                   : static_cast<unsigned long long>(bits)) {}
+  template <class Value, class = decltype(Value() & 1u)>
+  HIPSHARE_INLINE_ Mask(Value bits)
+      : lanes(sizeof(Value) == 4 && static_cast<unsigned>(bits) == ~0u
+                  ? ~0ull
+                  : static_cast<unsigned long long>(bits)) {}
 };
 
-// What a shuffle of a T returns. Small integers are promoted, as HIP's overloads do.
-template <class T>
-using Shuffled = typename std::conditional<std::is_integral<T>::value && sizeof(T) < sizeof(int), int, T>::type;
+// What a shuffle returns. Small integers are promoted, as HIP's overloads do.
+template <class Value>
+using Shuffled = typename std::conditional<std::is_integral<Value>::value && sizeof(Value) < sizeof(int), int,
+                                           Value>::type;
 
 struct Meeting : WarpRequest {
   HIPSHARE_INLINE_ Meeting(Kind kind, Mask lanes, Site site, unsigned argument, unsigned bytes = 0,
@@ -63,16 +65,17 @@ HIPSHARE_INLINE_ Meeting vote(Mask mask, int predicate, Site site) {
   return Meeting(Kind::vote, mask, site, predicate != 0);
 }
 
-template <class T>
-HIPSHARE_INLINE_ Meeting match(Mask mask, const T& value, Site site) {
-  return Meeting(Kind::match, mask, site, 0, sizeof(T), __builtin_addressof(value));
+template <class Value>
+HIPSHARE_INLINE_ Meeting match(Mask mask, const Value& value, Site site) {
+  return Meeting(Kind::match, mask, site, 0, sizeof(Value), __builtin_addressof(value));
 }
 
-template <class T>
-HIPSHARE_INLINE_ T exchange(Kind kind, Mask mask, T value, unsigned source, Site site,
-                            void (*combine)(void*, const void*) = nullptr) {
-  T result = value;
-  Meeting(kind, mask, site, source, sizeof(T), __builtin_addressof(value), __builtin_addressof(result), combine);
+template <class Value>
+HIPSHARE_INLINE_ Value exchange(Kind kind, Mask mask, Value value, unsigned source, Site site,
+                                void (*combine)(void*, const void*) = nullptr) {
+  Value result = value;
+  Meeting(kind, mask, site, source, sizeof(Value), __builtin_addressof(value), __builtin_addressof(result),
+          combine);
   return result;
 }
 
@@ -96,18 +99,18 @@ inline unsigned source__shfl_xor(unsigned self, int bits, unsigned width) {
 
 #define HIPSHARE_MASK_ ::__hipshare::cpu::Mask mask
 
-#define HIPSHARE_SHUFFLE_(name, Lane)                                                                      \
-  template <class T>                                                                                       \
-  HIPSHARE_INLINE_ __hipshare::cpu::Shuffled<T> name##_sync(HIPSHARE_MASK_, T value, Lane lane,            \
-                                                            int width = warpSize, HIPSHARE_SITE_) {        \
-    const unsigned group = static_cast<unsigned>(width < warpSize ? width : warpSize);                     \
-    const unsigned source = __hipshare::cpu::source##name(__lane_id(), lane, group);                       \
-    return __hipshare::cpu::exchange(__hipshare::cpu::Kind::shuffle, mask, value, source, site);           \
-  }                                                                                                        \
-  template <class T>                                                                                       \
-  HIPSHARE_INLINE_ __hipshare::cpu::Shuffled<T> name(T value, Lane lane, int width = warpSize,             \
-                                                     HIPSHARE_SITE_) {                                     \
-    return name##_sync(0, value, lane, width, site);                                                       \
+#define HIPSHARE_SHUFFLE_(name, Lane)                                                                   \
+  template <class Value>                                                                                \
+  HIPSHARE_INLINE_ __hipshare::cpu::Shuffled<Value> name##_sync(HIPSHARE_MASK_, Value value, Lane lane, \
+                                                                int width = warpSize, HIPSHARE_SITE_) { \
+    const unsigned group = static_cast<unsigned>(width < warpSize ? width : warpSize);                  \
+    const unsigned source = __hipshare::cpu::source##name(__lane_id(), lane, group);                    \
+    return __hipshare::cpu::exchange(__hipshare::cpu::Kind::shuffle, mask, value, source, site);        \
+  }                                                                                                     \
+  template <class Value>                                                                                \
+  HIPSHARE_INLINE_ __hipshare::cpu::Shuffled<Value> name(Value value, Lane lane, int width = warpSize,  \
+                                                         HIPSHARE_SITE_) {                              \
+    return name##_sync(0, value, lane, width, site);                                                    \
   }
 HIPSHARE_SHUFFLE_(__shfl, int)
 HIPSHARE_SHUFFLE_(__shfl_up, unsigned)
@@ -115,10 +118,10 @@ HIPSHARE_SHUFFLE_(__shfl_down, unsigned)
 HIPSHARE_SHUFFLE_(__shfl_xor, int)
 #undef HIPSHARE_SHUFFLE_
 
-#define HIPSHARE_VOTE_(Result, name, outcome)                                            \
-  HIPSHARE_INLINE_ Result name##_sync(HIPSHARE_MASK_, int predicate, HIPSHARE_SITE_) {   \
-    return __hipshare::cpu::vote(mask, predicate, site).outcome;                         \
-  }                                                                                      \
+#define HIPSHARE_VOTE_(Result, name, outcome)                                          \
+  HIPSHARE_INLINE_ Result name##_sync(HIPSHARE_MASK_, int predicate, HIPSHARE_SITE_) { \
+    return __hipshare::cpu::vote(mask, predicate, site).outcome;                       \
+  }                                                                                    \
   HIPSHARE_INLINE_ Result name(int predicate, HIPSHARE_SITE_) { return name##_sync(0, predicate, site); }
 HIPSHARE_VOTE_(int, __all, unanimous())
 HIPSHARE_VOTE_(int, __any, ballot != 0)
@@ -131,41 +134,42 @@ HIPSHARE_INLINE_ unsigned long long __ballot64(int predicate, HIPSHARE_SITE_) {
 HIPSHARE_INLINE_ unsigned long long __activemask(HIPSHARE_SITE_) { return __ballot(1, site); }
 HIPSHARE_INLINE_ void __syncwarp(HIPSHARE_MASK_ = 0, HIPSHARE_SITE_) { __ballot_sync(mask, 1, site); }
 
-template <class T>
-HIPSHARE_INLINE_ unsigned long long __match_any_sync(HIPSHARE_MASK_, T value, HIPSHARE_SITE_) {
+template <class Value>
+HIPSHARE_INLINE_ unsigned long long __match_any_sync(HIPSHARE_MASK_, Value value, HIPSHARE_SITE_) {
   return __hipshare::cpu::match(mask, value, site).ballot;
 }
 
-template <class T>
-HIPSHARE_INLINE_ unsigned long long __match_all_sync(HIPSHARE_MASK_, T value, int* all_equal, HIPSHARE_SITE_) {
+template <class Value>
+HIPSHARE_INLINE_ unsigned long long __match_all_sync(HIPSHARE_MASK_, Value value, int* all_equal,
+                                                     HIPSHARE_SITE_) {
   const __hipshare::cpu::Meeting meeting = __hipshare::cpu::match(mask, value, site);
   *all_equal = meeting.unanimous();
   return meeting.unanimous() ? meeting.members : 0;
 }
 
-template <class T>
-HIPSHARE_INLINE_ unsigned long long __match_any(T value, HIPSHARE_SITE_) {
+template <class Value>
+HIPSHARE_INLINE_ unsigned long long __match_any(Value value, HIPSHARE_SITE_) {
   return __match_any_sync(0, value, site);
 }
 
-template <class T>
-HIPSHARE_INLINE_ unsigned long long __match_all(T value, int* all_equal, HIPSHARE_SITE_) {
+template <class Value>
+HIPSHARE_INLINE_ unsigned long long __match_all(Value value, int* all_equal, HIPSHARE_SITE_) {
   return __match_all_sync(0, value, all_equal, site);
 }
 
-#define HIPSHARE_REDUCE_(name, combination)                                                   \
-  template <class T>                                                                          \
-  HIPSHARE_INLINE_ T name(HIPSHARE_MASK_, T value, HIPSHARE_SITE_) {                          \
-    const auto combine = [](void* result, const void* other) {                                \
-      const T a = *static_cast<T*>(result), b = *static_cast<const T*>(other);                \
-      *static_cast<T*>(result) = static_cast<T>(combination);                                 \
-    };                                                                                        \
+#define HIPSHARE_REDUCE_(name, combination)                                                         \
+  template <class Value>                                                                            \
+  HIPSHARE_INLINE_ Value name(HIPSHARE_MASK_, Value value, HIPSHARE_SITE_) {                        \
+    const auto combine = [](void* result, const void* other) {                                      \
+      const Value a = *static_cast<Value*>(result), b = *static_cast<const Value*>(other);          \
+      *static_cast<Value*>(result) = static_cast<Value>(combination);                               \
+    };                                                                                              \
     return __hipshare::cpu::exchange(__hipshare::cpu::Kind::reduce, mask, value, 0, site, combine); \
   }
 HIPSHARE_REDUCE_(__reduce_add_sync, a + b)
 HIPSHARE_REDUCE_(__reduce_min_sync, b < a ? b : a)
 HIPSHARE_REDUCE_(__reduce_max_sync, a < b ? b : a)
-HIPSHARE_REDUCE_(__reduce_and_sync, a & b)
+HIPSHARE_REDUCE_(__reduce_and_sync, a& b)
 HIPSHARE_REDUCE_(__reduce_or_sync, a | b)
 HIPSHARE_REDUCE_(__reduce_xor_sync, a ^ b)
 #undef HIPSHARE_REDUCE_
