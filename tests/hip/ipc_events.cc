@@ -109,17 +109,29 @@ CASE(damaged_and_wrong_kind_handles_are_refused) {
   OK(hipEventSynchronize(event_from(good)));
 }
 
-CASE(the_handle_of_a_destroyed_event_or_a_dead_creator_is_refused) {
+CASE(the_handle_of_a_destroyed_event_is_refused) {
   const Peer creator = Peer::fork_running([](const Peer& opener) {
     OK(hipEventDestroy(send_new_event(opener)));
-    send_new_event(opener);
+    opener.nudge();
     await_dismissal(opener);
   });
-  const Handle destroyed = creator.get<Handle>(), orphaned = creator.get<Handle>();
+  const auto destroyed = creator.get<Handle>();
+  creator.await();
   hipEvent_t event;
   FAILS(kInvalid, hipIpcOpenEventHandle(&event, destroyed));
-  creator.slay();
-  FAILS(kInvalid, hipIpcOpenEventHandle(&event, orphaned));
+}
+
+CASE(the_handle_of_a_creator_that_departed_is_refused) {
+  const auto creator = [](const Peer& opener) {
+    send_new_event(opener);
+    await_dismissal(opener);
+  };
+  for_each_departure(creator, [](const Peer& child, Departure departure) {
+    const auto orphaned = child.get<Handle>();
+    dismiss(child, departure);
+    hipEvent_t event;
+    FAILS(kInvalid, hipIpcOpenEventHandle(&event, orphaned));
+  });
 }
 
 CASE(the_opener_waits_for_the_creators_record_even_while_it_is_stopped) {
