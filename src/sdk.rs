@@ -25,6 +25,7 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "lib/cmake/hip/hip-config.cmake",
     "lib/cmake/hip/hip-config-version.cmake",
     "lib/cmake/hip-lang/hip-lang-config.cmake",
+    "lib/cmake/hip-lang/hip-lang-config-version.cmake",
     "lib/pkgconfig/hip.pc",
     "llvm/bin/clang++",
 ];
@@ -67,10 +68,7 @@ fn entries(backend: Kind) -> Result<Vec<Entry>> {
 
     let version = bundle::hip_version().join(".");
     entries.extend(TEMPLATES.iter().map(|&(path, template)| {
-        let text = template
-            .replace("@backend@", backend.name())
-            .replace("@BACKEND@", &backend.name().to_uppercase())
-            .replace("@version@", &version);
+        let text = template.replace("@backend@", backend.name()).replace("@version@", &version);
         let kind = if template.starts_with("#!") { Content::Program } else { Content::Data };
         Entry::new(path, kind(text.into_bytes().into()))
     }));

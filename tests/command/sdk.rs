@@ -64,6 +64,7 @@ fn cmake_enables_the_hip_language() {
     with_each_toolchain(|sandbox| {
         prepare(sandbox);
         let project = "project(app C)\nenable_language(HIP)\nset(CMAKE_HIP_STANDARD 17)\n\
+                       if(NOT hip-lang_VERSION VERSION_GREATER 6)\nmessage(FATAL_ERROR version)\nendif()\n\
                        set_source_files_properties(square.cpp PROPERTIES LANGUAGE HIP)\n\
                        add_library(square SHARED square.cpp)\n\
                        add_executable(app main.c)\ntarget_link_libraries(app square)\n";
@@ -78,8 +79,10 @@ fn a_host_program_needs_only_its_own_compiler() {
     let sandbox = Sandbox::new();
     prepare(&sandbox);
     if has("cmake") {
-        let project = "project(app C)\nfind_package(HIP REQUIRED)\n\
-                       add_executable(first first.c)\ntarget_link_libraries(first hip::host)\n";
+        sandbox
+            .write("host.cpp", "#include <hip/hip_runtime.h>\n__host__ __device__ int both() { return 1; }");
+        let project = "project(app C CXX)\nfind_package(HIP REQUIRED)\n\
+                       add_executable(first first.c host.cpp)\ntarget_link_libraries(first hip::host)\n";
         build_with_cmake(&sandbox, project, "");
         assert_eq!(sandbox.program("build/first").succeeds(), "hipSuccess\n");
     }
@@ -114,7 +117,7 @@ fn an_sdk_is_replaced_whole_and_its_neighbours_stay() {
     sandbox.hipshare("sdk prefix").succeeds();
     fs::remove_file(sandbox.path("prefix/bin/hipconfig")).unwrap();
     sandbox.hipshare("sdk prefix --backend cuda").succeeds();
-    assert!(sandbox.program("prefix/bin/hipconfig").arg("-C").succeeds().contains("__HIPSHARE_CUDA__"));
+    assert!(sandbox.program("prefix/bin/hipconfig").succeeds().contains("back end: cuda"));
     assert_eq!(
         (sandbox.list("prefix/lib/hipshare"), sandbox.read("prefix/bin/other")),
         (vec!["cuda.o".into()], "kept".into())

@@ -26,7 +26,7 @@ if(NOT TARGET hip::amdhip64)
     IMPORTED_LOCATION "${_hip_prefix}/lib/libamdhip64.so.7"
     IMPORTED_SONAME libamdhip64.so.7
     INTERFACE_INCLUDE_DIRECTORIES "${_hip_prefix}/include"
-    INTERFACE_COMPILE_DEFINITIONS "__HIP_PLATFORM_AMD__;__HIPSHARE_@BACKEND@__")
+    INTERFACE_COMPILE_DEFINITIONS __HIP_PLATFORM_AMD__)
 
   # The object records the back end in whatever links it.
   add_library(hip::host INTERFACE IMPORTED)
