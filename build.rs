@@ -44,10 +44,10 @@ fn build_library(out: &Path) -> PathBuf {
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--locked", "--package", "hipshare-capi", "--target-dir"]).arg(&folder);
     cargo.env("CARGO_BUILD_BUILD_DIR", &folder).env_remove("CARGO_FEATURE_FAILPOINTS");
-    if cfg!(feature = "failpoints") {
+    let (target, profile) = (variable("TARGET"), variable("PROFILE"));
+    if cfg!(feature = "failpoints") || profile == "debug" {
         cargo.args(["--features", "failpoints"]);
     }
-    let (target, profile) = (variable("TARGET"), variable("PROFILE"));
     if profile == "release" {
         cargo.arg("--release");
     }

@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use hipshare_os::fail_point;
+use hipshare_os::{fail_point, sabotaged};
 use rustix::thread::futex;
 
 use crate::{Error, Result, Tenant};
@@ -140,7 +140,7 @@ impl Beacon {
     pub fn fail(&self, record: Record, dead: Tenant) {
         let lane = &self.lanes[record.lane];
         let (claim, reached) = (lane.claim.load(SeqCst), lane.reached.load(SeqCst));
-        if self.outcome(record) != Outcome::Pending(dead) {
+        if self.outcome(record) != Outcome::Pending(dead) || sabotaged("await-the-dead") {
             return;
         }
         let end = record.value.max(claim & VALUES);

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use hipshare_os::{Fd, Mapping, fail_point};
+use hipshare_os::{Fd, Mapping, fail_point, sabotaged};
 use rustix::fs::{Mode, OFlags};
 
 use crate::error::Context;
@@ -19,13 +19,16 @@ use crate::{Error, Ledger, MAX_PEERS, Result};
 
 /// One for each peer, and the last for the owner.
 pub(crate) const SEATS: usize = MAX_PEERS + 1;
+/// Whoever evicts a seat's dead tenant locks the byte this far past it. On the seat's own byte, an evictor
+/// that was stopped would make the dead look alive.
+const EVICTIONS: usize = 1 << Tenant::SEAT_BITS;
 /// The longest that a dead process's exit can keep what it held from being reused.
 const LONGEST_EXIT: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[repr(C)]
 pub(crate) struct SeatRecord {
-    /// Odd while the seat is taken or its dead tenant's holds remain. Changed only under the lock.
+    /// Odd while the seat is taken or its dead tenant's holds remain. Changed only under one of its locks.
     tenancy: AtomicU32,
     /// Never evidence of life; see [`still_exiting`].
     pid: AtomicU32,
@@ -74,7 +77,7 @@ impl Seat {
     pub fn take(ledger: Arc<Ledger>, afterlife: Duration) -> Result<Self> {
         let mut mourner = Mourner::new(afterlife);
         let deadline = Instant::now() + LONGEST_EXIT + afterlife;
-        // A seat is also locked for a moment by whoever evicts its dead tenant.
+        // A vacant seat stays locked for a moment after its tenant has left.
         let mut patience = 4;
         loop {
             for (index, record) in ledger.seats()[..MAX_PEERS].iter().enumerate() {
@@ -173,7 +176,7 @@ impl Mourner {
             return None;
         }
         // Nobody is evicted before they are at rest.
-        if self.afterlife.is_zero() || !tenant.is_seated(ledger) {
+        if self.afterlife.is_zero() || !tenant.is_seated(ledger) || sabotaged("skip-afterlife") {
             return Some(true);
         }
         self.first_seen_dead.retain(|(tenant, _)| tenant.is_seated(ledger));
@@ -199,7 +202,8 @@ impl Mourner {
             let Some(at_rest) = self.examine(ledger, Tenant::new(index, tenancy)) else { continue };
             any = true;
             if at_rest
-                && let Some(_lock) = lock(ledger, index)?
+                && !sabotaged("keep-dead-holds")
+                && let Some(_lock) = lock(ledger, EVICTIONS + index)?
                 && record.tenancy.load(SeqCst) == tenancy
             {
                 fail_point("seat.evicting");
@@ -212,7 +216,7 @@ impl Mourner {
     }
 }
 
-/// Locks a seat through a description of our own, and pins that with a mapping. `None` if it is locked.
+/// Locks a byte through a description of our own, and pins that with a mapping. `None` if it is locked.
 fn lock(ledger: &Ledger, index: usize) -> Result<Option<Mapping>> {
     let path = format!("/proc/thread-self/fd/{}", ledger.file().as_raw_fd());
     let own = Fd::open(|| rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()))

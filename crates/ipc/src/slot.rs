@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use hipshare_os::fail_point;
+use hipshare_os::{fail_point, sabotaged};
 
 use crate::MAX_PEERS;
 
@@ -45,7 +45,7 @@ impl Slot {
         let closing = generation << FLAG_BITS | CLOSING;
         self.state.store(closing, SeqCst);
         fail_point("slot.marked_closing");
-        if self.holders.iter().any(|word| word.load(SeqCst) != 0) {
+        if self.holders.iter().any(|word| word.load(SeqCst) != 0) && !sabotaged("ignore-holders") {
             return false;
         }
         fail_point("slot.found_no_holder");
@@ -73,7 +73,7 @@ impl Slot {
             if state & CLOSING == 0 {
                 return true;
             }
-            if self.has_holder_besides(seat) {
+            if self.has_holder_besides(seat) && !sabotaged("refuse-joins") {
                 fail_point("slot.joining");
                 if self.state.compare_exchange(state, state | JOINED, SeqCst, SeqCst).is_ok() {
                     self.joins.fetch_add(1, SeqCst);

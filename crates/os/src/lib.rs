@@ -4,6 +4,7 @@
 //! parent's death. So every descriptor that the runtime keeps is an [`Fd`], and every shared
 //! mapping is made with [`Mapping`] or under [`fork::exclude`] with `MADV_DONTFORK`.
 
+mod fail;
 mod fd;
 pub mod fork;
 mod mapping;
@@ -12,18 +13,11 @@ mod probe;
 mod size;
 pub mod thread;
 
+pub use fail::{fail_point, sabotaged};
 pub use fd::{Fd, explain, is_out_of_descriptors};
 pub use mapping::Mapping;
 pub use probe::read_if_mapped;
 pub use size::parse_size;
-
-/// Marks a step of a protocol at which tests can stop or kill the process. Without the
-/// `failpoints` feature it compiles to nothing.
-#[inline(always)]
-pub fn fail_point(_name: &'static str) {
-    #[cfg(feature = "failpoints")]
-    fail::eval(_name, |_| ());
-}
 
 /// Bytes from the kernel's random source.
 pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {

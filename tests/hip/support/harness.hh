@@ -65,6 +65,7 @@ inline void expect(hipError_t wanted, hipError_t got, const char* call, const ch
 #define FAILS(error, ...) harness::expect(error, (__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
 #define SKIP(why) harness::skip(why)
 
+#ifndef HARNESS_WITHOUT_MAIN
 int main(int count, char** arguments) {
   const char* wanted = count == 2 ? arguments[1] : "";
   if (std::strcmp(wanted, "--list") == 0) {
@@ -80,3 +81,4 @@ int main(int count, char** arguments) {
   std::fprintf(stderr, "usage: %s --list | CASE\n", arguments[0]);
   return 2;
 }
+#endif

@@ -1,0 +1,83 @@
+//! A short run of `chaos.cc`, and runs that show that it notices a broken protocol.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use support::{Finished, command_path, finish};
+
+const SKIPPED: i32 = 77;
+
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    // Tests run in the package's folder. The program goes beside this one, where the next run replaces it.
+    let folder = std::env::current_exe().unwrap().with_extension("files");
+    std::fs::create_dir_all(&folder).unwrap();
+    let program = folder.join("chaos");
+    let mut compiler = Command::new(command_path());
+    compiler.args(["cc", "-O1", "--relocatable", "tests/chaos/chaos.cc", "-ldl", "-o"]).arg(&program);
+    let data = tempfile::tempdir().unwrap();
+    let Finished { status, output } = finish(compiler.env("XDG_DATA_HOME", data.path()));
+    assert!(status.success(), "{output}");
+    program
+});
+
+fn chaos(arguments: &str, in_folder: bool) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(&*PROGRAM);
+    command.args(arguments.split(' ')).env_remove("HIPSHARE_DIR");
+    finish(command.envs(in_folder.then_some(("HIPSHARE_DIR", folder.path()))))
+}
+
+/// Each start of a GPU's context takes longer than a whole life on the cpu back end.
+fn kills(on_cpu: u32) -> u32 {
+    if std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name == "cuda") { on_cpu / 10 } else { on_cpu }
+}
+
+fn survives(seed: u32, in_folder: bool) {
+    let Finished { status, output } = chaos(&format!("--seed {seed} --kills {}", kills(150)), in_folder);
+    assert!(status.success(), "{output}");
+    for tally in ["pool_imports", "handle_imports", "virtual_imports", "passed_on", "event_waits", "stops"] {
+        let count = output.lines().find_map(|line| line.strip_prefix(tally)).unwrap();
+        assert_ne!(count.trim(), "0", "{output}");
+    }
+}
+
+fn notices(rule: &str, arguments: &str, verdict: &str) {
+    let Finished { status, output } = chaos(&format!("--sabotage {rule} {arguments}"), false);
+    if status.code() != Some(SKIPPED) {
+        assert!(!status.success() && output.contains(&format!("FAILED: {verdict}")), "{output}");
+    }
+}
+
+#[test]
+fn kills_and_stops_lose_nothing() {
+    survives(1, false);
+}
+
+#[test]
+fn kills_and_stops_leave_nothing_in_a_shared_folder() {
+    survives(2, true);
+}
+
+#[test]
+fn an_owner_that_ignores_holders_gives_a_wrong_byte() {
+    notices("ignore-holders", "--kills 10000", "wrong byte");
+}
+
+#[test]
+fn a_holder_that_cannot_pass_on_loses_a_buffer() {
+    notices("refuse-joins", "--kills 10000", "lost buffer");
+}
+
+#[test]
+fn holds_that_outlive_their_process_leak() {
+    notices("keep-dead-holds", &format!("--kills {} --patience 5", kills(60)), "leak");
+}
+
+#[test]
+fn a_wait_that_outlives_its_recorder_hangs() {
+    notices("await-the-dead", "--kills 10000 --patience 5", "hang");
+}
