@@ -85,7 +85,7 @@ struct Holdings {
     for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
       std::string name;
       std::ifstream(task.path() / "comm") >> name;
-      threads += !before || name != "hipshare-queue";
+      threads += !before || (name != "hipshare-queue" && name != "hipshare-rescue");
     }
     size_t free, total;
     OK(hipMemGetInfo(&free, &total));

@@ -34,6 +34,10 @@ class Worker {
     hipEvent_t event = new_event(kShared);
     hipIpcEventHandle_t handle;
     OK(hipIpcGetEventHandle(&handle, event));
+    OK(hipLaunchHostFunc(streams_[0], [](void*) { usleep(10'000); }, nullptr));
+    OK(hipEventRecord(event, streams_[0]));
+    OK(hipStreamWaitEvent(streams_[1], event, 0));
+    OK(hipStreamSynchronize(streams_[1]));
     OK(hipEventDestroy(event));
     release_all();
   }
@@ -212,7 +216,9 @@ class Worker {
   static bool was_granted(hipError_t got, hipError_t refusal, const Offer& offer, bool needs_owner) {
     if (got == hipSuccess) return true;
     FAILS(refusal, got);
-    if (offer.is_still_held() && (!needs_owner || board->is_alive(offer.owner))) {
+    // That sabotage loses buffers too, but is there to show that wrong bytes are found.
+    const bool excused = options.sabotage == "ignore-holders";
+    if (!excused && offer.is_still_held() && (!needs_owner || board->is_alive(offer.owner))) {
       fail("lost buffer: a living process holds it, but its import says: %s", hipshareGetLastErrorMessage());
     }
     ++board->stale;
