@@ -13,6 +13,7 @@ mod error;
 mod event;
 mod graph;
 mod handle;
+mod lock;
 mod memory;
 mod settings;
 mod share;
@@ -47,7 +48,7 @@ pub struct Runtime {
     virtual_memory: Mutex<memory::VirtualMemory>,
     /// Held while a heap gains a block or changes its access, so that racing threads add one block.
     growth: Mutex<()>,
-    memory: Mutex<memory::Memory>,
+    memory: lock::BriefMutex<memory::Memory>,
     /// Whether a synchronisation has anything to do for memory.
     unsettled: AtomicBool,
     keeper: OnceLock<share::Keeper>,
@@ -67,7 +68,7 @@ impl Runtime {
             graphs: Default::default(),
             virtual_memory: Default::default(),
             growth: Mutex::new(()),
-            memory: Mutex::new(memory::Memory::new(count, settings.malloc_cache)),
+            memory: lock::BriefMutex::new(memory::Memory::new(count, settings.malloc_cache)),
             unsettled: AtomicBool::new(false),
             keeper: OnceLock::new(),
             backend,

@@ -35,7 +35,7 @@ impl Runtime {
 
     /// Memory that is usable in `stream`'s order, from `pool` or else from the current pool of the
     /// stream's device. Size 0 gives address 0.
-    #[inline]
+    #[inline(always)]
     pub fn malloc_async(
         &'static self,
         pool: Option<PoolHandle>,
@@ -46,13 +46,12 @@ impl Runtime {
             let pool = pool.unwrap_or_else(|| memory.devices[stream.device()].current_pool);
             Ok(memory.pools.get(pool)?.heap)
         };
-        if stream.capturing.load(Acquire) {
-            return self.capture_allocation(stream, self.allocate(size, None, heap)?);
-        }
-        self.allocate(size, Some(stream), heap)
+        let capturing = stream.capturing.load(Acquire);
+        let address = self.allocate(size, (!capturing).then_some(stream), heap)?;
+        if capturing { self.capture_allocation(stream, address) } else { Ok(address) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(
         &'static self,
         size: usize,
@@ -199,25 +198,31 @@ impl Memory {
             .ok_or_else(|| error!(InvalidValue, "the pool was destroyed during the allocation"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_quickly(&mut self, Request { heap: key, size, stream }: Request) -> Option<Address> {
-        let heap = Some(&mut self.heaps[key]).filter(|heap| heap.has_room_for(size))?;
+        let heap = self.heaps.get_mut(key).filter(|heap| heap.has_room_for(size))?;
         let class = Class::of(size);
         let (arena, rounded) = (&mut heap.arenas[class as usize], class.round(size));
-        let own = stream.and_then(|stream| arena.take(lane_of(stream.index), rounded));
-        let range = own.or_else(|| arena.take(READY, rounded))?;
-        Some(self.admit(key, range, size))
+        let own = stream.map(|stream| lane_of(stream.index)).filter(|&lane| arena.has_any(lane));
+        let range = own.and_then(|lane| arena.take(lane, rounded)).or_else(|| arena.take(READY, rounded))?;
+        let address = heap.occupy(range, size);
+        Some(self.admit(address, key, range, size))
     }
 
-    /// Enters a range that has been taken as a new allocation.
-    #[inline]
-    fn admit(&mut self, key: HeapKey, range: RangeId, size: usize) -> Address {
-        let heap = &mut self.heaps[key];
-        heap.used.add(size);
-        let address = heap.occupy(range, size);
-        let place = Place::Own { heap: key, range, slot: None };
+    /// Enters a range that has been occupied as a new allocation.
+    #[inline(always)]
+    fn admit(&mut self, address: Address, heap: HeapKey, range: RangeId, size: usize) -> Address {
+        let place = Place::Own { heap, range, slot: None };
         self.allocations.insert(address, Allocation { size, claims: [1, 0], pins: 0, place });
         address
+    }
+
+    /// Allocates the start of a run.
+    fn admit_run(&mut self, key: HeapKey, run: RangeId, size: usize) -> Address {
+        let (heap, class) = (&mut self.heaps[key], Class::of(size));
+        heap.arenas[class as usize].take_run(run, class.round(size));
+        let address = heap.occupy(run, size);
+        self.admit(address, key, run, size)
     }
 }
 
@@ -238,10 +243,9 @@ impl Locked {
                 .is_some_and(|stream| other == stream.index || after_waits && ticket <= stream.awaited(other))
         };
         let class = Class::of(size);
-        let arena = &mut self.heaps[heap].arenas[class as usize];
+        let arena = &self.heaps[heap].arenas[class as usize];
         let Some(range) = arena.find_run(class.round(size), usable) else { return Ok(None) };
-        arena.take_run(range, class.round(size));
-        Ok(Some(self.admit(heap, range, size)))
+        Ok(Some(self.admit_run(heap, range, size)))
     }
 
     fn add_block(&mut self, request: Request, slab: Slab) -> Result<Address> {
@@ -258,9 +262,7 @@ impl Locked {
             }
         };
         self.regions.insert(slab.address, (slab.size, Region::Own { heap: key, block: index as u32 }));
-        let (heap, class) = (&mut self.heaps[key], Class::of(size));
-        let range = heap.add_block(index, slab, class);
-        heap.arenas[class as usize].take_run(range, class.round(size));
-        Ok(self.admit(key, range, size))
+        let range = self.heaps[key].add_block(index, slab, Class::of(size));
+        Ok(self.admit_run(key, range, size))
     }
 }

@@ -128,13 +128,15 @@ impl Locked {
         if is_last && let Place::Own { heap, .. } = place {
             memory.heaps[heap].used.now -= size;
         }
+        let is_finished = is_last && pins == 0;
         match (place, after) {
-            (Place::Own { heap, range, slot: None }, Some((stream, ticket))) if is_last && pins == 0 => {
+            (Place::Own { heap, range, slot: None }, _) if is_finished => {
                 entry.remove();
-                self.recycle(heap, range, size, lane_of(stream), ticket);
+                let (lane, ticket) = after.map_or((READY, 0), |(stream, ticket)| (lane_of(stream), ticket));
+                self.recycle(heap, range, size, lane, ticket);
             }
             (_, Some((stream, ticket))) => self.pin_until(address, stream, ticket),
-            (_, None) if is_last && pins == 0 => {
+            (_, None) if is_finished => {
                 entry.remove();
                 self.finish(address, size, place);
             }
@@ -164,6 +166,7 @@ impl Locked {
     }
 
     /// Keeps an allocation until the stream with this index gets to `ticket`.
+    #[inline(never)]
     pub(crate) fn pin_until(&mut self, address: Address, stream: u32, ticket: u64) {
         self.pin(address);
         self.pinned.entry(stream).or_default().push_back((ticket, address));
@@ -181,7 +184,7 @@ impl Locked {
     }
 
     /// Lets go of an allocation that this process has finished with.
-    #[inline]
+    #[inline(never)]
     fn finish(&mut self, address: Address, size: usize, place: Place) {
         match place {
             Place::Own { heap, range, slot: None } => self.recycle(heap, range, size, READY, 0),
@@ -191,11 +194,14 @@ impl Locked {
     }
 
     /// Gives a range back to its heap.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recycle(&mut self, key: HeapKey, range: RangeId, size: usize, lane: LaneId, ticket: u64) {
         let heap = &mut self.heaps[key];
         let surplus = heap.vacate(range, size, lane, ticket) && heap.may_have_surplus();
         let sheds_at_once = heap.role != Role::Pool;
+        if lane == READY && !surplus || heap.listed && !sheds_at_once {
+            return;
+        }
         if lane != READY || surplus && !sheds_at_once {
             self.list(key);
         }

@@ -7,6 +7,7 @@ use hipshare_backend::{Access, Address};
 use hipshare_ipc::MAX_BLOCKS;
 
 use super::arena::{Arena, LaneId, RangeId};
+use super::bins::Range;
 use super::pool::PoolHandle;
 use super::sizes::{Class, Starts};
 use super::slab::Slab;
@@ -46,8 +47,8 @@ pub(crate) struct HeapBlock {
     pub(crate) starts: Starts,
     pub(crate) shared: Option<SharedBlock>,
     first: RangeId,
-    /// When it last became idle, on the heap's clock.
-    idle_since: u64,
+    /// When something in it was last freed, on the heap's clock.
+    last_freed: u64,
 }
 
 /// A count, and the highest that it has been.
@@ -158,10 +159,10 @@ impl Heap {
         self.reserved.add(slab.size);
         self.reserved_by_class[class as usize] += slab.size;
         let first = self.arenas[class as usize].add_block(index as u32, slab.address, slab.size);
-        let (starts, serial) = (Starts::new(class, slab.size), self.clock);
+        let (starts, serial) = (Starts::new(class, slab.address, slab.size), self.clock);
         self.blocks.resize_with(self.blocks.len().max(index + 1), || None);
         self.blocks[index] =
-            Some(HeapBlock { slab: Arc::new(slab), serial, starts, shared: None, first, idle_since: serial });
+            Some(HeapBlock { slab: Arc::new(slab), serial, starts, shared: None, first, last_freed: serial });
         first
     }
 
@@ -176,33 +177,27 @@ impl Heap {
     }
 
     /// Books a range that has been taken for an allocation of `size` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn occupy(&mut self, range: RangeId, size: usize) -> Address {
+        self.used.add(size);
         self.occupied += size;
-        self.toggle_start(range, size)
-    }
-
-    #[inline]
-    fn toggle_start(&mut self, range: RangeId, size: usize) -> Address {
-        let range = self.arenas[Class::of(size) as usize].range(range);
-        let address = range.address;
-        let block = self.block(range.block);
-        block.starts.toggle(address - block.slab.address);
+        let Range { address, block, .. } = *self.arenas[Class::of(size) as usize].range(range);
+        let block = self.block(block);
+        block.starts.toggle(address);
         address
     }
 
     /// Gives back the range of an allocation of `size` bytes. True if its block is now idle.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn vacate(&mut self, range: RangeId, size: usize, lane: LaneId, ticket: u64) -> bool {
         self.occupied -= size;
-        self.toggle_start(range, size);
-        let arena = &mut self.arenas[Class::of(size) as usize];
-        let block = arena.range(range).block;
+        self.clock += 1;
+        let (arena, now) = (&mut self.arenas[Class::of(size) as usize], self.clock);
+        let Range { address, block, .. } = *arena.range(range);
         let idle = arena.put(range, lane, ticket);
-        if idle {
-            self.clock += 1;
-            self.block(block).idle_since = self.clock;
-        }
+        let block = self.block(block);
+        block.starts.toggle(address);
+        block.last_freed = now;
         idle
     }
 
@@ -215,7 +210,7 @@ impl Heap {
     fn idle_blocks(&self) -> Vec<(u32, usize)> {
         let is_idle = |block: &HeapBlock| self.arenas[block.starts.class() as usize].is_idle(block.first);
         let mut idle: Vec<_> = self.live_blocks().filter(|(_, block)| is_idle(block)).collect();
-        idle.sort_unstable_by_key(|(_, block)| Reverse(block.idle_since));
+        idle.sort_unstable_by_key(|(_, block)| Reverse(block.last_freed));
         idle.into_iter().map(|(index, block)| (index, block.slab.size)).collect()
     }
 

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod arena;
+mod bins;
 mod free;
 mod heap;
 mod host;
@@ -12,6 +13,7 @@ mod slab;
 mod virtual_memory;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Release;
 
@@ -21,7 +23,6 @@ pub(crate) use heap::{Heap, HeapKey, Role};
 use hipshare_backend::{Address, GRANULARITY};
 pub use locate::{Located, MemoryKind};
 pub(crate) use locate::{Lookup, Region};
-use parking_lot::MutexGuard;
 pub(crate) use pool::Pool;
 pub use pool::{PoolAttribute, PoolHandle, PoolOptions};
 pub(crate) use sizes::{Class, Starts};
@@ -31,6 +32,7 @@ pub use virtual_memory::PhysicalHandle;
 pub(crate) use virtual_memory::VirtualMemory;
 
 use crate::handle::Table;
+use crate::lock::BriefGuard;
 use crate::share::{Chores, Peer, Remote, RemoteKey};
 use crate::{Map, Runtime};
 
@@ -117,15 +119,15 @@ impl Memory {
 /// The locked [`Memory`].
 pub(crate) struct Locked {
     pub(crate) runtime: &'static Runtime,
-    memory: MutexGuard<'static, Memory>,
+    memory: BriefGuard<'static, Memory>,
     /// Declared last, so that it is dropped after the lock.
-    garbage: Option<Vec<Box<dyn Send>>>,
+    garbage: Garbage,
 }
 
 impl Runtime {
     #[inline]
     pub(crate) fn memory(&'static self) -> Locked {
-        Locked { runtime: self, memory: self.memory.lock(), garbage: None }
+        Locked { runtime: self, memory: self.memory.lock(), garbage: Garbage(None) }
     }
 }
 
@@ -157,10 +159,27 @@ impl DerefMut for Locked {
 }
 
 impl Drop for Locked {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.memory.garbage.is_empty() {
-            self.garbage = Some(std::mem::take(&mut self.memory.garbage));
+            self.garbage.0 = Some(ManuallyDrop::new(std::mem::take(&mut self.memory.garbage)));
+        }
+    }
+}
+
+/// Things to drop, with the code for that kept off the fast paths.
+struct Garbage(Option<ManuallyDrop<Vec<Box<dyn Send>>>>);
+
+impl Drop for Garbage {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn empty(garbage: &mut Garbage) {
+            drop(garbage.0.take().map(ManuallyDrop::into_inner));
+        }
+        if self.0.is_some() {
+            empty(self);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How large allocations and blocks are.
 
-use hipshare_backend::GRANULARITY;
+use hipshare_backend::{Address, GRANULARITY};
 
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
@@ -74,12 +74,13 @@ pub(crate) fn next_block(size: usize, reserved: [usize; 2], for_malloc: bool) ->
 /// Where allocations start in one block, so that an interior pointer finds its allocation.
 pub(crate) struct Starts {
     class: Class,
+    base: Address,
     bits: Box<[u64]>,
 }
 
 impl Starts {
-    pub(crate) fn new(class: Class, block_size: usize) -> Self {
-        Self { class, bits: vec![0; (block_size >> class.unit_bits()).div_ceil(64)].into() }
+    pub(crate) fn new(class: Class, base: Address, block_size: usize) -> Self {
+        Self { class, base, bits: vec![0; (block_size >> class.unit_bits()).div_ceil(64)].into() }
     }
 
     #[inline]
@@ -87,10 +88,10 @@ impl Starts {
         self.class
     }
 
-    /// Notes that an allocation has begun, or has ceased, to start at `offset`.
+    /// Notes that an allocation has begun, or has ceased, to start at `address`.
     #[inline]
-    pub(crate) fn toggle(&mut self, offset: usize) {
-        let unit = offset >> self.class.unit_bits();
+    pub(crate) fn toggle(&mut self, address: Address) {
+        let unit = (address - self.base) >> self.class.unit_bits();
         self.bits[unit / 64] ^= 1 << (unit % 64);
     }
 

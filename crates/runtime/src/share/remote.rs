@@ -142,7 +142,7 @@ impl Locked {
         self.regions.insert(slab.address, (slab.size, Region::Imported { remote: key, block: entry.index }));
         let blocks = &mut self.remotes[key].blocks;
         blocks.resize_with(blocks.len().max(entry.index as usize + 1), || None);
-        let starts = Starts::new(class, slab.size);
+        let starts = Starts::new(class, slab.address, slab.size);
         blocks[entry.index as usize] = Some(RemoteBlock { slab: Arc::new(slab), entry, starts, holds: 0 });
     }
 
@@ -188,7 +188,7 @@ impl Locked {
             // We hold a later allocation in this slot or at this address.
             _ => return Err(Stale.into()),
         }
-        block.starts.toggle(token.offset);
+        block.starts.toggle(address);
         block.holds += 1;
         remote.toggle_slot(token.slot);
         (remote.holds, remote.idle_since) = (remote.holds + 1, None);
@@ -204,7 +204,7 @@ impl Locked {
         remote.toggle_slot(slot);
         remote.holds -= 1;
         let Some(block) = &mut remote.blocks[index as usize] else { return };
-        block.starts.toggle(address - block.slab.address);
+        block.starts.toggle(address);
         block.holds -= 1;
         if remote.closed && block.holds == 0 {
             self.prune(key);
