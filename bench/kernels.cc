@@ -179,6 +179,24 @@ static void triads(const std::string& name, decltype(&triad) kernel, int blocks,
   a.compare(name.c_str());
 }
 
+// Each thread carries a sum from step to step.
+__global__ void strided_sums(int* sums, const int* values, int count) {
+  const int first = blockIdx.x * blockDim.x + threadIdx.x, stride = blockDim.x * gridDim.x;
+  int sum = 0;
+  for (int i = first; i < count; i += stride) sum += values[i];
+  sums[first] = sum;
+}
+
+static void sums() {
+  constexpr int blocks = 1024;
+  Array<int> values(kLarge, 1000), totals(blocks * kBlock, 1);
+  kernel_row("grid_stride_sum_16M", 7, 1, [&] {
+    hipLaunchKernelGGL(strided_sums, blocks, kBlock, 0, stream, totals.device, values.device, kLarge);
+  });
+  for (int i = 0; i < kLarge; ++i) totals.host[i % totals.count] += values.host[i];
+  totals.compare("grid-stride sum");
+}
+
 __global__ void tiled_product(float* out, const float* left, const float* right, int size) {
   __shared__ float left_tile[kTile][kTile];
   __shared__ float right_tile[kTile][kTile];
@@ -314,6 +332,7 @@ int main(int count, char** arguments) {
   if (wanted("grid_stride")) {
     triads("grid_stride_256K", strided_triad, 64, kSmall, 21, 4);
     triads("grid_stride_16M", strided_triad, 1024, kLarge, 7, 1);
+    sums();
   }
   if (wanted("tiled_product")) product();
   if (wanted("barrier")) barriers();

@@ -77,6 +77,25 @@ CASE(grid_stride_loops_visit_each_element_once) {
   CHECK(total.read()[0] == 1ull * count * (count - 1) / 2);
 }
 
+template <class T>
+__global__ void strided_steps(T* out, int start, int count) {
+  const T one = 1;
+  const int first = start + blockIdx.x * blockDim.x + threadIdx.x, plane = threadIdx.y * count;
+  for (int i = first; i < count; i += blockDim.x * gridDim.x) {
+    if (i >= 0) out[plane + i] += one + i;
+  }
+}
+
+CASE(a_loop_with_independent_steps_takes_each_once_wherever_it_ends) {
+  for (int start : {0, 5, -40}) {
+    for (int count : {1, 63, 64, 192, 200, 10'000}) {
+      Results<int> results(2 * count);
+      strided_steps<<<3, dim3(64, 2)>>>(results.device(), start, count);
+      CHECK(results.are([&](int i) { return i % count < start ? 0 : i % count + 1; }));
+    }
+  }
+}
+
 // The barrier is out of the kernel's sight, and only odd blocks reach it.
 __device__ __noinline__ unsigned mirror(unsigned value) {
   __shared__ unsigned values[1024];

@@ -1,177 +1,104 @@
-//! Lets a kernel's opening `if (i < n)` be decided once for a whole row of threads.
+//! Lets a kernel's opening `if (i < n)`, or its one strided loop, be decided for a whole row of threads.
 //!
-//! Compilers vectorise such a branch with masked stores, which are slow, or not at all. So the
-//! kernel is first run as far as its guard for a row's two ends. If both pass, the row runs with no
-//! guard. That is sound only if the code up to there has no effect, and if threads between two that
-//! pass must pass too. Whatever is not plainly so is left alone.
+//! Compilers vectorise such a branch with masked stores, which are slow, or not at all. So the kernel
+//! is first run as far as its guard for a row's two ends, and if both pass, the row runs with no guard.
+//! A loop runs that way one step at a time, which also visits memory in order. Whatever is not
+//! plainly sound is left alone. The other half is in `hip/detail/cpu/rows.h`.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::edits::{Edits, code};
+use crate::prologue::Prologue;
 use crate::tokens::Tokens;
 
-const INTEGER_WORDS: [&str; 17] = [
-    "const",
-    "auto",
-    "int",
-    "long",
-    "signed",
-    "unsigned",
-    "std",
-    "::",
-    "size_t",
-    "ssize_t",
-    "ptrdiff_t",
-    "uint",
-    "int32_t",
-    "int64_t",
-    "uint32_t",
-    "uint64_t",
-    "ulong",
+/// Functions that take their arguments by value and never wait.
+const PURE: [&[u8]; 16] = [
+    b"sqrt", b"sqrtf", b"fma", b"fmaf", b"fabs", b"fabsf", b"min", b"max", b"fmin", b"fminf", b"fmax",
+    b"fmaxf", b"exp", b"expf", b"float", b"double",
 ];
 
-struct Analysis<'t, 'a> {
-    tokens: &'t Tokens<'a>,
-    /// The variables that are `threadIdx.x` plus something that a row has in common.
-    indices: HashSet<&'a [u8]>,
+/// Rewrites the guard of the body that opens at `open`, and returns the name of its `Shape`.
+pub fn lift(tokens: &Tokens, edits: &mut Edits, open: usize) -> Option<&'static str> {
+    let (mut prologue, at) = Prologue::read(tokens, open);
+    if tokens.are(at, &["if", "("]) {
+        lift_branch(tokens, edits, &prologue, at).map(|()| "guarded")
+    } else if tokens.are(at, &["for", "("]) {
+        lift_loop(tokens, edits, &mut prologue, at..tokens.partner(open)).map(|()| "strided")
+    } else {
+        None
+    }
 }
 
-/// Rewrites the guard of the body that opens at `open`, and says whether there is one.
-pub fn lift(tokens: &Tokens, edits: &mut Edits, open: usize) -> bool {
-    let mut analysis = Analysis { tokens, indices: HashSet::new() };
-    let mut at = open + 1;
-    while let Some(next) = analysis.declaration(at) {
-        at = next;
-    }
-    if !tokens.are(at, &["if", "("]) {
-        return false;
-    }
+fn lift_branch(tokens: &Tokens, edits: &mut Edits, prologue: &Prologue, at: usize) -> Option<()> {
     let close = tokens.partner(at + 1);
     let leaves = tokens.is(close + 1, "return") || tokens.are(close + 1, &["{", "return"]);
-    let Some(index) = analysis.bounded_index(at + 2..close, if leaves { "||" } else { "&&" }) else {
-        return false;
-    };
-    let (negation, decision) =
-        if leaves { ("!", "!__hipshare_guard.lifted &&") } else { ("", "__hipshare_guard.lifted ||") };
+    let index = prologue.bounded_index(at + 2..close, if leaves { "||" } else { "&&" })?;
+    let (not, connective) = if leaves { ("!", "&&") } else { ("", "||") };
     edits.replace(at, "const bool __hipshare_taken =");
     edits.insert_after(
         close,
-        code!(
-            "; if (__hipshare_guard.probe(",
-            negation,
-            "__hipshare_taken, ",
-            index,
-            ")) { return; } if (",
-            decision,
-            " __hipshare_taken)"
-        ),
+        code!("; if (__hipshare_guard.probe(", not, "__hipshare_taken, ", index, ", 0)) { return; }"),
     );
-    true
+    edits.insert_after(close, format!(" if ({not}__hipshare_guard.lifted {connective} __hipshare_taken)"));
+    Some(())
 }
 
-impl<'a> Analysis<'_, 'a> {
-    fn is_integer_word(&self, at: usize) -> bool {
-        INTEGER_WORDS.iter().any(|word| self.tokens.is(at, word))
+/// `rest` must be exactly `for (T i = index; i < common; i += common) statement`.
+fn lift_loop(tokens: &Tokens, edits: &mut Edits, prologue: &mut Prologue, rest: Range<usize>) -> Option<()> {
+    let (open, close) = (rest.start + 1, tokens.partner(rest.start + 1));
+    let [start, condition, step] = <[_; 3]>::try_from(prologue.split(open + 1..close, ";")).ok()?;
+    prologue.declaration(start.start)?;
+    let index = prologue.bounded_index(condition.clone(), ";")?;
+    let (stride, body) = (step.start + 3..step.end, close + 1..rest.end);
+    let body_end = if tokens.is(body.start, "{") {
+        tokens.step(body.start)
+    } else {
+        tokens.level(body.start).find(|&at| matches!(tokens.text(at), b";" | b"{"))? + 1
+    };
+    let has_shape = [condition.start, step.start].iter().all(|&at| tokens.text(at) == index)
+        && tokens.is(condition.start + 1, "<")
+        && tokens.is_operator(step.start + 1, "+=")
+        && prologue.is_common(stride.clone())
+        && body_end == body.end;
+    if !has_shape || !body.clone().all(|at| keeps_no_state(tokens, prologue, at)) {
+        return None;
     }
+    let report = code!(tokens.join(condition), ", ", index, ", ", tokens.join(stride));
+    edits.replace(rest.start, "");
+    edits.replace(open, "{");
+    edits.insert_after(
+        start.end,
+        code!(" __hipshare_guard.skip(", index, "); if (__hipshare_guard.probe(", report, ")) { return; }"),
+    );
+    edits.insert_after(start.end, " for (; __hipshare_guard.lifted || ");
+    edits.replace(step.start, code!("__hipshare_guard.pace(), ", index));
+    edits.insert_after(close, " {");
+    edits.insert_after(body.end - 1, " if (__hipshare_guard.lifted) break; } }");
+    Some(())
+}
 
-    fn skip_integer_type(&self, at: usize) -> usize {
-        (at..).find(|&at| !self.is_integer_word(at)).unwrap_or(at)
-    }
-
-    /// Reads a declaration of integers without effects, and returns the token after it.
-    fn declaration(&mut self, start: usize) -> Option<usize> {
-        let tokens = self.tokens;
-        let first = Some(self.skip_integer_type(start))
-            .filter(|&first| first > start && tokens.before(first) != b"::")?;
-        let end = tokens.level(first).find(|&at| tokens.is(at, ";"))?;
-        for item in self.split(first..end, ",") {
-            let (name, value) = (tokens.text(item.start), item.start + 2..item.end);
-            if !tokens.is_word(item.start) || !tokens.is(item.start + 1, "=") || name == b"threadIdx" {
-                return None;
-            }
-            if self.is_index(value.clone()) {
-                self.indices.insert(name);
-            } else if !self.is_common(value) {
-                return None;
-            }
+/// Whether this token of a loop's body can neither leave the loop, nor wait, nor change a variable
+/// that the next step would see. That leaves new variables, and stores to elements of arrays.
+fn keeps_no_state(tokens: &Tokens, prologue: &Prologue, at: usize) -> bool {
+    let (text, before) = (tokens.text(at), tokens.before(at));
+    match text {
+        b"break" | b"continue" | b"return" | b"goto" | b"do" | b"new" | b"delete" | b"throw" => false,
+        b"+" | b"-" => before != text,
+        b"&" => before == text || tokens.is(at + 1, "&"),
+        b"(" if before == b">" => tokens.before(at.saturating_sub(3)) == b"static_cast",
+        b"(" if tokens.is_word(at - 1) => {
+            before == b"if" || PURE.contains(&before) || prologue.is_integer_word(at - 1)
         }
-        Some(end + 1)
-    }
-
-    /// The parts between an operator, outside brackets.
-    fn split(&self, range: Range<usize>, operator: &str) -> Vec<Range<usize>> {
-        let (mut parts, mut start) = (Vec::new(), range.start);
-        for at in self.tokens.level(range.start).take_while(|&at| at < range.end) {
-            if at >= start && self.tokens.is_operator(at, operator) {
-                parts.push(start..at);
-                start = at + operator.len();
-            }
+        b"(" => !matches!(before, b")" | b"]" | b"}"),
+        b"{" => matches!(before, b")" | b"else"),
+        b"=" => {
+            let is_shift = matches!(before, b"<" | b">") && tokens.before(at - 1) == before;
+            let compares = matches!(before, b"=" | b"!" | b"<" | b">") && !is_shift || tokens.is(at + 1, "=");
+            let is_compound = matches!(before, b"+" | b"-" | b"*" | b"/" | b"%" | b"|" | b"^");
+            let target = at - 1 - usize::from(is_compound);
+            let declares = tokens.is_word(at - 1) && tokens.is_name(at - 2);
+            compares || declares || tokens.is(target, "]") || tokens.are(target - 2, &["]", "."])
         }
-        parts.push(start..range.end);
-        parts
-    }
-
-    /// Whether this is plain arithmetic, with one value for a whole row. No operator in it binds
-    /// more loosely than `+`.
-    fn is_common(&self, range: Range<usize>) -> bool {
-        let tokens = self.tokens;
-        let is_plain = |at: usize| match tokens.text(at) {
-            b"threadIdx" => tokens.are(at + 1, &[".", "y"]) || tokens.are(at + 1, &[".", "z"]),
-            b"+" | b"-" => tokens.text(at + 1) != tokens.text(at),
-            b"*" => {
-                at > range.start
-                    && (tokens.is_word(at - 1)
-                        || tokens.is_literal(at - 1)
-                        || matches!(tokens.before(at), b")" | b"}"))
-            }
-            b"(" | b"{" => {
-                !tokens.is_word(at - 1) && !matches!(tokens.before(at), b")" | b"}")
-                    || self.is_integer_word(at - 1)
-            }
-            // Those of a cast.
-            b"<" => tokens.before(at) == b"static_cast" && tokens.is(self.skip_integer_type(at + 1), ">"),
-            b">" => self.is_integer_word(at - 1) && tokens.is(at + 1, "("),
-            b"/" | b"%" | b"." | b"::" | b")" | b"}" => true,
-            b"new" | b"delete" | b"throw" | b"and" | b"or" | b"not" | b"xor" | b"bitand" | b"bitor"
-            | b"not_eq" => false,
-            word => tokens.is_literal(at) || tokens.is_word(at) && !self.indices.contains(word),
-        };
-        !range.is_empty() && range.clone().all(is_plain)
-    }
-
-    /// Whether this is a sum of `threadIdx.x`, or of an index, and of what a row has in common.
-    fn is_index(&self, range: Range<usize>) -> bool {
-        let terms = self.split(range, "+");
-        let mut varying = terms.into_iter().filter(|term| !self.is_common(term.clone()));
-        let (Some(mut term), None) = (varying.next(), varying.next()) else { return false };
-        while self.tokens.is(term.start, "(") && self.tokens.step(term.start) == term.end {
-            term = term.start + 1..term.end - 1;
-        }
-        term.start += usize::from(self.tokens.is(term.start, "::"));
-        term.len() == 3 && self.tokens.are(term.start, &["threadIdx", ".", "x"])
-            || term.len() == 1 && self.indices.contains(self.tokens.text(term.start))
-    }
-
-    /// The one index of a condition that only compares it, and common values, with common values.
-    fn bounded_index(&self, condition: Range<usize>, connective: &str) -> Option<&'a [u8]> {
-        let tokens = self.tokens;
-        let mut indices = HashSet::new();
-        for mut comparison in self.split(condition, connective) {
-            if tokens.is(comparison.start, "(") && tokens.step(comparison.start) == comparison.end {
-                comparison = comparison.start + 1..comparison.end - 1;
-            }
-            let mut level = tokens.level(comparison.start).take_while(|&at| at < comparison.end);
-            let operator = level.find(|&at| matches!(tokens.text(at), b"<" | b">"))?;
-            let right = operator + 1 + usize::from(tokens.is(operator + 1, "="));
-            for side in [comparison.start..operator, right..comparison.end] {
-                if side.len() == 1 && self.indices.contains(tokens.text(side.start)) {
-                    indices.insert(tokens.text(side.start));
-                } else if !self.is_common(side) {
-                    return None;
-                }
-            }
-        }
-        indices.iter().next().copied().filter(|_| indices.len() == 1)
+        _ => true,
     }
 }

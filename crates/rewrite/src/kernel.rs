@@ -73,8 +73,9 @@ impl Kernel {
         let stub = code!(name, self.template_arguments(tokens, edits));
         let Parameters { types, values, received } = self.rename_parameters(tokens, edits);
         let bounds = self.bounds.clone().map_or(code!("(0)"), |bounds| tokens.join(bounds));
-        let flat = !may_wait && is_flat(tokens, open..close);
-        let guarded = flat && guard::lift(tokens, edits, open);
+        let lifted = (!may_wait && is_flat(tokens, open..close)).then(|| guard::lift(tokens, edits, open));
+        let has_stride = tokens.mentions(open..close, "gridDim") && tokens.mentions(open..close, "for");
+        let shape = lifted.and_then(|lifted| lifted.or((!has_stride).then_some("flat")));
         let plain_name = tokens.plain_name(self.name.clone());
 
         let comma = if types.is_empty() { "" } else { ", " };
@@ -95,12 +96,14 @@ impl Kernel {
             " struct __hipshare_source {",
             " enum : unsigned { __hipshare_bounds = ::__hipshare::cpu::launch_bounds",
             bounds,
-            format!(", __hipshare_flat = {flat}, __hipshare_guarded = {guarded} }};"),
+            " }; static constexpr ::__hipshare::cpu::Shape __hipshare_shape() { return ::__hipshare::cpu::Shape::",
+            shape.unwrap_or("general"),
+            "; }",
             " static constexpr const char* __hipshare_name() { return __hipshare_function; }",
             " static constexpr __hipshare_type __hipshare_stub() { return &",
             stub,
             "; } static ",
-            if flat { "inline __attribute__((always_inline)) " } else { "" },
+            if shape.is_some() { "inline __attribute__((always_inline)) " } else { "" },
             "void __hipshare_body(::__hipshare::cpu::Guard& __hipshare_guard __attribute__((unused))",
             comma,
             received,
@@ -183,6 +186,5 @@ struct Parameters {
 /// Whether the body is worth a vectorised copy. A wrong guess costs only time.
 fn is_flat(tokens: &Tokens, body: Range<usize>) -> bool {
     let is_obstacle = |at| NOT_FLAT.iter().any(|word| tokens.text(at).starts_with(word));
-    let has_stride = || tokens.mentions(body.clone(), "gridDim") && tokens.mentions(body.clone(), "for");
-    body.len() <= MAX_FLAT_TOKENS && !body.clone().any(is_obstacle) && !has_stride()
+    body.len() <= MAX_FLAT_TOKENS && !body.into_iter().any(is_obstacle)
 }

@@ -11,6 +11,7 @@ mod guard;
 mod kernel;
 mod launch;
 mod lexer;
+mod prologue;
 mod rejoin;
 mod tokens;
 mod variable;

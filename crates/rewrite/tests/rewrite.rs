@@ -128,7 +128,7 @@ fn inner_branches_and_earlier_functions_rejoin_first() {
 #[test]
 fn a_guard_is_lifted_only_where_that_is_plainly_sound() {
     let is_lifted =
-        |body: &str| rewritten(&format!("__global__ void k() {{ {body} }}")).contains("guarded=true");
+        |body: &str| rewritten(&format!("__global__ void k() {{ {body} }}")).contains("Shape::guarded");
     for body in [
         "int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) f();",
         "const std::size_t i = (::threadIdx.x) + static_cast<size_t>(blockIdx.x) * 64; if (i >= p.n) return;",
@@ -168,6 +168,49 @@ fn a_guard_is_lifted_only_where_that_is_plainly_sound() {
 }
 
 #[test]
+fn a_loop_runs_step_by_step_only_if_its_steps_are_independent() {
+    let is_lifted = |head: &str, body: &str| {
+        let prologue = "const T s = scale; int first = (int)threadIdx.x + blockIdx.x * blockDim.x;";
+        rewritten(&format!("__global__ void k() {{ {prologue} for ({head}) {body} }}"))
+            .contains("Shape::strided")
+    };
+    let head = "size_t i = first; i < n; i += gridDim.x * blockDim.x";
+    for body in
+        ["a[i] = s * b[i];", "{ T x = sqrt(a[i]); if (x <= 1 && x != 0) { a[i].y += static_cast<T>(x); } }"]
+    {
+        assert!(is_lifted(head, body), "{body}");
+    }
+    for body in [
+        "n = a[i];",
+        "sum += a[i];",
+        "i <<= 1;",
+        "a[n++] = 1;",
+        "f(i);",
+        "f<T>(i);",
+        "(*f)(i);",
+        "{ auto p = &n; }",
+        "{ T&& r = n; }",
+        "{ T r{n}; }",
+        "if (a[i]) break;",
+        "if (a[i]) {} else n = 1;",
+        "a[i] = 1; a[0] = 2;",
+        "{} a[0] = 2;",
+        "if (a[i]) {} a[0] = 2;",
+    ] {
+        assert!(!is_lifted(head, body), "{body}");
+    }
+    for head in [
+        "int i = first; i > n; i += 2",
+        "int i = first; i < n; i += i",
+        "int i = first; i < n; i *= 2",
+        "int i = 0; i < n; i += 2",
+        "; first < n; first += 2",
+    ] {
+        assert!(!is_lifted(head, "a[i] = 1;"), "{head}");
+    }
+}
+
+#[test]
 fn errors_name_the_users_file_and_line() {
     let marker = "# 1 \"other.h\"\n# 40 \"dir/a \\\"b\\\" \\303\\251.hip\" 2\n\n";
     for (source, message) in [
@@ -180,65 +223,32 @@ fn errors_name_the_users_file_and_line() {
     }
 }
 
-const PIECES: [&str; 44] = [
-    "__global__",
-    "__device__",
-    "__shared__",
-    "__constant__",
-    "__launch_bounds__",
-    "__forceinline__",
-    "extern",
-    "template",
-    "class",
-    "namespace",
-    "void",
-    "k",
-    "gridDim",
-    "while",
-    "do",
-    "operator",
-    "__shfl",
-    "for",
-    "if",
-    "<<<",
-    ">>>",
-    "<",
-    ">",
-    "::",
-    ":",
-    ";",
-    ",",
-    "=",
-    "+=",
-    "*",
-    ".",
-    "...",
-    "()",
-    "{}",
-    "[]",
-    "\"",
-    "'",
-    "R\"(",
-    "1",
-    "\\",
-    "\n",
-    "\n#",
-    "/*",
-    "else",
+const PIECES: &str = "__global__ __device__ __shared__ __constant__ __launch_bounds__ __forceinline__ extern \
+    template class namespace void const int k i threadIdx.x gridDim while do for if else operator __shfl() \
+    <<< >>> < > :: : ; , = += + * . ... () {} [] \" ' R\"( 1 \\ \n \n# /*";
+
+const GROUPS: [(&str, &str); 8] = [
+    ("(", ")"),
+    ("{", "}"),
+    ("[", "]"),
+    ("k<<<1>>>(", ")"),
+    ("__global__ void k(T){", "}"),
+    ("__global__ void k(){int i=", ";}"),
+    ("__global__ void k(){int i=threadIdx.x;if(", ");}"),
+    ("__global__ void k(){for(int i=threadIdx.x;i<n;i+=s){", "}}"),
 ];
 
 /// Pieces in any order, within brackets that pair.
 fn jumble(random: &mut impl FnMut(usize) -> usize, depth: usize, output: &mut String) {
-    for _ in 0..random(12) {
+    let pieces: Vec<_> = PIECES.split(' ').collect();
+    for _ in 0..random(8) {
         if depth > 0 && random(5) == 0 {
-            let (open, close) =
-                [("(", ")"), ("{", "}"), ("[", "]"), ("k<<<1>>>(", ")"), ("__global__ void k(T){", "}")]
-                    [random(5)];
+            let (open, close) = GROUPS[random(GROUPS.len())];
             output.push_str(open);
             jumble(random, depth - 1, output);
             output.push_str(close);
         } else {
-            output.push_str(PIECES[random(PIECES.len())]);
+            output.push_str(pieces[random(pieces.len())]);
             output.push_str([" ", " ", ""][random(3)]);
         }
     }
@@ -266,7 +276,7 @@ fn any_jumble_gives_an_error_or_keeps_its_lines() {
 #[test]
 fn repetition_and_nesting_are_handled_or_refused() {
     let count = 20_000;
-    let mut sources: Vec<_> = PIECES.iter().map(|piece| format!("{piece} ").repeat(count)).collect();
+    let mut sources: Vec<_> = PIECES.split(' ').map(|piece| format!("{piece} ").repeat(count)).collect();
     for (open, close) in
         [("__global__ void k() {", "}"), ("k<<<1>>>(", ")"), ("(", ")<<<1>>>()"), ("namespace {", "}")]
     {

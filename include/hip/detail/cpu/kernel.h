@@ -4,7 +4,8 @@
 //
 //   void scale(float* __hipshare_0) {
 //     struct __hipshare_source {
-//       enum : unsigned { __hipshare_bounds = 0, __hipshare_flat = true, __hipshare_guarded = false };
+//       enum : unsigned { __hipshare_bounds = 0 };
+//       static constexpr Shape __hipshare_shape() { return Shape::flat; }
 //       static constexpr const char* __hipshare_name() { return "scale"; }
 //       static constexpr __hipshare_type __hipshare_stub() { return &scale; }
 //       static void __hipshare_body(Guard&, Argument<decltype(__hipshare_0)> values) { ... }
@@ -48,20 +49,26 @@ template <class Source, class Sequence, class... Value>
 struct Entries;
 template <class Source, size_t... indices, class... Value>
 struct Entries<Source, Indices<indices...>, Value...> {
-  __attribute__((noinline)) static void thread(Arguments arguments) noexcept {
+  static constexpr Shape shape = Source::__hipshare_shape();
+
+  __attribute__((noinline)) static void run(Arguments arguments, int offset) noexcept {
     static_cast<void>(arguments);
     impatience = Word();
-    Guard guard = {false, false, -1};
+    Guard guard(false, false, offset);
     Source::__hipshare_body(guard, PassingOf<Value>(arguments[indices]).get()...);
   }
 
+  static void thread(Arguments arguments) noexcept { run(arguments, 0); }
+
   __attribute__((target("avx2"))) static void row(Arguments arguments, unsigned blocks) noexcept {
-    run_blocks<Source, &thread>(arguments, blocks, PassingOf<Value>(arguments[indices]).get()...);
+    run_blocks<Source, &run>(arguments, blocks, PassingOf<Value>(arguments[indices]).get()...);
   }
 
-  // A second copy of the body is compiled only where it may pay.
+  // A second copy of the body is compiled only where it may pay. A struct could carry a loop's state.
 #if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
-  typedef All<Source::__hipshare_flat != 0, PassingOf<Value>::plain...> HasRow;
+  typedef All<shape != Shape::general, PassingOf<Value>::plain...,
+              (shape != Shape::strided || std::is_scalar<Argument<Value>>::value)...>
+      HasRow;
 #else
   typedef std::false_type HasRow;
 #endif
