@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use device::{DeviceInfo, Kind, Limit, Uuid};
 pub use error::{Error, ErrorKind, Result};
-pub use memory::{Access, Address, Block, Foreign, GRANULARITY, HostKind, MemoryInfo};
+pub use memory::{Access, Address, Advice, Block, Foreign, GRANULARITY, HostKind, MemoryInfo, Processor};
 pub use queue::{Fence, Pace, Program, Queue};
 pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
@@ -104,6 +104,8 @@ pub trait Backend: Send + Sync {
     /// # Safety
     /// `address` starts a registered range, which no unfinished work uses.
     unsafe fn unregister_host(&self, device: usize, address: Address) -> Result<()>;
+    /// Passes on advice about managed memory that was allocated for `device`.
+    fn advise(&self, device: usize, address: Address, size: usize, advice: Advice) -> Result<()>;
     /// Describes an address that another library in this process got from the same driver.
     fn locate(&self, address: Address) -> Option<Foreign>;
 

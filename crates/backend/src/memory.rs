@@ -38,6 +38,26 @@ pub enum HostKind {
     Managed,
 }
 
+/// A user of managed memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
+    Host,
+    Device(usize),
+}
+
+/// How managed memory will be used. `false` and `None` take earlier advice back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// Each reader may keep a copy.
+    ReadMostly(bool),
+    /// It is best kept here.
+    Prefer(Option<Processor>),
+    /// It is best kept mapped for this processor, wherever it is.
+    AccessedBy(Processor, bool),
+    /// Others need see a write only after a synchronisation.
+    Coarse(bool),
+}
+
 /// An allocation that another library made.
 #[derive(Clone, Copy, Debug)]
 pub struct Foreign {

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Address, Fill, HostFunction, Kernel, Result, Shape, Transfer};
+use crate::{Address, Fill, HostFunction, Kernel, Processor, Result, Shape, Transfer};
 
 /// How long the caller of a copy or fill is prepared to stay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub trait Queue: Send + Sync {
     /// # Safety
     /// See the trait.
     unsafe fn fill(&self, fill: &Fill, pace: Pace) -> Result<()>;
+    /// Queues a move of managed memory to where it will be used.
+    fn prefetch(&self, address: Address, size: usize, to: Processor) -> Result<()>;
     /// Queues host code. While it runs it holds up this queue, and as few others as the driver allows.
     fn call(&self, function: HostFunction) -> Result<()>;
     /// Queues a replay, and keeps `program` alive for it. If it copies pageable memory, the caller may

@@ -88,6 +88,7 @@ fn status_of(code: Code) -> hipError_t {
         Code::MissingConfiguration => status::hipErrorMissingConfiguration,
         Code::NoBinaryForGpu => status::hipErrorNoBinaryForGpu,
         Code::NoDevice => status::hipErrorNoDevice,
+        Code::NotFound => status::hipErrorNotFound,
         Code::NotInitialized => status::hipErrorNotInitialized,
         Code::NotReady => status::hipErrorNotReady,
         Code::NotSupported => status::hipErrorNotSupported,

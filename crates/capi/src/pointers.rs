@@ -9,6 +9,14 @@ use crate::call::Result;
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
+impl<T> Clone for Out<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Out<T> {}
+
 impl<T> Out<T> {
     /// Stores what `make` gives. A null pointer is refused before `make` has changed anything.
     #[inline(always)]
@@ -41,6 +49,14 @@ impl<T> Out<T> {
             "the pointer for the result is null; pass the address of a variable"
         );
         Ok(())
+    }
+
+    /// One element, where the place is an array.
+    ///
+    /// # Safety
+    /// The caller says that the array has more than `index` elements.
+    pub unsafe fn element(self, index: usize) -> Self {
+        Self(if self.0.is_null() { self.0 } else { self.0.wrapping_add(index) })
     }
 
     /// The same place, in a call that reads it first.

@@ -32,6 +32,7 @@ pub enum Code {
     MissingConfiguration,
     NoBinaryForGpu,
     NoDevice,
+    NotFound,
     NotInitialized,
     NotReady,
     NotSupported,

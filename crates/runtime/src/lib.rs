@@ -23,13 +23,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 pub use code::{Image, Registry};
-pub use copy::{Direction, Rows, Wait};
+pub use copy::{BatchCopy, CopyPlan, Direction, LARGEST_PITCH, Rows, Volume, Wait};
 pub use error::{Code, Error, Result};
 pub use event::{EventHandle, EventKind};
 pub use graph::{CaptureInfo, CaptureMode, ExecHandle, GraphHandle};
 pub use hipshare_backend as backend;
 use hipshare_backend::Backend;
-pub use memory::{Located, MemoryKind, PhysicalHandle, PoolAttribute, PoolHandle, PoolOptions};
+pub use memory::{Hints, Located, MemoryKind, PhysicalHandle, PoolAttribute, PoolHandle, PoolOptions};
 use parking_lot::{Mutex, RwLock};
 pub use settings::{Settings, variable};
 pub use stream::{Stream, StreamHandle, StreamKind};

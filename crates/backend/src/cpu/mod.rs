@@ -141,6 +141,11 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn advise(&self, _device: usize, _address: Address, _size: usize, _advice: crate::Advice) -> Result<()> {
+        // Managed memory has one place here, which is as near to every device as to the host.
+        Ok(())
+    }
+
     fn locate(&self, _address: Address) -> Option<Foreign> {
         None
     }

@@ -130,6 +130,11 @@ impl Queue for CpuQueue {
         self.submit(pace, move || unsafe { bytes::fill(&fill) })
     }
 
+    fn prefetch(&self, _address: Address, _size: usize, _to: crate::Processor) -> Result<()> {
+        // It is there already.
+        Ok(())
+    }
+
     fn call(&self, function: HostFunction) -> Result<()> {
         self.push(move || function()).map(drop)
     }

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use super::context::Context;
 use super::status::Status;
-use super::sys::{Driver, MEMORY_HOST};
-use crate::{Address, Foreign, GRANULARITY, HostKind, Result};
+use super::sys::{Driver, Location, MEMORY_HOST};
+use crate::{Address, Advice, Foreign, GRANULARITY, HostKind, Processor, Result};
 
 /// For every context, and mapped for the devices.
 const PORTABLE_AND_MAPPED: c_uint = 3;
@@ -68,6 +68,32 @@ pub(super) unsafe fn register(context: &'static Context, address: Address, size:
             status
         })
     }
+}
+
+impl From<Processor> for Location {
+    fn from(processor: Processor) -> Self {
+        const HOST: c_int = 2;
+        match processor {
+            Processor::Host => Self { kind: HOST, id: 0 },
+            Processor::Device(index) => Self::device(index),
+        }
+    }
+}
+
+pub(super) fn advise(context: &'static Context, address: Address, size: usize, advice: Advice) -> Result<()> {
+    // The values of `CUmem_advise`.
+    let (code, processor) = match advice {
+        Advice::ReadMostly(on) => (if on { 1 } else { 2 }, Processor::Host),
+        Advice::Prefer(Some(processor)) => (3, processor),
+        Advice::Prefer(None) => (4, Processor::Host),
+        Advice::AccessedBy(processor, on) => (if on { 5 } else { 6 }, processor),
+        // The driver always keeps managed memory coherent.
+        Advice::Coarse(_) => return Ok(()),
+    };
+    // SAFETY: the driver checks the range, and changes none of its bytes.
+    let status =
+        context.with(|driver| unsafe { (driver.cuMemAdvise_v2)(address, size, code, processor.into()) });
+    status.check("advise on managed memory")
 }
 
 pub(super) fn locate(driver: &Driver, address: Address) -> Option<Foreign> {

@@ -217,6 +217,10 @@ impl Backend for Cuda {
         context.with(|driver| unsafe { (driver.cuMemHostUnregister)(address) }).settle("unpin host memory")
     }
 
+    fn advise(&self, device: usize, address: Address, size: usize, advice: crate::Advice) -> Result<()> {
+        host::advise(self.contexts.get(device)?, address, size, advice)
+    }
+
     fn locate(&self, address: Address) -> Option<Foreign> {
         host::locate(self.contexts.driver, address)
     }

@@ -123,6 +123,14 @@ impl Queue for CudaQueue {
             .check("fill memory")
     }
 
+    fn prefetch(&self, address: Address, size: usize, to: crate::Processor) -> Result<()> {
+        // SAFETY: the driver checks the range, and changes none of its bytes.
+        self.submit(false, |driver| unsafe {
+            (driver.cuMemPrefetchAsync_v2)(address, size, to.into(), 0, self.stream)
+        })
+        .check("prefetch managed memory")
+    }
+
     fn call(&self, function: HostFunction) -> Result<()> {
         callback::sweep();
         let data = Box::into_raw(Box::new(function));

@@ -162,6 +162,8 @@ entry_points! {
     cuMemFreeHost(Address);
     cuMemAllocManaged(*mut Address, usize, c_uint);
     cuMemFree_v2(Address);
+    cuMemAdvise_v2(Address, usize, c_int, Location);
+    cuMemPrefetchAsync_v2(Address, usize, Location, c_uint, Handle);
     cuMemHostRegister_v2(Address, usize, c_uint);
     cuMemHostUnregister(Address);
     cuMemHostGetDevicePointer_v2(*mut Address, Address, c_uint);

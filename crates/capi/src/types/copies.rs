@@ -2,6 +2,16 @@
 
 use super::*;
 
+/// The member of `hipMemcpy3DOperand`'s union that is not for arrays. It has no name in C.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hipMemcpy3DPointer {
+    pub ptr: *mut c_void,
+    pub rowLength: usize,
+    pub layerHeight: usize,
+    pub locHint: hipMemLocation,
+}
+
 mirror! {
     enum hipMemcpyKind {
         hipMemcpyHostToHost = 0,
@@ -97,6 +107,42 @@ mirror! {
         WidthInBytes: usize,
         Height: usize,
         Depth: usize,
+    }
+
+    enum hipMemcpyFlags {
+        hipMemcpyFlagDefault = 0,
+        hipMemcpyFlagPreferOverlapWithCompute = 1,
+    }
+
+    enum hipMemcpySrcAccessOrder {
+        hipMemcpySrcAccessOrderStream = 1,
+        hipMemcpySrcAccessOrderDuringApiCall = 2,
+        hipMemcpySrcAccessOrderAny = 3,
+    }
+
+    struct hipMemcpyAttributes {
+        srcAccessOrder: hipMemcpySrcAccessOrder,
+        srcLocHint: hipMemLocation,
+        dstLocHint: hipMemLocation,
+        flags: c_uint,
+    }
+
+    enum hipMemcpy3DOperandType {
+        hipMemcpyOperandTypePointer = 1,
+        hipMemcpyOperandTypeArray = 2,
+    }
+
+    struct hipMemcpy3DOperand {
+        r#type: hipMemcpy3DOperandType,
+        op: hipMemcpy3DPointer,
+    }
+
+    struct hipMemcpy3DBatchOp {
+        src: hipMemcpy3DOperand,
+        dst: hipMemcpy3DOperand,
+        extent: hipExtent,
+        srcAccessOrder: hipMemcpySrcAccessOrder,
+        flags: c_uint,
     }
 
     enum hipChannelFormatKind {

@@ -213,7 +213,8 @@ impl Memory {
     #[inline(always)]
     fn admit(&mut self, address: Address, heap: HeapKey, range: RangeId, size: usize) -> Address {
         let place = Place::Own { heap, range, slot: None };
-        self.allocations.insert(address, Allocation { size, claims: [1, 0], pins: 0, place });
+        self.allocations
+            .insert(address, Allocation { size, claims: [1, 0], pins: 0, note: Default::default(), place });
         address
     }
 

@@ -120,6 +120,9 @@ impl Runtime {
         let mut memory = self.memory();
         let located = memory.single(address, kinds).ok_or_else(&unknown)?;
         memory.regions.remove(&address);
+        if located.is_managed() {
+            memory.hints.clear(address, located.size);
+        }
         drop(memory);
         Ok(undo(located).inspect_err(|_| self.memory().add_single(located))?)
     }

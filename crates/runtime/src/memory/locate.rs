@@ -2,9 +2,9 @@
 
 use hipshare_backend::{Address, HostKind};
 
-use super::{HeapKey, Memory, Place, PoolHandle};
+use super::{HeapKey, Memory, Note, Place, PoolHandle};
 use crate::share::RemoteKey;
-use crate::{Result, Runtime, bail};
+use crate::{Result, Runtime, bail, ensure};
 
 /// A range of addresses that the runtime knows.
 #[derive(Clone, Copy)]
@@ -46,14 +46,43 @@ pub struct Located {
     pub device_base: Address,
     pub size: usize,
     pub device: usize,
-    /// The flags that host memory was made with.
+    /// The flags that it was made with.
     pub flags: u32,
     pub pool: Option<PoolHandle>,
+    pub(crate) note: Note,
 }
 
 impl Located {
     pub(crate) fn new(kind: MemoryKind, base: Address, size: usize, device: usize) -> Self {
-        Self { kind, base, device_base: base, size, device, flags: 0, pool: None }
+        Self { kind, base, device_base: base, size, device, flags: 0, pool: None, note: Note::default() }
+    }
+
+    /// Whether the host has no address for it.
+    #[inline]
+    pub fn is_device_only(&self) -> bool {
+        matches!(self.kind, MemoryKind::Device | MemoryKind::Virtual | MemoryKind::Variable)
+    }
+
+    /// Where devices reach an address in it.
+    #[inline]
+    pub fn on_device(&self, address: Address) -> Address {
+        self.device_base + (address - self.base)
+    }
+
+    /// Whether a range that starts in it ends in it too.
+    #[inline]
+    pub(crate) fn holds(&self, address: Address, size: usize) -> bool {
+        size <= self.size - (address - self.base)
+    }
+
+    pub(crate) fn check_holds(&self, address: Address, size: usize) -> Result<()> {
+        let Self { base, size: whole, .. } = self;
+        ensure!(
+            self.holds(address, size),
+            InvalidValue,
+            "{size} bytes at {address:#x} run past the end of the {whole} allocated at {base:#x}"
+        );
+        Ok(())
     }
 }
 
@@ -95,6 +124,8 @@ impl Memory {
                 };
                 Lookup::Live(Located {
                     pool,
+                    flags: allocation.note.flags(),
+                    note: allocation.note,
                     ..Located::new(MemoryKind::Device, base, allocation.size, device)
                 })
             }

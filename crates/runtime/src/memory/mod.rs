@@ -5,8 +5,11 @@ mod arena;
 mod bins;
 mod free;
 mod heap;
+mod hints;
 mod host;
 mod locate;
+mod notes;
+mod pitched;
 mod pool;
 mod sizes;
 mod slab;
@@ -20,9 +23,11 @@ use std::sync::atomic::Ordering::Release;
 pub(crate) use arena::{READY, RangeId};
 pub(crate) use free::Claim;
 pub(crate) use heap::{Heap, HeapKey, Role};
+pub use hints::Hints;
 use hipshare_backend::{Address, GRANULARITY};
 pub use locate::{Located, MemoryKind};
 pub(crate) use locate::{Lookup, Region};
+pub(crate) use notes::Note;
 pub(crate) use pool::Pool;
 pub use pool::{PoolAttribute, PoolHandle, PoolOptions};
 pub(crate) use sizes::{Class, Starts};
@@ -44,6 +49,7 @@ pub(crate) struct Allocation {
     pub(crate) claims: [u32; 2],
     /// How many streams and graphs keep it, although it may have been freed.
     pub(crate) pins: u32,
+    pub(crate) note: Note,
     pub(crate) place: Place,
 }
 
@@ -87,6 +93,7 @@ pub(crate) struct Memory {
     /// The heaps that a synchronisation must look at.
     pub(crate) unsettled: Vec<HeapKey>,
     pub(crate) chores: Chores,
+    hints: hints::HintMap,
     devices: Vec<DeviceMemory>,
     /// What is slow to drop, and is dropped when the lock is released.
     garbage: Vec<Box<dyn Send>>,

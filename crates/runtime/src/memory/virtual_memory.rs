@@ -33,6 +33,7 @@ struct Mapping {
     device: usize,
     /// One element for each device.
     access: Vec<Access>,
+    note: super::Note,
 }
 
 impl Mapping {
@@ -101,7 +102,15 @@ impl VirtualMemory {
 
     pub(crate) fn locate(&self, address: Address) -> Result<Located> {
         let (start, mapping) = self.mapping_around(address)?;
-        Ok(Located::new(MemoryKind::Virtual, start, mapping.size, mapping.device))
+        Ok(Located {
+            note: mapping.note,
+            ..Located::new(MemoryKind::Virtual, start, mapping.size, mapping.device)
+        })
+    }
+
+    /// The note of the mapping that starts at `address`.
+    pub(super) fn note(&mut self, address: Address) -> Option<&mut super::Note> {
+        self.mappings.get_mut(&address).map(|mapping| &mut mapping.note)
     }
 
     /// Checks that `device` can copy `size` bytes at `address`: that it has the access, or that the
@@ -282,7 +291,9 @@ impl Runtime {
         unsafe { physical.block.map(address, size)? };
         physical.mappings += 1;
         let (device, access) = (physical.block.device(), vec![Access::None; self.device_count()]);
-        tables.mappings.insert(address, Mapping { size, physical: handle, device, access });
+        tables
+            .mappings
+            .insert(address, Mapping { size, physical: handle, device, access, note: Default::default() });
         Ok(())
     }
 

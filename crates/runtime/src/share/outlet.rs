@@ -298,7 +298,10 @@ impl Locked {
             outlet.set_closing(token.slot, false);
             outlet.ledger.open_slot(token.slot, token.generation);
             let place = Place::Own { heap: key, range, slot: Some(token.slot) };
-            self.allocations.insert(address, Allocation { size, claims: [0; 2], pins: 0, place });
+            self.allocations.insert(
+                address,
+                Allocation { size, claims: [0; 2], pins: 0, note: Default::default(), place },
+            );
         }
         self.claim_again(address, claim).map(|()| address)
     }

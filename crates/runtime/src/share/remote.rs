@@ -183,7 +183,13 @@ impl Locked {
                 remote.membership.seat.hold(token.slot, token.generation)?;
                 fail_point("remote.held");
                 let claims = if claim == Claim::Owned { [1, 0] } else { [0, 1] };
-                entry.insert(Allocation { size: token.size, claims, pins: 0, place });
+                entry.insert(Allocation {
+                    size: token.size,
+                    claims,
+                    pins: 0,
+                    note: Default::default(),
+                    place,
+                });
             }
             // We hold a later allocation in this slot or at this address.
             _ => return Err(Stale.into()),

@@ -1,5 +1,8 @@
 //! Allocating and freeing without a stream.
 
+mod attributes;
+mod managed;
+
 use std::ffi::{c_uint, c_void};
 
 use hipshare_runtime::backend::HostKind;
@@ -25,11 +28,54 @@ fn allocate_pinned(out: Out<*mut c_void>, size: usize, flags: c_uint) -> Result<
     })
 }
 
+fn allocate_rows(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize) -> Result<()> {
+    let (runtime, device) = current()?;
+    out.fill_address(|| {
+        pitch.require()?;
+        let (address, bytes) = runtime.malloc_pitched(device, [width, height, 1])?;
+        pitch.offer(bytes);
+        Ok(address)
+    })
+}
+
 entry! {
     "hip_4.2" fn hipMalloc(out: Out<*mut c_void>, size: usize) {
         out.fill_address(|| {
             let (runtime, device) = current()?;
             runtime.malloc(device, size)
+        })
+    }
+
+    "hip_4.2" fn hipExtMallocWithFlags(out: Out<*mut c_void>, size: usize, flags: c_uint) {
+        let (runtime, device) = current()?;
+        out.fill_address(|| match flags {
+            hipDeviceMallocDefault | hipDeviceMallocFinegrained | hipDeviceMallocUncached | hipDeviceMallocContiguous => {
+                runtime.malloc_with_flags(device, size, flags)
+            }
+            // The host reads and writes a signal while streams wait on it.
+            hipMallocSignalMemory => {
+                ensure!(size == size_of::<u64>(), InvalidValue, "a signal has 8 bytes, not {size}");
+                runtime.allocate_host(device, size, HostKind::Pinned, flags)
+            }
+            _ => bail!(InvalidValue, "the flags are {flags:#x}; pass one hipDeviceMalloc flag, or hipMallocSignalMemory"),
+        })
+    }
+
+    "hip_4.2" fn hipMallocPitch(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize) {
+        allocate_rows(out, pitch, width, height)
+    }
+
+    "hip_4.2" fn hipMemAllocPitch(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize, element: c_uint) {
+        ensure!(width != 0 && height != 0, InvalidValue, "{height} rows of {width} bytes are nothing to allocate");
+        ensure!(matches!(element, 4 | 8 | 16), InvalidValue, "the element's size is {element}; pass 4, 8 or 16");
+        allocate_rows(out, pitch, width, height)
+    }
+
+    "hip_4.2" fn hipMalloc3D(out: Out<hipPitchedPtr>, extent: hipExtent) {
+        let (runtime, device) = current()?;
+        out.fill(|| {
+            let (address, pitch) = runtime.malloc_pitched(device, crate::copies::describe::sizes(extent))?;
+            Ok(hipPitchedPtr { ptr: address as *mut c_void, pitch, xsize: extent.width, ysize: extent.height })
         })
     }
 
@@ -49,15 +95,6 @@ entry! {
     "hip_4.2" fn hipMemAllocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
     "hip_4.2" fn hipHostFree(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
     "hip_4.2" fn hipFreeHost(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
-
-    "hip_4.2" fn hipMallocManaged(out: Out<*mut c_void>, size: usize, flags: c_uint) {
-        let (runtime, device) = current()?;
-        out.fill_address(|| {
-            let known = matches!(flags, hipMemAttachGlobal | hipMemAttachHost);
-            ensure!(known, InvalidValue, "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost");
-            runtime.allocate_host(device, size, HostKind::Managed, flags)
-        })
-    }
 
     "hip_4.2" unsafe fn hipHostRegister(pointer: *mut c_void, size: usize, flags: c_uint) {
         let placement = hipHostRegisterPortable | hipHostRegisterMapped | hipHostRegisterIoMemory;

@@ -1,11 +1,16 @@
 //! Copies and fills, checked against what each address is.
 
+mod compound;
+mod shape;
+
 use std::sync::atomic::Ordering::Acquire;
 
+pub use compound::BatchCopy;
 use hipshare_backend::{Access, Address, Fill, Pace, Queue, Side, Space, Transfer, Work};
+pub use shape::{CopyPlan, LARGEST_PITCH, Rows, Volume};
 
 use crate::memory::{Located, Lookup, MemoryKind};
-use crate::{Code, Result, Runtime, Stream, bail, ensure, error};
+use crate::{Code, Result, Runtime, Stream, bail, ensure};
 
 /// What the caller says that a copy's addresses are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,42 +30,6 @@ pub enum Wait {
     No,
     /// It returns once the host can see the result. Work within device memory may still be running.
     ForHost,
-}
-
-/// Where the rows of one side of a copy are.
-#[derive(Clone, Copy, Debug)]
-pub struct Rows {
-    pub address: Address,
-    /// Bytes from one row to the next.
-    pub row_pitch: usize,
-    /// Bytes from one slice to the next: a multiple of `row_pitch`.
-    pub slice_pitch: usize,
-}
-
-impl Rows {
-    /// One row.
-    pub fn linear(address: Address) -> Self {
-        Self { address, row_pitch: 0, slice_pitch: 0 }
-    }
-
-    /// The bytes from the first of a box to its last.
-    fn span(&self, [width, rows, slices]: [usize; 3]) -> Result<usize> {
-        let (row_pitch, slice_pitch) = (self.row_pitch, self.slice_pitch);
-        ensure!(
-            rows * slices == 1 || width <= row_pitch,
-            InvalidPitchValue,
-            "rows of {width} bytes do not fit a pitch of {row_pitch}"
-        );
-        let slice = (rows - 1).checked_mul(row_pitch).and_then(|bytes| bytes.checked_add(width));
-        let fits = |slice: &usize| slices == 1 || *slice <= slice_pitch;
-        let span =
-            slice.filter(fits).and_then(|slice| (slices - 1).checked_mul(slice_pitch)?.checked_add(slice));
-        let span = span
-            .filter(|&span| self.address.checked_add(span).is_some_and(|end| isize::try_from(end).is_ok()));
-        span.ok_or_else(|| {
-            error!(InvalidValue, "{slices} x {rows} rows of {width} bytes do not fit at {:#x}", self.address)
-        })
-    }
 }
 
 /// What the caller says about one address.
@@ -129,7 +98,7 @@ impl Runtime {
                 Some(_) => Space::Device,
             };
             let Rows { address, row_pitch, slice_pitch } = rows;
-            Result::Ok((Side { address, space, row_pitch, slice_pitch }, located.is_some_and(is_device_only)))
+            Result::Ok((Side { address, space, row_pitch, slice_pitch }, located.is_some_and(may_run_on)))
         };
         let ((to, to_device), (from, from_device)) =
             (side(to, said_to, Access::ReadWrite)?, side(from, said_from, Access::Read)?);
@@ -163,12 +132,7 @@ impl Runtime {
         let span = Rows { address, row_pitch, slice_pitch: 0 }.span([count.saturating_mul(element), rows, 1]);
         let span = span.map_err(|error| error.recode(Code::InvalidPitchValue, Code::InvalidValue))?;
         let located = self.check_range(device, address, span, Said::Device, Access::ReadWrite)?;
-        Ok(located.map(|located| {
-            (
-                Fill { address: located.device_base + (address - located.base), ..fill },
-                is_device_only(located),
-            )
-        }))
+        Ok(located.map(|located| (Fill { address: located.on_device(address), ..fill }, may_run_on(located))))
     }
 
     /// Captures, queues or does a checked copy or fill.
@@ -231,17 +195,12 @@ impl Runtime {
             _ => {}
         }
         match self.resolve(address, lookup)? {
-            Some(located) if size <= located.size - (address - located.base) => Ok(Some(located)),
+            Some(located) if located.holds(address, size) => Ok(Some(located)),
             // Only part of the program's memory is registered, and the rest is pageable.
             Some(Located { kind: MemoryKind::Registered, .. }) if said != Said::Device => {
                 check_mapped(address, size).map(|()| None)
             }
-            Some(Located { base, size: whole, .. }) => {
-                bail!(
-                    InvalidValue,
-                    "{size} bytes at {address:#x} run past the end of the {whole} allocated at {base:#x}"
-                )
-            }
+            Some(located) => located.check_holds(address, size).map(|()| Some(located)),
             None if said == Said::Device => bail!(
                 InvalidValue,
                 "{address:#x} is not device memory of this process, or has been freed; for host memory, give the \
@@ -252,8 +211,9 @@ impl Runtime {
     }
 }
 
-fn is_device_only(located: Located) -> bool {
-    matches!(located.kind, MemoryKind::Device | MemoryKind::Virtual | MemoryKind::Variable)
+/// Whether a synchronous call may return while its work on this memory is still running.
+fn may_run_on(located: Located) -> bool {
+    located.is_device_only() && !located.is_synchronous()
 }
 
 /// Checks that a range which the runtime knows nothing of is at least mapped in the process.
