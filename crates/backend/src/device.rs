@@ -93,6 +93,15 @@ pub struct DeviceInfo {
     pub priorities: RangeInclusive<i32>,
 }
 
+/// How two devices are joined.
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// Lower is faster.
+    pub rank: u32,
+    /// Whether one's atomics work on the other's memory, which they do over more than PCI Express.
+    pub atomics: bool,
+}
+
 /// A device's adjustable limits, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {

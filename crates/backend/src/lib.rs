@@ -11,6 +11,8 @@ mod device;
 mod error;
 mod memory;
 mod queue;
+mod visible;
+mod word;
 mod work;
 
 use std::ffi::c_void;
@@ -18,10 +20,11 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use device::{DeviceInfo, Kind, Limit, Uuid};
+pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Access, Address, Advice, Block, Foreign, GRANULARITY, HostKind, MemoryInfo, Processor};
 pub use queue::{Fence, Pace, Program, Queue};
+pub use word::{Comparison, Condition, Word};
 pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
     Work,
@@ -46,6 +49,8 @@ pub trait Backend: Send + Sync {
     fn memory_info(&self, device: usize) -> Result<MemoryInfo>;
     /// Whether `device` can be given access to the memory of `peer`, another device.
     fn can_access(&self, device: usize, peer: usize) -> Result<bool>;
+    /// How `device` is joined to `peer`, another device.
+    fn link(&self, device: usize, peer: usize) -> Result<Link>;
     /// The current value of a limit.
     fn limit(&self, device: usize, limit: Limit) -> Result<usize>;
     /// Changes a limit.

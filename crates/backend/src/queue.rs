@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Address, Fill, HostFunction, Kernel, Processor, Result, Shape, Transfer};
+use crate::{Address, Condition, Fill, HostFunction, Kernel, Processor, Result, Shape, Transfer, Word};
 
 /// How long the caller of a copy or fill is prepared to stay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,16 @@ pub trait Queue: Send + Sync {
     /// # Safety
     /// As for [`Self::write_counter`].
     unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()>;
+    /// Queues a store of `value`, which fits the word. Whoever sees it sees all earlier work's writes.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn write_word(&self, word: Word, value: u64) -> Result<()>;
+    /// Holds later work back until `condition` holds, whoever writes the word.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()>;
     /// Whether all the work queued so far is done. It reports no fault that would be reported only once.
     fn is_idle(&self) -> Result<bool>;
     /// Waits for all the work queued so far, and reports a fault in it.

@@ -68,6 +68,7 @@ fn status_of(code: Code) -> hipError_t {
     match code {
         Code::Assert => status::hipErrorAssert,
         Code::CapturedEvent => status::hipErrorCapturedEvent,
+        Code::ContextAlreadyInUse => status::hipErrorContextAlreadyInUse,
         Code::ContextIsDestroyed => status::hipErrorContextIsDestroyed,
         Code::HostMemoryAlreadyRegistered => status::hipErrorHostMemoryAlreadyRegistered,
         Code::HostMemoryNotRegistered => status::hipErrorHostMemoryNotRegistered,

@@ -1,16 +1,74 @@
-//! Choosing devices, waiting for them, and peer access.
+//! Choosing, setting up, waiting for and resetting devices, and peer access.
 
 use std::ffi::{c_int, c_uint};
 
+use hipshare_runtime::backend::Limit;
+
 use crate::call::Result;
-use crate::pointers::{Out, check_flags};
+use crate::pointers::{In, Out, check_flags};
 use crate::process::runtime;
-use crate::thread::{current, device, set_device};
+use crate::thread::{current, device, set_device, suggest_device};
 use crate::types::*;
 
-fn set_peer_access(peer: c_int, enable: bool) -> Result<()> {
+/// HSA's numbers for PCI Express, and for a direct link with atomics.
+const LINK_TYPES: [u32; 2] = [2, 4];
+
+pub fn set_peer_access(peer: c_int, enable: bool) -> Result<()> {
     let (runtime, own) = current()?;
     runtime.set_peer_access(own, runtime.device(peer)?, enable)
+}
+
+pub fn check_device_flags(flags: c_uint) -> Result<()> {
+    check_flags(flags, hipDeviceScheduleMask | hipDeviceMapHost | hipDeviceLmemResizeToMax)?;
+    let schedules = (flags & hipDeviceScheduleMask).count_ones();
+    ensure!(schedules <= 1, InvalidValue, "the flags {flags:#x} name {schedules} ways to wait; choose one");
+    Ok(())
+}
+
+pub fn check_cache_config(config: hipFuncCache_t) -> Result<()> {
+    ensure!(config <= hipFuncCachePreferEqual, InvalidValue, "{config} is no hipFuncCache_t");
+    Ok(())
+}
+
+/// Every device's banks are four bytes wide, and HIP ignores a wish for others.
+pub fn check_bank_size(config: hipSharedMemConfig) -> Result<()> {
+    runtime()?;
+    ensure!(config <= hipSharedMemBankSizeEightByte, InvalidValue, "{config} is no hipSharedMemConfig");
+    Ok(())
+}
+
+fn bank_size(out: Out<hipSharedMemConfig>) -> Result<()> {
+    runtime().and_then(|_| out.set(hipSharedMemBankSizeFourByte))
+}
+
+fn synchronize() -> Result<()> {
+    let (runtime, device) = current()?;
+    runtime.synchronize_device(device)
+}
+
+fn flags(out: Out<c_uint>) -> Result<()> {
+    let (runtime, device) = current()?;
+    out.set(runtime.preferences(device).flags)
+}
+
+fn cache_config(out: Out<hipFuncCache_t>) -> Result<()> {
+    let (runtime, device) = current()?;
+    out.set(runtime.preferences(device).cache)
+}
+
+fn set_cache_config(config: hipFuncCache_t) -> Result<()> {
+    let (runtime, device) = current()?;
+    check_cache_config(config).map(|()| runtime.preferences(device).cache = config)
+}
+
+fn limit(which: hipLimit_t) -> Result<Limit> {
+    match which {
+        hipLimitStackSize => Ok(Limit::Stack),
+        hipLimitPrintfFifoSize => Ok(Limit::PrintfBuffer),
+        hipLimitMallocHeapSize => Ok(Limit::MallocHeap),
+        hipLimitRange.. => bail!(InvalidValue, "{which} is no hipLimit_t"),
+        _ => bail!(UnsupportedLimit, "there is no limit {which:#x}; the stack, printf and the heap have one"),
+    }
 }
 
 entry! {
@@ -32,13 +90,52 @@ entry! {
         out.fill(|| Ok(current()?.1 as c_int))
     }
 
-    "hip_4.2" fn hipSetDevice(number: c_int) {
-        set_device(number)
+    "hip_4.2" fn hipSetDevice(number: c_int) { set_device(number) }
+
+    "hip_6.2" unsafe fn hipSetValidDevices(numbers: In<c_int>, length: c_int) {
+        let runtime = runtime()?;
+        let count = runtime.device_count();
+        let length = usize::try_from(length).ok().filter(|&length| length <= count);
+        let length = length.ok_or_else(|| error!(InvalidValue, "the list must have from 0 to {count} devices"))?;
+        // SAFETY: the caller gives the list's length.
+        let devices = unsafe { numbers.list(length, "the devices")? }.map(|number| runtime.device(number));
+        suggest_device(devices.collect::<Result<Vec<_>>>()?.first().copied().unwrap_or(0));
+        Ok(())
     }
 
-    "hip_4.2" fn hipDeviceSynchronize() {
+    "hip_4.2" fn hipDeviceSynchronize() { synchronize() }
+    "hip_4.2" fn hipCtxSynchronize() { synchronize() }
+
+    "hip_4.2" fn hipDeviceReset() {
         let (runtime, device) = current()?;
-        runtime.synchronize_device(device)
+        runtime.reset_device(device)
+    }
+
+    "hip_4.2" fn hipGetDeviceFlags(out: Out<c_uint>) { flags(out) }
+    "hip_4.2" fn hipCtxGetFlags(out: Out<c_uint>) { flags(out) }
+
+    "hip_4.2" fn hipSetDeviceFlags(flags: c_uint) {
+        let (runtime, device) = current()?;
+        check_device_flags(flags).map(|()| runtime.preferences(device).flags = flags & hipDeviceScheduleMask)
+    }
+
+    "hip_4.2" fn hipDeviceGetCacheConfig(out: Out<hipFuncCache_t>) { cache_config(out) }
+    "hip_4.2" fn hipCtxGetCacheConfig(out: Out<hipFuncCache_t>) { cache_config(out) }
+    "hip_4.2" fn hipDeviceSetCacheConfig(config: hipFuncCache_t) { set_cache_config(config) }
+    "hip_4.2" fn hipCtxSetCacheConfig(config: hipFuncCache_t) { set_cache_config(config) }
+    "hip_4.2" fn hipDeviceGetSharedMemConfig(out: Out<hipSharedMemConfig>) { bank_size(out) }
+    "hip_4.2" fn hipCtxGetSharedMemConfig(out: Out<hipSharedMemConfig>) { bank_size(out) }
+    "hip_4.2" fn hipDeviceSetSharedMemConfig(config: hipSharedMemConfig) { check_bank_size(config) }
+    "hip_4.2" fn hipCtxSetSharedMemConfig(config: hipSharedMemConfig) { check_bank_size(config) }
+
+    "hip_4.2" fn hipDeviceGetLimit(out: Out<usize>, which: hipLimit_t) {
+        let (runtime, device) = current()?;
+        out.fill(|| Ok(runtime.backend().limit(device, limit(which)?)?))
+    }
+
+    "hip_5.3" fn hipDeviceSetLimit(which: hipLimit_t, value: usize) {
+        let (runtime, device) = current()?;
+        runtime.set_limit(device, limit(which)?, value)
     }
 
     "hip_4.2" fn hipDeviceCanAccessPeer(out: Out<c_int>, number: c_int, peer: c_int) {
@@ -53,7 +150,28 @@ entry! {
         set_peer_access(peer, true)
     }
 
-    "hip_4.2" fn hipDeviceDisablePeerAccess(peer: c_int) {
-        set_peer_access(peer, false)
+    "hip_4.2" fn hipDeviceDisablePeerAccess(peer: c_int) { set_peer_access(peer, false) }
+
+    "hip_4.2" fn hipDeviceGetP2PAttribute(out: Out<c_int>, which: hipDeviceP2PAttr, number: c_int, peer: c_int) {
+        out.fill(|| {
+            let (runtime, device) = device(number)?;
+            let peer = runtime.device(peer)?;
+            let link = runtime.link(device, peer)?;
+            Ok(match which {
+                hipDevP2PAttrPerformanceRank => link.rank as c_int,
+                hipDevP2PAttrAccessSupported => runtime.can_access_peer(device, peer)?.into(),
+                hipDevP2PAttrNativeAtomicSupported => link.atomics.into(),
+                hipDevP2PAttrHipArrayAccessSupported => 0,
+                _ => bail!(InvalidValue, "{which} is no hipDeviceP2PAttr"),
+            })
+        })
+    }
+
+    "hip_4.2" fn hipExtGetLinkTypeAndHopCount(one: c_int, other: c_int, kind: Out<u32>, hops: Out<u32>) {
+        let runtime = runtime()?;
+        hops.require()?;
+        ensure!(one != other && one.min(other) >= 0, InvalidValue, "{one} and {other} are not two devices");
+        kind.fill(|| Ok(LINK_TYPES[usize::from(runtime.link(runtime.device(one)?, runtime.device(other)?)?.atomics)]))?;
+        hops.set(1)
     }
 }

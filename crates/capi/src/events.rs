@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use hipshare_runtime::EventKind;
+use hipshare_runtime::{EventKind, Runtime, Stream};
 
 use crate::call::{Result, ready};
 use crate::pointers::{Out, check_flags, handle};
@@ -30,14 +30,23 @@ fn create(out: Out<hipEvent_t>, flags: c_uint) -> Result<()> {
     out.fill_handle(|| runtime.create_event(device, kind))
 }
 
-fn record(event: hipEvent_t, stream: hipStream_t) -> Result<()> {
+/// The stream of a record or a wait. Outside a capture, an external one is like any other.
+fn stream_for(stream: hipStream_t, flags: c_uint) -> Result<(&'static Runtime, &'static Stream)> {
+    check_flags(flags, hipEventRecordExternal | hipEventWaitExternal)?;
     let (runtime, stream) = thread::stream(stream)?;
+    if flags != 0 {
+        runtime.refuse_capture(stream, "an external event")?;
+    }
+    Ok((runtime, stream))
+}
+
+fn record(event: hipEvent_t, stream: hipStream_t, flags: c_uint) -> Result<()> {
+    let (runtime, stream) = stream_for(stream, flags)?;
     runtime.record_event(handle(event), stream)
 }
 
 fn wait(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> Result<()> {
-    check_flags(flags, 0)?;
-    let (runtime, stream) = thread::stream(stream)?;
+    let (runtime, stream) = stream_for(stream, flags)?;
     runtime.wait_for_event(stream, handle(event))
 }
 
@@ -45,8 +54,9 @@ entry! {
     "hip_4.2" fn hipEventCreate(out: Out<hipEvent_t>) { create(out, hipEventDefault) }
     "hip_4.2" fn hipEventCreateWithFlags(out: Out<hipEvent_t>, flags: c_uint) { create(out, flags) }
     "hip_4.2" fn hipEventDestroy(event: hipEvent_t) { runtime()?.destroy_event(handle(event)) }
-    "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream) }
-    "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) { record(event, or_per_thread(stream)) }
+    "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream, 0) }
+    "hip_6.4" fn hipEventRecordWithFlags(event: hipEvent_t, stream: hipStream_t, flags: c_uint) { record(event, stream, flags) }
+    "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) { record(event, or_per_thread(stream), 0) }
     "hip_4.2" fn hipEventQuery(event: hipEvent_t) { ready(runtime()?.query_event(handle(event))?) }
     "hip_4.2" fn hipEventSynchronize(event: hipEvent_t) { runtime()?.synchronize_event(handle(event)) }
 

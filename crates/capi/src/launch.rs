@@ -66,6 +66,12 @@ impl Configuration {
         Ok(())
     }
 
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        let axes = |dim3 { x, y, z }| [x, y, z];
+        Shape { grid: axes(self.grid), block: axes(self.block), dynamic_shared: self.shared }
+    }
+
     /// Launches the kernel with this stub.
     ///
     /// # Safety
@@ -73,10 +79,8 @@ impl Configuration {
     pub unsafe fn launch(self, stub: *const c_void, arguments: *const *const c_void) -> Result<()> {
         let (runtime, stream) = thread::stream(self.stream)?;
         let kernel = CODE.kernel(runtime, stub as usize, stream.device())?;
-        let axes = |dim3 { x, y, z }| [x, y, z];
-        let shape = Shape { grid: axes(self.grid), block: axes(self.block), dynamic_shared: self.shared };
         // SAFETY: the caller's promise; what the kernel does is the C program's business.
-        unsafe { runtime.launch(stream, &kernel, shape, arguments) }
+        unsafe { runtime.launch(stream, &kernel, self.shape(), arguments) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Pointer arguments. Only a C caller can make one, and it promises that it is null or valid, so the
 //! entry points that take them need no `unsafe` of their own.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 
 use crate::call::Result;
 
@@ -118,6 +118,16 @@ impl<T: Copy> In<T> {
     pub unsafe fn cast<U>(self) -> In<U> {
         In(self.0.cast())
     }
+}
+
+/// A string argument. `what` names it for the error if it is null.
+///
+/// # Safety
+/// `start` is null, or a C string that outlives the result.
+pub unsafe fn text<'a>(start: *const c_char, what: &str) -> Result<&'a CStr> {
+    ensure!(!start.is_null(), InvalidValue, "{what} is null");
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(start) })
 }
 
 /// The runtime's handle for what C holds.

@@ -30,11 +30,11 @@ fn uuid(info: &DeviceInfo) -> hipUUID {
     hipUUID { bytes: info.uuid.0.map(|byte| byte as c_char) }
 }
 
-fn info(number: c_int) -> Result<&'static DeviceInfo> {
+pub fn info(number: c_int) -> Result<&'static DeviceInfo> {
     device(number).map(|(runtime, device)| runtime.info(device))
 }
 
-fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
+pub fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
     hipDeviceProp_t {
         name: characters(&info.name),
         gcnArchName: characters(&info.architecture),
@@ -85,6 +85,21 @@ fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
         ipcEventSupported: 1,
         arch: ARCH_FEATURES,
         ..Default::default()
+    }
+}
+
+/// The properties as they were before HIP 6.
+pub fn old_properties(info: &DeviceInfo) -> hipDeviceProp_tR0000 {
+    let all = properties(info);
+    macro_rules! copy {
+        ($($field:ident)*) => { hipDeviceProp_tR0000 { $($field: all.$field,)* ..Default::default() } };
+    }
+    copy! {
+        name gcnArchName totalGlobalMem totalConstMem sharedMemPerBlock maxSharedMemoryPerMultiProcessor
+        regsPerBlock warpSize memPitch maxThreadsPerBlock maxThreadsPerMultiProcessor maxThreadsDim maxGridSize
+        clockRate clockInstructionRate memoryClockRate memoryBusWidth l2CacheSize major minor multiProcessorCount
+        pciDomainID pciBusID pciDeviceID textureAlignment texturePitchAlignment concurrentKernels canMapHostMemory
+        managedMemory concurrentManagedAccess arch
     }
 }
 
@@ -143,7 +158,9 @@ fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int
         hipDeviceAttributeTotalConstantMemory => int(all.totalConstMem),
         hipDeviceAttributeTotalGlobalMem => int(all.totalGlobalMem),
         hipDeviceAttributeUnifiedAddressing => all.unifiedAddressing,
-        hipDeviceAttributeVirtualMemoryManagementSupported => 1,
+        hipDeviceAttributeVirtualMemoryManagementSupported
+        | hipDeviceAttributeCanUseStreamWaitValue
+        | hipDeviceAttributeNumberOfXccs => 1,
         hipDeviceAttributeWallClockRate => int(info.wall_clock_khz),
         hipDeviceAttributeWarpSize => all.warpSize,
         // The rest describe what no back end has, such as textures.
@@ -158,6 +175,14 @@ entry! {
         out.fill(|| info(number).map(properties))
     }
 
+    "hip_4.2" fn hipGetDevicePropertiesR0000(out: Out<hipDeviceProp_tR0000>, number: c_int) {
+        out.fill(|| info(number).map(old_properties))
+    }
+
+    "hip_4.2" fn hipGetDeviceProperties(out: Out<hipDeviceProp_tR0000>, number: c_int) {
+        out.fill(|| info(number).map(old_properties))
+    }
+
     "hip_4.2" fn hipDeviceGetAttribute(out: Out<c_int>, which: hipDeviceAttribute_t, number: c_int) {
         out.fill(|| attribute(info(number)?, which))
     }
@@ -170,15 +195,10 @@ entry! {
         out.fill(|| info(number).map(uuid))
     }
 
-    "hip_4.2" unsafe fn hipDeviceGetName(out: *mut c_char, room: c_int, number: hipDevice_t) {
-        let name = info(number)?.name.as_bytes();
-        ensure!(!out.is_null() && room > 0, InvalidValue, "there is no room for the name; pass a buffer and its size");
-        let length = name.len().min(room as usize - 1);
-        // SAFETY: the caller says that the buffer has `room` bytes.
-        unsafe {
-            out.copy_from_nonoverlapping(name.as_ptr().cast(), length);
-            out.add(length).write(0);
-        }
-        Ok(())
+    "hip_4.2" fn hipDeviceComputeCapability(major: Out<c_int>, minor: Out<c_int>, number: hipDevice_t) {
+        let capability = info(number)?.capability;
+        minor.require()?;
+        major.set(int(capability.0))?;
+        minor.set(int(capability.1))
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use hipshare_runtime::StreamKind;
 
-use crate::call::{Result, ready};
-use crate::pointers::{Out, check_flags, handle};
+use crate::call::{self, Result, ready};
+use crate::pointers::{In, Out, check_flags, handle};
 use crate::process::runtime;
+use crate::status::hipSuccess;
 use crate::thread::{self, current, or_per_thread};
 use crate::types::*;
 
@@ -30,6 +31,32 @@ fn query(stream: hipStream_t) -> Result<()> {
 fn flags(stream: hipStream_t) -> Result<c_uint> {
     let non_blocking = thread::stream(stream)?.1.kind() == StreamKind::NonBlocking;
     Ok(if non_blocking { hipStreamNonBlocking } else { hipStreamDefault })
+}
+
+fn priority(stream: hipStream_t) -> Result<c_int> {
+    Ok(thread::stream(stream)?.1.priority())
+}
+
+fn add_callback(
+    named: hipStream_t,
+    callback: hipStreamCallback_t,
+    data: *mut c_void,
+    flags: c_uint,
+) -> Result<()> {
+    let (runtime, stream) = thread::stream(named)?;
+    let callback = callback.ok_or_else(|| error!(InvalidValue, "the callback is null"))?;
+    check_flags(flags, 0)?;
+    runtime.refuse_capture(stream, "a callback, unlike a host function,")?;
+    let (named, data) = (named as usize, data as usize);
+    // SAFETY: the C caller asked for this call, on another thread.
+    runtime.call_on_host(stream, Arc::new(move || unsafe { callback(named as _, hipSuccess, data as _) }))
+}
+
+fn no_attribute(which: hipLaunchAttributeID) -> hipshare_runtime::Error {
+    error!(
+        InvalidValue,
+        "a stream has no attribute {which}; it has a synchronisation policy, and a fixed priority"
+    )
 }
 
 fn launch_host_function(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void) -> Result<()> {
@@ -56,9 +83,57 @@ entry! {
     "hip_4.2" fn hipStreamQuery(stream: hipStream_t) { query(stream) }
     "hip_5.2" fn hipStreamQuery_spt(stream: hipStream_t) { query(or_per_thread(stream)) }
     "hip_4.2" fn hipStreamGetFlags(stream: hipStream_t, out: Out<c_uint>) { out.fill(|| flags(stream)) }
+    "hip_5.2" fn hipStreamGetFlags_spt(stream: hipStream_t, out: Out<c_uint>) { out.fill(|| flags(or_per_thread(stream))) }
+    "hip_4.2" fn hipStreamGetPriority(stream: hipStream_t, out: Out<c_int>) { out.fill(|| priority(stream)) }
 
-    "hip_4.2" fn hipStreamGetPriority(stream: hipStream_t, out: Out<c_int>) {
-        out.fill(|| Ok(thread::stream(stream)?.1.priority()))
+    "hip_5.2" fn hipStreamGetPriority_spt(stream: hipStream_t, out: Out<c_int>) {
+        out.fill(|| priority(or_per_thread(stream)))
+    }
+
+    "hip_7.1" fn hipStreamGetId(stream: hipStream_t, out: Out<u64>) { out.fill(|| Ok(thread::stream(stream)?.1.id())) }
+
+    "hip_4.2" fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int {
+        let mut device = -1;
+        call::run("hipGetStreamDeviceId", || thread::stream(stream).map(|(_, stream)| device = stream.device() as c_int));
+        device
+    }
+
+    "hip_7.1" fn hipStreamGetAttribute(stream: hipStream_t, which: hipLaunchAttributeID, out: Out<c_int>) {
+        let stream = thread::stream(stream)?.1;
+        out.set(match which {
+            hipLaunchAttributeSynchronizationPolicy => stream.waiting_policy().unwrap_or(hipSyncPolicyAuto) as c_int,
+            hipLaunchAttributePriority => stream.priority(),
+            _ => return Err(no_attribute(which)),
+        })
+    }
+
+    "hip_7.1" fn hipStreamSetAttribute(stream: hipStream_t, which: hipLaunchAttributeID, value: In<hipSynchronizationPolicy>) {
+        let stream = thread::stream(stream)?.1;
+        match (which, value.get("the value")?) {
+            (hipLaunchAttributeSynchronizationPolicy, policy @ hipSyncPolicyAuto..=hipSyncPolicyBlockingSync) => {
+                stream.set_waiting_policy(policy);
+                Ok(())
+            }
+            (hipLaunchAttributeSynchronizationPolicy, other) => bail!(InvalidValue, "{other} is no hipSynchronizationPolicy"),
+            _ => Err(no_attribute(which)),
+        }
+    }
+
+    "hip_4.2" unsafe fn hipExtStreamCreateWithCUMask(out: Out<hipStream_t>, words: u32, mask: In<u32>) {
+        let (runtime, device) = current()?;
+        // SAFETY: the caller gives the mask's length.
+        let mask = unsafe { mask.list(words as usize, "the mask")? };
+        out.fill_handle(|| Ok(runtime.create_masked_stream(device, mask)?.handle()))
+    }
+
+    "hip_4.2" unsafe fn hipExtStreamGetCUMask(stream: hipStream_t, room: u32, out: *mut u32) {
+        let (runtime, stream) = thread::stream(stream)?;
+        let mask = runtime.stream_mask(stream);
+        let words = mask.len();
+        ensure!(!out.is_null() && words <= room as usize, InvalidValue, "the mask needs a buffer of {words} words");
+        // SAFETY: the caller says that the buffer has `room` words.
+        unsafe { out.copy_from_nonoverlapping(mask.as_ptr(), words) };
+        Ok(())
     }
 
     "hip_4.2" fn hipStreamGetDevice(stream: hipStream_t, out: Out<hipDevice_t>) {
@@ -70,6 +145,14 @@ entry! {
         least.offer(*runtime.info(device).priorities.end());
         greatest.offer(*runtime.info(device).priorities.start());
         Ok(())
+    }
+
+    "hip_4.2" fn hipStreamAddCallback(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint) {
+        add_callback(stream, callback, data, flags)
+    }
+
+    "hip_5.3" fn hipStreamAddCallback_spt(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint) {
+        add_callback(or_per_thread(stream), callback, data, flags)
     }
 
     "hip_5.3" fn hipLaunchHostFunc(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void) {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 
-use hipshare_runtime::{Runtime, Stream};
+use hipshare_runtime::{Runtime, Stream, StreamHandle};
 
 use crate::call::Result;
 use crate::pointers::handle;
@@ -12,16 +12,18 @@ use crate::types::{hipStream_t, hipStreamLegacy, hipStreamPerThread};
 
 thread_local! {
     static DEVICE: Cell<usize> = const { Cell::new(0) };
+    /// Whether the thread has set its device.
+    static CHOSEN: Cell<bool> = const { Cell::new(false) };
     static STREAMS: RefCell<PerThreadStreams> = const { RefCell::new(PerThreadStreams(Vec::new())) };
 }
 
-/// One for each device that the thread has used one on.
-struct PerThreadStreams(Vec<&'static Stream>);
+/// One for each device that the thread has used one on. A reset of the device destroys it.
+struct PerThreadStreams(Vec<(usize, StreamHandle)>);
 
 impl Drop for PerThreadStreams {
     fn drop(&mut self) {
         if let Some(runtime) = started() {
-            self.0.iter().for_each(|stream| drop(runtime.destroy_stream(stream.handle())));
+            self.0.iter().for_each(|&(_, stream)| drop(runtime.destroy_stream(stream)));
         }
     }
 }
@@ -40,7 +42,16 @@ pub fn device(number: c_int) -> Result<(&'static Runtime, usize)> {
 
 /// Changes the current device.
 pub fn set_device(number: c_int) -> Result<()> {
-    device(number).map(|(_, device)| DEVICE.set(device))
+    DEVICE.set(device(number)?.1);
+    CHOSEN.set(true);
+    Ok(())
+}
+
+/// Changes the current device, unless the thread has set one.
+pub fn suggest_device(device: usize) {
+    if !CHOSEN.get() {
+        DEVICE.set(device);
+    }
 }
 
 /// The runtime and the stream that C code names.
@@ -69,10 +80,12 @@ fn per_thread_stream(runtime: &'static Runtime) -> Result<&'static Stream> {
     let device = DEVICE.get();
     let find = |streams: &RefCell<PerThreadStreams>| {
         let streams = &mut streams.borrow_mut().0;
-        if let Some(stream) = streams.iter().find(|stream| stream.device() == device) {
-            return Ok(*stream);
+        let own = streams.iter().find(|(home, _)| *home == device);
+        if let Some(stream) = own.and_then(|&(_, stream)| runtime.stream(stream).ok()) {
+            return Ok(stream);
         }
-        runtime.create_stream(device, true, 0).inspect(|stream| streams.push(stream))
+        streams.retain(|(home, _)| *home != device);
+        runtime.create_stream(device, true, 0).inspect(|stream| streams.push((device, stream.handle())))
     };
     // A thread that is exiting has lost its own, and the null stream comes after all their work.
     STREAMS.try_with(find).unwrap_or_else(|_| runtime.null_stream(device))

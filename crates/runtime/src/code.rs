@@ -3,10 +3,10 @@
 //! Host code names a kernel by the address of its stub, and a variable by that of its shadow.
 //! Registering starts nothing, so a program may still fork afterwards.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 
-use hipshare_backend::{Address, Kernel, Kind, Module};
+use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{Code, Map, Result, Runtime, bail, ensure};
@@ -58,7 +58,7 @@ impl Image {
 
 #[derive(Clone)]
 enum Symbol {
-    Kernel(Arc<Image>, CString),
+    Kernel(Arc<Image>, Arc<CStr>),
     Variable(Arc<Image>, CString),
     /// A variable of this size that the host and the devices share at its own address.
     InPlace(usize),
@@ -71,6 +71,7 @@ struct Symbols {
     /// By the host's address and the device.
     kernels: Map<(Address, usize), Arc<dyn Kernel>>,
     variables: Map<(Address, usize), (Address, usize)>,
+    carveouts: Map<Address, Option<u8>>,
 }
 
 /// A process's kernels and variables, for one runtime.
@@ -115,6 +116,7 @@ impl Registry {
         let removed = stack.iter().rposition(is_it).map(|position| stack.remove(position));
         if stack.is_empty() {
             symbols.registered.remove(&host);
+            symbols.carveouts.remove(&host);
         }
         let Some(runtime) = runtime else { return };
         let mut kernels = Vec::new();
@@ -132,6 +134,21 @@ impl Registry {
     /// Whether a kernel has been registered at `stub`.
     pub fn has_kernel(&self, stub: Address) -> bool {
         self.0.read().registered.contains_key(&stub)
+    }
+
+    /// The name of the kernel at `stub`, which lasts as long as its registration; null if there is none.
+    pub fn kernel_name(&self, stub: Address) -> *const c_char {
+        if let Some(Symbol::Kernel(_, name)) = self.symbol(stub) { name.as_ptr() } else { std::ptr::null() }
+    }
+
+    /// The percentage of the cache that a kernel would like as shared memory. Nothing acts on it.
+    pub fn carveout(&self, stub: Address) -> Option<u8> {
+        *self.0.read().carveouts.get(&stub)?
+    }
+
+    /// Changes [`Self::carveout`].
+    pub fn set_carveout(&self, stub: Address, percentage: Option<u8>) {
+        self.0.write().carveouts.insert(stub, percentage);
     }
 
     /// The kernel with this stub, loaded for `device`.
@@ -178,4 +195,21 @@ impl Registry {
         self.0.write().variables.insert((shadow, device), (address, size));
         Ok((address, size))
     }
+}
+
+/// A pointer to each of the kernel's arguments, which `size` bytes at `buffer` hold like a structure.
+pub fn unpack_arguments(
+    kernel: &dyn Kernel,
+    buffer: *const c_void,
+    size: usize,
+) -> Result<Vec<*const c_void>> {
+    let mut end = 0usize;
+    let mut place = |parameter: &Parameter| {
+        let offset = end.next_multiple_of(parameter.alignment);
+        end = offset + parameter.size;
+        buffer.wrapping_byte_add(offset)
+    };
+    let pointers = kernel.parameters().iter().map(&mut place).collect();
+    ensure!(end <= size, InvalidValue, "the kernel's arguments take {end} bytes, and it was given {size}");
+    Ok(pointers)
 }

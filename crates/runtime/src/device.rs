@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use hipshare_backend::{Access, DeviceInfo, MemoryInfo, Uuid};
+use hipshare_backend::{Access, DeviceInfo, Limit, Link, MemoryInfo, Uuid};
+use parking_lot::Mutex;
 
 use crate::memory::Role;
 use crate::{Result, Runtime, Stream, ensure, error};
@@ -17,6 +18,16 @@ pub(crate) struct Device {
     pub(crate) blocking_work: AtomicU64,
     /// What that count was when the null stream last waited for them.
     pub(crate) blocking_work_joined: AtomicU64,
+    preferences: Mutex<Preferences>,
+    /// What each limit was before the program changed it.
+    first_limits: Mutex<Vec<(Limit, usize)>>,
+}
+
+/// Hints about a device, in the caller's own terms. They are kept until a reset, and nothing acts on them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Preferences {
+    pub flags: u32,
+    pub cache: u32,
 }
 
 impl Runtime {
@@ -40,13 +51,42 @@ impl Runtime {
         &self.backend.devices()[device]
     }
 
+    /// Whether this process has had memory or streams on the device.
+    pub fn is_in_use(&self, device: usize) -> bool {
+        self.devices[device].in_use.load(Relaxed)
+    }
+
+    /// The device's hints, locked.
+    pub fn preferences(&self, device: usize) -> impl std::ops::DerefMut<Target = Preferences> {
+        self.devices[device].preferences.lock()
+    }
+
+    /// Changes a limit until the device is reset.
+    pub fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()> {
+        let mut first = self.devices[device].first_limits.lock();
+        if first.iter().all(|&(changed, _)| changed != limit) {
+            first.push((limit, self.backend.limit(device, limit)?));
+        }
+        Ok(self.backend.set_limit(device, limit, value)?)
+    }
+
+    pub(crate) fn restore_settings(&self, device: usize) {
+        *self.preferences(device) = Preferences::default();
+        // NVIDIA's driver fixes a buffer's size once a kernel has used it.
+        self.devices[device]
+            .first_limits
+            .lock()
+            .retain(|&(limit, value)| self.backend.set_limit(device, limit, value).is_err());
+    }
+
     /// The device that a peer means, whatever its number there.
     pub(crate) fn device_with_uuid(&self, uuid: [u8; 16]) -> Result<usize> {
         (0..self.device_count()).find(|&device| self.info(device).uuid.0 == uuid).ok_or_else(|| {
             error!(
                 InvalidDevice,
                 "this memory is on device {}, which this process's {} back end does not see; use the \
-                 exporter's back end, and do not hide the device (CUDA_VISIBLE_DEVICES, HIPSHARE_CPU_DEVICES)",
+                 exporter's back end, and do not hide the device (HIP_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES, \
+                 HIPSHARE_CPU_DEVICES)",
                 Uuid(uuid),
                 self.backend.kind()
             )
@@ -73,11 +113,11 @@ impl Runtime {
 
     /// Waits for all work on every device, since any of them may use memory that is about to go.
     pub(crate) fn drain_devices(&self) -> Result<()> {
-        let mut in_use = (0..self.device_count()).filter(|&device| self.devices[device].in_use.load(Relaxed));
+        let mut in_use = (0..self.device_count()).filter(|&device| self.is_in_use(device));
         in_use.try_for_each(|device| self.drain_device(device))
     }
 
-    fn drain_device(&self, device: usize) -> Result<()> {
+    pub(crate) fn drain_device(&self, device: usize) -> Result<()> {
         let busy = self.streams.on(device).filter_map(|stream| Some((stream, stream.unfinished()?)));
         let busy: Vec<_> = busy.collect();
         self.backend.synchronize(device)?;
@@ -88,6 +128,12 @@ impl Runtime {
     /// Whether `device` can be given access to the memory of `peer`. No device is its own peer.
     pub fn can_access_peer(&self, device: usize, peer: usize) -> Result<bool> {
         Ok(device != peer && self.backend.can_access(device, peer)?)
+    }
+
+    /// How two devices are joined.
+    pub fn link(&self, device: usize, peer: usize) -> Result<Link> {
+        ensure!(device != peer, InvalidDevice, "device {device} has no link to itself; name two devices");
+        Ok(self.backend.link(device, peer)?)
     }
 
     pub(crate) fn check_reachable(&self, device: usize, owner: usize) -> Result<()> {

@@ -12,6 +12,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Code {
     Assert,
     CapturedEvent,
+    ContextAlreadyInUse,
     ContextIsDestroyed,
     HostMemoryAlreadyRegistered,
     HostMemoryNotRegistered,

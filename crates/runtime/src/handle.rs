@@ -90,6 +90,11 @@ impl<H: Copy + From<u64> + Into<u64>, T: Handled> Table<H, T> {
         self.0.get_mut(Self::key(handle)).ok_or_else(|| T::unknown(handle.into()))
     }
 
+    /// The handles of the chosen objects.
+    pub(crate) fn select(&self, chosen: impl Fn(&T) -> bool) -> Vec<H> {
+        self.0.iter().filter(|(_, object)| chosen(object)).map(|(key, _)| Self::handle(key)).collect()
+    }
+
     pub(crate) fn remove(&mut self, handle: H) -> Result<T> {
         self.0.remove(Self::key(handle)).ok_or_else(|| T::unknown(handle.into()))
     }

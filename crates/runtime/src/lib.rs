@@ -15,6 +15,8 @@ mod graph;
 mod handle;
 mod lock;
 mod memory;
+mod occupancy;
+mod reset;
 mod settings;
 mod share;
 mod stream;
@@ -22,17 +24,19 @@ mod stream;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
-pub use code::{Image, Registry};
+pub use code::{Image, Registry, unpack_arguments};
 pub use copy::{BatchCopy, CopyPlan, Direction, LARGEST_PITCH, Rows, Volume, Wait};
+pub use device::Preferences;
 pub use error::{Code, Error, Result};
 pub use event::{EventHandle, EventKind};
 pub use graph::{CaptureInfo, CaptureMode, ExecHandle, GraphHandle};
 pub use hipshare_backend as backend;
 use hipshare_backend::Backend;
 pub use memory::{Hints, Located, MemoryKind, PhysicalHandle, PoolAttribute, PoolHandle, PoolOptions};
+pub use occupancy::Fullest;
 use parking_lot::{Mutex, RwLock};
 pub use settings::{Settings, variable};
-pub use stream::{Stream, StreamHandle, StreamKind};
+pub use stream::{MAX_WORD_OPERATIONS, Stream, StreamHandle, StreamKind, WordAction, WordOperation};
 
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 

@@ -118,7 +118,7 @@ impl CpuBlock {
     ) -> Result<Self> {
         let created = Arc::new(Created { _charge: device.charge(size)?, size, fresh: AtomicBool::new(true) });
         let backing = if exportable || !*CAN_ALIAS {
-            let file = memfd::create(&format!("{NAME}{}", device::uuid(device.index)), size);
+            let file = memfd::create(&format!("{NAME}{}", device::uuid(device.ordinal)), size);
             Backing::File(Arc::new(file.map_err(|error| Error::system("create a shareable block", error))?))
         } else {
             Backing::Home(Home::new(None, size)?)
@@ -132,8 +132,8 @@ impl CpuBlock {
         })
     }
 
-    /// The block behind `file`, in a process that sees `devices` devices.
-    pub fn import(file: BorrowedFd<'_>, exportable: bool, devices: usize) -> Result<Self> {
+    /// The block behind `file`, in a process that sees `devices`.
+    pub fn import(file: BorrowedFd<'_>, exportable: bool, devices: &[Arc<Device>]) -> Result<Self> {
         let size = checked_size(file)?;
         let device = device_of(file, devices)?;
         let backing = if exportable || !*CAN_ALIAS {
@@ -213,10 +213,10 @@ fn checked_size(file: BorrowedFd<'_>) -> Result<usize> {
 }
 
 /// The index of the device that the name of `file` carries.
-fn device_of(file: BorrowedFd<'_>, devices: usize) -> Result<usize> {
+fn device_of(file: BorrowedFd<'_>, devices: &[Arc<Device>]) -> Result<usize> {
     let link = match std::fs::read_link(format!("/proc/thread-self/fd/{}", file.as_raw_fd())) {
         Ok(link) => link,
-        Err(_) if devices == 1 => return Ok(0),
+        Err(_) if devices.len() == 1 => return Ok(0),
         Err(error) => {
             return Err(Error::system("read a block's device from /proc, which must be mounted", error));
         }
@@ -224,16 +224,17 @@ fn device_of(file: BorrowedFd<'_>, devices: usize) -> Result<usize> {
     let link = link.to_string_lossy();
     let named = link.split_once(NAME).map_or("", |(_, rest)| rest);
     match (0..MAX_DEVICES).find(|&index| named.starts_with(&device::uuid(index).to_string())) {
-        Some(index) if index < devices => Ok(index),
-        Some(index) => Err(Error::new(
-            ErrorKind::Invalid,
-            format!(
-                "the memory is on cpu device {index} (UUID {}), which this process does not see: set \
-                 HIPSHARE_CPU_DEVICES to at least {}",
-                device::uuid(index),
-                index + 1
-            ),
-        )),
+        Some(index) => devices.iter().position(|device| device.ordinal == index).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Invalid,
+                format!(
+                    "the memory is on cpu device {index} (UUID {}), which this process does not see: set \
+                 HIPSHARE_CPU_DEVICES to at least {}, and do not hide it with HIP_VISIBLE_DEVICES",
+                    device::uuid(index),
+                    index + 1
+                ),
+            )
+        }),
         None => Err(refusal("its name carries no device")),
     }
 }

@@ -18,15 +18,17 @@ pub(super) const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 const CLOCK_KHZ: u32 = 1_000_000;
 
 /// The same in every process, so that a block names its device.
-pub(super) fn uuid(index: usize) -> Uuid {
+pub(super) fn uuid(ordinal: usize) -> Uuid {
     let mut bytes = *b"hipshare-cpu-000";
-    bytes[14] += (index / 10) as u8;
-    bytes[15] += (index % 10) as u8;
+    bytes[14] += (ordinal / 10) as u8;
+    bytes[15] += (ordinal % 10) as u8;
     Uuid(bytes)
 }
 
 pub(super) struct Device {
     pub index: usize,
+    /// Its index when no device is hidden.
+    pub ordinal: usize,
     pub settings: Settings,
     used: AtomicUsize,
     /// Indexed by [`Limit`].
@@ -50,9 +52,10 @@ impl Drop for Charge {
 }
 
 impl Device {
-    pub fn new(index: usize, settings: Settings) -> Self {
+    pub fn new(index: usize, ordinal: usize, settings: Settings) -> Self {
         Self {
             index,
+            ordinal,
             settings,
             used: AtomicUsize::new(0),
             limits: [DEFAULT_STACK, 1 << 20, 8 << 20].map(AtomicUsize::new),
@@ -66,9 +69,9 @@ impl Device {
         DeviceInfo {
             name: "hipshare CPU device".into(),
             architecture: std::env::consts::ARCH.into(),
-            uuid: uuid(self.index),
+            uuid: uuid(self.ordinal),
             capability: (9, 0),
-            pci: (0, self.index as u32 + 1, 0),
+            pci: (0, self.ordinal as u32 + 1, 0),
             total_memory: self.settings.capacity,
             constant_memory: 64 << 10,
             l2_cache: 4 << 20,

@@ -1,7 +1,6 @@
 //! Devices made of host memory and threads.
 
 mod block;
-
 mod device;
 mod huge;
 mod kernel;
@@ -11,6 +10,7 @@ mod pages;
 mod queue;
 mod settings;
 mod spin;
+mod word;
 
 use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
@@ -25,8 +25,8 @@ use self::kernel::CpuModule;
 use self::queue::{CpuFence, CpuProgram, CpuQueue};
 use self::settings::Settings;
 use crate::{
-    Access, Address, Backend, Block, DeviceInfo, Error, Fence, Foreign, HostKind, Kind, Limit, MemoryInfo,
-    Module, Node, Program, Queue, Result,
+    Access, Address, Backend, Block, DeviceInfo, Error, Fence, Foreign, HostKind, Kind, Limit, Link,
+    MemoryInfo, Module, Node, Program, Queue, Result, visible,
 };
 
 pub(crate) struct Cpu {
@@ -38,8 +38,9 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub(crate) fn open() -> Result<Self> {
         let settings = Settings::read(|name| std::env::var_os(name))?;
-        let devices: Vec<_> =
-            (0..settings.devices).map(|index| Arc::new(Device::new(index, settings))).collect();
+        let ordinals = visible::devices(settings.devices, |name| std::env::var_os(name))?;
+        let device = |(index, ordinal)| Arc::new(Device::new(index, ordinal, settings));
+        let devices: Vec<_> = ordinals.into_iter().enumerate().map(device).collect();
         let infos = devices.iter().map(|device| device.describe()).collect();
         Ok(Self { infos, devices, mappings: Arc::default() })
     }
@@ -60,6 +61,10 @@ impl Backend for Cpu {
 
     fn can_access(&self, _device: usize, _peer: usize) -> Result<bool> {
         Ok(true)
+    }
+
+    fn link(&self, _device: usize, _peer: usize) -> Result<Link> {
+        Ok(Link { rank: 0, atomics: true })
     }
 
     fn limit(&self, device: usize, limit: Limit) -> Result<usize> {
@@ -83,7 +88,7 @@ impl Backend for Cpu {
     }
 
     fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>> {
-        Ok(Box::new(CpuBlock::import(descriptor, exportable, self.devices.len())?))
+        Ok(Box::new(CpuBlock::import(descriptor, exportable, &self.devices)?))
     }
 
     fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {

@@ -3,27 +3,27 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use hipshare_os::fork;
 use parking_lot::Mutex;
-use rustix::thread::futex::{self, Timespec};
 
 use super::device::Device;
 use super::lane::{Lane, Ticket};
-use super::{kernel, spin};
+use super::{kernel, word};
 use crate::{
-    Address, Arguments, Error, ErrorKind, Fence, Fill, HostFunction, Kernel, Node, Pace, Program, Queue,
-    Result, Shape, Side, Space, Transfer, Work, bytes,
+    Address, Arguments, Comparison, Condition, Error, ErrorKind, Fence, Fill, HostFunction, Kernel, Node,
+    Pace, Program, Queue, Result, Shape, Side, Space, Transfer, Word, Work, bytes,
 };
 
 /// The most that one copy stages, and that one queue holds staged. Past either, the caller waits.
 const MOST_STAGED: usize = 64 << 20;
 const MOST_STAGED_IN_QUEUE: usize = 256 << 20;
 /// A counter is read this often even with no wake-up, which a writer killed after its store never sends.
-const COUNTER_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+const COUNTER_NAP: Duration = Duration::from_millis(250);
+const LONGEST_WORD_NAP: Duration = Duration::from_millis(2);
 
 pub(super) struct CpuQueue {
     lane: Arc<Lane>,
@@ -170,28 +170,33 @@ impl Queue for CpuQueue {
     }
 
     unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
-        self.submit(Pace::Eager, move || {
-            // SAFETY: the caller vouches for the counter.
-            let (whole, low) = unsafe { counter_at(counter) };
-            whole.store(value, Ordering::Release);
-            let _ = futex::wake(low, futex::Flags::empty(), i32::MAX as u32);
-        })
+        // SAFETY: the caller vouches for the counter.
+        unsafe { self.write_word(counter_at(counter), value) }
     }
 
     unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
+        let counter = counter_at(counter);
+        let condition = Condition { comparison: Comparison::AtLeast, value, mask: u64::MAX };
         // SAFETY: the caller vouches for the counter.
-        let (whole, low) = unsafe { counter_at(counter) };
-        let read = move || whole.load(Ordering::Acquire);
-        if read() >= value {
-            return Ok(());
-        }
-        let wait = move || {
-            spin::briefly(|| read() >= value);
-            while let Some(seen) = Some(read()).filter(|&seen| seen < value) {
-                let _ = futex::wait(low, futex::Flags::empty(), seen as u32, Some(&COUNTER_POLL));
+        unsafe {
+            // A counter never falls, so one that has got there needs no job.
+            if condition.holds(word::load(counter)) {
+                return Ok(());
             }
-        };
-        self.push(wait).map(drop)
+            self.push(move || word::wait(counter, condition, |_| COUNTER_NAP)).map(drop)
+        }
+    }
+
+    unsafe fn write_word(&self, word: Word, value: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the word.
+        self.submit(Pace::Eager, move || unsafe { word::store(word, value) })
+    }
+
+    unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()> {
+        // A store by the host or a kernel wakes nobody, so the naps stay short beside the wait so far.
+        let nap = |waited: Duration| (waited / 8).min(LONGEST_WORD_NAP);
+        // SAFETY: the caller vouches for the word.
+        self.push(move || unsafe { word::wait(word, condition, nap) }).map(drop)
     }
 
     fn is_idle(&self) -> Result<bool> {
@@ -208,14 +213,8 @@ impl Queue for CpuQueue {
     }
 }
 
-/// A counter, and its low half, which only the kernel reads.
-///
-/// # Safety
-/// `address` is aligned, and stays mapped while the references are used.
-unsafe fn counter_at(address: Address) -> (&'static AtomicU64, &'static AtomicU32) {
-    let low = address + if cfg!(target_endian = "big") { 4 } else { 0 };
-    // SAFETY: as the caller promises.
-    unsafe { (AtomicU64::from_ptr(address as _), AtomicU32::from_ptr(low as _)) }
+fn counter_at(address: Address) -> Word {
+    Word { address, wide: true, managed: false }
 }
 
 /// A point in a lane, and when the lane got there.

@@ -29,7 +29,7 @@ impl CudaBlock {
         let properties = AllocationProperties {
             kind: PINNED,
             handle_types: if exportable { POSIX_DESCRIPTOR } else { 0 },
-            location: Location::device(device),
+            location: Location::device(contexts.ordinals[device]),
             ..AllocationProperties::default()
         };
         let mut handle = Handle::NULL;
@@ -67,7 +67,7 @@ impl CudaBlock {
         if location.kind != Location::DEVICE {
             return Err(Error::new(ErrorKind::Unsupported, "the descriptor is of host memory, not a GPU's"));
         }
-        block.device = location.id as usize;
+        block.device = contexts.index(location.id).ok_or_else(hidden)?;
         if exportable {
             let copy = Fd::duplicate(file).map_err(|error| Error::system("keep an imported block", error))?;
             block.descriptor = Some(Mutex::new(Some(Arc::new(copy))));
@@ -104,6 +104,12 @@ impl CudaBlock {
             secured.map_err(|error| Error::system(ACTION, error))
         })
     }
+}
+
+fn hidden() -> Error {
+    let message =
+        "the memory is on a device that HIP_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES hides; list it there";
+    Error::new(ErrorKind::Invalid, message)
 }
 
 fn import_error(status: Status) -> Error {

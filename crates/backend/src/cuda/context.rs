@@ -12,18 +12,22 @@ use super::inheritance;
 use super::status::Status;
 use super::streams::Stock;
 use super::sys::{Driver, Handle};
+use super::word;
 use crate::Result;
 
 /// A context that stays retained until the process ends.
 pub(super) struct Context {
     pub driver: &'static Driver,
     pub handle: Handle,
+    /// A copy of [`Contexts::ordinals`].
+    pub ordinals: Box<[c_int]>,
     pub streams: Stock,
     pub bounce: Bounce,
     /// The serial number of the latest module that has been loaded into it ahead of need.
     pub modules_loaded: AtomicU64,
     /// See [`super::block::CudaBlock::keep_exports_fast`].
     pub standing_export: OnceLock<Fd>,
+    pub word_kernels: OnceLock<Result<word::Kernels>>,
 }
 
 impl Context {
@@ -67,16 +71,27 @@ impl Context {
 /// second and some hundreds of MiB.
 pub(super) struct Contexts {
     pub driver: &'static Driver,
+    /// The driver's number for each device.
+    pub ordinals: Box<[c_int]>,
     slots: Box<[OnceLock<Context>]>,
     starting: Mutex<()>,
 }
 
 impl Contexts {
     /// The process's one set, as the contexts themselves are one set.
-    pub fn shared(driver: &'static Driver, devices: usize) -> &'static Self {
+    pub fn shared(driver: &'static Driver, ordinals: &[usize]) -> &'static Self {
         static SHARED: OnceLock<Contexts> = OnceLock::new();
-        let slots = || (0..devices).map(|_| OnceLock::new()).collect();
-        SHARED.get_or_init(|| Self { driver, slots: slots(), starting: Mutex::new(()) })
+        SHARED.get_or_init(|| Self {
+            driver,
+            ordinals: ordinals.iter().map(|&ordinal| ordinal as c_int).collect(),
+            slots: ordinals.iter().map(|_| OnceLock::new()).collect(),
+            starting: Mutex::new(()),
+        })
+    }
+
+    /// The device with the driver's number `ordinal`, unless it is hidden.
+    pub fn index(&self, ordinal: c_int) -> Option<usize> {
+        self.ordinals.iter().position(|&other| other == ordinal)
     }
 
     #[inline]
@@ -103,15 +118,17 @@ impl Contexts {
         let driver = self.driver;
         let handle = Status::fetch(&format!("start GPU {device}"), |out| {
             // SAFETY: the driver writes one handle.
-            inheritance::withhold(|| unsafe { (driver.cuDevicePrimaryCtxRetain)(out, device as c_int) })
+            inheritance::withhold(|| unsafe { (driver.cuDevicePrimaryCtxRetain)(out, self.ordinals[device]) })
         })?;
         Ok(self.slots[device].get_or_init(|| Context {
             driver,
             handle,
+            ordinals: self.ordinals.clone(),
             streams: Stock::default(),
             bounce: Bounce::default(),
             modules_loaded: AtomicU64::new(0),
             standing_export: OnceLock::new(),
+            word_kernels: OnceLock::new(),
         }))
     }
 }

@@ -5,9 +5,9 @@ use std::ffi::{c_int, c_uint, c_void};
 
 use parking_lot::Mutex;
 
-use super::context::Context;
+use super::context::{Context, Contexts};
 use super::status::Status;
-use super::sys::{Driver, Location, MEMORY_HOST};
+use super::sys::{Location, MEMORY_HOST};
 use crate::{Address, Advice, Foreign, GRANULARITY, HostKind, Processor, Result};
 
 /// For every context, and mapped for the devices.
@@ -70,12 +70,12 @@ pub(super) unsafe fn register(context: &'static Context, address: Address, size:
     }
 }
 
-impl From<Processor> for Location {
-    fn from(processor: Processor) -> Self {
+impl Context {
+    pub fn location(&self, processor: Processor) -> Location {
         const HOST: c_int = 2;
         match processor {
-            Processor::Host => Self { kind: HOST, id: 0 },
-            Processor::Device(index) => Self::device(index),
+            Processor::Host => Location { kind: HOST, id: 0 },
+            Processor::Device(index) => Location::device(self.ordinals[index]),
         }
     }
 }
@@ -91,12 +91,12 @@ pub(super) fn advise(context: &'static Context, address: Address, size: usize, a
         Advice::Coarse(_) => return Ok(()),
     };
     // SAFETY: the driver checks the range, and changes none of its bytes.
-    let status =
-        context.with(|driver| unsafe { (driver.cuMemAdvise_v2)(address, size, code, processor.into()) });
+    let status = context
+        .with(|driver| unsafe { (driver.cuMemAdvise_v2)(address, size, code, context.location(processor)) });
     status.check("advise on managed memory")
 }
 
-pub(super) fn locate(driver: &Driver, address: Address) -> Option<Foreign> {
+pub(super) fn locate(contexts: &Contexts, address: Address) -> Option<Foreign> {
     /// Memory type, whether managed, device ordinal, range start and range size.
     const ASKED: [c_int; 5] = [2, 8, 9, 11, 12];
     let (mut memory, mut managed, mut device, mut base, mut size) = (0u32, 0u32, 0i32, 0usize, 0usize);
@@ -108,7 +108,8 @@ pub(super) fn locate(driver: &Driver, address: Address) -> Option<Foreign> {
         (&raw mut size).cast(),
     ];
     // SAFETY: each answer has its attribute's type. The call takes any address, and needs no context.
-    let status = unsafe { (driver.cuPointerGetAttributes)(5, ASKED.as_ptr(), answers.as_ptr(), address) };
+    let status =
+        unsafe { (contexts.driver.cuPointerGetAttributes)(5, ASKED.as_ptr(), answers.as_ptr(), address) };
     let host = match (managed, memory) {
         (1.., _) => Some(HostKind::Managed),
         (0, MEMORY_HOST) => Some(HostKind::Pinned),
@@ -117,7 +118,7 @@ pub(super) fn locate(driver: &Driver, address: Address) -> Option<Foreign> {
     (status == Status::SUCCESS && memory != 0).then_some(Foreign {
         base,
         size,
-        device: device.max(0) as usize,
+        device: contexts.index(device).unwrap_or(0),
         host,
     })
 }

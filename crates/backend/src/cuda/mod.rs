@@ -19,6 +19,7 @@ mod status;
 mod streams;
 mod sys;
 mod transfer;
+mod word;
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::BorrowedFd;
@@ -38,8 +39,8 @@ use self::queue::CudaQueue;
 use self::status::Status;
 use self::sys::{AccessDescription, Location};
 use crate::{
-    Access, Address, Backend, Block, DeviceInfo, Fence, Foreign, GRANULARITY, HostKind, Kind, Limit,
-    MemoryInfo, Module, Node, Program, Queue, Result,
+    Access, Address, Backend, Block, DeviceInfo, Fence, Foreign, GRANULARITY, HostKind, Kind, Limit, Link,
+    MemoryInfo, Module, Node, Program, Queue, Result, visible,
 };
 
 /// A killed process's kernel writes on for some 13 ms, and the driver has cleaned up after about 110.
@@ -59,9 +60,13 @@ impl Cuda {
         if count == 0 {
             return Err(loader::no_device());
         }
-        let infos =
-            (0..count).map(|device| properties::describe(driver, device)).collect::<Result<Vec<_>>>()?;
-        Ok(Self { contexts: Contexts::shared(driver, infos.len()), infos, host: HostMemory::default() })
+        // Schedulers set every vendor's variable to the same list, which the driver has applied already.
+        let chosen = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
+        let ordinals = visible::devices(count as usize, |name| std::env::var_os(name).filter(|_| !chosen))?;
+        let contexts = Contexts::shared(driver, &ordinals);
+        let describe = |&ordinal| properties::describe(driver, ordinal);
+        let infos = contexts.ordinals.iter().map(describe).collect::<Result<_>>()?;
+        Ok(Self { contexts, infos, host: HostMemory::default() })
     }
 
     /// The process's arena, which is empty if the addresses could not be had.
@@ -118,9 +123,17 @@ impl Backend for Cuda {
     fn can_access(&self, device: usize, peer: usize) -> Result<bool> {
         // SAFETY: the driver writes one integer.
         let answer = Status::fetch("ask whether two GPUs are peers", |out| unsafe {
-            (self.contexts.driver.cuDeviceCanAccessPeer)(out, device as c_int, peer as c_int)
+            (self.contexts.driver.cuDeviceCanAccessPeer)(
+                out,
+                self.contexts.ordinals[device],
+                self.contexts.ordinals[peer],
+            )
         });
         Ok(answer? != 0)
+    }
+
+    fn link(&self, device: usize, peer: usize) -> Result<Link> {
+        properties::link(self.contexts.driver, self.contexts.ordinals[device], self.contexts.ordinals[peer])
     }
 
     fn limit(&self, device: usize, limit: Limit) -> Result<usize> {
@@ -186,7 +199,7 @@ impl Backend for Cuda {
     ) -> Result<()> {
         let Some(&(first, _)) = changes.first() else { return Ok(()) };
         let describe = |&(device, access): &(usize, Access)| AccessDescription {
-            location: Location::device(device),
+            location: Location::device(self.contexts.ordinals[device]),
             flags: access_flags(access),
         };
         let changes: Vec<_> = changes.iter().map(describe).collect();
@@ -222,7 +235,7 @@ impl Backend for Cuda {
     }
 
     fn locate(&self, address: Address) -> Option<Foreign> {
-        host::locate(self.contexts.driver, address)
+        host::locate(self.contexts, address)
     }
 
     fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {

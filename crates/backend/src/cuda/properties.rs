@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use super::status::Status;
 use super::sys::Driver;
-use crate::{DeviceInfo, Result, Uuid};
+use crate::{DeviceInfo, Link, Result, Uuid};
 
 const ACTION: &str = "read a GPU's properties";
 
@@ -82,4 +82,14 @@ pub(super) fn describe(driver: &Driver, device: c_int) -> Result<DeviceInfo> {
         // Asking needs a context. Recent GPUs have these six, and the driver clamps for the others.
         priorities: -5..=0,
     })
+}
+
+pub(super) fn link(driver: &Driver, device: c_int, peer: c_int) -> Result<Link> {
+    const RANK: c_int = 1;
+    const ATOMICS: c_int = 3;
+    // SAFETY: the driver writes one integer.
+    let get = |which| {
+        Status::fetch(ACTION, |out| unsafe { (driver.cuDeviceGetP2PAttribute)(out, which, device, peer) })
+    };
+    Ok(Link { rank: get(RANK)? as u32, atomics: get(ATOMICS)? != 0 })
 }

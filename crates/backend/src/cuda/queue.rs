@@ -8,9 +8,11 @@ use super::fence::{self, CudaFence};
 use super::graph::CudaProgram;
 use super::status::Status;
 use super::sys::{Driver, Handle};
+use super::word::Step;
 use super::{bounce, callback, module, stalls, streams, transfer};
 use crate::{
-    Address, Fence, Fill, HostFunction, Kernel, Pace, Program, Queue, Result, Shape, Space, Transfer, bytes,
+    Address, Condition, Fence, Fill, HostFunction, Kernel, Pace, Program, Queue, Result, Shape, Space,
+    Transfer, Word, bytes,
 };
 
 const AT_LEAST: c_uint = 0;
@@ -126,7 +128,7 @@ impl Queue for CudaQueue {
     fn prefetch(&self, address: Address, size: usize, to: crate::Processor) -> Result<()> {
         // SAFETY: the driver checks the range, and changes none of its bytes.
         self.submit(false, |driver| unsafe {
-            (driver.cuMemPrefetchAsync_v2)(address, size, to.into(), 0, self.stream)
+            (driver.cuMemPrefetchAsync_v2)(address, size, self.context.location(to), 0, self.stream)
         })
         .check("prefetch managed memory")
     }
@@ -182,6 +184,20 @@ impl Queue for CudaQueue {
         self.submit_stalling("queue a wait for a shared counter", |driver| unsafe {
             (driver.cuStreamWaitValue64_v2)(self.stream, counter, value, AT_LEAST)
         })
+    }
+
+    unsafe fn write_word(&self, word: Word, value: u64) -> Result<()> {
+        let step = Step::store(self.context, word, value)?;
+        // SAFETY: the caller vouches for the word.
+        self.context
+            .with(|driver| unsafe { step.submit(driver, self.stream) })
+            .check("queue a write of a value")
+    }
+
+    unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()> {
+        let step = Step::wait(self.context, word, condition)?;
+        // SAFETY: the caller vouches for the word.
+        self.submit_stalling("queue a wait for a value", |driver| unsafe { step.submit(driver, self.stream) })
     }
 
     fn is_idle(&self) -> Result<bool> {

@@ -31,8 +31,8 @@ pub(super) struct Location {
 impl Location {
     pub const DEVICE: c_int = 1;
 
-    pub fn device(index: usize) -> Self {
-        Self { kind: Self::DEVICE, id: index as c_int }
+    pub fn device(ordinal: c_int) -> Self {
+        Self { kind: Self::DEVICE, id: ordinal }
     }
 }
 
@@ -140,6 +140,7 @@ entry_points! {
     cuDeviceTotalMem_v2(*mut usize, c_int);
     cuDeviceGetAttribute(*mut c_int, c_int, c_int);
     cuDeviceCanAccessPeer(*mut c_int, c_int, c_int);
+    cuDeviceGetP2PAttribute(*mut c_int, c_int, c_int, c_int);
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuCtxGetCurrent(*mut Handle);
     cuCtxSetCurrent(Handle);
@@ -174,6 +175,8 @@ entry_points! {
     cuStreamQuery(Handle);
     cuStreamSynchronize(Handle);
     cuStreamWaitEvent(Handle, Handle, c_uint);
+    cuStreamWriteValue32_v2(Handle, Address, u32, c_uint);
+    cuStreamWaitValue32_v2(Handle, Address, u32, c_uint);
     cuStreamWriteValue64_v2(Handle, Address, u64, c_uint);
     cuStreamWaitValue64_v2(Handle, Address, u64, c_uint);
     cuEventCreate(*mut Handle, c_uint);
@@ -204,6 +207,8 @@ entry_points! {
     cuLibraryGetKernel(*mut Handle, Handle, *const c_char);
     cuLibraryGetGlobal(*mut Address, *mut usize, Handle, *const c_char);
     cuLibraryGetManaged(*mut Address, *mut usize, Handle, *const c_char);
+    cuModuleLoadData(*mut Handle, *const u8);
+    cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     cuModuleGetFunctionCount(*mut c_uint, Handle);
     cuModuleEnumerateFunctions(*mut Handle, c_uint, Handle);
     cuKernelGetFunction(*mut Handle, Handle);

@@ -1,6 +1,6 @@
 //! What the code that `hipshare cc` generates for the cpu back end calls.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 
 use hipshare_runtime::Image;
 use hipshare_runtime::backend::Kind;
@@ -23,7 +23,13 @@ unsafe fn stub_of(descriptor: *const c_void) -> Result<usize> {
 /// As for [`stub_of`], and the descriptor lasts until it is unregistered.
 unsafe fn register(stub: usize, descriptor: *const c_void) {
     // SAFETY: the caller's promise.
-    CODE.add_kernel(stub, &unsafe { Image::new(Kind::Cpu, descriptor) }, c"");
+    let (image, kernel) =
+        unsafe { (Image::new(Kind::Cpu, descriptor), hipshare_grid::Kernel::from_raw(descriptor)) };
+    CODE.add_kernel(
+        stub,
+        &image,
+        &CString::new(kernel.map_or("", |kernel| kernel.name())).unwrap_or_default(),
+    );
 }
 
 /// Forgets a symbol, unless a fork may have left the registry locked.

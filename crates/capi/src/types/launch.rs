@@ -96,6 +96,19 @@ mirror! {
         value: hipLaunchAttributeValue,
     }
 
+    struct HIP_LAUNCH_CONFIG {
+        gridDimX: c_uint,
+        gridDimY: c_uint,
+        gridDimZ: c_uint,
+        blockDimX: c_uint,
+        blockDimY: c_uint,
+        blockDimZ: c_uint,
+        sharedMemBytes: c_uint,
+        hStream: hipStream_t,
+        attrs: *mut hipLaunchAttribute,
+        numAttrs: c_uint,
+    }
+
     struct hipLaunchConfig_t {
         gridDim: dim3,
         blockDim: dim3,

@@ -107,17 +107,29 @@ impl Runtime {
         Ok(self.add_event(device, Signal::Shared(SharedEvent::open(self, device, handle)?)))
     }
 
-    /// Makes the event stand for the work queued on `stream` so far.
-    pub fn record_event(&'static self, handle: EventHandle, stream: &'static Stream) -> Result<()> {
+    pub(crate) fn destroy_events_on(&self, device: usize) {
+        let doomed = self.events.read().select(|event| event.device == device);
+        doomed.into_iter().for_each(|event| drop(self.destroy_event(event)));
+    }
+
+    /// The event, if `stream` can record it.
+    #[inline]
+    pub(crate) fn recordable(&self, handle: EventHandle, stream: &Stream) -> Result<Arc<Event>> {
         let event = self.event(handle)?;
-        let is_shared = matches!(event.signal, Signal::Shared(_));
         ensure!(
-            is_shared || event.device == stream.device(),
+            matches!(event.signal, Signal::Shared(_)) || event.device == stream.device(),
             InvalidHandle,
             "the event belongs to device {} and the stream to device {}; create it on the stream's device",
             event.device,
             stream.device()
         );
+        Ok(event)
+    }
+
+    /// Makes the event stand for the work queued on `stream` so far.
+    pub fn record_event(&'static self, handle: EventHandle, stream: &'static Stream) -> Result<()> {
+        let event = self.recordable(handle, stream)?;
+        let is_shared = matches!(event.signal, Signal::Shared(_));
         if stream.capturing.load(Acquire) {
             let point = self.capture_point(stream, is_shared)?;
             *event.last.lock() = Last::Captured(point);

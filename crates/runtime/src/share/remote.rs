@@ -31,7 +31,7 @@ pub(crate) struct Remote {
     pub(crate) device: usize,
     /// The imported pool, until that is destroyed.
     pub(crate) pool: Option<PoolHandle>,
-    pub(super) kind: TokenKind,
+    pub(crate) kind: TokenKind,
     /// One element for each device. A pool's heap has the one that counts for it.
     pub(super) access: Vec<Access>,
     pub(super) membership: Arc<Membership>,

@@ -1,13 +1,16 @@
 //! Making, finding and waiting for streams.
 
+mod hints;
 mod order;
 mod progress;
+mod words;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 pub use progress::Stream;
+pub use words::{MAX_WORD_OPERATIONS, WordAction, WordOperation};
 
 use crate::handle::{Handled, handle};
 use crate::{Result, Runtime, bail, ensure};
@@ -65,6 +68,11 @@ impl Stream {
         let generation = u64::from(self.generation.load(Acquire) & GENERATIONS);
         let bits = u64::from(Self::TAG) << 56 | generation << 32 | u64::from(self.index);
         StreamHandle(if generation % 2 == 1 { bits } else { 0 })
+    }
+
+    /// A number that no other stream of this runtime has, or has had.
+    pub fn id(&self) -> u64 {
+        u64::from(self.generation.load(Acquire)) * MAX_STREAMS as u64 + u64::from(self.index) + 1
     }
 }
 
@@ -131,6 +139,7 @@ impl Runtime {
         };
         // A failure that the object's last stream never reported is not this one's.
         let _ = self.take_failure(stream);
+        *stream.hints.lock() = Default::default();
         stream.set_kind(if blocking { StreamKind::Blocking } else { StreamKind::NonBlocking });
         stream.generation.fetch_add(1, Release);
         Ok(stream)
@@ -176,12 +185,19 @@ impl Runtime {
         self.take_failure(stream).map(|()| idle)
     }
 
+    /// Fails, and spoils the capture, if the stream is in one.
     #[inline]
-    fn prepare_to_wait(&'static self, stream: &'static Stream) -> Result<()> {
+    pub fn refuse_capture(&self, stream: &Stream, what: &str) -> Result<()> {
         if stream.capturing.load(Acquire) {
             self.invalidate_capture(stream);
-            bail!(StreamCaptureUnsupported, "a capturing stream cannot be waited for; end the capture first");
+            bail!(StreamCaptureUnsupported, "{what} cannot be captured; end the stream's capture first");
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn prepare_to_wait(&'static self, stream: &'static Stream) -> Result<()> {
+        self.refuse_capture(stream, "the host's wait for a stream")?;
         if stream.kind() == StreamKind::Null { self.order(stream) } else { Ok(()) }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use hipshare_backend::{Arguments, HostFunction, Kernel, Queue, Shape, Work};
 
 use super::{Stream, StreamKind};
-use crate::{Result, Runtime, ensure};
+use crate::{EventHandle, Result, Runtime, ensure};
 
 impl Runtime {
     /// Makes the stream's next work follow what the null stream's rules say that it follows.
@@ -104,6 +104,41 @@ impl Runtime {
         }
         // SAFETY: as above.
         self.enqueue_memory_work(stream, |queue| unsafe { queue.launch(kernel, shape, arguments) })
+    }
+
+    /// [`Self::launch`], between records of two events. A bad argument leaves both as they were.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_between(
+        &'static self,
+        events: [Option<EventHandle>; 2],
+        stream: &'static Stream,
+        kernel: &Arc<dyn Kernel>,
+        shape: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        let record = |event: Option<_>| event.map_or(Ok(()), |event| self.record_event(event, stream));
+        if events != [None; 2] {
+            events.into_iter().flatten().try_for_each(|event| self.recordable(event, stream).map(drop))?;
+            // SAFETY: the caller's promise.
+            unsafe { self.check_launch(stream.device(), &**kernel, shape, arguments)? };
+        }
+        record(events[0])?;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(stream, kernel, shape, arguments)? };
+        record(events[1])
+    }
+
+    /// Holds each stream's later work back until all of them have done what they have now.
+    pub fn join_streams(&'static self, streams: &[&'static Stream]) -> Result<()> {
+        for stream in streams {
+            self.refuse_capture(stream, "a launch on several devices")?;
+            self.order(stream)?;
+        }
+        let Some((first, others)) = streams.split_first() else { return Ok(()) };
+        others.iter().try_for_each(|other| follow_if_busy(first, other))?;
+        others.iter().try_for_each(|other| follow_if_busy(other, first))
     }
 
     /// # Safety

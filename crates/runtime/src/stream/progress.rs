@@ -10,6 +10,7 @@ use hipshare_backend::{Fence, Queue};
 use parking_lot::Mutex;
 
 use super::StreamKind;
+use super::hints::Hints;
 use crate::{Map, Result};
 
 /// An ordered queue of work on one device.
@@ -41,6 +42,7 @@ pub struct Stream {
     link: Mutex<Box<dyn Fence>>,
     /// A fence that measures the progress of a stream that is never idle, and its ticket.
     marker: Mutex<(Box<dyn Fence>, u64)>,
+    pub(super) hints: Mutex<Hints>,
 }
 
 impl Stream {
@@ -67,6 +69,7 @@ impl Stream {
             awaited: Mutex::default(),
             link: Mutex::new(link),
             marker: Mutex::new((marker, 0)),
+            hints: Mutex::default(),
         }
     }
 
