@@ -3,7 +3,7 @@
 
 #include "hip_runtime.h"
 
-#if defined(__HIPSHARE_CPU__) || defined(__CUDACC__)
+#if (defined(__HIPSHARE_CPU__) && defined(__HIPCC__)) || defined(__CUDACC__)
 #include "detail/library/groups.h"
 #include "detail/library/warp_groups.h"
 #endif

@@ -9,7 +9,7 @@
 
 #if defined(__HIPSHARE_CUDA__) && defined(__CUDACC__)
 #include "detail/cuda/prelude.h"
-#elif defined(__HIPSHARE_CPU__) && defined(__cplusplus)
+#elif defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
 #include "detail/cpu/kernel.h"
 #include "detail/cpu/warp.h"
 #elif !defined(__CUDACC__)

@@ -57,7 +57,7 @@ __global__ void scaled<int, 0>(int* out, int) {
 }
 template __global__ void scaled<int, 5>(int*, int);
 
-template <class, int, class = void, typename std::enable_if<(1 < 2), int>::type* = nullptr>
+template <class, int, class = void, typename std::enable_if<(1 < 2), int>::type = 0>
 __global__ void anonymous(int* out, std::pair<int, int>*, int (*)(int)) {
   *out = 11;
 }

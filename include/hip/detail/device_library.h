@@ -6,14 +6,14 @@
 
 #ifdef __CUDACC__
 #include "cuda/math.h"
-#elif defined(__HIPSHARE_CPU__)
+#elif defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
 #include "cpu/warp.h"
 #include "library/host_intrinsics.h"
 #include "library/host_math.h"
 #include "library/host_rounding.h"
 #endif
 
-#if defined(__HIPSHARE_CPU__) || defined(__CUDACC__)
+#if (defined(__HIPSHARE_CPU__) && defined(__HIPCC__)) || defined(__CUDACC__)
 #include "library/amd_builtins.h"
 #include "library/atomics.h"
 #include "library/bit_fields.h"

@@ -91,7 +91,7 @@ HIPSHARE_UNARY_(hrcp, h2rcp, 1 / double(a))
 #undef HIPSHARE_BINARY_
 #undef HIPSHARE_TERNARY_
 
-#ifdef __HIPSHARE_CPU__
+#if defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
 #define HIPSHARE_ATOMIC_ADD_(T, Word)                                                                       \
   inline T atomicAdd(T* address, T value) {                                                                 \
     typedef Word __attribute__((may_alias)) Bits;                                                           \

@@ -6,9 +6,9 @@
 namespace __hipshare {
 
 // The vector of `Operation::apply` on each pair of elements.
-#define HIPSHARE_ZIP_(N, ...)                                               \
+#define HIPSHARE_ZIP_(length, ...)                                          \
   template <class Operation, class V>                                       \
-  HIPSHARE_ANYWHERE_ constexpr V zip(const V& a, const V& b, char (*)[N]) { \
+  HIPSHARE_ANYWHERE_ constexpr V zip(const V& a, const V& b, char (*)[length]) { \
     return V{__VA_ARGS__};                                                  \
   }
 #define HIPSHARE_AT_(field) Operation::apply(a.field, b.field)

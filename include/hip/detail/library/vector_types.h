@@ -72,22 +72,22 @@ namespace __hipshare {
 // What the operators know of a vector type. For any other type it is empty, which rules them out.
 template <class V>
 struct vector_traits {};
-template <class V, class T, unsigned N>
+template <class V, class T, unsigned length>
 struct vector_shape {
   typedef V vector;
   typedef T element;
   typedef bool boolean;
-  typedef char (*rank)[N];  // For choosing an overload.
+  typedef char (*rank)[length];  // For choosing an overload.
 };
 
-template <class T, unsigned N>
+template <class T, unsigned length>
 struct vector_of;
 
-#define HIPSHARE_MEMBER_(V, T, N)                     \
+#define HIPSHARE_MEMBER_(V, T, length)                \
   template <>                                         \
-  struct vector_traits<V> : vector_shape<V, T, N> {}; \
+  struct vector_traits<V> : vector_shape<V, T, length> {}; \
   template <>                                         \
-  struct vector_of<T, N> : exactly<V> {};
+  struct vector_of<T, length> : exactly<V> {};
 #define HIPSHARE_FAMILY_(prefix, T) \
   HIPSHARE_MEMBER_(prefix##1, T, 1) \
   HIPSHARE_MEMBER_(prefix##2, T, 2) \
@@ -105,10 +105,10 @@ __NV_SILENCE_DEPRECATION_END
 #undef HIPSHARE_MEMBER_
 #undef HIPSHARE_VECTOR_FAMILIES_
 
-template <unsigned N>
-struct vector_of<char, N> : vector_of<signed char, N> {};
+template <unsigned length>
+struct vector_of<char, length> : vector_of<signed char, length> {};
 
 }  // namespace __hipshare
 
-template <class T, unsigned N>
-using HIP_vector_type = typename __hipshare::vector_of<T, N>::type;
+template <class T, unsigned length>
+using HIP_vector_type = typename __hipshare::vector_of<T, length>::type;
