@@ -38,6 +38,16 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Where the seats, slots, blocks and dirty set start in the file, and where that ends. For tests
+    /// that play a faulty peer.
+    pub const OFFSETS: [usize; 5] = [
+        offset_of!(Layout, seats),
+        offset_of!(Layout, slots),
+        offset_of!(Layout, blocks),
+        offset_of!(Layout, dirty),
+        size_of::<Layout>(),
+    ];
+
     /// A new, empty ledger.
     pub fn create() -> Result<Self> {
         let ledger = Self::map(memfd::create("hipshare-ledger", size_of::<Layout>()).to("create a ledger")?)?;

@@ -1,0 +1,23 @@
+//! Fuzz targets: each takes any bytes, and panics if hipshare misbehaves. Internal to hipshare.
+
+mod input;
+mod ledger;
+mod messages;
+mod peers;
+mod tokens;
+
+/// A function to fuzz.
+pub type Target = fn(&[u8]);
+
+/// Each target, with its name.
+pub const TARGETS: [(&str, Target); 4] =
+    [("tokens", tokens::run), ("messages", messages::run), ("ledger", ledger::run), ("rewriter", rewriter)];
+
+/// Any source is refused with a message, or keeps its lines.
+fn rewriter(source: &[u8]) {
+    let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
+    match hipshare_rewrite::rewrite(source) {
+        Ok(rewritten) => assert_eq!(lines(&rewritten), lines(source)),
+        Err(error) => assert!(error.to_string().contains(": error: ")),
+    }
+}
