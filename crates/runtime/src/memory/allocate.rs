@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-use hipshare_backend::Address;
+use hipshare_backend::{Address, ErrorKind};
 
 use super::arena::{LaneId, lane_of, stream_of};
 use super::sizes::{LARGEST_ALLOCATION, least_block, next_block};
@@ -117,30 +117,38 @@ impl Runtime {
     /// reservation past its limit, or settle for a block smaller than planned.
     fn grow(&'static self, request: Request, short: bool) -> Result<Address> {
         let (size, least) = (request.size, least_block(request.size));
-        let memory = self.memory();
+        let mut memory = self.memory();
         let heap = memory.heap_of(request)?;
         let room = heap.limit.saturating_sub(heap.reserved.now).min(LARGEST_ALLOCATION);
         if !heap.has_room_for(size) || room < least && !short {
             return Err(full(heap.limit, heap.occupied, size));
         }
-        heap.vacant_index()?;
         let planned = next_block(size, heap.reserved_by_class, heap.role == Role::Malloc);
         let mut block_size = planned.min(least_block(room)).max(least);
-        let (role, device, access) = (heap.role, heap.device, heap.access.clone());
+        let (role, device, access, exported) =
+            (heap.role, heap.device, heap.access.clone(), heap.has_mailbox());
+        let name = memory.heaps[request.heap].name_block()?;
         drop(memory);
-        let slab = loop {
-            let made = match role {
-                Role::Events => Slab::create_on_host(self, device, least),
-                _ => Slab::create(self, device, block_size, &access),
-            };
-            match made {
-                Err(error) if error.code() == Code::OutOfMemory && short && block_size > least => {
+        if role == Role::Events {
+            let slab = Slab::create_on_host(self, device, least)?;
+            return self.memory().add_block(request, name, slab);
+        }
+        let block = loop {
+            match self.backend.create_block(device, block_size, true) {
+                Err(error) if error.kind == ErrorKind::OutOfMemory && short && block_size > least => {
                     block_size = least_block(block_size / 2).max(least);
                 }
                 made => break made?,
             }
         };
-        self.memory().add_block(request, slab)
+        if exported {
+            self.announce(request.heap, name, &*block, block_size);
+        }
+        let added = Slab::map(self, block, block_size, &access)
+            .and_then(|slab| self.memory().add_block(request, name, slab));
+        added.inspect_err(|_| {
+            self.memory().withdraw_blocks(request.heap, exported.then_some(name.0).into_iter())
+        })
     }
 
     /// Makes the request's stream wait for the streams whose freed memory would serve it.
@@ -249,21 +257,18 @@ impl Locked {
         Ok(Some(self.admit_run(heap, range, size)))
     }
 
-    fn add_block(&mut self, request: Request, slab: Slab) -> Result<Address> {
+    fn add_block(&mut self, request: Request, name: (u32, u64), slab: Slab) -> Result<Address> {
         let Request { heap: key, size, .. } = request;
-        let checked = self.heap_of(request).and_then(|heap| match heap.has_room_for(size) {
-            true => heap.vacant_index(),
-            false => Err(full(heap.limit, heap.occupied, size)),
-        });
-        let index = match checked {
-            Ok(index) => index,
-            Err(error) => {
-                self.discard(slab);
-                return Err(error);
-            }
+        let refusal = match self.heap_of(request) {
+            Ok(heap) => (!heap.has_room_for(size)).then(|| full(heap.limit, heap.occupied, size)),
+            Err(error) => Some(error),
         };
-        self.regions.insert(slab.address, (slab.size, Region::Own { heap: key, block: index as u32 }));
-        let range = self.heaps[key].add_block(index, slab, Class::of(size));
+        if let Some(error) = refusal {
+            self.discard(slab);
+            return Err(error);
+        }
+        self.regions.insert(slab.address, (slab.size, Region::Own { heap: key, block: name.0 }));
+        let range = self.heaps[key].add_block(name, slab, Class::of(size));
         Ok(self.admit_run(key, range, size))
     }
 }

@@ -263,10 +263,10 @@ impl Locked {
         let heap = &mut self.heaps[key];
         let blocks: Vec<_> =
             indices.iter().filter_map(|&index| Some((index, heap.remove_block(index)?))).collect();
-        self.withdraw_blocks(
-            key,
-            blocks.iter().filter(|(_, block)| block.shared.is_some()).map(|(index, _)| *index),
-        );
+        // Any block of an exported pool may have been announced.
+        let exported = heap.has_mailbox();
+        let known = blocks.iter().filter(|(_, block)| exported || block.shared.is_some());
+        self.withdraw_blocks(key, known.map(|(index, _)| *index));
         for (_, block) in blocks {
             self.regions.remove(&block.slab.address);
             self.discard(block);

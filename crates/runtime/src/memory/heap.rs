@@ -142,27 +142,28 @@ impl Heap {
         (0..).zip(&self.blocks).filter_map(|(index, block)| Some((index, block.as_ref()?)))
     }
 
-    /// The index that the next block will have.
-    pub(crate) fn vacant_index(&self) -> Result<usize> {
+    /// The index and the serial number for a new block. The caller holds the growth lock until it
+    /// has added the block.
+    pub(crate) fn name_block(&mut self) -> Result<(u32, u64)> {
         let index = self.blocks.iter().position(Option::is_none).unwrap_or(self.blocks.len());
         ensure!(
             index < MAX_BLOCKS,
             OutOfMemory,
             "the heap has {MAX_BLOCKS} blocks, which is the limit; free some memory"
         );
-        Ok(index)
+        self.clock += 1;
+        Ok((index as u32, self.clock))
     }
 
-    /// Adds a block at a vacant index, and returns its one range.
-    pub(crate) fn add_block(&mut self, index: usize, slab: Slab, class: Class) -> RangeId {
-        self.clock += 1;
+    /// Adds a block, and returns its one range.
+    pub(crate) fn add_block(&mut self, (index, serial): (u32, u64), slab: Slab, class: Class) -> RangeId {
         self.reserved.add(slab.size);
         self.reserved_by_class[class as usize] += slab.size;
-        let first = self.arenas[class as usize].add_block(index as u32, slab.address, slab.size);
-        let (starts, serial) = (Starts::new(class, slab.address, slab.size), self.clock);
-        self.blocks.resize_with(self.blocks.len().max(index + 1), || None);
-        self.blocks[index] =
-            Some(HeapBlock { slab: Arc::new(slab), serial, starts, shared: None, first, last_freed: serial });
+        let first = self.arenas[class as usize].add_block(index, slab.address, slab.size);
+        let (starts, shared) = (Starts::new(class, slab.address, slab.size), self.announced_as(serial));
+        self.blocks.resize_with(self.blocks.len().max(index as usize + 1), || None);
+        self.blocks[index as usize] =
+            Some(HeapBlock { slab: Arc::new(slab), serial, starts, shared, first, last_freed: serial });
         first
     }
 

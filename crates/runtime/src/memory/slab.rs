@@ -47,16 +47,6 @@ pub(crate) fn granted(access: &[Access]) -> Vec<(usize, Access)> {
 }
 
 impl Slab {
-    /// New device memory. `access` has an element for each device.
-    pub(crate) fn create(
-        runtime: &'static Runtime,
-        device: usize,
-        size: usize,
-        access: &[Access],
-    ) -> Result<Self> {
-        Self::map(runtime, runtime.backend.create_block(device, size, true)?, size, access)
-    }
-
     /// Device memory that a peer sent and says is `size` bytes long.
     pub(crate) fn import(
         runtime: &'static Runtime,
@@ -68,7 +58,13 @@ impl Slab {
         Self::map(runtime, runtime.backend.import_block(file.as_fd(), false)?, size, access)
     }
 
-    fn map(runtime: &'static Runtime, block: Box<dyn Block>, size: usize, access: &[Access]) -> Result<Self> {
+    /// Maps a block of `size` bytes. `access` has an element for each device.
+    pub(crate) fn map(
+        runtime: &'static Runtime,
+        block: Box<dyn Block>,
+        size: usize,
+        access: &[Access],
+    ) -> Result<Self> {
         runtime.devices[block.device()].in_use.store(true, Relaxed);
         let address = runtime.backend.reserve(size, GRANULARITY, 0)?;
         let mut slab = Self { runtime, address, size, backing: Backing::Nothing };

@@ -2,19 +2,22 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hipshare_backend::{Access, Address};
 use hipshare_ipc::Error::{Malformed, Stale};
-use hipshare_ipc::{Grant, Ledger, Seat, Token, TokenKind};
+use hipshare_ipc::{BlockEntry, Grant, Ledger, Seat, Token, TokenKind};
 use hipshare_os::Fd;
 
-use super::{Membership, Pace, Peer, Remote, RemoteKey};
+use super::{Membership, Pace, Peer, Remote};
 use crate::error::Context;
 use crate::memory::{
-    Allocation, Claim, Class, Heap, Located, Locked, Lookup, MemoryKind, Place, Region, Role, Slab,
+    Allocation, Claim, Heap, Located, Locked, Lookup, MemoryKind, Place, Region, Role, Slab,
 };
 use crate::{Code, PoolHandle, Result, Runtime, bail, ensure, error};
 
+/// About as long as mapping a block takes.
+const HEAD_START: Duration = Duration::from_micros(500);
 const NOT_SHAREABLE: &str = "create the pool with handleTypes = hipMemHandleTypePosixFileDescriptor";
 
 impl Runtime {
@@ -117,24 +120,52 @@ impl Runtime {
     /// Maps a token's block from the pool's mailbox, and imports the token.
     #[cold]
     fn fetch_from_pool(&'static self, pool: PoolHandle, token: &Token) -> Result<Address> {
+        // The keeper may be mapping this very block, and will be done before we could sleep and wake.
+        let began = Instant::now();
+        while self.growth.is_locked() && began.elapsed() < HEAD_START {
+            std::thread::yield_now();
+        }
         let _growth = self.growth.lock();
         let mut memory = self.memory();
-        let key = memory.remote_of(pool)?;
-        if memory.remotes[key].has_block_of(token) {
-            return memory.import_mapped(key, token, Claim::Owned);
+        if !memory.remotes[memory.remote_of(pool)?].has_block_of(token) {
+            drop(memory);
+            let is_it = |entry: &BlockEntry| (entry.index, entry.key) == (token.block, token.key);
+            self.map_parked(pool, |blocks| blocks.iter().position(is_it))?;
+            memory = self.memory();
         }
-        let (mailbox, access) =
-            (memory.remotes[key].socket.clone(), memory.heaps[memory.pools.get(pool)?.heap].access.clone());
+        let key = memory.remote_of(pool)?;
+        memory.import_mapped(key, token, Claim::Owned)
+    }
+
+    /// Maps a pool's newest block before anything is imported from it, unless the program is busy
+    /// with its heaps.
+    pub(super) fn map_ahead(&'static self, pool: PoolHandle) {
+        if let Some(_growth) = self.growth.try_lock() {
+            // An import that needs the block will try again, and report why it fails.
+            let _ = self.map_parked(pool, |blocks| blocks.len().checked_sub(1));
+        }
+    }
+
+    /// Maps the block that `choose` picks from a pool's mailbox. The caller holds the growth lock.
+    fn map_parked(
+        &'static self,
+        pool: PoolHandle,
+        choose: impl Fn(&[BlockEntry]) -> Option<usize>,
+    ) -> Result<()> {
+        let memory = self.memory();
+        let (remote, heap) = (&memory.remotes[memory.remote_of(pool)?], memory.pools.get(pool)?.heap);
+        let (mailbox, access, mapped) =
+            (remote.socket.clone(), memory.heaps[heap].access.clone(), remote.entries());
         drop(memory);
         let parcel = hipshare_ipc::peek(&*mailbox, hipshare_ipc::MAX_PARKED_BLOCKS)?;
-        let mut blocks = parcel.snapshot.blocks.iter().zip(&parcel.blocks);
-        let (&entry, file) =
-            blocks.find(|(entry, _)| (entry.index, entry.key) == (token.block, token.key)).ok_or(Stale)?;
+        let chosen = choose(&parcel.snapshot.blocks)
+            .map(|position| (parcel.snapshot.blocks[position], &parcel.blocks[position]));
+        let Some((entry, file)) = chosen.filter(|(entry, _)| !mapped.contains(entry)) else { return Ok(()) };
         let slab = Slab::import(self, file, entry.size as usize, &access)?;
         let mut memory = self.memory();
         let key = memory.remote_of(pool)?;
-        memory.add_remote_block(key, entry, slab, Class::of(token.size));
-        memory.import_new(key, token, Claim::Owned)
+        memory.add_remote_block(key, entry, slab);
+        Ok(())
     }
 
     /// The IPC handle of an allocation from `hipMalloc` or a pool, or of one that was opened.
@@ -232,9 +263,9 @@ impl Runtime {
                 memory.add_remote(remote)?
             }
         };
-        memory.add_remote_block(key, grant.entry, slab, Class::of(token.size));
+        memory.add_remote_block(key, grant.entry, slab);
         memory.rouse_keeper(Pace::Slow);
-        memory.import_new(key, token, Claim::Opened)
+        memory.import_mapped(key, token, Claim::Opened)
     }
 
     /// Lets `device` reach an opened allocation that is on another device, where it can.
@@ -290,12 +321,6 @@ impl Locked {
             }
         };
         Ok(token.encode(kind))
-    }
-
-    /// Imports from a block that has just been added. If that fails, the owner may have released the
-    /// block while it was being mapped, and its notice has been and gone.
-    fn import_new(&mut self, key: RemoteKey, token: &Token, claim: Claim) -> Result<Address> {
-        self.import_mapped(key, token, claim).inspect_err(|_| self.prune(key))
     }
 
     /// The seat in whose name we use a live allocation, and the address at which devices reach it.

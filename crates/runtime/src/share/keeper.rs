@@ -1,8 +1,8 @@
 //! The one thread that looks after shared memory while the program makes no calls.
 //!
-//! It answers importers at the doors, unmaps blocks that their owners have released, drops holds when
-//! streams get to their frees, and takes back what dead peers held. With none of that under way it
-//! sleeps without a timeout.
+//! It answers importers at the doors, maps pools' new blocks, unmaps those that their owners have
+//! released, drops holds when streams get to their frees, and takes back what dead peers held. With
+//! none of that under way it sleeps without a timeout.
 
 use std::mem::take;
 use std::os::fd::AsFd;
@@ -16,7 +16,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use slotmap::{Key, KeyData};
 
-use super::RemoteKey;
+use super::{Remote, RemoteKey};
 use crate::error::Context;
 use crate::memory::{HeapKey, Locked, Role};
 use crate::{Result, Runtime};
@@ -202,6 +202,9 @@ impl Rounds {
             Some(_) => memory.prune(key),
             None => {}
         }
+        let wanted = memory.remotes.get_mut(key).filter(|_| !hung_up).and_then(Remote::pool_of_interest);
+        drop(memory);
+        wanted.inspect(|&pool| self.runtime.map_ahead(pool));
     }
 
     /// Lets importers in, and answers those that have asked. What fails is tried again.

@@ -5,6 +5,7 @@
 
 mod calls;
 mod keeper;
+mod offer;
 mod outlet;
 mod remote;
 
@@ -12,7 +13,8 @@ use std::time::Duration;
 
 use hipshare_ipc::{Mourner, Seat};
 pub(crate) use keeper::{Chores, Keeper, Pace};
-pub(crate) use outlet::{Outlet, SharedBlock};
+pub(crate) use offer::SharedBlock;
+pub(crate) use outlet::Outlet;
 use parking_lot::Mutex;
 pub(crate) use remote::{Remote, RemoteKey};
 

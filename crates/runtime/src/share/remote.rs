@@ -17,6 +17,9 @@ slotmap::new_key_type! { pub(crate) struct RemoteKey; }
 
 /// How long a heap that was reached by IPC handles stays mapped, and keeps its seat, with nothing open.
 const LINGER: Duration = Duration::from_secs(10);
+/// For how many of a pool's updates after its last import an importer maps new blocks ahead. One that
+/// has gone quiet is not made to map what it will not use.
+const INTEREST: u8 = 8;
 
 struct RemoteBlock {
     slab: Arc<Slab>,
@@ -45,6 +48,8 @@ pub(crate) struct Remote {
     holds: usize,
     /// When the keeper first saw it with no holds.
     idle_since: Option<Instant>,
+    /// How many more of the owner's updates will make us map its newest block ahead.
+    interest: u8,
 }
 
 impl Remote {
@@ -68,6 +73,7 @@ impl Remote {
             held: vec![0; 16],
             holds: 0,
             idle_since: None,
+            interest: INTEREST,
         }
     }
 
@@ -86,6 +92,16 @@ impl Remote {
 
     pub(crate) fn slabs(&self) -> impl Iterator<Item = Arc<Slab>> {
         self.blocks.iter().flatten().map(|block| block.slab.clone())
+    }
+
+    pub(super) fn entries(&self) -> Vec<BlockEntry> {
+        self.blocks.iter().flatten().map(|block| block.entry).collect()
+    }
+
+    /// The imported pool, if the program has used it lately enough to want a new block mapped ahead.
+    pub(super) fn pool_of_interest(&mut self) -> Option<PoolHandle> {
+        self.interest = self.interest.checked_sub(1)?;
+        self.pool
     }
 
     /// Whether the block that a token names is mapped.
@@ -133,16 +149,21 @@ impl Locked {
         Ok(key)
     }
 
-    /// Enters a block that has been mapped, in place of an older one at its index.
-    pub(super) fn add_remote_block(&mut self, key: RemoteKey, entry: BlockEntry, slab: Slab, class: Class) {
-        if self.remotes[key].block(entry.index).is_some_and(|old| old.holds > 0 || old.entry == entry) {
+    /// Enters a block that has been mapped, in place of an older one at its index. The owner may have
+    /// released it meanwhile, and then its notice has been and gone.
+    pub(super) fn add_remote_block(&mut self, key: RemoteKey, entry: BlockEntry, slab: Slab) {
+        let remote = &self.remotes[key];
+        if !remote.membership.seat.ledger().has_block(entry.index, entry.serial)
+            || remote.block(entry.index).is_some_and(|old| old.holds > 0 || old.entry == entry)
+        {
             return self.discard(slab);
         }
         self.drop_remote_block(key, entry.index);
         self.regions.insert(slab.address, (slab.size, Region::Imported { remote: key, block: entry.index }));
         let blocks = &mut self.remotes[key].blocks;
         blocks.resize_with(blocks.len().max(entry.index as usize + 1), || None);
-        let starts = Starts::new(class, slab.address, slab.size);
+        // The first token will say which class the block is of.
+        let starts = Starts::new(Class::Large, slab.address, slab.size);
         blocks[entry.index as usize] = Some(RemoteBlock { slab: Arc::new(slab), entry, starts, holds: 0 });
     }
 
@@ -163,9 +184,12 @@ impl Locked {
         let Some(block) = block.filter(|block| block.entry.key == token.key) else {
             return Err(Stale.into());
         };
-        let class = block.starts.class();
+        let class = Class::of(token.size);
+        if block.holds == 0 && class != block.starts.class() {
+            block.starts = Starts::new(class, block.slab.address, block.slab.size);
+        }
         let inside = block.slab.size.checked_sub(token.offset).is_some_and(|room| token.size <= room);
-        if !inside || class != Class::of(token.size) || class.round(token.offset) != token.offset {
+        if !inside || class != block.starts.class() || class.round(token.offset) != token.offset {
             return Err(Malformed("a token of this heap").into());
         }
         let address = block.slab.address + token.offset;
@@ -197,7 +221,7 @@ impl Locked {
         block.starts.toggle(address);
         block.holds += 1;
         remote.toggle_slot(token.slot);
-        (remote.holds, remote.idle_since) = (remote.holds + 1, None);
+        (remote.holds, remote.idle_since, remote.interest) = (remote.holds + 1, None, INTEREST);
         Ok(address)
     }
 
