@@ -1,5 +1,6 @@
 //! The `hipshare` command.
 
+mod bench;
 mod bundle;
 mod cc;
 mod data;
@@ -37,6 +38,15 @@ enum Command {
     },
     /// List the back ends, devices and compilers, and why one is unavailable
     Info,
+    /// Time sharing and allocation; on cuda, beside NVIDIA's own runtime
+    Bench {
+        /// cpu or cuda [default: HIPSHARE_BACKEND, else cuda if there is a GPU]
+        #[arg(long)]
+        backend: Option<Kind>,
+        /// How many runs to take the median of
+        #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+        runs: u32,
+    },
     /// Write a ROCm-shaped prefix, for Makefiles, CMake and pkg-config
     Sdk {
         /// The folder to write
@@ -53,6 +63,7 @@ fn main() -> ExitCode {
         Command::Cc { arguments } => cc::main(arguments),
         Command::Run { arguments } => run::main(arguments).map(|status| exit_like(status)),
         Command::Info => info::main(),
+        Command::Bench { backend, runs } => bench::main(backend, runs),
         Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),
     };
     match outcome {
