@@ -9,10 +9,11 @@
 
 constexpr int kRounds = 42, kBatch = 64;
 constexpr auto kDescriptor = hipMemHandleTypePosixFileDescriptor;
-static const struct {
+struct Size {
   std::string name;
   size_t bytes;
-} kSizes[] = {{"16K", 16 * KiB}, {"16M", 16 * MiB}};
+};
+static const Size kSizes[] = {{"16K", 16 * KiB}, {"16M", 16 * MiB}};
 static hipStream_t stream;
 
 __global__ void nothing() {}

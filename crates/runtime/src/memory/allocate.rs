@@ -123,7 +123,7 @@ impl Runtime {
         if !heap.has_room_for(size) || room < least && !short {
             return Err(full(heap.limit, heap.occupied, size));
         }
-        let planned = next_block(size, heap.reserved_by_class, heap.role == Role::Malloc);
+        let planned = next_block(size, heap.reserved_by_class, heap.occupied, heap.role == Role::Malloc);
         let mut block_size = planned.min(least_block(room)).max(least);
         let (role, device, access, exported) =
             (heap.role, heap.device, heap.access.clone(), heap.has_mailbox());
@@ -210,9 +210,8 @@ impl Memory {
     fn take_quickly(&mut self, Request { heap: key, size, stream }: Request) -> Option<Address> {
         let heap = self.heaps.get_mut(key).filter(|heap| heap.has_room_for(size))?;
         let class = Class::of(size);
-        let (arena, rounded) = (&mut heap.arenas[class as usize], class.round(size));
-        let own = stream.map(|stream| lane_of(stream.index)).filter(|&lane| arena.has_any(lane));
-        let range = own.and_then(|lane| arena.take(lane, rounded)).or_else(|| arena.take(READY, rounded))?;
+        let lane = stream.map_or(READY, |stream| lane_of(stream.index));
+        let range = heap.arenas[class as usize].take(lane, class.round(size))?;
         let address = heap.occupy(range, size);
         Some(self.admit(address, key, range, size))
     }

@@ -13,6 +13,8 @@ pub(crate) use super::bins::{LaneId, RangeId};
 pub(crate) const READY: LaneId = 0;
 /// How many ranges of the bin that may or may not fit a quick search tries.
 const QUICK_TRIES: usize = 4;
+/// How many times larger than a freed range a ready neighbour may be, and still join it in its lane.
+const ANNEXED_AT_MOST: usize = 16;
 
 pub(crate) fn lane_of(stream: u32) -> LaneId {
     stream + 1
@@ -131,19 +133,20 @@ impl Arena {
         ranges[first as usize].next = std::mem::replace(spare, first);
     }
 
-    /// Whether a lane has any range.
-    #[inline(always)]
-    pub(crate) fn has_any(&self, lane: LaneId) -> bool {
-        self.bins(lane).is_some_and(|bins| !bins.is_empty())
-    }
-
-    /// Takes `size` bytes from one lane, if a quick search finds them.
+    /// Takes `size` bytes that are ready or in `lane`, if a quick search finds them. The closer fit
+    /// wins: always preferring the lane would chop up every large range as soon as it is freed.
     #[inline]
     pub(crate) fn take(&mut self, lane: LaneId, size: usize) -> Option<RangeId> {
+        let find =
+            |lane| self.bins(lane).filter(|bins| !bins.is_empty())?.find(&self.ranges, size, QUICK_TRIES);
+        let own = if lane == READY { None } else { find(lane) };
+        let (lane, id) = match (own, find(READY)) {
+            (Some(own), Some(ready)) if self.range(ready).size < self.range(own).size => (READY, ready),
+            (Some(own), _) => (lane, own),
+            (None, ready) => (READY, ready?),
+        };
         self.ensure_spare();
-        let bins = self.lanes.get_mut(lane as usize)?.as_deref_mut()?;
-        let id = bins.find(&self.ranges, size, QUICK_TRIES)?;
-        InLane { ranges: &mut self.ranges, spare: &mut self.spare, bins }.cut(id, size);
+        self.in_lane(lane).cut(id, size);
         Some(id)
     }
 
@@ -198,7 +201,21 @@ impl Arena {
 
     /// Gives a taken range back. True if its block is now idle.
     #[inline]
-    pub(crate) fn put(&mut self, mut id: RangeId, lane: LaneId, ticket: u64) -> bool {
+    pub(crate) fn put(&mut self, id: RangeId, lane: LaneId, ticket: u64) -> bool {
+        if lane != READY {
+            self.annex_neighbours(id, lane);
+            let earliest = &mut self.in_lane(lane).bins.earliest;
+            if ticket < *earliest && std::mem::replace(earliest, ticket) == u64::MAX {
+                self.busy.push(lane);
+            }
+        }
+        let merged = self.merge_into(id, lane, ticket);
+        self.is_idle(merged)
+    }
+
+    /// Puts a range that is in no bin into a lane, merged with its neighbours there.
+    #[inline(always)]
+    fn merge_into(&mut self, mut id: RangeId, lane: LaneId, ticket: u64) -> RangeId {
         let mut own = self.in_lane(lane);
         let range = &mut own.ranges[id as usize];
         (range.lane, range.ticket) = (lane, ticket);
@@ -213,13 +230,21 @@ impl Arena {
             id = left;
         }
         own.bins.insert(own.ranges, id);
-        if lane != READY
-            && ticket < own.bins.earliest
-            && std::mem::replace(&mut own.bins.earliest, ticket) == u64::MAX
-        {
-            self.busy.push(lane);
+        id
+    }
+
+    /// Moves the ready holes beside a range that is being freed into its lane, so that they merge. Kept
+    /// apart they would be carved up piecemeal. One far larger than the range stays for other streams.
+    fn annex_neighbours(&mut self, id: RangeId, lane: LaneId) {
+        let Range { left, right, size, .. } = *self.range(id);
+        for neighbour in [left, right] {
+            let hole = *self.range(neighbour);
+            if hole.lane == READY && hole.size / ANNEXED_AT_MOST <= size {
+                let InLane { ranges, bins, .. } = self.in_lane(READY);
+                bins.remove(ranges, neighbour);
+                self.merge_into(neighbour, lane, 0);
+            }
         }
-        self.is_idle(id)
     }
 
     /// The streams' lanes that may have ranges.

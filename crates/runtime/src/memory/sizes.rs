@@ -48,16 +48,19 @@ pub(crate) fn least_block(size: usize) -> usize {
     size.next_multiple_of(GRANULARITY)
 }
 
-/// The block to add for an allocation of `size` bytes, to a heap with `reserved` bytes in each class.
+/// The block to add for an allocation of `size` bytes, to a heap with `reserved` bytes in each class,
+/// of which `occupied` are in use.
 ///
 /// Unless the allocation needs more, a first block is at most 32 MiB, a later one at most doubles the
-/// heap, and past 1 GiB it adds at most a quarter, or 4 GiB.
-pub(crate) fn next_block(size: usize, reserved: [usize; 2], for_malloc: bool) -> usize {
+/// heap, and past 1 GiB it adds at most an eighth, or 4 GiB.
+pub(crate) fn next_block(size: usize, reserved: [usize; 2], occupied: usize, for_malloc: bool) -> usize {
     let (class, total) = (Class::of(size), reserved[0] + reserved[1]);
     let allowed = match total {
         0 => LARGEST_FIRST_BLOCK,
-        _ => total.min(GIB.saturating_sub(total)).max(total / 4).min(LARGEST_STEP),
+        _ => total.min(GIB.saturating_sub(total)).max(total / 8).min(LARGEST_STEP),
     };
+    // A large heap that grows with much of it free is short of holes, not of room, and will not go on growing.
+    let allowed = if total >= GIB && occupied < total / 8 * 7 { allowed.min(total / 32) } else { allowed };
     let allowed = if for_malloc { allowed.min(MALLOC_STEP.max(total / 16)) } else { allowed };
     let step = match class {
         Class::Small => reserved[0].min(allowed),
