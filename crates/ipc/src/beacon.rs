@@ -4,12 +4,12 @@
 //! which the stream writes and others wait on. One word names the latest record. When a recorder dies,
 //! anyone may mark its unfinished records as failed and raise the counter, which frees the waiters.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use hipshare_os::{fail_point, sabotaged};
 use rustix::thread::futex;
 
+use crate::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use crate::{Error, Result, Tenant};
 
 const LANES: usize = 31;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use hipshare_os::{Fd, fail_point};
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketAddrUnix};
@@ -27,6 +28,8 @@ const BACKLOG: i32 = 1024;
 pub struct Door {
     listener: Fd,
     bell: Mailbox,
+    /// Closed to make room for a visitor, so that an exporter with no descriptors left still answers.
+    spare: Mutex<Option<Fd>>,
     _file: Option<SocketFile>,
 }
 
@@ -40,14 +43,15 @@ impl Door {
             Ok(listener)
         };
         let bell = Mailbox::new()?;
+        let spare = Mutex::new(Some(Fd::duplicate(bell.descriptor()).to("listen for importers")?));
         let name = socket_name(heap);
         let Some(folder) = Folder::open()? else {
             let listener =
                 abstract_address(&name).map_err(io::Error::from).and_then(|address| listen(&address));
-            return Ok(Self { listener: listener.to("listen for importers")?, bell, _file: None });
+            return Ok(Self { listener: listener.to("listen for importers")?, bell, spare, _file: None });
         };
         let (listener, file) = folder.bind(&name, listen)?;
-        Ok(Self { listener, bell, _file: Some(file) })
+        Ok(Self { listener, bell, spare, _file: Some(file) })
     }
 
     /// Readable when [`Self::accept`] has a visitor.
@@ -57,13 +61,18 @@ impl Door {
 
     /// The next importer that is this user's, if one is waiting.
     pub fn accept(&self) -> Result<Option<Visit>> {
+        let mut spare = self.spare.lock();
         loop {
             match Fd::open(|| rustix::net::accept_with(&self.listener, socket::FLAGS)) {
                 Ok(socket) if check_user(&socket).is_ok() => {
                     return Ok(Some(Visit { socket, since: Instant::now() }));
                 }
                 Ok(_) | Err(Errno::CONNABORTED | Errno::INTR) => {}
-                Err(Errno::AGAIN) => return Ok(None),
+                Err(Errno::MFILE) if spare.is_some() => *spare = None,
+                Err(Errno::AGAIN) => {
+                    *spare = spare.take().or_else(|| Fd::duplicate(self.bell.descriptor()).ok());
+                    return Ok(None);
+                }
                 Err(error) => return Err(error).to("accept an importer"),
             }
         }

@@ -20,6 +20,9 @@ mod slot;
 mod socket;
 mod token;
 
+/// `tests/models` compiles the lock-free modules with a model checker's atomics in place of these.
+use std::sync::atomic;
+
 pub use beacon::{Beacon, Outcome, Record};
 pub use door::{Door, Grant, Visit, knock};
 pub use error::{Error, Result};

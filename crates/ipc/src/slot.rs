@@ -4,11 +4,10 @@
 //! All of it is `SeqCst`, so at least one side sees the other. No step waits for another process,
 //! and a process may die between any two.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-
 use hipshare_os::{fail_point, sabotaged};
 
 use crate::MAX_PEERS;
+use crate::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// The owner has let go. The allocation lasts while a peer holds it, and more peers may join.
 const CLOSING: u64 = 1;
@@ -21,7 +20,6 @@ const VACANT: u64 = 0;
 const JOIN_ATTEMPTS: usize = 64;
 
 /// One cache line of a ledger.
-#[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Slot {
     /// The generation, above the two flags.
