@@ -214,3 +214,181 @@ CASE(pageable_memory_may_be_reused_as_soon_as_an_async_copy_returns) {
   OK(hipStreamSynchronize(stream));
   CHECK(all_bytes_are(device, kBytes, 7));
 }
+
+CASE(the_pointers_decide_where_a_copy_goes_whatever_its_direction_says) {
+  char* device = on_gpu(KiB);
+  const auto sent = pattern(KiB, 3);
+  std::vector<char> halfway(KiB), got(KiB);
+  OK(hipMemcpy(device, sent.data(), KiB, hipMemcpyDeviceToHost));
+  OK(hipMemcpy(halfway.data(), device, KiB, hipMemcpyDeviceToDevice));
+  OK(hipMemcpy(got.data(), halfway.data(), KiB, hipMemcpyHostToDevice));
+  CHECK(got == sent);
+  FAILS(kInvalid, hipMemset(got.data(), 0, KiB));
+}
+
+// Boxes
+
+// A volume on the device, and the bytes that it should hold.
+struct Volume {
+  static constexpr hipExtent kSize{40, 6, 4};
+  hipPitchedPtr at;
+  std::vector<char> expected;
+
+  explicit Volume(int seed) {
+    OK(hipMalloc3D(&at, kSize));
+    expected = pattern(at.pitch * kSize.height * kSize.depth, seed);
+    OK(hipMemcpy(at.ptr, expected.data(), expected.size(), hipMemcpyHostToDevice));
+  }
+
+  size_t offset(size_t x, size_t y, size_t z) const { return (z * at.ysize + y) * at.pitch + x; }
+  char* address(hipPos p) const { return static_cast<char*>(at.ptr) + offset(p.x, p.y, p.z); }
+
+  template <class Value> void expect(hipPos p, hipExtent box, Value value) {
+    for (size_t z = 0; z < box.depth; ++z)
+      for (size_t y = 0; y < box.height; ++y)
+        for (size_t x = 0; x < box.width; ++x) expected[offset(p.x + x, p.y + y, p.z + z)] = value(x, y, z);
+  }
+
+  bool is_right() const {
+    OK(hipDeviceSynchronize());
+    return contents(at.ptr, expected.size()) == expected;
+  }
+};
+
+constexpr hipPos kFrom{3, 1, 0}, kTo{5, 2, 1};
+
+static hipMemcpy3DParms runtime_box(const Volume& to, const Volume& from, hipExtent box) {
+  return {nullptr, kFrom, from.at, nullptr, kTo, to.at, box, hipMemcpyDefault};
+}
+
+static HIP_MEMCPY3D driver_box(const Volume& to, const Volume& from, hipExtent box) {
+  const size_t pitch = to.at.pitch, height = to.at.ysize;
+  return {kFrom.x,   kFrom.y,    kFrom.z,  0, hipMemoryTypeDevice,  nullptr, from.at.ptr, nullptr, pitch, height,
+          kTo.x,     kTo.y,      kTo.z,    0, hipMemoryTypeUnified, nullptr, to.at.ptr,   nullptr, pitch, height,
+          box.width, box.height, box.depth};
+}
+
+static hipMemcpy3DBatchOp batched_box(const Volume& to, const Volume& from, hipExtent box) {
+  hipMemcpy3DBatchOp copy{{hipMemcpyOperandTypePointer, {}}, {hipMemcpyOperandTypePointer, {}}, box,
+                          hipMemcpySrcAccessOrderStream, 0};
+  copy.src.op.ptr = {from.address(kFrom), from.at.pitch, from.at.ysize, {}};
+  copy.dst.op.ptr = {to.address(kTo), to.at.pitch, to.at.ysize, {}};
+  return copy;
+}
+
+CASE(each_description_of_a_box_moves_that_box_alone) {
+  hipStream_t stream = new_stream();
+  const Volume from(1);
+  for (hipExtent box : {hipExtent{7, 3, 2}, hipExtent{7, 1, 3}, hipExtent{7, 4, 1}, hipExtent{7, 0, 2}}) {
+    for (int form = 0; form < 6; ++form) {
+      Volume to(100);
+      const hipMemcpy3DParms plain = runtime_box(to, from, box);
+      const HIP_MEMCPY3D driver = driver_box(to, from, box);
+      hipMemcpy3DPeerParms peer{nullptr, kFrom, from.at, 0, nullptr, kTo, to.at, 0, box};
+      hipMemcpy3DBatchOp batch = batched_box(to, from, box);
+      OK(form == 0   ? hipMemcpy3D(&plain)
+         : form == 1 ? hipMemcpy3DAsync_spt(&plain, nullptr)
+         : form == 2 ? hipDrvMemcpy3D(&driver)
+         : form == 3 ? hipDrvMemcpy3DAsync(&driver, stream)
+         : form == 4 ? hipMemcpy3DPeer(&peer)
+                     : hipMemcpy3DBatchAsync(1, &batch, nullptr, 0, stream));
+      to.expect(kTo, box, [&](size_t x, size_t y, size_t z) {
+        return from.expected[from.offset(kFrom.x + x, kFrom.y + y, kFrom.z + z)];
+      });
+      CHECK(to.is_right());
+    }
+  }
+}
+
+CASE(a_driver_rectangle_has_offsets_and_may_leave_a_pitch_out) {
+  Volume to(0);
+  const auto sent = pattern(7 * 3, 50);
+  const hip_Memcpy2D copy{0, 0, hipMemoryTypeHost,   sent.data(), nullptr,   nullptr, 0,
+                          5, 2, hipMemoryTypeDevice, nullptr,     to.at.ptr, nullptr, to.at.pitch, 7, 3};
+  OK(hipMemcpyParam2D(&copy));
+  to.expect({5, 2, 0}, {7, 3, 1}, [&](size_t x, size_t y, size_t) { return sent[y * 7 + x]; });
+  CHECK(to.is_right());
+}
+
+CASE(fills_of_rectangles_and_boxes_touch_nothing_around_them) {
+  Volume to(0);
+  for (hipExtent box : {hipExtent{9, 6, 3}, hipExtent{11, 2, 4}}) {
+    OK(hipMemset3D(to.at, int(box.width), box));
+    to.expect({}, box, [&](auto...) { return char(box.width); });
+  }
+  OK(hipMemsetD2D16(to.address({20, 0, 0}), to.at.pitch, 0x0201, 3, 2));
+  to.expect({20, 0, 0}, {6, 2, 1}, [](size_t x, auto...) { return char(x % 2 + 1); });
+  OK(hipMemsetD2D32Async(to.address({28, 1, 2}), to.at.pitch, 0x04030201, 2, 4, nullptr));
+  to.expect({28, 1, 2}, {8, 4, 1}, [](size_t x, auto...) { return char(x % 4 + 1); });
+  CHECK(to.is_right());
+}
+
+CASE(a_box_that_does_not_fit_is_refused_and_writes_nothing) {
+  const Volume to(0), from(1);
+  const size_t pitch = to.at.pitch;
+  for (hipExtent box : {hipExtent{pitch - kTo.x + 1, 1, 1}, hipExtent{1, 5, 2}, hipExtent{1, 1, 4},
+                        hipExtent{SIZE_MAX, 2, 2}, hipExtent{2, SIZE_MAX, 1}, hipExtent{2, 2, SIZE_MAX}}) {
+    const hipMemcpy3DParms plain = runtime_box(to, from, box);
+    const HIP_MEMCPY3D driver = driver_box(to, from, box);
+    FAILS(kInvalid, hipMemcpy3D(&plain));
+    FAILS(kInvalid, hipDrvMemcpy3D(&driver));
+  }
+  for (hipExtent box : {hipExtent{pitch + 1, 1, 1}, hipExtent{1, 7, 2}, hipExtent{1, 2, 5}, hipExtent{2, 2, SIZE_MAX}})
+    FAILS(kInvalid, hipMemset3D(to.at, 9, box));
+  hipMemcpy3DParms copy = runtime_box(to, from, {1, 1, 1});
+  copy.dstPos.z = SIZE_MAX / pitch;
+  FAILS(kInvalid, hipMemcpy3D(&copy));
+  copy.srcPtr = {};
+  copy.srcArray = wild<hipArray_t>();
+  FAILS(hipErrorNotSupported, hipMemcpy3D(&copy));
+  FAILS(kInvalid, hipMemcpy3D(nullptr));
+  CHECK(to.is_right());
+  hipPitchedPtr huge;
+  FAILS(hipErrorOutOfMemory, hipMalloc3D(&huge, {GiB, GiB, GiB}));
+  FAILS(kInvalid, hipMalloc3D(&huge, {SIZE_MAX, 1, 1}));
+}
+
+// Batches and peers
+
+CASE(a_batch_is_checked_whole_and_names_its_bad_copy) {
+  hipStream_t stream = new_stream();
+  char *device = on_gpu(2 * KiB), *host = pinned();
+  OK(hipMemset(device, 1, 2 * KiB));
+  OK(hipDeviceSynchronize());
+  std::memset(host, 7, kBytes);
+  void *to[] = {device, device + KiB}, *from[] = {host, host};
+  size_t sizes[] = {KiB, KiB + 1}, first = 0, failed = 0;
+  hipMemcpyAttributes attributes{hipMemcpySrcAccessOrderDuringApiCall, {}, {}, 0};
+  FAILS(kInvalid, hipMemcpyBatchAsync(to, from, sizes, 2, &attributes, &first, 1, &failed, stream));
+  OK(hipStreamSynchronize(stream));
+  CHECK(failed == 1 && all_bytes_are(device, 2 * KiB, 1));
+  FAILS(kInvalid, hipMemcpyBatchAsync(to, from, sizes, 0, nullptr, nullptr, 0, &failed, stream));
+  CHECK(failed == SIZE_MAX);
+
+  sizes[1] = KiB;
+  OK(hipLaunchHostFunc(stream, [](void*) { linger(); }, nullptr));
+  OK(hipMemcpyBatchAsync(to, from, sizes, 2, &attributes, &first, 1, &failed, stream));
+  std::memset(host, 0, kBytes);
+  OK(hipStreamSynchronize(stream));
+  CHECK(all_bytes_are(device, 2 * KiB, 7));
+}
+
+CASE(a_peer_copy_is_ordered_with_the_null_streams_of_both_devices) {
+  simulate_devices(3);
+  OK(hipSetDevice(1));
+  int* source = from_malloc(KiB, 1);
+  Gate gate;
+  OK(hipSetDevice(2));
+  int* target = from_malloc(KiB, 2);
+  OK(hipSetDevice(1));
+  gate.block(nullptr);
+  stamp<<<1, 1>>>(source, 5);
+  OK(hipSetDevice(0));
+  FAILS(hipErrorInvalidDevice, hipMemcpyPeer(target, 3, source, 1, KiB));
+  OK(hipMemcpyPeer(target, 2, source, 1, KiB));
+  OK(hipSetDevice(2));
+  add<<<1, 1>>>(target, 10);
+  linger();
+  gate.open();
+  CHECK(first_word(target) == 15);
+}

@@ -89,6 +89,8 @@ pub struct DeviceInfo {
     pub wall_clock_khz: u32,
     pub memory_clock_khz: u32,
     pub memory_bus_bits: u32,
+    /// Whether its atomics on host memory are atomic for the host too.
+    pub host_atomics: bool,
     /// Queue priorities; a lower number runs first.
     pub priorities: RangeInclusive<i32>,
 }

@@ -39,6 +39,7 @@ fn start() -> Result<&'static Runtime> {
     static TOLD: Once = Once::new();
     let runtime = made.inspect_err(|error| TOLD.call_once(|| tell(error)))?;
     crate::hooks::preload(runtime);
+    CODE.publish_managed(runtime);
     Ok(RUNTIME.get_or_init(|| runtime))
 }
 

@@ -76,6 +76,7 @@ pub fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
         streamPrioritiesSupported: 1,
         globalL1CacheSupported: 1,
         localL1CacheSupported: 1,
+        hostNativeAtomicSupported: info.host_atomics.into(),
         managedMemory: 1,
         concurrentManagedAccess: 1,
         canUseHostPointerForRegisteredMem: 1,
@@ -117,6 +118,9 @@ fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int
         hipDeviceAttributeConcurrentManagedAccess => all.concurrentManagedAccess,
         hipDeviceAttributeDeviceOverlap => all.deviceOverlap,
         hipDeviceAttributeGlobalL1CacheSupported => all.globalL1CacheSupported,
+        hipDeviceAttributeHostNativeAtomicSupported | hipDeviceAttributeFineGrainSupport => {
+            all.hostNativeAtomicSupported
+        }
         hipDeviceAttributeHostRegisterSupported => all.hostRegisterSupported,
         hipDeviceAttributeL2CacheSize => all.l2CacheSize,
         hipDeviceAttributeLocalL1CacheSupported => all.localL1CacheSupported,

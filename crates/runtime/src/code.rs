@@ -60,8 +60,11 @@ impl Image {
 enum Symbol {
     Kernel(Arc<Image>, Arc<CStr>),
     Variable(Arc<Image>, CString),
-    /// A variable of this size that the host and the devices share at its own address.
-    InPlace(usize),
+    /// A variable that the devices use at its own address.
+    InPlace {
+        size: usize,
+        managed: bool,
+    },
 }
 
 #[derive(Default)]
@@ -98,8 +101,18 @@ impl Registry {
     }
 
     /// Registers a variable that devices use where it stands.
-    pub fn add_variable_in_place(&self, address: Address, size: usize) {
-        self.add(address, Symbol::InPlace(size));
+    pub fn add_variable_in_place(&self, address: Address, size: usize, managed: bool) {
+        self.add(address, Symbol::InPlace { size, managed });
+    }
+
+    /// Makes the managed ones among those known to `runtime`, since programs pass their addresses as pointers.
+    pub fn publish_managed(&self, runtime: &'static Runtime) {
+        let is_managed = |symbol: &Symbol| matches!(symbol, Symbol::InPlace { managed: true, .. });
+        let symbols = self.0.read();
+        let managed = symbols.registered.iter().filter(|(_, stack)| stack.iter().any(is_managed));
+        let addresses: Vec<_> = managed.map(|(&address, _)| address).collect();
+        drop(symbols);
+        addresses.into_iter().for_each(|address| drop(self.variable(runtime, address, 0)));
     }
 
     /// Undoes one registration at `host`: that of the image with `source`, if one is given. `runtime`
@@ -183,15 +196,15 @@ impl Registry {
         if let Some(&found) = self.0.read().variables.get(&(shadow, device)) {
             return Ok(found);
         }
-        let (address, size) = match self.symbol(shadow) {
-            Some(Symbol::Variable(image, name)) => image.module(runtime)?.variable(device, &name)?,
-            Some(Symbol::InPlace(size)) => (shadow, size),
+        let ((address, size), managed) = match self.symbol(shadow) {
+            Some(Symbol::Variable(image, name)) => (image.module(runtime)?.variable(device, &name)?, false),
+            Some(Symbol::InPlace { size, managed }) => ((shadow, size), managed),
             _ => bail!(
                 InvalidSymbol,
                 "{shadow:#x} is not a __device__ or __constant__ variable; pass the variable, not its name"
             ),
         };
-        runtime.add_variable(device, address, size);
+        runtime.add_variable(device, address, size, managed);
         self.0.write().variables.insert((shadow, device), (address, size));
         Ok((address, size))
     }

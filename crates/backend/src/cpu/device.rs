@@ -90,6 +90,7 @@ impl Device {
             wall_clock_khz: CLOCK_KHZ,
             memory_clock_khz: 1_600_000,
             memory_bus_bits: 128,
+            host_atomics: true,
             priorities: -1..=1,
         }
     }

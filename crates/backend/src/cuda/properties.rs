@@ -28,6 +28,7 @@ enum Attribute {
     PciDevice = 34,
     MemoryClock = 36,
     MemoryBus = 37,
+    HostAtomics = 86,
     L2Cache = 38,
     ThreadsPerMultiprocessor = 39,
     PciDomain = 50,
@@ -79,6 +80,7 @@ pub(super) fn describe(driver: &Driver, device: c_int) -> Result<DeviceInfo> {
         wall_clock_khz: 1_000_000,
         memory_clock_khz: get(MemoryClock)?,
         memory_bus_bits: get(MemoryBus)?,
+        host_atomics: get(HostAtomics)? != 0,
         // Asking needs a context. Recent GPUs have these six, and the driver clamps for the others.
         priorities: -5..=0,
     })

@@ -8,7 +8,7 @@ mod peers;
 
 use std::ffi::c_void;
 
-use hipshare_runtime::{CopyPlan, Wait};
+use hipshare_runtime::{Code, CopyPlan, Wait};
 
 use crate::call::Result;
 use crate::thread::{self, NULL_STREAM, or_per_thread};
@@ -58,6 +58,7 @@ entry! {
         to: *mut c_void, from: *const c_void, size: usize, kind: hipMemcpyKind, stream: hipStream_t,
     ) {
         copy(to, from, size, kind, (stream, Wait::ForHost))
+            .map_err(|error| error.recode(Code::StreamCaptureImplicit, Code::StreamCaptureUnsupported))
     }
     "hip_4.2" unsafe fn hipMemcpyAsync(
         to: *mut c_void, from: *const c_void, size: usize, kind: hipMemcpyKind, stream: hipStream_t,

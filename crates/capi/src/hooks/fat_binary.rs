@@ -90,7 +90,7 @@ pub fn bind_managed(handle: Handle, runtime: &Runtime, device: usize) -> Result<
             // SAFETY: the promise made to `add_managed`.
             unsafe { (place as *mut usize).write(address) };
             binary.symbols.push(address);
-            CODE.add_variable_in_place(address, size);
+            CODE.add_variable_in_place(address, size, true);
         }
         Ok(())
     };

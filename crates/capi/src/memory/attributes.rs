@@ -100,9 +100,8 @@ fn check_not_null(pointer: *const c_void) -> Result<()> {
 }
 
 entry! {
-    /// Any pointer has an answer, freed ones too: programs use this to tell host memory from the device's.
+    /// Any pointer has an answer, null and freed ones too: programs use this to tell host memory from the device's.
     "hip_4.2" fn hipPointerGetAttributes(out: Out<hipPointerAttribute_t>, pointer: *const c_void) {
-        check_not_null(pointer)?;
         out.fill(|| Ok(describe(pointer, runtime()?.locate(pointer as usize).unwrap_or(None))))
     }
 

@@ -124,6 +124,7 @@ entry! {
         out.fill_address(|| {
             let known = matches!(flags, hipMemAttachGlobal | hipMemAttachHost);
             ensure!(known, InvalidValue, "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost");
+            ensure!(size != 0, InvalidValue, "the size is 0; managed memory must have at least one byte");
             runtime.allocate_host(device, size, HostKind::Managed, flags)
         })
     }

@@ -66,6 +66,7 @@ entry! {
     }
 
     "hip_4.2" fn hipMemAllocPitch(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize, element: c_uint) {
+        runtime()?;
         ensure!(width != 0 && height != 0, InvalidValue, "{height} rows of {width} bytes are nothing to allocate");
         ensure!(matches!(element, 4 | 8 | 16), InvalidValue, "the element's size is {element}; pass 4, 8 or 16");
         allocate_rows(out, pitch, width, height)
@@ -97,9 +98,9 @@ entry! {
     "hip_4.2" fn hipFreeHost(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
 
     "hip_4.2" unsafe fn hipHostRegister(pointer: *mut c_void, size: usize, flags: c_uint) {
+        let (runtime, device) = current()?;
         let placement = hipHostRegisterPortable | hipHostRegisterMapped | hipHostRegisterIoMemory;
         check_flags(flags, placement | hipHostRegisterReadOnly | hipExtHostRegisterUncached)?;
-        let (runtime, device) = current()?;
         // SAFETY: HIP's callers keep registered memory mapped.
         unsafe { runtime.register_host(device, pointer as usize, size, flags) }
     }

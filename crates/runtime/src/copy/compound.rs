@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use hipshare_backend::{Access, Fill, Space};
+use hipshare_backend::{Fill, Space};
 
-use super::{CopyPlan, Said, Volume, Wait};
+use super::{CopyPlan, Volume, Wait};
 use crate::{Error, Result, Runtime, Stream};
 
 /// One copy of a batch.
@@ -29,7 +29,7 @@ impl Runtime {
             return Ok(());
         }
         let to = to.rows(extent)?;
-        self.check_range(stream.device(), to.address, to.span(extent)?, Said::Device, Access::ReadWrite)?;
+        self.check_fillable(stream.device(), to.address, to.span(extent)?)?;
         // Slices that follow each other with no gap are one run of rows.
         let (rows, slices) =
             if to.slice_pitch == rows * to.row_pitch { (rows * slices, 1) } else { (rows, slices) };
@@ -53,9 +53,7 @@ impl Runtime {
         peers: [usize; 2],
         CopyPlan { sides, extent, direction }: CopyPlan,
     ) -> Result<()> {
-        if self.check_copy(stream.device(), sides, extent, direction)?.is_none() {
-            return Ok(());
-        }
+        self.check_copy(stream.device(), sides, extent, direction)?;
         let others = peers.into_iter().filter(|&peer| peer != stream.device());
         let others = others.map(|peer| self.null_stream(peer)).collect::<Result<Vec<_>>>()?;
         for other in &others {

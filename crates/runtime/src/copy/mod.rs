@@ -10,7 +10,7 @@ use hipshare_backend::{Access, Address, Fill, Pace, Queue, Side, Space, Transfer
 pub use shape::{CopyPlan, LARGEST_PITCH, Rows, Volume};
 
 use crate::memory::{Located, Lookup, MemoryKind};
-use crate::{Code, Result, Runtime, Stream, bail, ensure};
+use crate::{Code, Error, Result, Runtime, Stream, bail, ensure, error};
 
 /// What the caller says that a copy's addresses are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,8 +131,17 @@ impl Runtime {
         );
         let span = Rows { address, row_pitch, slice_pitch: 0 }.span([count.saturating_mul(element), rows, 1]);
         let span = span.map_err(|error| error.recode(Code::InvalidPitchValue, Code::InvalidValue))?;
-        let located = self.check_range(device, address, span, Said::Device, Access::ReadWrite)?;
-        Ok(located.map(|located| (Fill { address: located.on_device(address), ..fill }, may_run_on(located))))
+        let located = self.check_fillable(device, address, span)?;
+        Ok(Some((Fill { address: located.on_device(address), ..fill }, may_run_on(located))))
+    }
+
+    fn check_fillable(&'static self, device: usize, address: Address, size: usize) -> Result<Located> {
+        self.check_range(device, address, size, Said::Device, Access::ReadWrite)?.ok_or_else(|| {
+            error!(
+                InvalidValue,
+                "{size} bytes at {address:#x} are ordinary host memory; fill them with memset"
+            )
+        })
     }
 
     /// Captures, queues or does a checked copy or fill.
@@ -197,15 +206,13 @@ impl Runtime {
         match self.resolve(address, lookup)? {
             Some(located) if located.holds(address, size) => Ok(Some(located)),
             // Only part of the program's memory is registered, and the rest is pageable.
-            Some(Located { kind: MemoryKind::Registered, .. }) if said != Said::Device => {
-                check_mapped(address, size).map(|()| None)
-            }
+            Some(Located { kind: MemoryKind::Registered, .. }) => check_mapped(address, size).map(|()| None),
             Some(located) => located.check_holds(address, size).map(|()| Some(located)),
-            None if said == Said::Device => bail!(
-                InvalidValue,
-                "{address:#x} is not device memory of this process, or has been freed; for host memory, give the \
-                 right direction or hipMemcpyDefault"
-            ),
+            // HIP copies ordinary memory whatever the direction says. It is more likely to be a stale pointer
+            // whose addresses are still reserved, though, so it gets a closer look.
+            None if said == Said::Device && ![address, address + size - 1].into_iter().all(is_readable) => {
+                Err(not_device_memory(address))
+            }
             None => check_mapped(address, size).map(|()| None),
         }
     }
@@ -214,6 +221,14 @@ impl Runtime {
 /// Whether a synchronous call may return while its work on this memory is still running.
 fn may_run_on(located: Located) -> bool {
     located.is_device_only() && !located.is_synchronous()
+}
+
+fn is_readable(address: Address) -> bool {
+    hipshare_os::read_if_mapped::<1>(address).is_ok()
+}
+
+fn not_device_memory(address: Address) -> Error {
+    error!(InvalidValue, "{address:#x} is not device memory of this process, or has been freed")
 }
 
 /// Checks that a range which the runtime knows nothing of is at least mapped in the process.

@@ -139,6 +139,7 @@ impl Runtime {
 
     /// Says how a range of managed memory will be used. Its contents stay as they are.
     pub fn advise(&'static self, address: Address, size: usize, advice: Advice) -> Result<()> {
+        self.forbid_during_capture("advising on managed memory")?;
         let located = self.locate_managed(address, size)?;
         self.backend.advise(located.device, address, size, advice)?;
         self.memory().hints.change(address, size, |hints| hints.take(advice));
@@ -179,7 +180,9 @@ impl Runtime {
             InvalidValue,
             "only a whole allocation can be attached; pass {base:#x}, and a length of 0 or {whole}"
         );
-        if let Some((_, Region::Single(located))) = self.memory().regions.get_mut(&base) {
+        if let Some((_, Region::Single(located) | Region::Variable(located))) =
+            self.memory().regions.get_mut(&base)
+        {
             located.flags = flags;
         }
         Ok(())

@@ -19,8 +19,10 @@ pub(crate) enum Region {
     },
     /// Reserved for virtual memory, which has its own tables.
     Reservation,
-    /// One allocation, registration or variable.
+    /// One allocation or registration.
     Single(Located),
+    /// A variable, which only its code can free.
+    Variable(Located),
 }
 
 /// The kinds of memory that there are.
@@ -32,6 +34,7 @@ pub enum MemoryKind {
     Virtual,
     /// A `__device__` or `__constant__` variable.
     Variable,
+    /// From `hipMallocManaged`, or a `__managed__` variable.
     Managed,
     Pinned,
     Registered,
@@ -106,7 +109,7 @@ impl Memory {
         let (start, starts) = match self.region(address) {
             None => return Lookup::Unknown,
             Some((_, Region::Reservation)) => return Lookup::Virtual,
-            Some((_, Region::Single(located))) => return Lookup::Live(located),
+            Some((_, Region::Single(located) | Region::Variable(located))) => return Lookup::Live(located),
             Some((start, Region::Own { heap, block })) => {
                 (start, self.heaps[heap].blocks[block as usize].as_ref().map(|block| &block.starts))
             }
@@ -178,18 +181,19 @@ impl Runtime {
         }
     }
 
-    /// Makes a loaded variable known as device memory.
-    pub fn add_variable(&'static self, device: usize, address: Address, size: usize) {
-        let region = Region::Single(Located::new(MemoryKind::Variable, address, size, device));
+    /// Makes a loaded variable known. It is managed if the caller or the back end says so.
+    pub(crate) fn add_variable(&'static self, device: usize, address: Address, size: usize, managed: bool) {
+        let managed =
+            managed || self.backend.locate(address).is_some_and(|it| it.host == Some(HostKind::Managed));
+        let kind = if managed { MemoryKind::Managed } else { MemoryKind::Variable };
+        let region = Region::Variable(Located::new(kind, address, size, device));
         self.memory().regions.entry(address).or_insert((size, region));
     }
 
     /// Forgets a variable whose code is being unloaded.
     pub fn remove_variable(&'static self, address: Address) {
         let mut memory = self.memory();
-        if let Some((_, Region::Single(Located { kind: MemoryKind::Variable, .. }))) =
-            memory.regions.get(&address)
-        {
+        if let Some((_, Region::Variable(_))) = memory.regions.get(&address) {
             memory.regions.remove(&address);
         }
     }

@@ -66,7 +66,9 @@ impl Runtime {
             MemoryKind::Virtual => self.virtual_memory.lock().note(base).map(change),
             MemoryKind::Device => self.memory().allocations.get_mut(&base).map(|it| change(&mut it.note)),
             _ => match self.memory().regions.get_mut(&base) {
-                Some((_, Region::Single(located))) => Some(change(&mut located.note)),
+                Some((_, Region::Single(located) | Region::Variable(located))) => {
+                    Some(change(&mut located.note))
+                }
                 _ => None,
             },
         };
