@@ -60,6 +60,9 @@ CASE(single_attributes_write_no_more_than_their_size) {
   CHECK(size[0] == 1000 && size[1] == 77 && is_mapped[0] && is_mapped[1] && start == at && !host);
   FAILS(kInvalid, hipPointerGetAttribute(&host, HIP_POINTER_ATTRIBUTE_HOST_POINTER, at));
   FAILS(kInvalid, hipPointerGetAttribute(&host, hipPointer_attribute(0), at));
+  hipCtx_t context;
+  OK(hipCtxGetCurrent(&context));
+  CHECK(attribute<hipCtx_t>(HIP_POINTER_ATTRIBUTE_CONTEXT, at) == context);
 }
 
 CASE(a_buffer_id_is_never_that_of_earlier_memory_at_the_same_address) {
@@ -117,6 +120,7 @@ CASE(memory_keeps_the_flags_that_it_was_made_with) {
 CASE(kernels_and_fills_reach_registered_memory_until_it_is_unregistered) {
   std::vector<int> words(4 * KiB, 0);
   int* part = &words[KiB + 1];
+  OK(hipHostRegister(part, KiB / 2, 0));
   OK(hipHostRegister(part, KiB, hipHostRegisterMapped));
   FAILS(hipErrorHostMemoryAlreadyRegistered, hipHostRegister(part + 1, KiB, 0));
   void* on_device;

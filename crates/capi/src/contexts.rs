@@ -26,7 +26,7 @@ thread_local! {
     static STACK: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
-fn context_of(device: usize) -> hipCtx_t {
+pub fn context_of(device: usize) -> hipCtx_t {
     (TAG | device) as hipCtx_t
 }
 

@@ -239,11 +239,11 @@ impl Backend for Cuda {
     }
 
     fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CudaQueue::legacy(self.contexts.get(device)?)))
+        Ok(Box::new(CudaQueue::legacy(self.contexts, device)?))
     }
 
     fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CudaQueue::new(self.contexts.get(device)?, priority)?))
+        Ok(Box::new(CudaQueue::new(self.contexts, device, priority)?))
     }
 
     fn create_fence(&self, device: usize, timed: bool) -> Result<Box<dyn Fence>> {

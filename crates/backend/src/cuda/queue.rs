@@ -3,7 +3,7 @@
 use std::ffi::{c_uint, c_void};
 use std::sync::{Arc, OnceLock};
 
-use super::context::Context;
+use super::context::{Context, Contexts};
 use super::fence::{self, CudaFence};
 use super::graph::CudaProgram;
 use super::status::Status;
@@ -18,6 +18,7 @@ use crate::{
 const AT_LEAST: c_uint = 0;
 
 pub(super) struct CudaQueue {
+    contexts: &'static Contexts,
     context: &'static Context,
     stream: Handle,
     /// Follows the latest work that can stall.
@@ -26,13 +27,14 @@ pub(super) struct CudaQueue {
 
 impl CudaQueue {
     /// The null stream, which other libraries use by default.
-    pub fn legacy(context: &'static Context) -> Self {
-        Self { context, stream: Handle::NULL, stall: OnceLock::new() }
+    pub fn legacy(contexts: &'static Contexts, device: usize) -> Result<Self> {
+        Ok(Self { contexts, context: contexts.get(device)?, stream: Handle::NULL, stall: OnceLock::new() })
     }
 
-    pub fn new(context: &'static Context, priority: i32) -> Result<Self> {
+    pub fn new(contexts: &'static Contexts, device: usize, priority: i32) -> Result<Self> {
+        let context = contexts.get(device)?;
         streams::stock_up(context);
-        Ok(Self { context, stream: streams::create(context, priority)?, stall: OnceLock::new() })
+        Ok(Self { contexts, context, stream: streams::create(context, priority)?, stall: OnceLock::new() })
     }
 
     /// Queues work that can hold the stream up for as long as the program likes.
@@ -115,8 +117,15 @@ impl Queue for CudaQueue {
         }
         // The driver stages a pageable source before it returns, but promises nothing for a destination.
         let wait = pace == Pace::Finished || to.space == Space::Pageable;
+        let peers = transfer::peers(self.contexts, &transfer)?;
         // SAFETY: the caller vouches for both sides.
-        self.submit(wait, |driver| unsafe { transfer::copy(driver, &transfer, self.stream) }).check("copy")
+        let status = self.submit(wait, |driver| unsafe {
+            match peers {
+                None => transfer::copy(driver, &transfer, self.stream),
+                Some(peers) => transfer::copy_between(driver, &transfer, peers, self.stream),
+            }
+        });
+        status.check("copy")
     }
 
     unsafe fn fill(&self, fill: &Fill, pace: Pace) -> Result<()> {

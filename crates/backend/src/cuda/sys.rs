@@ -18,6 +18,7 @@ pub(super) type Callback = unsafe extern "C" fn(*mut c_void);
 
 pub(super) const POSIX_DESCRIPTOR: c_int = 1;
 pub(super) const MEMORY_HOST: c_uint = 1;
+pub(super) const MEMORY_DEVICE: c_uint = 2;
 pub(super) const MEMORY_UNIFIED: c_uint = 4;
 
 /// `CUmemLocation`.
@@ -61,7 +62,9 @@ pub(super) struct CopySide {
     pub memory: c_uint,
     pub host: Address,
     pub device: Address,
-    pub unused: [usize; 2],
+    pub array: Handle,
+    /// Null, except in a `CUDA_MEMCPY3D_PEER`.
+    pub context: Handle,
     pub pitch: usize,
     pub height: usize,
 }
@@ -194,6 +197,8 @@ entry_points! {
     cuMemcpyDtoHAsync_v2(Address, Address, usize, Handle);
     cuMemcpyDtoDAsync_v2(Address, Address, usize, Handle);
     cuMemcpy3DAsync_v2(*const Copy3d, Handle);
+    cuMemcpyPeerAsync(Address, Handle, Address, Handle, usize, Handle);
+    cuMemcpy3DPeerAsync(*const Copy3d, Handle);
     cuMemsetD8Async(Address, u8, usize, Handle);
     cuMemsetD16Async(Address, u16, usize, Handle);
     cuMemsetD32Async(Address, u32, usize, Handle);

@@ -1,8 +1,10 @@
 //! Copies and fills, in the driver's terms.
 
+use super::context::Contexts;
+use super::host;
 use super::status::Status;
-use super::sys::{Copy3d, CopySide, Driver, Handle, MEMORY_HOST, MEMORY_UNIFIED};
-use crate::{Fill, Side, Space, Transfer};
+use super::sys::{Copy3d, CopySide, Driver, Handle, MEMORY_DEVICE, MEMORY_HOST, MEMORY_UNIFIED};
+use crate::{Fill, Result, Side, Space, Transfer};
 
 /// The driver's description of any copy.
 pub(super) fn describe(transfer: &Transfer) -> Copy3d {
@@ -39,6 +41,44 @@ pub(super) unsafe fn copy(driver: &Driver, transfer: &Transfer, stream: Handle) 
             linear(transfer.to.address, transfer.from.address, transfer.bytes(), stream)
         } else {
             (driver.cuMemcpy3DAsync_v2)(&describe(transfer), stream)
+        }
+    }
+}
+
+/// The contexts of the destination and the source, if a copy goes from one device's memory to another's.
+/// Without peer access, the driver copies mapped blocks only when it is told both.
+#[inline]
+pub(super) fn peers(contexts: &Contexts, transfer: &Transfer) -> Result<Option<[Handle; 2]>> {
+    let owner = |side: &Side| {
+        let asked = contexts.ordinals.len() > 1
+            && transfer.to.space == transfer.from.space
+            && side.space == Space::Device;
+        let found = asked.then(|| host::locate(contexts, side.address))??;
+        found.host.is_none().then_some(found.device)
+    };
+    Ok(match (owner(&transfer.to), owner(&transfer.from)) {
+        (Some(to), Some(from)) if to != from => Some([contexts.get(to)?.handle, contexts.get(from)?.handle]),
+        _ => None,
+    })
+}
+
+/// # Safety
+/// As for [`copy`], and the contexts are the result of [`peers`].
+pub(super) unsafe fn copy_between(
+    driver: &Driver,
+    transfer: &Transfer,
+    [to, from]: [Handle; 2],
+    stream: Handle,
+) -> Status {
+    let mut copy = describe(transfer);
+    (copy.to.context, copy.from.context) = (to, from);
+    (copy.to.memory, copy.from.memory) = (MEMORY_DEVICE, MEMORY_DEVICE);
+    // SAFETY: as the caller promises.
+    unsafe {
+        if transfer.is_linear() {
+            (driver.cuMemcpyPeerAsync)(copy.to.device, to, copy.from.device, from, transfer.bytes(), stream)
+        } else {
+            (driver.cuMemcpy3DPeerAsync)(&copy, stream)
         }
     }
 }

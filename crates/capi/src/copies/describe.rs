@@ -128,10 +128,16 @@ pub fn from_3d_peer(copy: &hipMemcpy3DPeerParms) -> Result<CopyPlan> {
 }
 
 /// The pointer that a side's memory type selects.
-fn selected(kind: hipMemoryType, host: *const c_void, device: hipDeviceptr_t) -> Result<usize> {
+fn selected(
+    kind: hipMemoryType,
+    host: *const c_void,
+    device: hipDeviceptr_t,
+    array: hipArray_t,
+) -> Result<usize> {
     match kind {
         hipMemoryTypeHost => Ok(host as usize),
         hipMemoryTypeDevice | hipMemoryTypeManaged | hipMemoryTypeUnified => Ok(device as usize),
+        hipMemoryTypeArray if array.is_null() => bail!(InvalidValue, "a side's array is null"),
         hipMemoryTypeArray => Err(no_arrays()),
         _ => bail!(InvalidValue, "a side's memory type is {kind}; use hipMemoryTypeHost, Device or Unified"),
     }
@@ -144,13 +150,13 @@ pub fn from_driver_3d(copy: &HIP_MEMCPY3D) -> Result<CopyPlan> {
         return Ok(CopyPlan::linear(0, 0, 0, Direction::Inferred));
     }
     let to = Volume {
-        address: selected(copy.dstMemoryType, copy.dstHost, copy.dstDevice)?,
+        address: selected(copy.dstMemoryType, copy.dstHost, copy.dstDevice, copy.dstArray)?,
         pitch: copy.dstPitch,
         height: copy.dstHeight,
         origin: [copy.dstXInBytes, copy.dstY, copy.dstZ],
     };
     let from = Volume {
-        address: selected(copy.srcMemoryType, copy.srcHost, copy.srcDevice)?,
+        address: selected(copy.srcMemoryType, copy.srcHost, copy.srcDevice, copy.srcArray)?,
         pitch: copy.srcPitch,
         height: copy.srcHeight,
         origin: [copy.srcXInBytes, copy.srcY, copy.srcZ],

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use hipshare_runtime::{Code, Located, MemoryKind};
 
 use crate::call::Result;
+use crate::contexts::context_of;
 use crate::pointers::{In, Out, check_flags};
 use crate::process::runtime;
 use crate::types::*;
@@ -57,6 +58,11 @@ unsafe fn get(out: Out<c_void>, attribute: hipPointer_attribute, pointer: *const
     // SAFETY: the caller's promise.
     unsafe {
         match attribute {
+            HIP_POINTER_ATTRIBUTE_CONTEXT => {
+                out.cast().offer(located.map_or(std::ptr::null_mut(), |located| context_of(located.device)))
+            }
+            // Here HIP counts managed memory as the host's.
+            HIP_POINTER_ATTRIBUTE_MEMORY_TYPE if all.isManaged != 0 => out.cast().offer(hipMemoryTypeHost),
             HIP_POINTER_ATTRIBUTE_MEMORY_TYPE => out.cast().offer(all.r#type),
             HIP_POINTER_ATTRIBUTE_DEVICE_POINTER => out.cast().offer(all.devicePointer),
             HIP_POINTER_ATTRIBUTE_HOST_POINTER => {
@@ -85,7 +91,7 @@ unsafe fn get(out: Out<c_void>, attribute: hipPointer_attribute, pointer: *const
             }
             HIP_POINTER_ATTRIBUTE_MAPPED => out.cast().offer(located.is_some()),
             HIP_POINTER_ATTRIBUTE_ACCESS_FLAGS => return out.cast().set(all.allocationFlags),
-            HIP_POINTER_ATTRIBUTE_CONTEXT..=HIP_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => {
+            HIP_POINTER_ATTRIBUTE_P2P_TOKENS..=HIP_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => {
                 bail!(NotSupported, "hipshare does not have pointer attribute {attribute}")
             }
             _ => bail!(InvalidValue, "{attribute} is no hipPointer_attribute"),

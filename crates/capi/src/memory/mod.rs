@@ -91,7 +91,10 @@ entry! {
     }
 
     "hip_4.2" fn hipHostMalloc(out: Out<*mut c_void>, size: usize, flags: c_uint) { allocate_pinned(out, size, flags) }
-    "hip_4.2" fn hipHostAlloc(out: Out<*mut c_void>, size: usize, flags: c_uint) { allocate_pinned(out, size, flags) }
+    "hip_4.2" fn hipHostAlloc(out: Out<*mut c_void>, size: usize, flags: c_uint) {
+        check_flags(flags, hipHostAllocPortable | hipHostAllocMapped | hipHostAllocWriteCombined | hipHostAllocUncached)?;
+        allocate_pinned(out, size, flags)
+    }
     "hip_4.2" fn hipMallocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
     "hip_4.2" fn hipMemAllocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
     "hip_4.2" fn hipHostFree(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }

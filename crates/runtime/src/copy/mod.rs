@@ -235,8 +235,9 @@ fn not_device_memory(address: Address) -> Error {
 pub(crate) fn check_mapped(address: Address, size: usize) -> Result<()> {
     let start = address & !(rustix::param::page_size() - 1);
     // SAFETY: with this flag the call does nothing but check the range.
-    let mapped =
-        unsafe { rustix::mm::msync(start as _, address - start + size, rustix::mm::MsyncFlags::ASYNC) };
+    let mapped = unsafe {
+        rustix::mm::msync(start as _, (address - start).saturating_add(size), rustix::mm::MsyncFlags::ASYNC)
+    };
     ensure!(
         mapped.is_ok(),
         InvalidValue,

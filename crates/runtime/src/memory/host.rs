@@ -1,5 +1,7 @@
 //! Pinned, managed and registered memory.
 
+use std::ops::Range;
+
 use hipshare_backend::{Address, HostKind};
 
 use super::sizes::LARGEST_ALLOCATION;
@@ -13,6 +15,19 @@ impl Memory {
             (_, Region::Single(located)) if kinds.contains(&located.kind) => Some(*located),
             _ => None,
         }
+    }
+
+    /// Checks that a range overlaps no region, unless it is the one that starts at `allowed`.
+    fn check_vacant(&self, range: Range<Address>, allowed: Option<Address>) -> Result<()> {
+        let last = self.regions.range(..range.end).next_back();
+        ensure!(
+            last.is_none_or(|(&start, &(size, _))| start + size <= range.start || Some(start) == allowed),
+            HostMemoryAlreadyRegistered,
+            "{} bytes at {:#x} overlap memory that is registered or came from the runtime",
+            range.len(),
+            range.start
+        );
+        Ok(())
     }
 
     fn add_single(&mut self, located: Located) {
@@ -61,7 +76,8 @@ impl Runtime {
         })
     }
 
-    /// Pins the program's own memory. `flags` are only kept.
+    /// Pins the program's own memory. `flags` are only kept. As in HIP, an address may be registered again:
+    /// the program may have freed what was there, so the earlier registration is undone.
     ///
     /// # Safety
     /// The range stays mapped until [`Self::unregister_host`].
@@ -75,14 +91,14 @@ impl Runtime {
         let end = address.checked_add(size).filter(|_| address != 0 && size != 0);
         let end =
             end.ok_or_else(|| error!(InvalidValue, "{size} bytes at {address:#x} are no range to register"))?;
-        let _growth = self.growth.lock();
-        let last = self.memory().regions.range(..end).next_back().map(|(&start, &(size, _))| start + size);
-        ensure!(
-            last.is_none_or(|last| last <= address),
-            HostMemoryAlreadyRegistered,
-            "{size} bytes at {address:#x} overlap memory that is registered or came from the runtime"
-        );
+        self.forbid_during_capture("registering host memory")?;
         crate::copy::check_mapped(address, size)?;
+        if self.memory().single(address, &[MemoryKind::Registered]).is_some() {
+            self.memory().check_vacant(address..end, Some(address))?;
+            self.unregister_host(address)?;
+        }
+        let _growth = self.growth.lock();
+        self.memory().check_vacant(address..end, None)?;
         // SAFETY: the caller's promise.
         let device_base = unsafe { self.backend.register_host(device, address, size)? };
         self.memory().add_single(Located {
@@ -95,6 +111,7 @@ impl Runtime {
 
     /// Waits for the devices, and undoes [`Self::register_host`].
     pub fn unregister_host(&'static self, address: Address) -> Result<()> {
+        self.forbid_during_capture("unregistering host memory")?;
         ensure!(address != 0, InvalidValue, "the pointer to unregister is null");
         let unknown = || {
             error!(
