@@ -2,6 +2,8 @@
 #include "support/harness.hh"
 #include "support/sharing.hh"
 
+#include <hip/hip_deprecated.h>
+
 #include <thread>
 
 static int attribute(hipDeviceAttribute_t which) {
@@ -74,17 +76,207 @@ CASE(properties_agree_with_attributes_and_other_calls) {
   CHECK(*name && std::strcmp(name, properties.name) == 0 && cut[2] == 0 && cut[3] == 'x');
 }
 
+__global__ void read_features(int* out) {
+  *out = __HIP_ARCH_HAS_SHARED_FLOAT_ATOMIC_EXCH__ | __HIP_ARCH_HAS_WARP_FUNNEL_SHIFT__ << 1 |
+         __HIP_ARCH_HAS_SURFACE_FUNCS__ << 2 | __HIP_ARCH_HAS_DYNAMIC_PARALLEL__ << 3;
+}
+
+CASE(kernels_have_the_features_that_the_properties_name) {
+  hipDeviceProp_t properties;
+  OK(hipGetDeviceProperties(&properties, 0));
+  const hipDeviceArch_t has = properties.arch;
+  int* word = from_malloc(KiB, 0);
+  read_features<<<1, 1>>>(word);
+  const int features = first_word(word);
+  CHECK(features == (has.hasSharedFloatAtomicExch | has.hasFunnelShift << 1 | has.hasSurfaceFuncs << 2 |
+                     has.hasDynamicParallelism << 3));
+  CHECK(!properties.isLargeBar || *word == features);
+}
+
+CASE(free_memory_can_be_hidden) {
+  simulate_devices(1, 128 * MiB);
+  setenv("HIP_HIDDEN_FREE_MEM", "100", 1);
+  CHECK(available() == 28 * MiB);
+  from_malloc(64 * MiB, 0);
+  CHECK(available() == 0);
+}
+
 CASE(a_device_reports_every_way_to_share) {
   CHECK(attribute(hipDeviceAttributeVirtualMemoryManagementSupported) == 1);
   CHECK(attribute(hipDeviceAttributeMemoryPoolsSupported) == 1);
   CHECK(attribute(hipDeviceAttributeMemoryPoolSupportedHandleTypes) == kDescriptor);
 }
 
-CASE(reset_frees_memory_and_leaves_the_device_usable) {
-  int* before = from_malloc(MiB, 7);
+CASE(reset_destroys_what_the_device_has_and_leaves_it_usable) {
+  hipMemPool_t pool = new_pool(), standing;
+  int *plain = from_malloc(MiB, 7), *pooled = from_pool(pool, MiB, 7), *pinned;
+  OK(hipDeviceSetMemPool(0, pool));
+  OK(hipHostMalloc(&pinned, KiB));
+  *pinned = 0;
+  hipStream_t stream = new_stream(), captured = new_stream();
+  hipEvent_t event = new_event(), shared = new_event(hipEventInterprocess | hipEventDisableTiming);
+  stamp<<<1, 1, 0, hipStreamPerThread>>>(plain, 1);
+  OK(hipLaunchHostFunc(stream, [](void*) { linger(); }, nullptr));
+  stamp<<<1, 1, 0, stream>>>(pinned, 9);
+  OK(hipStreamBeginCapture(captured, hipStreamCaptureModeGlobal));
   OK(hipDeviceReset());
-  FAILS(kInvalid, hipFree(before));
-  CHECK(first_word(from_malloc(MiB, 8)) == 8);
+  CHECK(*pinned == 9);
+  for (int* gone : {plain, pooled}) FAILS(kInvalid, hipFree(gone));
+  for (hipStream_t gone : {stream, captured}) REFUSED(hipStreamQuery(gone));
+  for (hipEvent_t gone : {event, shared}) REFUSED(hipEventQuery(gone));
+  REFUSED(hipMemPoolTrimTo(pool, 0));
+  OK(hipDeviceGetMemPool(&standing, 0));
+  CHECK(standing != pool && first_word(from_pool(standing, MiB, 8)) == 8);
+  stamp<<<1, 1, 0, hipStreamPerThread>>>(pinned, 10);
+  OK(hipStreamSynchronize(hipStreamPerThread));
+  CHECK(*pinned == 10);
+  OK(hipHostFree(pinned));
+}
+
+CASE(reset_gives_memory_back_and_spares_other_devices) {
+  simulate_devices(2, 128 * MiB);
+  OK(hipSetDevice(1));
+  int* spared = from_malloc(KiB, 7);
+  hipStream_t stream = new_stream();
+  OK(hipDeviceEnablePeerAccess(0, 0));
+  OK(hipSetDevice(0));
+  from_malloc(64 * MiB, 0);
+  from_pool(new_pool(), 16 * MiB, 0);
+  OK(hipDeviceReset());
+  CHECK(available() == 128 * MiB && first_word(spared) == 7);
+  OK(hipStreamSynchronize(stream));
+  OK(hipSetDevice(1));
+  OK(hipDeviceEnablePeerAccess(0, 0));
+}
+
+CASE(reset_keeps_memory_that_another_device_is_still_to_use) {
+  simulate_devices(2, 128 * MiB);
+  int *source = from_malloc(64 * MiB, 7), *copy;
+  OK(hipHostMalloc(&copy, KiB));
+  OK(hipSetDevice(1));
+  hipStream_t stream = new_stream();
+  Gate gate;
+  gate.block(stream);
+  OK(hipMemcpyAsync(copy, source, sizeof(int), hipMemcpyDefault, stream));
+  OK(hipSetDevice(0));
+  OK(hipDeviceReset());
+  from_malloc(64 * MiB, 8);
+  gate.open();
+  OK(hipStreamSynchronize(stream));
+  CHECK(*copy == 7);
+  from_malloc(64 * MiB, 0);
+}
+
+CASE(a_peer_keeps_what_it_holds_through_the_exporters_reset) {
+  const Peer exporter = Peer::fork_running([](const Peer& importer) {
+    importer.put(ipc_handle(from_malloc(MiB, 7)));
+    importer.put(exported(from_pool(send_pool(importer), MiB, 8)));
+    importer.await();
+    OK(hipDeviceReset());
+    from_malloc(MiB, 0);
+    importer.nudge();
+    await_dismissal(importer);
+  });
+  const auto handle = exporter.get<hipIpcMemHandle_t>();
+  void* plain = opened(handle);
+  hipMemPool_t pool = receive_pool(exporter);
+  void* pooled = imported(pool, exporter.get<Token>());
+  exporter.nudge();
+  exporter.await();
+  CHECK(first_word(plain) == 7 && first_word(pooled) == 8);
+  // Our own reset lets go of the last hold.
+  OK(hipDeviceReset());
+  REFUSED(hipIpcCloseMemHandle(plain));
+  REFUSED(hipIpcOpenMemHandle(&plain, handle, hipIpcMemLazyEnablePeerAccess));
+  dismiss(exporter);
+}
+
+CASE(settings_come_back_until_a_reset) {
+  const auto settings = [] {
+    unsigned flags;
+    hipFuncCache_t cache;
+    size_t stack;
+    OK(hipGetDeviceFlags(&flags));
+    OK(hipDeviceGetCacheConfig(&cache));
+    OK(hipDeviceGetLimit(&stack, hipLimitStackSize));
+    return std::vector<size_t>{flags, size_t(cache), stack};
+  };
+  const std::vector<size_t> first = settings();
+  OK(hipSetDeviceFlags(hipDeviceScheduleYield | hipDeviceMapHost));
+  OK(hipDeviceSetCacheConfig(hipFuncCachePreferL1));
+  OK(hipDeviceSetLimit(hipLimitStackSize, first[2] + KiB));
+  FAILS(kInvalid, hipSetDeviceFlags(hipDeviceScheduleYield | hipDeviceScheduleSpin));
+  FAILS(kInvalid, hipDeviceSetCacheConfig(hipFuncCache_t(4)));
+  FAILS(kInvalid, hipDeviceSetSharedMemConfig(hipSharedMemConfig(3)));
+  FAILS(kInvalid, hipDeviceSetLimit(hipLimitRange, 1));
+  FAILS(hipErrorUnsupportedLimit, hipDeviceSetLimit(hipExtLimitScratchCurrent, 1));
+  CHECK(settings() == std::vector<size_t>{hipDeviceScheduleYield, hipFuncCachePreferL1, first[2] + KiB});
+  OK(hipDeviceReset());
+  CHECK(settings() == first);
+}
+
+CASE(devices_are_found_by_address_and_by_their_properties) {
+  const int last = device_count() - 1;
+  char address[16];
+  int found = -1, major, minor;
+  OK(hipDeviceGetPCIBusId(address, sizeof address, last));
+  OK(hipDeviceGetByPCIBusId(&found, address));
+  CHECK(found == last);
+  FAILS(kInvalid, hipDeviceGetPCIBusId(address, 12, last));
+  for (const char* bad : {"", "ffff:ff:1f.0", "0000:01", "%s"}) FAILS(kInvalid, hipDeviceGetByPCIBusId(&found, bad));
+  hipDeviceProp_t properties;
+  hipDeviceProp_tR0000 old;
+  OK(hipGetDeviceProperties(&properties, 0));
+  OK(hipGetDevicePropertiesR0000(&old, 0));
+  OK(hipDeviceComputeCapability(&major, &minor, 0));
+  CHECK(old.major == major && old.minor == minor && old.totalGlobalMem == properties.totalGlobalMem);
+  OK(hipChooseDevice(&found, &properties));
+  CHECK(found == 0);
+}
+
+CASE(hiding_every_device_leaves_none_and_says_why) {
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  setenv("HIP_VISIBLE_DEVICES", "-1", 1);
+  int count = -1;
+  FAILS(hipErrorNoDevice, hipGetDeviceCount(&count));
+  CHECK(count == 0 && message_has("HIP_VISIBLE_DEVICES"));
+  FAILS(hipErrorNoDevice, hipDeviceReset());
+}
+
+CASE(a_context_is_a_name_for_its_device) {
+  simulate_devices(2);
+  hipCtx_t first, second, seen;
+  OK(hipDevicePrimaryCtxRetain(&first, 0));
+  OK(hipCtxCreate(&second, hipDeviceScheduleSpin, 1));
+  OK(hipCtxGetCurrent(&seen));
+  CHECK(seen == second && first != second && device_of(from_malloc(KiB, 0)) == 1);
+  unsigned flags;
+  int active;
+  OK(hipDevicePrimaryCtxGetState(1, &flags, &active));
+  CHECK(flags == hipDeviceScheduleSpin && active);
+  FAILS(hipErrorContextAlreadyInUse, hipDevicePrimaryCtxSetFlags(1, 0));
+  OK(hipCtxEnablePeerAccess(first, 0));
+  FAILS(hipErrorPeerAccessAlreadyEnabled, hipDeviceEnablePeerAccess(0, 0));
+  OK(hipCtxPushCurrent(first));
+  CHECK(current_device() == 0);
+  OK(hipCtxPopCurrent(&seen));
+  CHECK(seen == first && current_device() == 1);
+  OK(hipCtxDestroy(second));
+  CHECK(current_device() == 0);
+  FAILS(hipErrorInvalidContext, hipCtxPopCurrent(&seen));
+  FAILS(hipErrorInvalidContext, hipCtxSetCurrent(wild<hipCtx_t>()));
+}
+
+CASE(valid_devices_choose_only_for_a_thread_that_has_not) {
+  simulate_devices(2);
+  int list[] = {1, 0}, bad[] = {0, 2};
+  FAILS(hipErrorInvalidDevice, hipSetValidDevices(bad, 2));
+  FAILS(kInvalid, hipSetValidDevices(list, 3));
+  OK(hipSetValidDevices(list, 2));
+  CHECK(current_device() == 1);
+  OK(hipSetDevice(0));
+  OK(hipSetValidDevices(list, 2));
+  CHECK(current_device() == 0);
 }
 
 CASE(devices_have_distinct_uuids_that_are_the_same_in_every_process) {
@@ -120,7 +312,7 @@ CASE(the_current_device_belongs_to_a_thread_and_owns_what_it_makes) {
   void* at;
   OK(hipMallocAsync(&at, KiB, stream));
   CHECK(device_of(at) == 1);
-  FAILS(kInvalid, hipDeviceSetMemPool(0, new_pool(pool_properties(kDescriptor, 1))));
+  FAILS(hipErrorInvalidDevice, hipDeviceSetMemPool(0, new_pool(pool_properties(kDescriptor, 1))));
 }
 
 CASE(each_device_has_its_own_capacity) {
@@ -158,6 +350,11 @@ CASE(peer_access_is_switched_on_and_off_and_copies_need_none) {
     CHECK(can == peer);
   }
   FAILS(hipErrorInvalidDevice, hipDeviceCanAccessPeer(&can, 0, 2));
+  FAILS(hipErrorInvalidDevice, hipDeviceGetP2PAttribute(&can, hipDevP2PAttrAccessSupported, 1, 1));
+  OK(hipDeviceGetP2PAttribute(&can, hipDevP2PAttrNativeAtomicSupported, 0, 1));
+  uint32_t link, hops;
+  OK(hipExtGetLinkTypeAndHopCount(0, 1, &link, &hops));
+  CHECK(can == 1 && hops == 1);
   OK(hipSetDevice(1));
   int* far = from_malloc(KiB, 7);
   OK(hipSetDevice(0));
@@ -210,6 +407,17 @@ CASE(shared_memory_stays_on_its_exporters_device) {
   OK(hipMemImportFromShareableHandle(&memory, as_handle(exporter.get_descriptor()), kDescriptor));
   OK(hipMemGetAllocationPropertiesFromHandle(&properties, memory));
   CHECK(properties.location.id == 1);
+}
+
+CASE(shared_memory_finds_its_device_under_another_number) {
+  const Peer exporter = exporter_on_second_device();
+  setenv("HIP_VISIBLE_DEVICES", "1", 1);
+  void* at = opened(exporter.get<hipIpcMemHandle_t>());
+  CHECK(device_count() == 1 && device_of(at) == 0 && first_word(at) == 7);
+  CHECK(access_of(receive_pool(exporter), 0) == hipMemAccessFlagsProtReadWrite);
+  Memory memory;
+  OK(hipMemImportFromShareableHandle(&memory, as_handle(exporter.get_descriptor()), kDescriptor));
+  CHECK(first_word(stamped(mapped(memory), 8)) == 8);
 }
 
 CASE(memory_of_a_device_that_the_importer_cannot_see_is_refused) {

@@ -49,6 +49,8 @@ CASE(creation_checks_its_arguments_and_flags_come_back) {
     OK(hipStreamGetFlags(new_stream(flags), &got));
     CHECK(got == flags);
   }
+  unsigned flags;
+  FAILS(kInvalid, hipStreamGetFlags(nullptr, &flags));
   FAILS(kInvalid, hipStreamGetFlags(new_stream(), nullptr));
   FAILS(kInvalid, hipLaunchHostFunc(nullptr, nullptr, nullptr));
 }
@@ -75,7 +77,7 @@ CASE(stale_wild_and_wrong_kind_streams_are_refused) {
     void* at;
     REFUSED(hipStreamQuery(bad));
     REFUSED(hipStreamSynchronize(bad));
-    REFUSED(hipStreamWaitEvent(bad, event, 0));
+    FAILS(hipErrorInvalidHandle, hipStreamWaitEvent(bad, event, 0));
     REFUSED(hipEventRecord(event, bad));
     REFUSED(hipMemsetAsync(word, 0, 4, bad));
     REFUSED(hipMemcpyAsync(word, word + 1, 4, hipMemcpyDeviceToDevice, bad));
@@ -106,7 +108,7 @@ CASE(null_stale_wild_and_wrong_kind_events_are_refused) {
     REFUSED(hipEventSynchronize(bad));
     REFUSED(hipStreamWaitEvent(nullptr, bad, 0));
     REFUSED(hipEventElapsedTime(&milliseconds, live, bad));
-    REFUSED(hipEventDestroy(bad));
+    FAILS(bad ? hipErrorContextIsDestroyed : hipErrorInvalidHandle, hipEventDestroy(bad));
   }
   OK(hipEventDestroy(live));
 }
@@ -254,4 +256,116 @@ CASE(streams_that_come_and_go_leave_no_threads_behind) {
   }
   CHECK(first_word(total) == 500);
   CHECK(eventually([&] { return entries_in("/proc/self/task") < before + 50; }));
+}
+
+CASE(a_streams_id_and_hints_are_its_own) {
+  const auto id_of = [](hipStream_t stream) {
+    unsigned long long id;
+    OK(hipStreamGetId(stream, &id));
+    return id;
+  };
+  std::vector<uint32_t> all(32), some(32), seen(32);
+  OK(hipExtStreamGetCUMask(nullptr, all.size(), all.data()));
+  some[0] = 1;
+  hipStream_t stream;
+  OK(hipExtStreamCreateWithCUMask(&stream, some.size(), some.data()));
+  hipStreamAttrValue value;
+  value.syncPolicy = hipSyncPolicyYield;
+  OK(hipStreamSetAttribute(stream, hipStreamAttributeSynchronizationPolicy, &value));
+  const unsigned long long first = id_of(stream);
+  for (bool hinted : {true, false}) {
+    OK(hipExtStreamGetCUMask(stream, seen.size(), seen.data()));
+    OK(hipStreamGetAttribute(stream, hipStreamAttributeSynchronizationPolicy, &value));
+    CHECK(seen == (hinted ? some : all) && value.syncPolicy == (hinted ? hipSyncPolicyYield : hipSyncPolicyAuto));
+    CHECK((id_of(stream) == first) == hinted && id_of(stream) != id_of(nullptr));
+    OK(hipStreamDestroy(stream));
+    stream = new_stream();
+  }
+  FAILS(kInvalid, hipExtStreamGetCUMask(stream, 0, seen.data()));
+  CHECK(hipGetStreamDeviceId(stream) == 0 && hipGetStreamDeviceId(wild<hipStream_t>()) == -1);
+}
+
+// A wait that `blocks` does not end and `passes` does.
+struct Wait {
+  unsigned comparison;
+  uint64_t value, mask, blocks, passes;
+};
+
+template <class Word> static void check_waits(Word* word) {
+  constexpr uint64_t kAll = Word(-1), kTop = kAll / 2 + 1;
+  const Wait waits[] = {
+      {hipStreamWaitValueGte, 5, kAll, 4, 6},
+      {hipStreamWaitValueGte, 1, kAll, 0, kAll},
+      {hipStreamWaitValueGte, kTop + 1, kAll, 0, kTop + 1},
+      {hipStreamWaitValueGte, 5, 0xf, 0x14, 0x15},
+      {hipStreamWaitValueEq, kTop, kAll, kTop + 1, kTop},
+      {hipStreamWaitValueEq, 0x20, 0xf0, 0x30, kTop + 0x2f},
+      {hipStreamWaitValueAnd, 0x110, 0xff, 0x100, 0x10},
+      {hipStreamWaitValueNor, 0x0f, 0xff, 0xf0, 0xe0},
+  };
+  const auto write = [&](hipStream_t stream, uint64_t value) {
+    OK(sizeof(Word) == 8 ? hipStreamWriteValue64(stream, word, value, 0) : hipStreamWriteValue32(stream, word, value, 0));
+  };
+  hipStream_t waiter = new_stream(), writer = new_stream();
+  for (const Wait& wait : waits) {
+    write(writer, wait.blocks);
+    OK(hipStreamSynchronize(writer));
+    OK(sizeof(Word) == 8 ? hipStreamWaitValue64(waiter, word, wait.value, wait.comparison, wait.mask)
+                         : hipStreamWaitValue32(waiter, word, wait.value, wait.comparison, wait.mask));
+    usleep(5000);
+    FAILS(hipErrorNotReady, hipStreamQuery(waiter));
+    write(writer, wait.passes);
+    OK(hipStreamSynchronize(waiter));
+  }
+}
+
+CASE(a_stream_waits_for_a_value_with_each_comparison_in_each_kind_of_memory) {
+  void *pinned, *managed;
+  OK(hipHostMalloc(&pinned, KiB));
+  OK(hipMallocManaged(&managed, KiB));
+  for (void* at : {static_cast<void*>(from_malloc(KiB, 0)), pinned, managed}) {
+    check_waits(static_cast<uint32_t*>(at) + 1);
+    check_waits(static_cast<uint64_t*>(at) + 1);
+  }
+}
+
+CASE(a_batch_runs_in_order_and_a_plain_store_ends_its_wait) {
+  uint32_t* words;
+  OK(hipHostMalloc(&words, KiB));
+  std::fill_n(words, 4, 0);
+  hipStreamBatchMemOpParams batch[3];
+  std::memset(batch, 0xff, sizeof batch);
+  for (int index : {0, 1, 2}) {
+    batch[index].operation = index == 1 ? hipStreamMemOpWaitValue32 : hipStreamMemOpWriteValue32;
+    batch[index].waitValue.address = words + index;
+    batch[index].waitValue.value = 7;
+    batch[index].waitValue.flags = 0;
+  }
+  hipStream_t stream = new_stream();
+  OK(hipStreamBatchMemOp(stream, 3, batch, 0));
+  CHECK(eventually([&] { return __atomic_load_n(words, __ATOMIC_ACQUIRE) == 7; }));
+  linger();
+  CHECK(words[2] == 0);
+  __atomic_store_n(words + 1, 7, __ATOMIC_RELEASE);
+  OK(hipStreamSynchronize(stream));
+  CHECK(words[2] == 7 && words[3] == 0);
+
+  batch[0].writeValue.value = 8;
+  batch[2].writeValue.address = nullptr;
+  FAILS(kInvalid, hipStreamBatchMemOp(stream, 3, batch, 0));
+  OK(hipStreamSynchronize(stream));
+  CHECK(words[0] == 7);
+}
+
+CASE(bad_words_are_refused) {
+  uint64_t pageable = 0;
+  char* at = reinterpret_cast<char*>(from_malloc(12, 0));
+  char* read_only = mapped(new_memory(), kGranule, hipMemAccessFlagsProtRead);
+  for (void* bad : std::initializer_list<void*>{nullptr, &pageable, at + 4, at + 8, read_only}) {
+    FAILS(kInvalid, hipStreamWriteValue64(nullptr, bad, 1, 0));
+  }
+  FAILS(kInvalid, hipStreamWaitValue32(nullptr, at, 0, 4));
+  hipStream_t stream = new_stream();
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeRelaxed));
+  FAILS(hipErrorStreamCaptureUnsupported, hipStreamWriteValue32(stream, at, 1, 0));
 }

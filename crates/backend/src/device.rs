@@ -70,6 +70,8 @@ pub struct DeviceInfo {
     pub pci: (u32, u32, u32),
     pub total_memory: usize,
     pub constant_memory: usize,
+    /// Whether host code can read and write its memory in place.
+    pub open_to_host: bool,
     pub l2_cache: usize,
     pub multiprocessors: u32,
     pub warp_size: u32,

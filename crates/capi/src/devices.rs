@@ -99,7 +99,7 @@ entry! {
         let length = length.ok_or_else(|| error!(InvalidValue, "the list must have from 0 to {count} devices"))?;
         // SAFETY: the caller gives the list's length.
         let devices = unsafe { numbers.list(length, "the devices")? }.map(|number| runtime.device(number));
-        suggest_device(devices.collect::<Result<Vec<_>>>()?.first().copied().unwrap_or(0));
+        devices.collect::<Result<Vec<_>>>()?.into_iter().take(1).for_each(suggest_device);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use hipshare_runtime::{EventKind, Runtime, Stream};
+use hipshare_runtime::{Code, EventKind, Runtime, Stream};
 
 use crate::call::{Result, ready};
 use crate::pointers::{Out, check_flags, handle};
@@ -46,14 +46,18 @@ fn record(event: hipEvent_t, stream: hipStream_t, flags: c_uint) -> Result<()> {
 }
 
 fn wait(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> Result<()> {
-    let (runtime, stream) = stream_for(stream, flags)?;
+    let (runtime, stream) = stream_for(stream, flags).map_err(thread::as_bad_handle)?;
     runtime.wait_for_event(stream, handle(event))
 }
 
 entry! {
     "hip_4.2" fn hipEventCreate(out: Out<hipEvent_t>) { create(out, hipEventDefault) }
     "hip_4.2" fn hipEventCreateWithFlags(out: Out<hipEvent_t>, flags: c_uint) { create(out, flags) }
-    "hip_4.2" fn hipEventDestroy(event: hipEvent_t) { runtime()?.destroy_event(handle(event)) }
+    "hip_4.2" fn hipEventDestroy(event: hipEvent_t) {
+        let code = if event.is_null() { Code::InvalidHandle } else { Code::ContextIsDestroyed };
+        runtime()?.destroy_event(handle(event)).map_err(|error| error.recode(Code::InvalidHandle, code))
+    }
+
     "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream, 0) }
     "hip_6.4" fn hipEventRecordWithFlags(event: hipEvent_t, stream: hipStream_t, flags: c_uint) { record(event, stream, flags) }
     "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) { record(event, or_per_thread(stream), 0) }

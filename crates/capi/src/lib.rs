@@ -28,6 +28,7 @@ mod pointers;
 mod pools;
 mod process;
 mod properties;
+mod semaphores;
 mod sharing;
 pub mod status;
 mod streams;

@@ -84,6 +84,7 @@ pub fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
         memoryPoolsSupported: 1,
         memoryPoolSupportedHandleTypes: hipMemHandleTypePosixFileDescriptor,
         ipcEventSupported: 1,
+        isLargeBar: info.open_to_host.into(),
         arch: ARCH_FEATURES,
         ..Default::default()
     }
@@ -100,7 +101,7 @@ pub fn old_properties(info: &DeviceInfo) -> hipDeviceProp_tR0000 {
         regsPerBlock warpSize memPitch maxThreadsPerBlock maxThreadsPerMultiProcessor maxThreadsDim maxGridSize
         clockRate clockInstructionRate memoryClockRate memoryBusWidth l2CacheSize major minor multiProcessorCount
         pciDomainID pciBusID pciDeviceID textureAlignment texturePitchAlignment concurrentKernels canMapHostMemory
-        managedMemory concurrentManagedAccess arch
+        managedMemory concurrentManagedAccess isLargeBar arch
     }
 }
 
@@ -122,6 +123,7 @@ fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int
             all.hostNativeAtomicSupported
         }
         hipDeviceAttributeHostRegisterSupported => all.hostRegisterSupported,
+        hipDeviceAttributeIsLargeBar => all.isLargeBar,
         hipDeviceAttributeL2CacheSize => all.l2CacheSize,
         hipDeviceAttributeLocalL1CacheSupported => all.localL1CacheSupported,
         hipDeviceAttributeManagedMemory => all.managedMemory,

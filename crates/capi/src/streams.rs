@@ -30,6 +30,11 @@ fn query(stream: hipStream_t) -> Result<()> {
 
 fn flags(stream: hipStream_t) -> Result<c_uint> {
     let non_blocking = thread::stream(stream)?.1.kind() == StreamKind::NonBlocking;
+    ensure!(
+        !stream.is_null(),
+        InvalidValue,
+        "the stream is null; pass hipStreamLegacy for the default stream"
+    );
     Ok(if non_blocking { hipStreamNonBlocking } else { hipStreamDefault })
 }
 
@@ -90,7 +95,7 @@ entry! {
         out.fill(|| priority(or_per_thread(stream)))
     }
 
-    "hip_7.1" fn hipStreamGetId(stream: hipStream_t, out: Out<u64>) { out.fill(|| Ok(thread::stream(stream)?.1.id())) }
+    "hip_7.1" fn hipStreamGetId(stream: hipStream_t, out: Out<u64>) { out.fill(|| Ok(thread::stream(stream).map_err(thread::as_bad_handle)?.1.id())) }
 
     "hip_4.2" fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int {
         let mut device = -1;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 
-use hipshare_runtime::{Runtime, Stream, StreamHandle};
+use hipshare_runtime::{Code, Error, Runtime, Stream, StreamHandle};
 
 use crate::call::Result;
 use crate::pointers::handle;
@@ -66,6 +66,11 @@ pub fn stream(stream: hipStream_t) -> Result<(&'static Runtime, &'static Stream)
         runtime.null_stream(DEVICE.get())
     };
     Ok((runtime, found?))
+}
+
+/// A few calls have another code for a stream that does not exist.
+pub fn as_bad_handle(error: Error) -> Error {
+    error.recode(Code::ContextIsDestroyed, Code::InvalidHandle)
 }
 
 /// What a stream means in a call whose name ends in `_spt`.

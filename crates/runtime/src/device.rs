@@ -98,7 +98,7 @@ impl Runtime {
         let MemoryInfo { free, total } = self.backend.memory_info(device)?;
         let memory = self.memory();
         let cached = memory.heaps[memory.heap_for(device, Role::Malloc)].unoccupied();
-        Ok(MemoryInfo { free: (free + cached).min(total), total })
+        Ok(MemoryInfo { free: (free + cached).min(total).saturating_sub(self.settings.hidden_free), total })
     }
 
     /// Waits for all work on the device, and reports what went wrong in any of its streams.

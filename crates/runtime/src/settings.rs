@@ -11,16 +11,18 @@ pub struct Settings {
     pub malloc_cache: usize,
     /// Whether the IPC handle of an interior pointer names its allocation's base, as in HIP 7.
     pub interior_means_base: bool,
+    /// How many of a device's free bytes it does not report.
+    pub hidden_free: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { malloc_cache: 256 << 20, interior_means_base: false }
+        Self { malloc_cache: 256 << 20, interior_means_base: false, hidden_free: 0 }
     }
 }
 
 impl Settings {
-    /// Reads `HIPSHARE_MALLOC_CACHE` and `HIPSHARE_IPC_INTERIOR`.
+    /// Reads `HIPSHARE_MALLOC_CACHE`, `HIPSHARE_IPC_INTERIOR` and `HIP_HIDDEN_FREE_MEM`.
     pub fn from_environment() -> Result<Self> {
         let mut settings = Self::default();
         if let Some(text) = variable("HIPSHARE_MALLOC_CACHE") {
@@ -35,6 +37,10 @@ impl Settings {
             None | Some("error") => {}
             Some("base") => settings.interior_means_base = true,
             Some(text) => bail!(InvalidValue, "HIPSHARE_IPC_INTERIOR={text:?} is neither `base` nor `error`"),
+        }
+        if let Some(text) = variable("HIP_HIDDEN_FREE_MEM") {
+            let bad = |_| error!(InvalidValue, "HIP_HIDDEN_FREE_MEM={text:?} is not a number of MiB");
+            settings.hidden_free = text.trim().parse::<usize>().map_err(bad)?.saturating_mul(1 << 20);
         }
         Ok(settings)
     }

@@ -2,6 +2,7 @@
 // a plain compiler builds host code, that is the vector types alone.
 #pragma once
 
+#include "library/features.h"
 #include "library/vector_operators.h"
 
 #ifdef __CUDACC__

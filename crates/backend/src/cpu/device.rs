@@ -74,6 +74,7 @@ impl Device {
             pci: (0, self.ordinal as u32 + 1, 0),
             total_memory: self.settings.capacity,
             constant_memory: 64 << 10,
+            open_to_host: true,
             l2_cache: 4 << 20,
             multiprocessors: hipshare_grid::workers() as u32,
             warp_size: self.settings.warp_size,

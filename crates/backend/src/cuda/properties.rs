@@ -63,6 +63,7 @@ pub(super) fn describe(driver: &Driver, device: c_int) -> Result<DeviceInfo> {
         pci: (get(PciDomain)?, get(PciBus)?, get(PciDevice)?),
         total_memory,
         constant_memory: size(ConstantMemory)?,
+        open_to_host: false,
         l2_cache: size(L2Cache)?,
         multiprocessors: get(Multiprocessors)?,
         warp_size: get(WarpSize)?,

@@ -55,9 +55,10 @@ fn advise(
     runtime()?.advise(pointer as usize, size, advice)
 }
 
-fn prefetch(pointer: *const c_void, size: usize, to: Processor, stream: hipStream_t) -> Result<()> {
+fn prefetch(pointer: *const c_void, size: usize, to: Result<Processor>, stream: hipStream_t) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    runtime.prefetch(stream, pointer as usize, size, to)
+    ensure!(!pointer.is_null(), InvalidValue, "the pointer to prefetch is null");
+    runtime.prefetch(stream, pointer as usize, size, to?)
 }
 
 /// Whether memory that is not managed was asked for as coarse-grained.
@@ -137,13 +138,13 @@ entry! {
     }
 
     "hip_4.2" fn hipMemPrefetchAsync(pointer: *const c_void, size: usize, device: c_int, stream: hipStream_t) {
-        prefetch(pointer, size, numbered(device)?, stream)
+        prefetch(pointer, size, numbered(device), stream)
     }
     "hip_7.1" fn hipMemPrefetchAsync_v2(
         pointer: *const c_void, size: usize, location: hipMemLocation, flags: c_uint, stream: hipStream_t,
     ) {
         check_flags(flags, 0)?;
-        prefetch(pointer, size, at(location)?, stream)
+        prefetch(pointer, size, at(location), stream)
     }
 
     "hip_4.2" unsafe fn hipMemRangeGetAttribute(

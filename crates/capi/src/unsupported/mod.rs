@@ -34,7 +34,6 @@ mod textures;
 
 unsupported! {
     "hip_4.3" hipDestroyExternalMemory
-    "hip_4.3" hipDestroyExternalSemaphore
     "hip_4.3" hipExternalMemoryGetMappedBuffer
     "hip_4.3" hipImportExternalMemory
     "hip_4.3" hipImportExternalSemaphore
@@ -63,8 +62,6 @@ unsupported! {
     "hip_4.2" hipModuleUnload
     "hip_4.2" hipProfilerStart
     "hip_4.2" hipProfilerStop
-    "hip_4.3" hipSignalExternalSemaphoresAsync
-    "hip_4.3" hipWaitExternalSemaphoresAsync
 }
 
 unsupported! {

@@ -5,19 +5,6 @@
 
 #include "sync.h"
 
-#define __HIP_ARCH_HAS_WARP_VOTE__ 1
-#define __HIP_ARCH_HAS_WARP_BALLOT__ 1
-#define __HIP_ARCH_HAS_WARP_SHUFFLE__ 1
-#define __HIP_ARCH_HAS_THREAD_FENCE_SYSTEM__ 1
-#define __HIP_ARCH_HAS_SYNC_THREAD_EXT__ 1
-#define __HIP_ARCH_HAS_3DGRID__ 1
-#define __HIP_ARCH_HAS_DOUBLES__ 1
-#define __HIP_ARCH_HAS_GLOBAL_INT32_ATOMICS__ 1
-#define __HIP_ARCH_HAS_SHARED_INT32_ATOMICS__ 1
-#define __HIP_ARCH_HAS_GLOBAL_INT64_ATOMICS__ 1
-#define __HIP_ARCH_HAS_SHARED_INT64_ATOMICS__ 1
-#define __HIP_ARCH_HAS_FLOAT_ATOMIC_ADD__ 1
-
 namespace __hipshare {
 namespace cpu {
 
