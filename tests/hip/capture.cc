@@ -1,29 +1,9 @@
 // Stream capture, and the graphs that it makes.
 #include "support/harness.hh"
-#include "support/sharing.hh"
+#include "support/graphs.hh"
 
 #include <functional>
 #include <thread>
-
-constexpr hipStreamCaptureMode kGlobal = hipStreamCaptureModeGlobal, kLocal = hipStreamCaptureModeThreadLocal,
-                               kRelaxed = hipStreamCaptureModeRelaxed;
-
-static hipStreamCaptureStatus status_of(hipStream_t stream) {
-  hipStreamCaptureStatus status;
-  OK(hipStreamIsCapturing(stream, &status));
-  return status;
-}
-
-template <class Work>
-static hipGraph_t captured(hipStream_t stream, Work work, hipStreamCaptureMode mode = kGlobal) {
-  OK(hipStreamBeginCapture(stream, mode));
-  work();
-  CHECK(status_of(stream) == hipStreamCaptureStatusActive);
-  hipGraph_t graph;
-  OK(hipStreamEndCapture(stream, &graph));
-  CHECK(status_of(stream) == hipStreamCaptureStatusNone);
-  return graph;
-}
 
 // Checks that `call` fails with `error` and spoils the capture, and that the stream is usable afterwards.
 template <class Call>
@@ -37,25 +17,6 @@ static void check_invalidates(hipStream_t stream, hipError_t error, Call call,
   FAILS(hipErrorStreamCaptureInvalidated, hipStreamEndCapture(stream, &graph));
   CHECK(graph == nullptr);
   OK(hipStreamSynchronize(stream));
-}
-
-// Consumes the graph.
-static hipGraphExec_t executable(hipGraph_t graph) {
-  hipGraphExec_t result;
-  OK(hipGraphInstantiate(&result, graph, nullptr, nullptr, 0));
-  OK(hipGraphDestroy(graph));
-  return result;
-}
-
-static void replay(hipGraphExec_t graph, hipStream_t stream, int times = 1) {
-  for (int i = 0; i < times; ++i) OK(hipGraphLaunch(graph, stream));
-  OK(hipStreamSynchronize(stream));
-}
-
-static size_t node_count(hipGraph_t graph) {
-  size_t count = 99;
-  OK(hipGraphGetNodes(graph, nullptr, &count));
-  return count;
 }
 
 CASE(begin_and_end_check_their_arguments) {
@@ -249,7 +210,8 @@ CASE(waiting_for_a_capturing_stream_spoils_its_capture) {
   hipStream_t stream = new_stream();
   check_invalidates(stream, hipErrorStreamCaptureUnsupported, [&] { return hipStreamSynchronize(stream); });
   check_invalidates(stream, hipErrorStreamCaptureUnsupported, [&] { return hipStreamQuery(stream); });
-  check_invalidates(stream, hipErrorStreamCaptureUnsupported, hipDeviceSynchronize);
+  for (auto mode : {kGlobal, kRelaxed})
+    check_invalidates(stream, hipErrorStreamCaptureUnsupported, hipDeviceSynchronize, mode);
 }
 
 CASE(virtual_memory_calls_run_at_once_and_leave_a_capture_valid) {
@@ -269,4 +231,155 @@ CASE(virtual_memory_calls_run_at_once_and_leave_a_capture_valid) {
   CHECK(node_count(graph) == 1);
   replay(executable(graph), stream);
   CHECK(all_bytes_are(at, kGranule, 5));
+}
+
+CASE(captured_nodes_describe_their_work) {
+  hipStream_t stream = new_stream();
+  int *word = from_malloc(KiB, 0), seen = 0;
+  const hipHostFn_t nothing = [](void*) {};
+  const Nodes nodes = listed(hipGraphGetNodes, captured(stream, [&] {
+    add<<<2, 3, 0, stream>>>(word, 7);
+    OK(hipMemsetAsync(word, 5, 8, stream));
+    OK(hipMemcpyAsync(&seen, word, sizeof seen, hipMemcpyDefault, stream));
+    OK(hipLaunchHostFunc(stream, nothing, &seen));
+  }));
+  hipKernelNodeParams kernel;
+  OK(hipGraphKernelNodeGetParams(nodes[0], &kernel));
+  CHECK(kernel.func == reinterpret_cast<void*>(add) && kernel.gridDim.x == 2 && kernel.blockDim.x == 3);
+  CHECK(*static_cast<int*>(kernel.kernelParams[1]) == 7);
+  hipMemsetParams fill;
+  OK(hipGraphMemsetNodeGetParams(nodes[1], &fill));
+  CHECK(fill.dst == word && fill.value == 5 && fill.width == 8 && fill.height == 1);
+  hipMemcpy3DParms copy;
+  OK(hipGraphMemcpyNodeGetParams(nodes[2], &copy));
+  CHECK(copy.dstPtr.ptr == &seen && copy.extent.width == 4 && copy.kind == hipMemcpyDeviceToHost);
+  OK(hipGraphMemcpyNodeSetParams(nodes[2], &copy));
+  hipHostNodeParams host;
+  OK(hipGraphHostNodeGetParams(nodes[3], &host));
+  CHECK(host.fn == nothing && host.userData == &seen);
+}
+
+CASE(a_program_adds_its_own_nodes_to_a_capture) {
+  hipStream_t stream = new_stream();
+  int* word = from_malloc(KiB, 0);
+  hipGraph_t inside = nullptr;
+  hipGraph_t graph = captured(stream, [&] {
+    append<<<1, 1, 0, stream>>>(word, 1);
+    hipStreamCaptureStatus status;
+    const Node* tails;
+    size_t count;
+    OK(hipStreamGetCaptureInfo_v2(stream, &status, nullptr, &inside, &tails, &count));
+    CHECK(count == 1);
+    Node own = kernel_node(inside, {tails[0]}, Launch(append, word, 2));
+    Node foreign = added(hipGraphAddEmptyNode, new_graph(), {});
+    FAILS(kInvalid, hipStreamUpdateCaptureDependencies(stream, &foreign, 1, 0));
+    FAILS(hipErrorIllegalState, hipGraphDestroy(inside));
+    OK(hipStreamUpdateCaptureDependencies(stream, &own, 1, hipStreamSetCaptureDependencies));
+    append<<<1, 1, 0, stream>>>(word, 3);
+    CHECK(listed(hipGraphNodeGetDependentNodes, own).size() == 1);
+  });
+  CHECK(graph == inside);
+  replay(executable(graph), stream);
+  CHECK(first_word(word) == 123);
+  FAILS(hipErrorIllegalState, hipStreamUpdateCaptureDependencies(stream, nullptr, 0, 0));
+}
+
+CASE(a_capture_can_extend_a_graph_which_outlives_its_failure) {
+  hipStream_t stream = new_stream();
+  int* word = from_malloc(KiB, 0);
+  hipGraph_t graph = new_graph(), out;
+  Node first = kernel_node(graph, {}, Launch(append, word, 1));
+  OK(hipStreamBeginCaptureToGraph(stream, graph, &first, nullptr, 1, kGlobal));
+  append<<<1, 1, 0, stream>>>(word, 2);
+  OK(hipStreamEndCapture(stream, nullptr));
+  OK(hipStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0, kGlobal));
+  FAILS(hipErrorStreamCaptureUnsupported, hipStreamSynchronize(stream));
+  FAILS(hipErrorStreamCaptureInvalidated, hipStreamEndCapture(stream, &out));
+  CHECK(listed(hipGraphGetRootNodes, graph) == Nodes{first});
+  replay(executable(graph), stream);
+  CHECK(first_word(word) == 12);
+}
+
+CASE(a_graph_launched_into_a_capture_becomes_a_child) {
+  hipStream_t stream = new_stream();
+  int* word = from_malloc(KiB, 0);
+  hipGraphExec_t inner = executable(captured(stream, [&] { append<<<1, 1, 0, stream>>>(word, 2); }));
+  hipGraph_t outer = captured(stream, [&] {
+    append<<<1, 1, 0, stream>>>(word, 1);
+    OK(hipGraphLaunch(inner, stream));
+    append<<<1, 1, 0, stream>>>(word, 3);
+  });
+  OK(hipGraphExecDestroy(inner));
+  CHECK(type_of(listed(hipGraphGetNodes, outer)[1]) == hipGraphNodeTypeGraph && first_word(word) == 0);
+  replay(executable(outer), stream, 2);
+  CHECK(first_word(word) == 123123);
+}
+
+CASE(the_per_thread_forms_capture_the_threads_own_stream) {
+  int* word = from_malloc(KiB, 0);
+  hipStreamCaptureStatus status;
+  unsigned long long id = 0, again = 1;
+  hipGraph_t graph;
+  OK(hipStreamBeginCapture_spt(nullptr, kGlobal));
+  add<<<1, 1, 0, hipStreamPerThread>>>(word, 7);
+  OK(hipStreamGetCaptureInfo_spt(nullptr, &status, &id));
+  OK(hipStreamGetCaptureInfo_v2_spt(nullptr, &status, &again));
+  OK(hipStreamIsCapturing_spt(nullptr, &status));
+  CHECK(status == hipStreamCaptureStatusActive && id == again);
+  OK(hipStreamEndCapture_spt(nullptr, &graph));
+  OK(hipGraphLaunch_spt(executable(graph), nullptr));
+  CHECK(first_word(word) == 7);
+}
+
+CASE(external_events_become_nodes) {
+  hipStream_t stream = new_stream(), other = new_stream();
+  hipEvent_t in = new_event(), out = new_event();
+  OK(hipEventRecord(in, other));
+  check_invalidates(stream, hipErrorStreamCaptureIsolation, [&] { return hipStreamWaitEvent(stream, in, 0); });
+  hipGraphExec_t graph = executable(captured(stream, [&] {
+    OK(hipStreamWaitEvent(stream, in, hipEventWaitExternal));
+    OK(hipEventRecordWithFlags(out, stream, hipEventRecordExternal));
+  }));
+  Gate gate;
+  gate.block(other);
+  OK(hipEventRecord(in, other));
+  OK(hipGraphLaunch(graph, stream));
+  linger();
+  FAILS(hipErrorNotReady, hipEventQuery(out));
+  gate.open();
+  OK(hipEventSynchronize(out));
+}
+
+// Two processes take turns at one word, each with a graph that waits for the other's event.
+CASE(captured_interprocess_events_order_launches_across_processes) {
+  constexpr int kRounds = 3;
+  const auto take_turns = [](const Peer& peer, int* word, int digit, auto before, auto after) {
+    hipEvent_t own = new_event(hipEventInterprocess | hipEventDisableTiming), other;
+    hipIpcEventHandle_t handle;
+    OK(hipIpcGetEventHandle(&handle, own));
+    peer.put(handle);
+    OK(hipIpcOpenEventHandle(&other, peer.get<hipIpcEventHandle_t>()));
+    hipStream_t stream = new_stream();
+    hipGraphExec_t graph = executable(captured(stream, [&] {
+      OK(hipStreamWaitEvent(stream, other, 0));
+      OK(hipLaunchHostFunc(stream, [](void*) { linger(); }, nullptr));
+      append<<<1, 1, 0, stream>>>(word, digit);
+      OK(hipEventRecord(own, stream));
+    }));
+    for (int round = 0; round < kRounds; ++round) {
+      before();
+      OK(hipGraphLaunch(graph, stream));
+      after();
+    }
+    OK(hipStreamSynchronize(stream));
+  };
+  const Peer child = Peer::fork_running([&](const Peer& parent) {
+    int* word = static_cast<int*>(opened(parent.get<hipIpcMemHandle_t>()));
+    take_turns(parent, word, 2, [&] { parent.await(); }, [&] { parent.nudge(); });
+  });
+  int* word = from_malloc(KiB, 0);
+  child.put(ipc_handle(word));
+  take_turns(child, word, 1, [] {}, [&] { child.nudge(), child.await(); });
+  child.join();
+  CHECK(first_word(word) == 121212);
 }

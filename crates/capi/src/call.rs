@@ -70,6 +70,7 @@ fn status_of(code: Code) -> hipError_t {
         Code::CapturedEvent => status::hipErrorCapturedEvent,
         Code::ContextAlreadyInUse => status::hipErrorContextAlreadyInUse,
         Code::ContextIsDestroyed => status::hipErrorContextIsDestroyed,
+        Code::GraphExecUpdateFailure => status::hipErrorGraphExecUpdateFailure,
         Code::HostMemoryAlreadyRegistered => status::hipErrorHostMemoryAlreadyRegistered,
         Code::HostMemoryNotRegistered => status::hipErrorHostMemoryNotRegistered,
         Code::IllegalAddress => status::hipErrorIllegalAddress,

@@ -30,24 +30,26 @@ fn create(out: Out<hipEvent_t>, flags: c_uint) -> Result<()> {
     out.fill_handle(|| runtime.create_event(device, kind))
 }
 
-/// The stream of a record or a wait. Outside a capture, an external one is like any other.
-fn stream_for(stream: hipStream_t, flags: c_uint) -> Result<(&'static Runtime, &'static Stream)> {
+/// The stream of a record or a wait, and whether that is to be a node. Outside a capture, an external one
+/// is like any other.
+fn stream_for(stream: hipStream_t, flags: c_uint) -> Result<(&'static Runtime, &'static Stream, bool)> {
     check_flags(flags, hipEventRecordExternal | hipEventWaitExternal)?;
     let (runtime, stream) = thread::stream(stream)?;
-    if flags != 0 {
-        runtime.refuse_capture(stream, "an external event")?;
-    }
-    Ok((runtime, stream))
+    Ok((runtime, stream, flags != 0 && stream.is_capturing()))
 }
 
 fn record(event: hipEvent_t, stream: hipStream_t, flags: c_uint) -> Result<()> {
-    let (runtime, stream) = stream_for(stream, flags)?;
-    runtime.record_event(handle(event), stream)
+    match stream_for(stream, flags)? {
+        (runtime, stream, true) => runtime.capture_event_record(stream, handle(event)),
+        (runtime, stream, false) => runtime.record_event(handle(event), stream),
+    }
 }
 
 fn wait(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> Result<()> {
-    let (runtime, stream) = stream_for(stream, flags).map_err(thread::as_bad_handle)?;
-    runtime.wait_for_event(stream, handle(event))
+    match stream_for(stream, flags).map_err(thread::as_bad_handle)? {
+        (runtime, stream, true) => runtime.capture_event_wait(stream, handle(event)),
+        (runtime, stream, false) => runtime.wait_for_event(stream, handle(event)),
+    }
 }
 
 entry! {

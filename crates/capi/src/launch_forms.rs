@@ -31,7 +31,7 @@ thread_local! {
 
 /// How a launch is given its arguments.
 #[derive(Clone, Copy)]
-enum Arguments {
+pub enum Arguments {
     /// A pointer to each.
     Listed(Pointers),
     /// This many bytes, laid out like a structure.
@@ -41,7 +41,7 @@ enum Arguments {
 impl Arguments {
     /// # Safety
     /// `extra` is null, or a list of keys and values that ends as HIP says.
-    unsafe fn either(listed: Pointers, extra: Pointers) -> Result<Self> {
+    pub unsafe fn either(listed: Pointers, extra: Pointers) -> Result<Self> {
         if extra.is_null() {
             return Ok(Self::Listed(listed));
         }

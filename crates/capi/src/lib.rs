@@ -10,13 +10,13 @@ extern crate hipshare_runtime;
 mod entry;
 
 mod call;
-mod capture;
 mod constants;
 mod contexts;
 mod copies;
 mod devices;
 mod events;
 mod functions;
+mod graphs;
 mod hooks;
 mod identity;
 mod ipc;

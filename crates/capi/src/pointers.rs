@@ -40,6 +40,11 @@ impl<T> Out<T> {
         }
     }
 
+    /// Whether the caller wants no result.
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
     /// Refuses a null pointer.
     #[inline(always)]
     pub fn require(&self) -> Result<()> {
@@ -92,6 +97,14 @@ impl Out<*mut c_void> {
 pub struct In<T>(*const T);
 
 impl<T: Copy> In<T> {
+    /// A pointer from inside a structure.
+    ///
+    /// # Safety
+    /// A C caller gave it, with the same promise.
+    pub unsafe fn new(pointer: *const T) -> Self {
+        Self(pointer)
+    }
+
     /// The value. `what` names the argument for the error if it is null.
     #[inline(always)]
     pub fn get(&self, what: &str) -> Result<T> {

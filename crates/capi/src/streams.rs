@@ -65,8 +65,12 @@ fn no_attribute(which: hipLaunchAttributeID) -> hipshare_runtime::Error {
 }
 
 fn launch_host_function(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void) -> Result<()> {
+    let call = hipHostNodeParams { r#fn: function, userData: data };
     let function = function.ok_or_else(|| error!(InvalidValue, "the host function is null"))?;
     let ((runtime, stream), data) = (thread::stream(stream)?, data as usize);
+    if stream.is_capturing() {
+        return runtime.capture_task(stream, crate::graphs::host_task(call)?);
+    }
     // SAFETY: the C caller asked for this call, on another thread.
     runtime.call_on_host(stream, Arc::new(move || unsafe { function(data as *mut c_void) }))
 }

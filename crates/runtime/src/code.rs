@@ -164,6 +164,22 @@ impl Registry {
         self.0.write().carveouts.insert(stub, percentage);
     }
 
+    /// The stub of a kernel that has been loaded.
+    pub fn stub_of(&self, kernel: &Arc<dyn Kernel>) -> Option<Address> {
+        self.0
+            .read()
+            .kernels
+            .iter()
+            .find(|(_, loaded)| Arc::ptr_eq(loaded, kernel))
+            .map(|(&(stub, _), _)| stub)
+    }
+
+    /// The linker name of a kernel that has been loaded.
+    pub(crate) fn name_of(&self, kernel: &Arc<dyn Kernel>) -> Option<CString> {
+        let Symbol::Kernel(_, name) = self.symbol(self.stub_of(kernel)?)? else { return None };
+        Some(CString::from(&*name))
+    }
+
     /// The kernel with this stub, loaded for `device`.
     #[inline]
     pub fn kernel(&self, runtime: &Runtime, stub: Address, device: usize) -> Result<Arc<dyn Kernel>> {

@@ -103,7 +103,7 @@ impl Runtime {
 
     /// Waits for all work on the device, and reports what went wrong in any of its streams.
     pub fn synchronize_device(&'static self, device: usize) -> Result<()> {
-        self.forbid_during_capture("waiting for a device")?;
+        self.forbid_device_wait(device)?;
         self.drain_device(device)?;
         self.settle();
         let failures = self.streams.on(device).map(|stream| self.take_failure(stream));

@@ -14,6 +14,7 @@ pub enum Code {
     CapturedEvent,
     ContextAlreadyInUse,
     ContextIsDestroyed,
+    GraphExecUpdateFailure,
     HostMemoryAlreadyRegistered,
     HostMemoryNotRegistered,
     IllegalAddress,

@@ -3,7 +3,7 @@
 //! [`Runtime`] is the whole interface; each module adds the methods of one topic to it. Nothing here
 //! knows a C type or a vendor. Devices are indices that [`Runtime::device`] has checked.
 //!
-//! Locks are taken in this order: captures, an event, virtual memory, growth, memory. The memory lock
+//! Locks are taken in this order: graphs, an event, virtual memory, growth, memory. The memory lock
 //! is on every fast path, so it is never held while waiting for a device or a peer.
 
 mod code;
@@ -29,7 +29,11 @@ pub use copy::{BatchCopy, CopyPlan, Direction, LARGEST_PITCH, Rows, Volume, Wait
 pub use device::Preferences;
 pub use error::{Code, Error, Result};
 pub use event::{EventHandle, EventKind};
-pub use graph::{CaptureInfo, CaptureMode, ExecHandle, GraphHandle};
+pub use graph::{
+    AccessWindow, Action, CaptureInfo, CaptureMode, Detail, ExecHandle, ExecOptions, GraphAllocation,
+    GraphHandle, GraphMemoryCounter, KernelAttributes, Mismatch, NodeHandle, NodeKind, ObjectHandle,
+    Residence, Task,
+};
 pub use hipshare_backend as backend;
 use hipshare_backend::Backend;
 pub use memory::{Hints, Located, MemoryKind, PhysicalHandle, PoolAttribute, PoolHandle, PoolOptions};

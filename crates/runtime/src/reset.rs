@@ -37,6 +37,7 @@ impl Runtime {
         self.streams.on(device).for_each(|stream| drop(self.take_failure(stream)));
         self.destroy_events_on(device);
         self.release_memory_on(device)?;
+        self.free_graph_memory_on(device);
         self.reset_pools(device)?;
         for peer in (0..self.device_count()).filter(|&peer| peer != device) {
             // Each fails if there was no access.

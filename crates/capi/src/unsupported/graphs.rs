@@ -3,107 +3,16 @@
 use super::refuse;
 
 unsupported! {
-    "hip_4.5" hipDeviceGetGraphMemAttribute
-    "hip_4.5" hipDeviceGraphMemTrim
-    "hip_4.5" hipDeviceSetGraphMemAttribute
-    "hip_6.2" hipDrvGraphAddMemFreeNode
-    "hip_5.6" hipDrvGraphAddMemcpyNode
-    "hip_5.6" hipDrvGraphAddMemsetNode
-    "hip_6.2" hipDrvGraphExecMemcpyNodeSetParams
-    "hip_6.2" hipDrvGraphExecMemsetNodeSetParams
-    "hip_6.0" hipDrvGraphMemcpyNodeGetParams
-    "hip_6.0" hipDrvGraphMemcpyNodeSetParams
     "hip_6.4" hipGraphAddBatchMemOpNode
-    "hip_4.5" hipGraphAddChildGraphNode
-    "hip_4.4" hipGraphAddDependencies
-    "hip_4.4" hipGraphAddEmptyNode
-    "hip_4.5" hipGraphAddEventRecordNode
-    "hip_4.5" hipGraphAddEventWaitNode
     "hip_5.3" hipGraphAddExternalSemaphoresSignalNode
     "hip_5.3" hipGraphAddExternalSemaphoresWaitNode
-    "hip_4.5" hipGraphAddHostNode
-    "hip_4.3" hipGraphAddKernelNode
-    "hip_5.5" hipGraphAddMemAllocNode
-    "hip_5.5" hipGraphAddMemFreeNode
-    "hip_4.3" hipGraphAddMemcpyNode
-    "hip_4.3" hipGraphAddMemcpyNode1D
-    "hip_4.5" hipGraphAddMemcpyNodeFromSymbol
-    "hip_4.5" hipGraphAddMemcpyNodeToSymbol
-    "hip_4.3" hipGraphAddMemsetNode
-    "hip_5.5" hipGraphAddNode
     "hip_6.4" hipGraphBatchMemOpNodeGetParams
     "hip_6.4" hipGraphBatchMemOpNodeSetParams
-    "hip_4.5" hipGraphChildGraphNodeGetGraph
-    "hip_4.5" hipGraphClone
-    "hip_4.3" hipGraphCreate
-    "hip_5.3" hipGraphDebugDotPrint
-    "hip_4.5" hipGraphDestroyNode
-    "hip_4.5" hipGraphEventRecordNodeGetEvent
-    "hip_4.5" hipGraphEventRecordNodeSetEvent
-    "hip_4.5" hipGraphEventWaitNodeGetEvent
-    "hip_4.5" hipGraphEventWaitNodeSetEvent
     "hip_6.4" hipGraphExecBatchMemOpNodeSetParams
-    "hip_4.5" hipGraphExecChildGraphNodeSetParams
-    "hip_4.5" hipGraphExecEventRecordNodeSetEvent
-    "hip_4.5" hipGraphExecEventWaitNodeSetEvent
     "hip_5.3" hipGraphExecExternalSemaphoresSignalNodeSetParams
     "hip_5.3" hipGraphExecExternalSemaphoresWaitNodeSetParams
-    "hip_6.2" hipGraphExecGetFlags
-    "hip_4.5" hipGraphExecHostNodeSetParams
-    "hip_4.4" hipGraphExecKernelNodeSetParams
-    "hip_4.5" hipGraphExecMemcpyNodeSetParams
-    "hip_4.5" hipGraphExecMemcpyNodeSetParams1D
-    "hip_4.5" hipGraphExecMemcpyNodeSetParamsFromSymbol
-    "hip_4.5" hipGraphExecMemcpyNodeSetParamsToSymbol
-    "hip_4.5" hipGraphExecMemsetNodeSetParams
-    "hip_6.2" hipGraphExecNodeSetParams
-    "hip_4.5" hipGraphExecUpdate
     "hip_5.3" hipGraphExternalSemaphoresSignalNodeGetParams
     "hip_5.3" hipGraphExternalSemaphoresSignalNodeSetParams
     "hip_5.3" hipGraphExternalSemaphoresWaitNodeGetParams
     "hip_5.3" hipGraphExternalSemaphoresWaitNodeSetParams
-    "hip_4.5" hipGraphGetEdges
-    "hip_4.4" hipGraphGetNodes
-    "hip_4.4" hipGraphGetRootNodes
-    "hip_4.5" hipGraphHostNodeGetParams
-    "hip_4.5" hipGraphHostNodeSetParams
-    "hip_4.5" hipGraphInstantiateWithFlags
-    "hip_6.1" hipGraphInstantiateWithParams
-    "hip_5.3" hipGraphKernelNodeCopyAttributes
-    "hip_5.0" hipGraphKernelNodeGetAttribute
-    "hip_4.4" hipGraphKernelNodeGetParams
-    "hip_5.0" hipGraphKernelNodeSetAttribute
-    "hip_4.4" hipGraphKernelNodeSetParams
-    "hip_5.3" hipGraphLaunch_spt
-    "hip_5.5" hipGraphMemAllocNodeGetParams
-    "hip_5.5" hipGraphMemFreeNodeGetParams
-    "hip_4.4" hipGraphMemcpyNodeGetParams
-    "hip_4.4" hipGraphMemcpyNodeSetParams
-    "hip_4.5" hipGraphMemcpyNodeSetParams1D
-    "hip_4.5" hipGraphMemcpyNodeSetParamsFromSymbol
-    "hip_4.5" hipGraphMemcpyNodeSetParamsToSymbol
-    "hip_4.4" hipGraphMemsetNodeGetParams
-    "hip_4.4" hipGraphMemsetNodeSetParams
-    "hip_4.5" hipGraphNodeFindInClone
-    "hip_4.5" hipGraphNodeGetDependencies
-    "hip_4.5" hipGraphNodeGetDependentNodes
-    "hip_5.3" hipGraphNodeGetEnabled
-    "hip_4.5" hipGraphNodeGetType
-    "hip_5.3" hipGraphNodeSetEnabled
-    "hip_6.2" hipGraphNodeSetParams
-    "hip_5.3" hipGraphReleaseUserObject
-    "hip_4.5" hipGraphRemoveDependencies
-    "hip_5.3" hipGraphRetainUserObject
-    "hip_5.3" hipGraphUpload
-    "hip_6.1" hipStreamBeginCaptureToGraph
-    "hip_5.3" hipStreamBeginCapture_spt
-    "hip_5.3" hipStreamEndCapture_spt
-    "hip_5.3" hipStreamGetCaptureInfo_spt
-    "hip_4.5" hipStreamGetCaptureInfo_v2
-    "hip_5.3" hipStreamGetCaptureInfo_v2_spt
-    "hip_5.3" hipStreamIsCapturing_spt
-    "hip_4.5" hipStreamUpdateCaptureDependencies
-    "hip_5.3" hipUserObjectCreate
-    "hip_5.3" hipUserObjectRelease
-    "hip_5.3" hipUserObjectRetain
 }

@@ -85,6 +85,10 @@ impl Runtime {
         self.events.read().get(handle).cloned()
     }
 
+    pub(crate) fn event_device(&self, handle: EventHandle) -> Result<usize> {
+        Ok(self.events.read().get(handle)?.device)
+    }
+
     /// Destroys an event without waiting. Queued records and waits still take effect.
     pub fn destroy_event(&self, handle: EventHandle) -> Result<()> {
         let event = self.events.write().remove(handle);
@@ -131,7 +135,10 @@ impl Runtime {
         let event = self.recordable(handle, stream)?;
         let is_shared = matches!(event.signal, Signal::Shared(_));
         if stream.capturing.load(Acquire) {
-            let point = self.capture_point(stream, is_shared)?;
+            if is_shared {
+                self.capture_event_record(stream, handle)?;
+            }
+            let point = self.capture_point(stream)?;
             *event.last.lock() = Last::Captured(point);
             return Ok(());
         }
@@ -147,19 +154,27 @@ impl Runtime {
     /// Holds the stream's later work back until what the event stands for now is done.
     pub fn wait_for_event(&'static self, stream: &'static Stream, handle: EventHandle) -> Result<()> {
         let event = self.event(handle)?;
-        let last = event.last.lock();
+        let (mut last, is_shared) = (event.last.lock(), matches!(event.signal, Signal::Shared(_)));
         if let Last::Captured(point) = &*last {
             let point = point.clone();
             drop(last);
-            return self.capture_wait(stream, &point);
+            // Once the capture is over, what counts is an interprocess event's latest record anywhere.
+            if !is_shared || self.is_capturing_at(&point) {
+                return self.capture_wait(stream, &point);
+            }
+            last = event.last.lock();
         }
-        let recorded = matches!(*last, Last::Queued(..)) || matches!(event.signal, Signal::Shared(_));
-        if stream.capturing.load(Acquire) && recorded {
+        if stream.capturing.load(Acquire) && is_shared {
+            drop(last);
+            return self.capture_event_wait(stream, handle);
+        }
+        if stream.capturing.load(Acquire) && matches!(*last, Last::Queued(..)) {
             drop(last);
             self.invalidate_capture(stream);
             bail!(
                 StreamCaptureIsolation,
-                "a capturing stream can wait only for events recorded in the same capture"
+                "a capturing stream can wait only for events recorded in the same capture; for others, pass \
+                 hipEventWaitExternal"
             );
         }
         match (&event.signal, &*last) {

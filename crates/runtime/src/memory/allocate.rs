@@ -46,9 +46,10 @@ impl Runtime {
             let pool = pool.unwrap_or_else(|| memory.devices[stream.device()].current_pool);
             Ok(memory.pools.get(pool)?.heap)
         };
-        let capturing = stream.capturing.load(Acquire);
-        let address = self.allocate(size, (!capturing).then_some(stream), heap)?;
-        if capturing { self.capture_allocation(stream, address) } else { Ok(address) }
+        if stream.capturing.load(Acquire) {
+            return self.capture_allocation(stream, pool, size);
+        }
+        self.allocate(size, Some(stream), heap)
     }
 
     #[inline(always)]
@@ -171,6 +172,7 @@ impl Runtime {
     pub(crate) fn yield_memory(&'static self, device: usize) -> (bool, bool) {
         self.poll_streams(|_| true);
         let mourning = self.evict_dead_peers();
+        let (trimmed, launched) = self.yield_graph_memory(device);
         let mut memory = self.memory();
         let totals = |memory: &Memory| {
             memory.heaps.values().map(|heap| heap.reserved.now + heap.occupied).sum::<usize>()
@@ -184,8 +186,8 @@ impl Runtime {
             let spare = memory.heaps[key].spare_above(0);
             memory.release_blocks(key, &spare);
         }
-        let unmapped = memory.drop_idle_imports();
-        (unmapped || totals(&memory) < before, mourning || waiting || !memory.pinned.is_empty())
+        let unmapped = memory.drop_idle_imports() || trimmed;
+        (unmapped || totals(&memory) < before, mourning || launched || waiting || !memory.pinned.is_empty())
     }
 }
 

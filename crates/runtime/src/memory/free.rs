@@ -32,6 +32,7 @@ impl Runtime {
         }
         match self.release_when_idle(address, Claim::Owned) {
             Err(_) if self.is_host_allocation(address) => self.free_host(address),
+            Err(_) if self.is_graph_memory(address) => self.free_graph_memory(address, None),
             released => released,
         }
     }
@@ -56,12 +57,17 @@ impl Runtime {
         }
         self.order(stream)?;
         let after = stream.unfinished().map(|ticket| (stream.index, ticket));
-        self.memory().release(address, Claim::Owned, after)
+        let released = self.memory().release(address, Claim::Owned, after);
+        match released {
+            Err(_) if self.is_graph_memory(address) => self.free_graph_memory(address, Some(stream)),
+            released => released,
+        }
     }
 
     /// What follows a synchronisation: finished frees take effect, and pools give back their surplus.
     #[inline]
     pub(crate) fn settle(&'static self) {
+        self.settle_graph_memory();
         if self.unsettled.load(Acquire) {
             let mut memory = self.memory();
             memory.collect();

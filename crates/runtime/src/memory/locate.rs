@@ -19,6 +19,8 @@ pub(crate) enum Region {
     },
     /// Reserved for virtual memory, which has its own tables.
     Reservation,
+    /// Reserved for the allocations of a graph, which have their own tables.
+    Graph,
     /// One allocation or registration.
     Single(Located),
     /// A variable, which only its code can free.
@@ -93,6 +95,8 @@ pub(crate) enum Lookup {
     Live(Located),
     /// In a reservation.
     Virtual,
+    /// Among a graph's allocations.
+    Graph,
     /// In one of our blocks, but in no live allocation.
     Dead,
     Unknown,
@@ -109,6 +113,7 @@ impl Memory {
         let (start, starts) = match self.region(address) {
             None => return Lookup::Unknown,
             Some((_, Region::Reservation)) => return Lookup::Virtual,
+            Some((_, Region::Graph)) => return Lookup::Graph,
             Some((_, Region::Single(located) | Region::Variable(located))) => return Lookup::Live(located),
             Some((start, Region::Own { heap, block })) => {
                 (start, self.heaps[heap].blocks[block as usize].as_ref().map(|block| &block.starts))
@@ -149,6 +154,7 @@ impl Memory {
             Lookup::Virtual => {
                 "is virtual memory, which hipMemUnmap frees and hipMemExportToShareableHandle shares".into()
             }
+            Lookup::Graph => "is a graph's memory, which is freed by its start and cannot be shared".into(),
             Lookup::Dead => "has been freed already, or is past the end of its allocation".into(),
             Lookup::Unknown => "is not device memory of this process, or has been freed already".into(),
         }
@@ -167,6 +173,7 @@ impl Runtime {
         match lookup {
             Lookup::Live(located) => Ok(Some(located)),
             Lookup::Virtual => self.virtual_memory.lock().locate(address).map(Some),
+            Lookup::Graph => self.locate_graph_memory(address).map(Some),
             Lookup::Dead => {
                 bail!(InvalidValue, "{address:#x} has been freed, or is past the end of its allocation")
             }

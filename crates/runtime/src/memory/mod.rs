@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::Release;
 
 pub(crate) use arena::{READY, RangeId};
 pub(crate) use free::Claim;
-pub(crate) use heap::{Heap, HeapKey, Role};
+pub(crate) use heap::{Gauge, Heap, HeapKey, Role};
 pub use hints::Hints;
 use hipshare_backend::{Address, GRANULARITY};
 pub use locate::{Located, MemoryKind};
@@ -31,7 +31,7 @@ pub(crate) use notes::Note;
 pub(crate) use pool::Pool;
 pub use pool::{PoolAttribute, PoolHandle, PoolOptions};
 pub(crate) use sizes::{Class, Starts};
-pub(crate) use slab::Slab;
+pub(crate) use slab::{Slab, granted};
 use slotmap::SlotMap;
 pub use virtual_memory::PhysicalHandle;
 pub(crate) use virtual_memory::VirtualMemory;

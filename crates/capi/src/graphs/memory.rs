@@ -1,0 +1,98 @@
+//! Allocation and free nodes, and the memory behind them.
+
+use std::ffi::{c_int, c_void};
+
+use hipshare_runtime::{Action, GraphMemoryCounter, NodeKind, Task};
+
+use super::{Given, Nodes, add, add_and_tell, get, given};
+use crate::call::Result;
+use crate::pointers::{In, Out};
+use crate::pools::as_bad_value;
+use crate::process::runtime;
+use crate::sharing::{access_changes, home};
+use crate::thread::device;
+use crate::types::*;
+
+type Node = hipGraphNode_t;
+
+pub(super) fn allocation_task(description: hipMemAllocNodeParams) -> Result<Task> {
+    let (
+        runtime,
+        hipMemAllocNodeParams { poolProps: pool, accessDescs, accessDescCount: count, bytesize, .. },
+    ) = (runtime()?, description);
+    let device = home(runtime, pool.allocType, pool.location).map_err(as_bad_value)?;
+    let devices = runtime.device_count();
+    ensure!(
+        count <= devices,
+        InvalidValue,
+        "{count} access descriptions are more than the {devices} devices"
+    );
+    // SAFETY: the pointer and the count are the C caller's.
+    let others = unsafe { access_changes(runtime, In::new(accessDescs), count) }.map_err(as_bad_value)?;
+    Ok(runtime.allocation_task(device, bytesize, &others)?.with_note(Given(description)))
+}
+
+/// Adds an allocation node, and returns its address.
+pub(super) fn add_allocation(
+    out: Out<Node>,
+    graph: hipGraph_t,
+    after: Nodes,
+    description: hipMemAllocNodeParams,
+) -> Result<*mut c_void> {
+    let node = add_and_tell(out, graph, after, || allocation_task(description))?;
+    Ok(describe(&runtime()?.node_task(node, NodeKind::Allocate)?).unwrap_or_default().dptr)
+}
+
+fn describe(task: &Task) -> Option<hipMemAllocNodeParams> {
+    let Action::Allocate(allocation) = task.action() else { return None };
+    let location = hipMemLocation { r#type: hipMemLocationTypeDevice, id: allocation.device as c_int };
+    let poolProps = hipMemPoolProps { allocType: hipMemAllocationTypePinned, location, ..Default::default() };
+    let captured = hipMemAllocNodeParams { poolProps, bytesize: allocation.size, ..Default::default() };
+    Some(hipMemAllocNodeParams { dptr: allocation.address as *mut c_void, ..given(task).unwrap_or(captured) })
+}
+
+fn counter(which: hipGraphMemAttributeType) -> Result<GraphMemoryCounter> {
+    Ok(match which {
+        hipGraphMemAttrUsedMemCurrent => GraphMemoryCounter::Used,
+        hipGraphMemAttrUsedMemHigh => GraphMemoryCounter::UsedHigh,
+        hipGraphMemAttrReservedMemCurrent => GraphMemoryCounter::Reserved,
+        hipGraphMemAttrReservedMemHigh => GraphMemoryCounter::ReservedHigh,
+        _ => bail!(InvalidValue, "{which} is no hipGraphMemAttributeType"),
+    })
+}
+
+entry! {
+    "hip_5.5" unsafe fn hipGraphAddMemAllocNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, place: Out<hipMemAllocNodeParams>,
+    ) {
+        let description = place.as_input().get("the allocation's parameters")?;
+        let added = add_allocation(out, graph, (after, count), description);
+        place.offer(hipMemAllocNodeParams { dptr: added.clone().unwrap_or(std::ptr::null_mut()), ..description });
+        added.map(drop)
+    }
+    "hip_5.5" fn hipGraphMemAllocNodeGetParams(node: Node, out: Out<hipMemAllocNodeParams>) {
+        get(node, NodeKind::Allocate, out, describe)
+    }
+
+    "hip_5.5" fn hipGraphAddMemFreeNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: *mut c_void) {
+        add(out, graph, (after, count), || Ok(Task::free(pointer as usize)))
+    }
+    "hip_6.2" fn hipDrvGraphAddMemFreeNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: hipDeviceptr_t) {
+        add(out, graph, (after, count), || Ok(Task::free(pointer as usize)))
+    }
+    "hip_5.5" fn hipGraphMemFreeNodeGetParams(node: Node, out: Out<usize>) {
+        get(node, NodeKind::Free, out, |task| if let Action::Free(address) = task.action() { Some(*address) } else { None })
+    }
+
+    "hip_4.5" fn hipDeviceGetGraphMemAttribute(number: c_int, which: hipGraphMemAttributeType, out: Out<u64>) {
+        let (runtime, device) = device(number)?;
+        out.set(runtime.graph_memory_counter(device, counter(which)?))
+    }
+    "hip_4.5" fn hipDeviceSetGraphMemAttribute(number: c_int, which: hipGraphMemAttributeType, value: In<u64>) {
+        let (runtime, device) = device(number)?;
+        runtime.reset_graph_memory_counter(device, counter(which)?, || value.get("the value"))
+    }
+    "hip_4.5" fn hipDeviceGraphMemTrim(number: c_int) {
+        device(number).map(|(runtime, device)| runtime.trim_graph_memory(device))
+    }
+}
