@@ -135,7 +135,8 @@ __global__ void prefix_sums(T* out) {
     __syncthreads();
     sums[threadIdx.x] += before;
   }
-  const bool one_buffer = static_cast<void*>(everywhere) == bytes;
+  void* volatile other_name = everywhere;  // Or nvcc takes two names for two objects.
+  const bool one_buffer = other_name == bytes;
   out[blockIdx.x * blockDim.x + threadIdx.x] = one_buffer ? sums[threadIdx.x] + first : 0;
 }
 

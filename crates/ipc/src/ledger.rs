@@ -88,6 +88,11 @@ impl Ledger {
         &self.file
     }
 
+    /// Closes the file, and leaves the slower part of a ledger's end to the caller.
+    pub fn into_mapping(self) -> Mapping {
+        self.mapping
+    }
+
     pub(crate) fn seats(&self) -> &[SeatRecord; SEATS] {
         &self.layout().seats
     }

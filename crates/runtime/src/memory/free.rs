@@ -280,8 +280,7 @@ impl Locked {
         if self.heaps[key].role == Role::Orphan && self.heaps[key].reserved.now == 0 {
             let heap = self.heaps.remove(key);
             if let Some(outlet) = heap.and_then(|heap| heap.outlet) {
-                self.peers.remove(&outlet.id);
-                self.discard(outlet);
+                self.close_outlet(*outlet);
             }
         }
     }

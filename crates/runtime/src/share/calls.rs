@@ -59,6 +59,9 @@ impl Runtime {
         let remote = memory.add_remote(remote)?;
         let pool = memory.add_pool(heap, Some(remote));
         memory.remotes[remote].pool = Some(pool);
+        drop(memory);
+        // The keeper would do this too, but only once it has woken.
+        self.map_ahead(pool);
         Ok(pool)
     }
 

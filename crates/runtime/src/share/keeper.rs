@@ -7,9 +7,10 @@
 use std::mem::take;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hipshare_ipc::{Door, TokenKind, Visit};
+use hipshare_ipc::{Door, Ledger, TokenKind, Visit};
 use hipshare_os::Fd;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -18,7 +19,7 @@ use slotmap::{Key, KeyData};
 
 use super::{Remote, RemoteKey};
 use crate::error::Context;
-use crate::memory::{HeapKey, Locked, Role};
+use crate::memory::{HeapKey, Locked, Role, Slab};
 use crate::{Result, Runtime};
 
 const STACK: usize = 4 << 20;
@@ -60,6 +61,8 @@ pub(crate) struct Chores {
     /// The quickest pace asked for since the last round. It lasts for one more, so that a program
     /// that keeps asking never has to wake the thread.
     asked: Pace,
+    /// Mappings that nothing uses, to be dropped as soon as the keeper wakes.
+    to_unmap: Vec<Box<dyn Send>>,
     /// What may block when it is dropped.
     to_drop: Vec<Box<dyn Send>>,
 }
@@ -92,6 +95,10 @@ impl Keeper {
         self.watch(socket, remote.data().as_ffi() & !DOOR)
     }
 
+    fn wake(&self) {
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+
     /// Stops watching a socket that other descriptors may keep open.
     pub(super) fn forget(&self, socket: &Fd) {
         let _ = epoll::delete(&self.epoll, socket);
@@ -120,8 +127,35 @@ impl Locked {
             && let Ok(keeper) = self.keeper()
         {
             self.chores.pace = pace;
-            let _ = rustix::io::write(&keeper.alarm, &1u64.to_ne_bytes());
+            keeper.wake();
         }
+    }
+
+    /// Leaves mappings to the keeper, if these are the last references once the lock is released and
+    /// what has been discarded is gone. Unmapping interrupts every core that the process has run on.
+    pub(super) fn unmap_soon(&mut self, slabs: Vec<Arc<Slab>>, ledger: Arc<Ledger>) {
+        struct Handover(&'static Runtime, Option<(Vec<Arc<Slab>>, Arc<Ledger>)>);
+
+        impl Drop for Handover {
+            fn drop(&mut self) {
+                let (Some(keeper), Some((slabs, ledger))) = (self.0.keeper.get(), self.1.take()) else {
+                    return;
+                };
+                let mappings = Box::new((slabs, Arc::into_inner(ledger).map(Ledger::into_mapping)));
+                self.0.memory().chores.to_unmap.push(mappings);
+                keeper.wake();
+            }
+        }
+        let handover = Handover(self.runtime, Some((slabs, ledger)));
+        self.discard(handover);
+    }
+
+    /// Discards the mappings that were left to the keeper. True if there were any.
+    pub(super) fn unmap_now(&mut self) -> bool {
+        let mappings = take(&mut self.chores.to_unmap);
+        let any = !mappings.is_empty();
+        mappings.into_iter().for_each(|mapping| self.discard(mapping));
+        any
     }
 }
 
@@ -188,6 +222,7 @@ impl Rounds {
             }
         }
         self.serve();
+        self.runtime.memory().unmap_now();
         if interval.is_some_and(|interval| self.last.elapsed() >= interval) {
             self.round();
             self.last = Instant::now();

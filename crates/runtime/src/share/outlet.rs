@@ -105,6 +105,14 @@ impl Locked {
         Ok(self.heaps[key].outlet.as_mut().expect("it was just made"))
     }
 
+    /// Ends the sharing of a heap that has gone.
+    pub(crate) fn close_outlet(&mut self, outlet: Outlet) {
+        let ledger = outlet.ledger.clone();
+        self.peers.remove(&outlet.id);
+        self.discard(outlet);
+        self.unmap_soon(Vec::new(), ledger);
+    }
+
     /// The owner's seat in a heap's ledger.
     pub(super) fn own_membership(&mut self, key: HeapKey) -> Result<Arc<Membership>> {
         let afterlife = self.runtime.backend.afterlife();

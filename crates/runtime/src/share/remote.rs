@@ -255,6 +255,12 @@ impl Locked {
     pub(super) fn prune(&mut self, key: RemoteKey) {
         let remote = &self.remotes[key];
         let (closed, ledger) = (remote.closed, remote.membership.seat.ledger().clone());
+        // Unmapping what the owner still has frees no memory, so the caller need not wait for it.
+        let kept = |block: &&RemoteBlock| {
+            closed && block.holds == 0 && ledger.has_block(block.entry.index, block.entry.serial)
+        };
+        let slabs: Vec<_> =
+            remote.blocks.iter().flatten().filter(kept).map(|block| block.slab.clone()).collect();
         self.drop_idle_blocks(key, |entry| closed || !ledger.has_block(entry.index, entry.serial));
         if closed
             && self.remotes[key].holds == 0
@@ -265,6 +271,9 @@ impl Locked {
             }
             self.runtime.keeper.get().inspect(|keeper| keeper.forget(&remote.socket));
             self.discard(remote);
+        }
+        if closed {
+            self.unmap_soon(slabs, ledger);
         }
     }
 
@@ -282,7 +291,8 @@ impl Locked {
     /// Unmaps every imported block in which we hold nothing. True if there was one.
     pub(crate) fn drop_idle_imports(&mut self) -> bool {
         let keys: Vec<_> = self.remotes.keys().collect();
-        keys.into_iter().filter(|&key| self.drop_idle_blocks(key, |_| true)).count() > 0
+        let dropped = keys.into_iter().filter(|&key| self.drop_idle_blocks(key, |_| true)).count() > 0;
+        self.unmap_now() || dropped
     }
 
     /// Closes the heaps that have lingered for long enough. True if others are lingering.
