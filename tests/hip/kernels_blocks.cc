@@ -248,6 +248,29 @@ CASE(a_trap_is_an_error_and_not_a_dead_process) {
   CHECK(hipDeviceSynchronize() != hipSuccess);
 }
 
+// Each thread waits on the clock, and then notes whether the last one has begun to wait.
+__global__ void delays(int* begun, int* seen, long long ticks) {
+  ++*static_cast<volatile int*>(begun + threadIdx.x);
+  for (const long long start = wall_clock64(); wall_clock64() - start < ticks;) {}
+  seen[threadIdx.x] = static_cast<volatile int*>(begun)[blockDim.x - 1];
+}
+
+CASE(threads_that_spin_on_the_clock_wait_side_by_side) {
+  Results<int> begun(32), seen(32);
+  OK(hipMemset(begun.device(), 0, 32 * sizeof(int)));
+  delays<<<1, 32>>>(begun.device(), seen.device(), 200000000);
+  CHECK(seen.are([](int) { return 1; }));
+}
+
+__global__ void samples(hipTextureObject_t image, hipSurfaceObject_t surface) {
+  surf2Dwrite(tex2D<float>(image, 0.5f, 0.5f) + tex1Dfetch<int>(image, 0), surface, 0, 0);
+}
+
+CASE(a_kernel_that_reads_a_texture_compiles_and_fails) {
+  samples<<<1, 1>>>(nullptr, nullptr);
+  CHECK(hipDeviceSynchronize() != hipSuccess);
+}
+
 #ifdef __HIPSHARE_CPU__
 __global__ void deadlocks() {
   if (threadIdx.x < 16) __syncwarp(0xffffffff);

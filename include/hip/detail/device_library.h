@@ -20,4 +20,5 @@
 #include "library/bit_fields.h"
 #include "library/ordered_atomics.h"
 #include "library/std_math.h"
+#include "library/textures.h"
 #endif

@@ -56,7 +56,9 @@ HIPSHARE_INLINE_ void stride() { give_way<4>(Kind::yield); }
   ::abort();
 }
 
+// Threads that each spin on the clock for a while must do so side by side, not one after another.
 inline long long nanoseconds() {
+  give_way<16>(Kind::spin);
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1000000000ll + now.tv_nsec;
