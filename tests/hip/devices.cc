@@ -223,7 +223,8 @@ CASE(devices_are_found_by_address_and_by_their_properties) {
   OK(hipDeviceGetByPCIBusId(&found, address));
   CHECK(found == last);
   FAILS(kInvalid, hipDeviceGetPCIBusId(address, 12, last));
-  for (const char* bad : {"", "ffff:ff:1f.0", "0000:01", "%s"}) FAILS(kInvalid, hipDeviceGetByPCIBusId(&found, bad));
+  for (const char* bad : {"", "ffff:ff:1f.0", "0000:01", "%s"})
+    FAILS(kInvalid, hipDeviceGetByPCIBusId(&found, bad));
   hipDeviceProp_t properties;
   hipDeviceProp_tR0000 old;
   OK(hipGetDeviceProperties(&properties, 0));

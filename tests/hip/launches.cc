@@ -64,7 +64,8 @@ CASE(a_handle_launches_with_listed_or_packed_arguments) {
 CASE(a_launch_in_threads_takes_whole_blocks) {
   Arguments arguments;
   const auto launch = [&](unsigned threads) {
-    return hipExtModuleLaunchKernel(tally_handle(), threads, 1, 1, 32, 1, 1, 0, nullptr, arguments.listed, nullptr);
+    return hipExtModuleLaunchKernel(tally_handle(), threads, 1, 1, 32, 1, 1, 0, nullptr, arguments.listed,
+                                    nullptr);
   };
   OK(launch(96));
   OK(launch(7));

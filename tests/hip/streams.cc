@@ -276,7 +276,8 @@ CASE(a_streams_id_and_hints_are_its_own) {
   for (bool hinted : {true, false}) {
     OK(hipExtStreamGetCUMask(stream, seen.size(), seen.data()));
     OK(hipStreamGetAttribute(stream, hipStreamAttributeSynchronizationPolicy, &value));
-    CHECK(seen == (hinted ? some : all) && value.syncPolicy == (hinted ? hipSyncPolicyYield : hipSyncPolicyAuto));
+    CHECK(seen == (hinted ? some : all));
+    CHECK(value.syncPolicy == (hinted ? hipSyncPolicyYield : hipSyncPolicyAuto));
     CHECK((id_of(stream) == first) == hinted && id_of(stream) != id_of(nullptr));
     OK(hipStreamDestroy(stream));
     stream = new_stream();
@@ -304,7 +305,8 @@ template <class Word> static void check_waits(Word* word) {
       {hipStreamWaitValueNor, 0x0f, 0xff, 0xf0, 0xe0},
   };
   const auto write = [&](hipStream_t stream, uint64_t value) {
-    OK(sizeof(Word) == 8 ? hipStreamWriteValue64(stream, word, value, 0) : hipStreamWriteValue32(stream, word, value, 0));
+    OK(sizeof(Word) == 8 ? hipStreamWriteValue64(stream, word, value, 0)
+                         : hipStreamWriteValue32(stream, word, value, 0));
   };
   hipStream_t waiter = new_stream(), writer = new_stream();
   for (const Wait& wait : waits) {

@@ -78,7 +78,8 @@ entry! {
     "hip_4.2" fn hipCtxPushCurrent(context: hipCtx_t) { push(device_of(context)?) }
 
     "hip_4.2" fn hipCtxPopCurrent(out: Out<hipCtx_t>) {
-        let device = pop(|_| true)?.ok_or_else(|| error!(InvalidContext, "this thread has pushed no context"))?;
+        let device =
+            pop(|_| true)?.ok_or_else(|| error!(InvalidContext, "this thread has pushed no context"))?;
         out.offer(context_of(device));
         Ok(())
     }
@@ -126,7 +127,11 @@ entry! {
     "hip_4.2" fn hipDevicePrimaryCtxSetFlags(number: hipDevice_t, flags: c_uint) {
         let (runtime, device) = device(number)?;
         check_device_flags(flags)?;
-        ensure!(!runtime.is_in_use(device), ContextAlreadyInUse, "device {device} is in use; call hipSetDeviceFlags");
+        ensure!(
+            !runtime.is_in_use(device),
+            ContextAlreadyInUse,
+            "device {device} is in use; call hipSetDeviceFlags"
+        );
         runtime.preferences(device).flags = flags;
         Ok(())
     }

@@ -96,7 +96,8 @@ entry! {
         let runtime = runtime()?;
         let count = runtime.device_count();
         let length = usize::try_from(length).ok().filter(|&length| length <= count);
-        let length = length.ok_or_else(|| error!(InvalidValue, "the list must have from 0 to {count} devices"))?;
+        let length =
+            length.ok_or_else(|| error!(InvalidValue, "the list must have from 0 to {count} devices"))?;
         // SAFETY: the caller gives the list's length.
         let devices = unsafe { numbers.list(length, "the devices")? }.map(|number| runtime.device(number));
         devices.collect::<Result<Vec<_>>>()?.into_iter().take(1).for_each(suggest_device);
@@ -152,7 +153,9 @@ entry! {
 
     "hip_4.2" fn hipDeviceDisablePeerAccess(peer: c_int) { set_peer_access(peer, false) }
 
-    "hip_4.2" fn hipDeviceGetP2PAttribute(out: Out<c_int>, which: hipDeviceP2PAttr, number: c_int, peer: c_int) {
+    "hip_4.2" fn hipDeviceGetP2PAttribute(
+        out: Out<c_int>, which: hipDeviceP2PAttr, number: c_int, peer: c_int,
+    ) {
         out.fill(|| {
             let (runtime, device) = device(number)?;
             let peer = runtime.device(peer)?;
@@ -171,7 +174,8 @@ entry! {
         let runtime = runtime()?;
         hops.require()?;
         ensure!(one != other && one.min(other) >= 0, InvalidValue, "{one} and {other} are not two devices");
-        kind.fill(|| Ok(LINK_TYPES[usize::from(runtime.link(runtime.device(one)?, runtime.device(other)?)?.atomics)]))?;
+        let link = runtime.link(runtime.device(one)?, runtime.device(other)?)?;
+        kind.set(LINK_TYPES[usize::from(link.atomics)])?;
         hops.set(1)
     }
 }

@@ -61,8 +61,15 @@ entry! {
     }
 
     "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream, 0) }
-    "hip_6.4" fn hipEventRecordWithFlags(event: hipEvent_t, stream: hipStream_t, flags: c_uint) { record(event, stream, flags) }
-    "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) { record(event, or_per_thread(stream), 0) }
+
+    "hip_6.4" fn hipEventRecordWithFlags(event: hipEvent_t, stream: hipStream_t, flags: c_uint) {
+        record(event, stream, flags)
+    }
+
+    "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) {
+        record(event, or_per_thread(stream), 0)
+    }
+
     "hip_4.2" fn hipEventQuery(event: hipEvent_t) { ready(runtime()?.query_event(handle(event))?) }
     "hip_4.2" fn hipEventSynchronize(event: hipEvent_t) { runtime()?.synchronize_event(handle(event)) }
 
@@ -70,7 +77,10 @@ entry! {
         out.fill(|| runtime()?.elapsed_milliseconds(handle(start), handle(stop)))
     }
 
-    "hip_4.2" fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) { wait(stream, event, flags) }
+    "hip_4.2" fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
+        wait(stream, event, flags)
+    }
+
     "hip_5.2" fn hipStreamWaitEvent_spt(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
         wait(or_per_thread(stream), event, flags)
     }

@@ -1,4 +1,4 @@
-//! Kernels' attributes, names and occupancy. A `hipFunction_t` is the kernel's stub, like its name in host code.
+//! Kernels' attributes, names and occupancy. A `hipFunction_t` is the kernel's stub.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::Arc;
@@ -80,7 +80,10 @@ entry! {
 
     "hip_4.2" fn hipKernelNameRef(function: hipFunction_t) -> *const c_char { name(function) }
     "hip_4.2" fn hipKernelNameRefByPtr(stub: Stub, _: hipStream_t) -> *const c_char { name(stub) }
-    "hip_4.2" fn hipFuncGetAttributes(out: Out<hipFuncAttributes>, stub: Stub) { out.fill(|| attributes(stub)) }
+
+    "hip_4.2" fn hipFuncGetAttributes(out: Out<hipFuncAttributes>, stub: Stub) {
+        out.fill(|| attributes(stub))
+    }
 
     "hip_4.2" fn hipFuncGetAttribute(out: Out<c_int>, which: hipFunction_attribute, function: hipFunction_t) {
         out.require()?;
@@ -126,7 +129,9 @@ entry! {
         load(stub).and_then(|_| check_bank_size(config))
     }
 
-    "hip_4.2" fn hipOccupancyMaxActiveBlocksPerMultiprocessor(out: Out<c_int>, stub: Stub, threads: c_int, shared: usize) {
+    "hip_4.2" fn hipOccupancyMaxActiveBlocksPerMultiprocessor(
+        out: Out<c_int>, stub: Stub, threads: c_int, shared: usize,
+    ) {
         occupancy(out, stub, threads, shared, hipOccupancyDefault)
     }
 
@@ -161,7 +166,8 @@ entry! {
     }
 
     "hip_4.2" fn hipModuleOccupancyMaxPotentialBlockSizeWithFlags(
-        blocks: Out<c_int>, threads: Out<c_int>, function: hipFunction_t, shared: usize, limit: c_int, flags: c_uint,
+        blocks: Out<c_int>, threads: Out<c_int>, function: hipFunction_t, shared: usize, limit: c_int,
+        flags: c_uint,
     ) {
         fullest([blocks, threads], function, shared, limit, flags).map_err(by_handle)
     }

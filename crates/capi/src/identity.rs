@@ -42,9 +42,9 @@ fn parse_pci(text: &str) -> Option<(u32, u32, u32)> {
 /// The properties that a choice looks at, in either version of the structure.
 macro_rules! wishes {
     ($all:expr) => {
-        wishes!($all; major minor totalGlobalMem sharedMemPerBlock maxThreadsPerBlock totalConstMem multiProcessorCount
-            maxThreadsPerMultiProcessor memoryClockRate memoryBusWidth l2CacheSize regsPerBlock
-            maxSharedMemoryPerMultiProcessor warpSize)
+        wishes!($all; major minor totalGlobalMem sharedMemPerBlock maxThreadsPerBlock totalConstMem
+            multiProcessorCount maxThreadsPerMultiProcessor memoryClockRate memoryBusWidth l2CacheSize
+            regsPerBlock maxSharedMemoryPerMultiProcessor warpSize)
     };
     ($all:expr; $($field:ident)*) => {{
         let all = $all;
@@ -76,7 +76,12 @@ entry! {
         let id = format!("{domain:04x}:{bus:02x}:{device:02x}.0");
         // SAFETY: the caller says that the buffer has `room` bytes.
         unsafe { write_text(out, room, &id)? };
-        ensure!(room as usize > id.len(), InvalidValue, "the address was cut short; pass {} bytes", id.len() + 1);
+        ensure!(
+            room as usize > id.len(),
+            InvalidValue,
+            "the address was cut short; pass {} bytes",
+            id.len() + 1
+        );
         Ok(())
     }
 
@@ -86,7 +91,8 @@ entry! {
         let id = unsafe { text(id, "the PCI address")? }.to_string_lossy();
         let wanted = parse_pci(&id);
         let found = (0..runtime.device_count()).find(|&device| Some(runtime.info(device).pci) == wanted);
-        let unknown = || error!(InvalidValue, "no device is at {id:?}; write the address as hipDeviceGetPCIBusId does");
+        let unknown =
+            || error!(InvalidValue, "no device is at {id:?}; write the address as hipDeviceGetPCIBusId does");
         out.set(found.ok_or_else(unknown)? as c_int)
     }
 
@@ -94,6 +100,11 @@ entry! {
         out.fill(|| choose(wishes!(wanted.get("the properties")?), |info| wishes!(properties(info))))
     }
 
-    "hip_4.2" fn hipChooseDeviceR0000(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) { choose_by_old(out, wanted) }
-    "hip_4.2" fn hipChooseDevice(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) { choose_by_old(out, wanted) }
+    "hip_4.2" fn hipChooseDeviceR0000(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) {
+        choose_by_old(out, wanted)
+    }
+
+    "hip_4.2" fn hipChooseDevice(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) {
+        choose_by_old(out, wanted)
+    }
 }

@@ -53,8 +53,8 @@ impl Arguments {
             match at(index) as usize {
                 END | 0 => return Ok(Self::Packed(buffer, if buffer.is_null() { 0 } else { size })),
                 BUFFER_POINTER if index < 4 => buffer = at(index + 1),
-                // SAFETY: the value of this key points to a size.
                 BUFFER_SIZE if index < 4 => {
+                    // SAFETY: the value of this key points to a size.
                     size = unsafe { at(index + 1).cast::<usize>().as_ref() }.map_or(0, |size| *size)
                 }
                 _ => break,
@@ -111,7 +111,7 @@ fn in_blocks(threads: [u32; 3], block: [u32; 3]) -> Result<[dim3; 2]> {
     ensure!(
         (0..3).all(|axis| threads[axis].is_multiple_of(block[axis])),
         NotSupported,
-        "{threads:?} threads are not whole blocks of {block:?}; round them up, and check the index in the kernel"
+        "{threads:?} threads are not whole blocks of {block:?}; round them up, and guard the kernel"
     );
     Ok([std::array::from_fn(|axis| threads[axis] / block[axis]), block].map(|[x, y, z]| dim3 { x, y, z }))
 }
@@ -152,12 +152,14 @@ macro_rules! launches_in_threads {
         entry! {$(
             "hip_4.2" unsafe fn $name(
                 function: hipFunction_t, tx: u32, ty: u32, tz: u32, bx: u32, by: u32, bz: u32, shared: usize,
-                stream: hipStream_t, listed: Pointers, extra: Pointers, start: hipEvent_t, stop: hipEvent_t, $($flags: u32)?
+                stream: hipStream_t, listed: Pointers, extra: Pointers, start: hipEvent_t, stop: hipEvent_t,
+                $($flags: u32)?
             ) {
                 $(check_flags($flags, hipExtAnyOrderLaunch)?;)?
                 let [grid, block] = in_blocks([tx, ty, tz], [bx, by, bz])?;
+                let configuration = Configuration { grid, block, shared, stream };
                 // SAFETY: HIP's callers pass the kernel's arguments.
-                unsafe { launch_function(Configuration { grid, block, shared, stream }, function, [listed, extra], [start, stop]) }
+                unsafe { launch_function(configuration, function, [listed, extra], [start, stop]) }
             }
         )*}
     };
@@ -176,16 +178,17 @@ entry! {
         start: hipEvent_t, stop: hipEvent_t, flags: c_int,
     ) {
         check_flags(flags as c_uint, hipExtAnyOrderLaunch)?;
+        let configuration = Configuration { grid, block, shared, stream };
         // SAFETY: HIP's callers pass the kernel's arguments.
-        unsafe { launch(Configuration { grid, block, shared, stream }, stub, Arguments::Listed(arguments), [start, stop]) }
+        unsafe { launch(configuration, stub, Arguments::Listed(arguments), [start, stop]) }
     }
 
     "hip_6.5" unsafe fn hipLaunchKernelExC(config: In<hipLaunchConfig_t>, stub: Stub, arguments: Pointers) {
-        let hipLaunchConfig_t { gridDim: grid, blockDim: block, dynamicSmemBytes: shared, stream, attrs, numAttrs } =
-            config.get("the configuration")?;
+        let all = config.get("the configuration")?;
+        let hipLaunchConfig_t { gridDim: grid, blockDim: block, dynamicSmemBytes: shared, stream, .. } = all;
         // SAFETY: HIP's callers count their attributes, and pass the kernel's arguments.
         unsafe {
-            check_attributes(attrs, numAttrs)?;
+            check_attributes(all.attrs, all.numAttrs)?;
             Configuration { grid, block, shared, stream }.launch(stub, arguments)
         }
     }
@@ -195,8 +198,9 @@ entry! {
         stream: hipStream_t, listed: Pointers, extra: Pointers,
     ) {
         let (grid, block) = (dim3 { x, y, z }, dim3 { x: bx, y: by, z: bz });
+        let configuration = Configuration { grid, block, shared: shared as usize, stream };
         // SAFETY: HIP's callers pass the kernel's arguments.
-        unsafe { launch_function(Configuration { grid, block, shared: shared as usize, stream }, function, [listed, extra], NO_EVENTS) }
+        unsafe { launch_function(configuration, function, [listed, extra], NO_EVENTS) }
     }
 
     "hip_6.5" unsafe fn hipDrvLaunchKernelEx(
@@ -216,19 +220,28 @@ entry! {
         }
     }
 
-    "hip_4.2" unsafe fn hipExtLaunchMultiKernelMultiDevice(launches: In<hipLaunchParams>, count: c_int, flags: c_uint) {
+    "hip_4.2" unsafe fn hipExtLaunchMultiKernelMultiDevice(
+        launches: In<hipLaunchParams>, count: c_int, flags: c_uint,
+    ) {
         let runtime = runtime()?;
-        check_flags(flags, hipCooperativeLaunchMultiDeviceNoPreSync | hipCooperativeLaunchMultiDeviceNoPostSync)?;
+        let known = hipCooperativeLaunchMultiDeviceNoPreSync | hipCooperativeLaunchMultiDeviceNoPostSync;
+        check_flags(flags, known)?;
         let most = runtime.device_count();
-        ensure!((1..=most as c_int).contains(&count), InvalidValue, "there must be 1 to {most} launches, not {count}");
+        ensure!(
+            (1..=most as c_int).contains(&count),
+            InvalidValue,
+            "there must be 1 to {most} launches, not {count}"
+        );
         // SAFETY: the caller gives the array's length.
         let launches: Vec<_> = unsafe { launches.list(count as usize, "the launches")? }.collect();
-        let streams = launches.iter().map(|one| Ok(thread::stream(one.stream)?.1)).collect::<Result<Vec<_>>>()?;
+        let streams =
+            launches.iter().map(|one| Ok(thread::stream(one.stream)?.1)).collect::<Result<Vec<_>>>()?;
         let join_unless = |flag| if flags & flag == 0 { runtime.join_streams(&streams) } else { Ok(()) };
         join_unless(hipCooperativeLaunchMultiDeviceNoPreSync)?;
-        for hipLaunchParams { func, gridDim: grid, blockDim: block, args, sharedMem: shared, stream } in launches {
+        for one in launches {
+            let hipLaunchParams { gridDim: grid, blockDim: block, sharedMem: shared, stream, .. } = one;
             // SAFETY: HIP's callers pass each kernel's arguments.
-            unsafe { Configuration { grid, block, shared, stream }.launch(func, args.cast())? };
+            unsafe { Configuration { grid, block, shared, stream }.launch(one.func, one.args.cast())? };
         }
         join_unless(hipCooperativeLaunchMultiDeviceNoPostSync)
     }
@@ -239,7 +252,11 @@ entry! {
 
     "hip_4.2" unsafe fn hipSetupArgument(value: In<u8>, size: usize, offset: usize) {
         let end = offset.saturating_add(size);
-        ensure!(end <= MOST_ARGUMENT_BYTES, InvalidValue, "a kernel's arguments end by byte {MOST_ARGUMENT_BYTES}, not {end}");
+        ensure!(
+            end <= MOST_ARGUMENT_BYTES,
+            InvalidValue,
+            "a kernel's arguments end by byte {MOST_ARGUMENT_BYTES}, not {end}"
+        );
         // SAFETY: the caller gives the value's size.
         let bytes = unsafe { value.list(size, "the argument")? };
         with_packed(|packed| {
@@ -250,7 +267,8 @@ entry! {
 
     "hip_4.2" unsafe fn hipLaunchByPtr(stub: Stub) {
         let packed = with_packed(std::mem::take)?;
+        let arguments = Arguments::Packed(packed.as_ptr().cast(), packed.len());
         // SAFETY: HIP's callers have set up the kernel's arguments.
-        unsafe { launch(Configuration::pop()?, stub, Arguments::Packed(packed.as_ptr().cast(), packed.len()), NO_EVENTS) }
+        unsafe { launch(Configuration::pop()?, stub, arguments, NO_EVENTS) }
     }
 }

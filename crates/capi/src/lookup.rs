@@ -61,7 +61,8 @@ unsafe fn look_up(
 // The two kinds of status have the same values.
 entry! {
     "hip_6.1" unsafe fn hipGetProcAddress(
-        name: *const c_char, out: Out<*mut c_void>, version: c_int, flags: u64, status: Out<hipDriverProcAddressQueryResult>,
+        name: *const c_char, out: Out<*mut c_void>, version: c_int, flags: u64,
+        status: Out<hipDriverProcAddressQueryResult>,
     ) {
         // SAFETY: HIP's callers pass a C string.
         unsafe { look_up(name, out, version, flags, status) }
@@ -77,7 +78,8 @@ entry! {
     "hip_7.1" unsafe fn hipGetDriverEntryPoint_spt(
         name: *const c_char, out: Out<*mut c_void>, flags: u64, status: Out<hipDriverEntryPointQueryResult>,
     ) {
-        let flags = if flags == hipEnableDefault.into() { hipEnablePerThreadDefaultStream.into() } else { flags };
+        let flags =
+            if flags == hipEnableDefault.into() { hipEnablePerThreadDefaultStream.into() } else { flags };
         // SAFETY: HIP's callers pass a C string.
         unsafe { look_up(name, out, HIP_VERSION, flags, status) }
     }

@@ -98,10 +98,10 @@ pub fn old_properties(info: &DeviceInfo) -> hipDeviceProp_tR0000 {
     }
     copy! {
         name gcnArchName totalGlobalMem totalConstMem sharedMemPerBlock maxSharedMemoryPerMultiProcessor
-        regsPerBlock warpSize memPitch maxThreadsPerBlock maxThreadsPerMultiProcessor maxThreadsDim maxGridSize
-        clockRate clockInstructionRate memoryClockRate memoryBusWidth l2CacheSize major minor multiProcessorCount
-        pciDomainID pciBusID pciDeviceID textureAlignment texturePitchAlignment concurrentKernels canMapHostMemory
-        managedMemory concurrentManagedAccess isLargeBar arch
+        regsPerBlock warpSize memPitch maxThreadsPerBlock maxThreadsPerMultiProcessor maxThreadsDim
+        maxGridSize clockRate clockInstructionRate memoryClockRate memoryBusWidth l2CacheSize major minor
+        multiProcessorCount pciDomainID pciBusID pciDeviceID textureAlignment texturePitchAlignment
+        concurrentKernels canMapHostMemory managedMemory concurrentManagedAccess isLargeBar arch
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
 
-use hipshare_runtime::StreamKind;
+use hipshare_runtime::{Code, StreamKind};
 
 use crate::call::{self, Result, ready};
 use crate::pointers::{In, Out, check_flags, handle};
@@ -92,44 +92,56 @@ entry! {
     "hip_4.2" fn hipStreamQuery(stream: hipStream_t) { query(stream) }
     "hip_5.2" fn hipStreamQuery_spt(stream: hipStream_t) { query(or_per_thread(stream)) }
     "hip_4.2" fn hipStreamGetFlags(stream: hipStream_t, out: Out<c_uint>) { out.fill(|| flags(stream)) }
-    "hip_5.2" fn hipStreamGetFlags_spt(stream: hipStream_t, out: Out<c_uint>) { out.fill(|| flags(or_per_thread(stream))) }
+
+    "hip_5.2" fn hipStreamGetFlags_spt(stream: hipStream_t, out: Out<c_uint>) {
+        out.fill(|| flags(or_per_thread(stream)))
+    }
+
     "hip_4.2" fn hipStreamGetPriority(stream: hipStream_t, out: Out<c_int>) { out.fill(|| priority(stream)) }
 
     "hip_5.2" fn hipStreamGetPriority_spt(stream: hipStream_t, out: Out<c_int>) {
         out.fill(|| priority(or_per_thread(stream)))
     }
 
-    "hip_7.1" fn hipStreamGetId(stream: hipStream_t, out: Out<u64>) { out.fill(|| Ok(thread::stream(stream).map_err(thread::as_bad_handle)?.1.id())) }
+    "hip_7.1" fn hipStreamGetId(stream: hipStream_t, out: Out<u64>) {
+        out.fill(|| Ok(thread::stream(stream).map_err(thread::as_bad_handle)?.1.id()))
+    }
 
     "hip_4.2" fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int {
         let mut device = -1;
-        call::run("hipGetStreamDeviceId", || thread::stream(stream).map(|(_, stream)| device = stream.device() as c_int));
+        let find = || thread::stream(stream).map(|(_, stream)| device = stream.device() as c_int);
+        call::run("hipGetStreamDeviceId", find);
         device
     }
 
     "hip_7.1" fn hipStreamGetAttribute(stream: hipStream_t, which: hipLaunchAttributeID, out: Out<c_int>) {
         let stream = thread::stream(stream)?.1;
         out.set(match which {
-            hipLaunchAttributeSynchronizationPolicy => stream.waiting_policy().unwrap_or(hipSyncPolicyAuto) as c_int,
+            hipLaunchAttributeSynchronizationPolicy => {
+                stream.waiting_policy().unwrap_or(hipSyncPolicyAuto) as c_int
+            }
             hipLaunchAttributePriority => stream.priority(),
             _ => return Err(no_attribute(which)),
         })
     }
 
-    "hip_7.1" fn hipStreamSetAttribute(stream: hipStream_t, which: hipLaunchAttributeID, value: In<hipSynchronizationPolicy>) {
+    "hip_7.1" fn hipStreamSetAttribute(
+        stream: hipStream_t, which: hipLaunchAttributeID, value: In<hipSynchronizationPolicy>,
+    ) {
         let stream = thread::stream(stream)?.1;
-        match (which, value.get("the value")?) {
-            (hipLaunchAttributeSynchronizationPolicy, policy @ hipSyncPolicyAuto..=hipSyncPolicyBlockingSync) => {
-                stream.set_waiting_policy(policy);
-                Ok(())
-            }
-            (hipLaunchAttributeSynchronizationPolicy, other) => bail!(InvalidValue, "{other} is no hipSynchronizationPolicy"),
-            _ => Err(no_attribute(which)),
+        let policy = value.get("the value")?;
+        if which != hipLaunchAttributeSynchronizationPolicy {
+            return Err(no_attribute(which));
         }
+        let known = hipSyncPolicyAuto..=hipSyncPolicyBlockingSync;
+        ensure!(known.contains(&policy), InvalidValue, "{policy} is no hipSynchronizationPolicy");
+        stream.set_waiting_policy(policy);
+        Ok(())
     }
 
     "hip_4.2" unsafe fn hipExtStreamCreateWithCUMask(out: Out<hipStream_t>, words: u32, mask: In<u32>) {
         let (runtime, device) = current()?;
+        out.require().map_err(|error| error.recode(Code::InvalidValue, Code::InvalidHandle))?;
         // SAFETY: the caller gives the mask's length.
         let mask = unsafe { mask.list(words as usize, "the mask")? };
         out.fill_handle(|| Ok(runtime.create_masked_stream(device, mask)?.handle()))
@@ -139,7 +151,11 @@ entry! {
         let (runtime, stream) = thread::stream(stream)?;
         let mask = runtime.stream_mask(stream);
         let words = mask.len();
-        ensure!(!out.is_null() && words <= room as usize, InvalidValue, "the mask needs a buffer of {words} words");
+        ensure!(
+            !out.is_null() && words <= room as usize,
+            InvalidValue,
+            "the mask needs a buffer of {words} words"
+        );
         // SAFETY: the caller says that the buffer has `room` words.
         unsafe { out.copy_from_nonoverlapping(mask.as_ptr(), words) };
         Ok(())
@@ -156,11 +172,15 @@ entry! {
         Ok(())
     }
 
-    "hip_4.2" fn hipStreamAddCallback(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint) {
+    "hip_4.2" fn hipStreamAddCallback(
+        stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint,
+    ) {
         add_callback(stream, callback, data, flags)
     }
 
-    "hip_5.3" fn hipStreamAddCallback_spt(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint) {
+    "hip_5.3" fn hipStreamAddCallback_spt(
+        stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint,
+    ) {
         add_callback(or_per_thread(stream), callback, data, flags)
     }
 

@@ -53,15 +53,21 @@ entry! {
         queue(stream, address, true, WordAction::Write(value))
     }
 
-    "hip_4.4" fn hipStreamWaitValue32(stream: hipStream_t, address: *mut c_void, value: u32, flags: c_uint, mask: u32) {
+    "hip_4.4" fn hipStreamWaitValue32(
+        stream: hipStream_t, address: *mut c_void, value: u32, flags: c_uint, mask: u32,
+    ) {
         queue(stream, address, false, wait(value.into(), flags, mask.into())?)
     }
 
-    "hip_4.4" fn hipStreamWaitValue64(stream: hipStream_t, address: *mut c_void, value: u64, flags: c_uint, mask: u64) {
+    "hip_4.4" fn hipStreamWaitValue64(
+        stream: hipStream_t, address: *mut c_void, value: u64, flags: c_uint, mask: u64,
+    ) {
         queue(stream, address, true, wait(value, flags, mask)?)
     }
 
-    "hip_6.4" unsafe fn hipStreamBatchMemOp(stream: hipStream_t, count: c_uint, elements: In<BatchElement>, flags: c_uint) {
+    "hip_6.4" unsafe fn hipStreamBatchMemOp(
+        stream: hipStream_t, count: c_uint, elements: In<BatchElement>, flags: c_uint,
+    ) {
         let ((runtime, stream), count) = (thread::stream(stream)?, count as usize);
         check_flags(flags, 0)?;
         ensure!(
@@ -70,7 +76,8 @@ entry! {
             "a batch has from 1 to {MAX_WORD_OPERATIONS} operations, not {count}"
         );
         // SAFETY: the caller gives the array's length.
-        let operations = unsafe { elements.list(count, "the operations")? }.filter_map(|one| batched(one).transpose());
+        let operations =
+            unsafe { elements.list(count, "the operations")? }.filter_map(|one| batched(one).transpose());
         runtime.queue_word_operations(stream, &operations.collect::<Result<Vec<_>>>()?)
     }
 }

@@ -90,8 +90,8 @@ pub(super) fn describe(driver: &Driver, device: c_int) -> Result<DeviceInfo> {
 pub(super) fn link(driver: &Driver, device: c_int, peer: c_int) -> Result<Link> {
     const RANK: c_int = 1;
     const ATOMICS: c_int = 3;
-    // SAFETY: the driver writes one integer.
     let get = |which| {
+        // SAFETY: the driver writes one integer.
         Status::fetch(ACTION, |out| unsafe { (driver.cuDeviceGetP2PAttribute)(out, which, device, peer) })
     };
     Ok(Link { rank: get(RANK)? as u32, atomics: get(ATOMICS)? != 0 })

@@ -147,8 +147,8 @@ fn load(context: &Context) -> Result<Kernels> {
     // SAFETY: the source ends with a terminator, and the driver writes one handle.
     let module =
         context.fetch(ACTION, |driver, out| unsafe { (driver.cuModuleLoadData)(out, SOURCE.as_ptr()) })?;
-    // SAFETY: the module is live, and the driver writes one handle. It loads the function at this call.
     let find = |name: &CStr| {
+        // SAFETY: the module is live, and the driver writes one handle. It loads the function at this call.
         context
             .fetch(ACTION, |driver, out| unsafe { (driver.cuModuleGetFunction)(out, module, name.as_ptr()) })
     };
