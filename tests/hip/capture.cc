@@ -214,6 +214,15 @@ CASE(waiting_for_a_capturing_stream_spoils_its_capture) {
     check_invalidates(stream, hipErrorStreamCaptureUnsupported, hipDeviceSynchronize, mode);
 }
 
+CASE(waiting_for_another_stream_spoils_a_capture_unless_it_is_relaxed) {
+  hipStream_t stream = new_stream(), other = new_stream();
+  for (auto wait : {hipStreamSynchronize, hipStreamQuery}) {
+    for (auto mode : {kGlobal, kLocal})
+      check_invalidates(stream, hipErrorStreamCaptureUnsupported, [&] { return wait(other); }, mode);
+    captured(stream, [&] { OK(wait(other)); }, kRelaxed);
+  }
+}
+
 CASE(virtual_memory_calls_run_at_once_and_leave_a_capture_valid) {
   hipStream_t stream = new_stream();
   char* at = nullptr;

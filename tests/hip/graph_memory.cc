@@ -185,6 +185,21 @@ CASE(a_copy_of_another_graphs_allocation_needs_that_launched_first) {
   CHECK(first_word(result) == 7);
 }
 
+CASE(during_its_capture_an_allocation_serves_only_captured_work_and_questions) {
+  hipStream_t stream = new_stream(), other = new_stream();
+  void* at;
+  hipGraph_t graph = captured(stream, [&] {
+    OK(hipMallocAsync(&at, KiB, stream));
+    OK(hipMemset3DAsync(make_hipPitchedPtr(at, 64, 64, 4), 5, make_hipExtent(64, 4, 4), stream));
+    FAILS(kInvalid, hipMemsetAsync(at, 0, KiB, other));
+    hipPointerAttribute_t attributes;
+    OK(hipPointerGetAttributes(&attributes, at));
+    CHECK(attributes.type == hipMemoryTypeDevice);
+  });
+  replay(executable(graph), stream);
+  CHECK(all_bytes_are(at, KiB, 5));
+}
+
 CASE(a_graphs_allocation_cannot_be_exported) {
   hipStream_t stream = new_stream();
   hipMemPool_t pool = new_pool();

@@ -12,7 +12,7 @@ use crate::types::*;
 
 /// The allocation around a pointer.
 fn locate(pointer: *const c_void) -> Result<Located> {
-    runtime()?.locate(pointer as usize)?.ok_or_else(|| {
+    runtime()?.identify(pointer as usize)?.ok_or_else(|| {
         error!(InvalidValue, "{pointer:p} is not in memory that was allocated or registered with HIP")
     })
 }
@@ -108,7 +108,7 @@ fn check_not_null(pointer: *const c_void) -> Result<()> {
 entry! {
     /// Any pointer has an answer, null and freed ones too: programs use this to tell host memory from the device's.
     "hip_4.2" fn hipPointerGetAttributes(out: Out<hipPointerAttribute_t>, pointer: *const c_void) {
-        out.fill(|| Ok(describe(pointer, runtime()?.locate(pointer as usize).unwrap_or(None))))
+        out.fill(|| Ok(describe(pointer, runtime()?.identify(pointer as usize).unwrap_or(None))))
     }
 
     "hip_5.0" unsafe fn hipPointerGetAttribute(out: Out<c_void>, attribute: hipPointer_attribute, pointer: hipDeviceptr_t) {

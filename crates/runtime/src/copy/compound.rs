@@ -29,7 +29,7 @@ impl Runtime {
             return Ok(());
         }
         let to = to.rows(extent)?;
-        self.check_fillable(stream.device(), to.address, to.span(extent)?)?;
+        stream.check(|| self.check_fillable(stream.device(), to.address, to.span(extent)?))?;
         // Slices that follow each other with no gap are one run of rows.
         let (rows, slices) =
             if to.slice_pitch == rows * to.row_pitch { (rows * slices, 1) } else { (rows, slices) };
@@ -76,7 +76,8 @@ impl Runtime {
     ) -> std::result::Result<(), (usize, Error)> {
         let mut awaited = None;
         for (index, &BatchCopy { plan, read_at_once }) in batch.iter().enumerate() {
-            let checked = self.check_copy(stream.device(), plan.sides, plan.extent, plan.direction);
+            let checked =
+                stream.check(|| self.check_copy(stream.device(), plan.sides, plan.extent, plan.direction));
             let checked = checked.map_err(|error| (index, error))?;
             // Pageable memory has been read when its copy returns, unless that is only captured.
             let late = |space| space != Space::Pageable || stream.capturing.load(Acquire);

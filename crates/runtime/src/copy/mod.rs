@@ -53,8 +53,8 @@ impl Runtime {
         direction: Direction,
         wait: Wait,
     ) -> Result<()> {
-        let Some((transfer, on_device)) = self.check_copy(stream.device(), (to, from), extent, direction)?
-        else {
+        let checked = stream.check(|| self.check_copy(stream.device(), (to, from), extent, direction));
+        let Some((transfer, on_device)) = checked? else {
             return Ok(());
         };
         // SAFETY: each side is either checked, or vouched for by the caller.
@@ -107,7 +107,9 @@ impl Runtime {
 
     /// Fills device, managed or pinned memory.
     pub fn fill(&'static self, stream: &'static Stream, fill: Fill, wait: Wait) -> Result<()> {
-        let Some((fill, on_device)) = self.check_fill(stream.device(), fill)? else { return Ok(()) };
+        let Some((fill, on_device)) = stream.check(|| self.check_fill(stream.device(), fill))? else {
+            return Ok(());
+        };
         // SAFETY: the range is checked.
         self.transfer(
             stream,

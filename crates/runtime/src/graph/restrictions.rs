@@ -72,7 +72,7 @@ impl Runtime {
         ensure!(
             !self.invalidate(|capture| covers(capture) || capture.forbids_this_thread()),
             StreamCaptureUnsupported,
-            "a device cannot be waited for during a stream capture, which is now spoilt; wait for single streams"
+            "a device cannot be waited for during a stream capture, which is now spoilt; end the capture first"
         );
         Ok(())
     }

@@ -198,6 +198,9 @@ impl Runtime {
     #[inline]
     fn prepare_to_wait(&'static self, stream: &'static Stream) -> Result<()> {
         self.refuse_capture(stream, "the host's wait for a stream")?;
-        if stream.kind() == StreamKind::Null { self.order(stream) } else { Ok(()) }
+        match stream.kind() {
+            StreamKind::Null => self.order(stream),
+            _ => self.forbid_during_capture("waiting for a stream, or asking about one,"),
+        }
     }
 }

@@ -26,7 +26,7 @@ pub(super) use launch::Needs;
 pub(super) use layout::Layout;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Located, MemoryKind, Result, Runtime, Stream, bail, ensure, error};
+use crate::{Error, Located, MemoryKind, Result, Runtime, Stream, bail, ensure, error};
 
 #[derive(Default)]
 pub(super) struct GraphMemory {
@@ -60,7 +60,27 @@ pub(super) fn describing<T>(check: impl FnOnce() -> T) -> T {
     outcome
 }
 
+impl Stream {
+    /// Runs the check of work for this stream. Work that is captured may use what a launch has yet to allocate.
+    #[inline(always)]
+    pub(crate) fn check<T>(&self, check: impl Fn() -> Result<T>) -> Result<T> {
+        check().or_else(|error| self.check_for_later(error, &check))
+    }
+
+    #[cold]
+    fn check_for_later<T>(&self, error: Error, check: &dyn Fn() -> Result<T>) -> Result<T> {
+        if self.is_capturing() { describing(check) } else { Err(error) }
+    }
+}
+
 impl Runtime {
+    /// [`Self::locate`] for a question about a pointer. During a capture, a graph's allocations have answers
+    /// before their launch too.
+    pub fn identify(&'static self, address: Address) -> Result<Option<Located>> {
+        let locate = || self.locate(address);
+        if self.graphs.capture_count.load(Acquire) > 0 { describing(locate) } else { locate() }
+    }
+
     fn areas(&self) -> MutexGuard<'_, Areas> {
         self.graphs.memory.areas.lock()
     }
@@ -77,9 +97,8 @@ impl Runtime {
         let found = areas.around(address).and_then(|area| Some((area.device, area.slot_around(address)?)));
         let (device, (base, slot)) = found
             .ok_or_else(|| error!(InvalidValue, "{address:#x} is past the end of a graph's allocation"))?;
-        let is_for_later = DESCRIBING.get() || self.graphs.capture_count.load(Acquire) > 0;
         let size =
-            if is_for_later { slot.largest } else { slot.live.ok_or_else(|| not_allocated(address))? };
+            if DESCRIBING.get() { slot.largest } else { slot.live.ok_or_else(|| not_allocated(address))? };
         ensure!(address - base < size, InvalidValue, "{address:#x} is past the end of a graph's allocation");
         Ok(Located::new(MemoryKind::Device, base, size, device))
     }
@@ -181,7 +200,7 @@ impl Runtime {
 }
 
 #[cold]
-fn not_allocated(address: Address) -> crate::Error {
+fn not_allocated(address: Address) -> Error {
     error!(
         InvalidValue,
         "{address:#x} is a graph's allocation, and is freed or not made yet; launch that graph first"
