@@ -344,7 +344,8 @@ CASE(external_events_become_nodes) {
   hipStream_t stream = new_stream(), other = new_stream();
   hipEvent_t in = new_event(), out = new_event();
   OK(hipEventRecord(in, other));
-  check_invalidates(stream, hipErrorStreamCaptureIsolation, [&] { return hipStreamWaitEvent(stream, in, 0); });
+  check_invalidates(stream, hipErrorStreamCaptureIsolation,
+                    [&] { return hipStreamWaitEvent(stream, in, 0); });
   hipGraphExec_t graph = executable(captured(stream, [&] {
     OK(hipStreamWaitEvent(stream, in, hipEventWaitExternal));
     OK(hipEventRecordWithFlags(out, stream, hipEventRecordExternal));

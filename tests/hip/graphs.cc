@@ -63,7 +63,7 @@ CASE(copies_fills_and_host_nodes_of_every_form_run) {
   hipCtx_t context;
   OK(hipCtxGetCurrent(&context));
   last = added(hipDrvGraphAddMemcpyNode, graph, {last}, &driver, context);
-  OK(hipGraphAddMemcpyNode1D(&last, graph, Nodes{last}.data(), 1, seen, words + 8, 20, hipMemcpyDeviceToHost));
+  OK(hipGraphAddMemcpyNode1D(&last, graph, Nodes{last}.data(), 1, seen, words + 8, 20, hipMemcpyDefault));
   hipGraphNodeParams host{};
   host.type = hipGraphNodeTypeHost;
   host.host = {[](void* at) { static_cast<int*>(at)[4] += 100; }, seen};
@@ -79,8 +79,8 @@ CASE(bad_work_is_refused_when_its_node_is_added) {
   for (hipMemsetParams fill : {hipMemsetParams{word, 3, 1, 0, 0, 1}, {word, 1, 0, 0, 0, 1},
                                {word, 4, 1, 0, 0, KiB}, {word, 4, 2, 4, 0, 2}, {nullptr, 1, 1, 0, 0, 1}})
     FAILS(kInvalid, hipGraphAddMemsetNode(&node, graph, nullptr, 0, &fill));
-  for (size_t size : {size_t{0}, 2 * KiB})
-    FAILS(kInvalid, hipGraphAddMemcpyNode1D(&node, graph, nullptr, 0, word, word + 1, size, hipMemcpyDefault));
+  for (size_t n : {size_t{0}, 2 * KiB})
+    FAILS(kInvalid, hipGraphAddMemcpyNode1D(&node, graph, nullptr, 0, word, word + 1, n, hipMemcpyDefault));
   Launch launch(add, word, 1);
   launch.parameters.blockDim.x = 0;
   FAILS(hipErrorInvalidConfiguration, hipGraphAddKernelNode(&node, graph, nullptr, 0, launch));

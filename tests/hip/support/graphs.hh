@@ -58,7 +58,8 @@ inline hipGraphExec_t instance_of(hipGraph_t graph, unsigned long long flags = 0
 }
 
 // Adds a node with one of the hipGraphAdd calls.
-template <class Call, class... Rest> Node added(Call call, hipGraph_t graph, const Nodes& after, Rest... rest) {
+template <class Call, class... Rest>
+Node added(Call call, hipGraph_t graph, const Nodes& after, Rest... rest) {
   Node node;
   OK(call(&node, graph, after.data(), after.size(), rest...));
   return node;

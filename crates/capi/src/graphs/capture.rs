@@ -68,7 +68,8 @@ entry! {
     }
 
     "hip_6.1" fn hipStreamBeginCaptureToGraph(
-        stream: hipStream_t, graph: hipGraph_t, after: In<hipGraphNode_t>, edges: *const hipGraphEdgeData, count: usize,
+        stream: hipStream_t, graph: hipGraph_t, after: In<hipGraphNode_t>, edges: *const hipGraphEdgeData,
+        count: usize,
         how: hipStreamCaptureMode,
     ) {
         let (runtime, stream) = thread::stream(stream)?;
@@ -77,7 +78,9 @@ entry! {
     }
 
     "hip_4.3" fn hipStreamEndCapture(stream: hipStream_t, out: Out<hipGraph_t>) { end(stream, out) }
-    "hip_5.3" fn hipStreamEndCapture_spt(stream: hipStream_t, out: Out<hipGraph_t>) { end(or_per_thread(stream), out) }
+    "hip_5.3" fn hipStreamEndCapture_spt(stream: hipStream_t, out: Out<hipGraph_t>) {
+        end(or_per_thread(stream), out)
+    }
 
     "hip_4.3" fn hipStreamIsCapturing(stream: hipStream_t, out: Out<hipStreamCaptureStatus>) {
         status(stream, out).map(drop)
@@ -86,10 +89,14 @@ entry! {
         status(or_per_thread(stream), out).map(drop)
     }
 
-    "hip_4.5" fn hipStreamGetCaptureInfo(stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>) {
+    "hip_4.5" fn hipStreamGetCaptureInfo(
+        stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>,
+    ) {
         describe(stream, out, id, None)
     }
-    "hip_5.3" fn hipStreamGetCaptureInfo_spt(stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>) {
+    "hip_5.3" fn hipStreamGetCaptureInfo_spt(
+        stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>,
+    ) {
         describe(or_per_thread(stream), out, id, None)
     }
     "hip_4.5" fn hipStreamGetCaptureInfo_v2(

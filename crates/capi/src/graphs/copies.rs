@@ -130,12 +130,15 @@ entry! {
     "hip_4.4" unsafe fn hipGraphMemcpyNodeSetParams(node: Node, description: In<hipMemcpy3DParms>) {
         set(node, boxed(description)?)
     }
-    "hip_4.5" unsafe fn hipGraphExecMemcpyNodeSetParams(exec: Exec, node: Node, description: In<hipMemcpy3DParms>) {
+    "hip_4.5" unsafe fn hipGraphExecMemcpyNodeSetParams(
+        exec: Exec, node: Node, description: In<hipMemcpy3DParms>,
+    ) {
         set_in(exec, node, boxed(description).map_err(as_bad_value)?)
     }
 
     "hip_5.6" unsafe fn hipDrvGraphAddMemcpyNode(
-        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, description: In<HIP_MEMCPY3D>, context: hipCtx_t,
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, description: In<HIP_MEMCPY3D>,
+        context: hipCtx_t,
     ) {
         ensure!(!context.is_null(), InvalidValue, "the context is null; pass the one from hipCtxGetCurrent");
         add(out, graph, (after, count), || driver_boxed(description).map_err(as_bad_value))
@@ -158,7 +161,9 @@ entry! {
     ) {
         add(out, graph, (after, count), || one_row(linear(to, from, size, kind)))
     }
-    "hip_4.5" unsafe fn hipGraphMemcpyNodeSetParams1D(node: Node, to: Target, from: Source, size: usize, kind: hipMemcpyKind) {
+    "hip_4.5" unsafe fn hipGraphMemcpyNodeSetParams1D(
+        node: Node, to: Target, from: Source, size: usize, kind: hipMemcpyKind,
+    ) {
         set(node, one_row(linear(to, from, size, kind))?)
     }
     "hip_4.5" unsafe fn hipGraphExecMemcpyNodeSetParams1D(
@@ -209,16 +214,21 @@ entry! {
     "hip_4.4" fn hipGraphMemsetNodeGetParams(node: Node, out: Out<hipMemsetParams>) {
         get(node, NodeKind::Fill, out, |task| given(task).or_else(|| describe_fill(task)))
     }
-    "hip_4.4" fn hipGraphMemsetNodeSetParams(node: Node, description: In<hipMemsetParams>) { set(node, fill(description)?) }
+    "hip_4.4" fn hipGraphMemsetNodeSetParams(node: Node, description: In<hipMemsetParams>) {
+        set(node, fill(description)?)
+    }
     "hip_4.5" fn hipGraphExecMemsetNodeSetParams(exec: Exec, node: Node, description: In<hipMemsetParams>) {
         set_in(exec, node, fill(description)?)
     }
     "hip_5.6" fn hipDrvGraphAddMemsetNode(
-        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, description: In<hipMemsetParams>, _context: hipCtx_t,
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, description: In<hipMemsetParams>,
+        _context: hipCtx_t,
     ) {
         add(out, graph, (after, count), || fill(description))
     }
-    "hip_6.2" fn hipDrvGraphExecMemsetNodeSetParams(exec: Exec, node: Node, description: In<hipMemsetParams>, _context: hipCtx_t) {
+    "hip_6.2" fn hipDrvGraphExecMemsetNodeSetParams(
+        exec: Exec, node: Node, description: In<hipMemsetParams>, _context: hipCtx_t,
+    ) {
         set_in(exec, node, fill(description)?)
     }
 }

@@ -55,7 +55,9 @@ entry! {
         out.fill_handle(|| instantiate(graph, flags, COMMON_FLAGS))
     }
 
-    "hip_6.1" fn hipGraphInstantiateWithParams(out: Out<Exec>, graph: hipGraph_t, place: Out<hipGraphInstantiateParams>) {
+    "hip_6.1" fn hipGraphInstantiateWithParams(
+        out: Out<Exec>, graph: hipGraph_t, place: Out<hipGraphInstantiateParams>,
+    ) {
         let request = place.as_input().get("the parameters")?;
         let outcome = out.fill_handle(|| instantiate_with(graph, &request));
         let result_out = if outcome.is_ok() { hipGraphInstantiateSuccess } else { hipGraphInstantiateError };
@@ -87,7 +89,9 @@ entry! {
             Ok(None) => (hipGraphExecUpdateSuccess, None),
             Ok(Some(Mismatch::Topology(node))) => (hipGraphExecUpdateErrorTopologyChanged, node),
             Ok(Some(Mismatch::Kind(node))) => (hipGraphExecUpdateErrorNodeTypeChanged, Some(node)),
-            Ok(Some(Mismatch::Device(node))) => (hipGraphExecUpdateErrorUnsupportedFunctionChange, Some(node)),
+            Ok(Some(Mismatch::Device(node))) => {
+                (hipGraphExecUpdateErrorUnsupportedFunctionChange, Some(node))
+            }
             Ok(Some(Mismatch::Parameters(node))) => (hipGraphExecUpdateErrorParametersChanged, Some(node)),
             Err(_) => (hipGraphExecUpdateError, None),
         };

@@ -86,17 +86,23 @@ entry! {
     "hip_4.4" unsafe fn hipGraphKernelNodeSetParams(node: Node, launch: In<hipKernelNodeParams>) {
         set(node, task(launch)?)
     }
-    "hip_4.4" unsafe fn hipGraphExecKernelNodeSetParams(exec: hipGraphExec_t, node: Node, launch: In<hipKernelNodeParams>) {
+    "hip_4.4" unsafe fn hipGraphExecKernelNodeSetParams(
+        exec: hipGraphExec_t, node: Node, launch: In<hipKernelNodeParams>,
+    ) {
         set_in(exec, node, task(launch)?)
     }
 
-    "hip_5.0" fn hipGraphKernelNodeSetAttribute(node: Node, which: hipLaunchAttributeID, value: In<hipLaunchAttributeValue>) {
+    "hip_5.0" fn hipGraphKernelNodeSetAttribute(
+        node: Node, which: hipLaunchAttributeID, value: In<hipLaunchAttributeValue>,
+    ) {
         let runtime = runtime()?;
         let mut attributes = runtime.kernel_attributes(handle(node))?;
         // SAFETY: the identifier says which member holds the value.
         unsafe {
             match which {
-                hipLaunchAttributeAccessPolicyWindow => attributes.window = window(value.cast().get("the value")?)?,
+                hipLaunchAttributeAccessPolicyWindow => {
+                    attributes.window = window(value.cast().get("the value")?)?;
+                }
                 hipLaunchAttributeCooperative => attributes.cooperative = value.cast().get("the value")?,
                 hipLaunchAttributePriority => attributes.priority = value.cast().get("the value")?,
                 _ => return Err(unknown(which)),
@@ -105,7 +111,9 @@ entry! {
         runtime.set_kernel_attributes(handle(node), attributes)
     }
 
-    "hip_5.0" fn hipGraphKernelNodeGetAttribute(node: Node, which: hipLaunchAttributeID, out: Out<hipLaunchAttributeValue>) {
+    "hip_5.0" fn hipGraphKernelNodeGetAttribute(
+        node: Node, which: hipLaunchAttributeID, out: Out<hipLaunchAttributeValue>,
+    ) {
         let attributes = runtime()?.kernel_attributes(handle(node))?;
         let AccessWindow { address, size, hit_ratio, hit, miss } = attributes.window;
         let window = hipAccessPolicyWindow {

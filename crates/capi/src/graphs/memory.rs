@@ -67,28 +67,40 @@ entry! {
     ) {
         let description = place.as_input().get("the allocation's parameters")?;
         let added = add_allocation(out, graph, (after, count), description);
-        place.offer(hipMemAllocNodeParams { dptr: added.clone().unwrap_or(std::ptr::null_mut()), ..description });
+        let dptr = added.clone().unwrap_or(std::ptr::null_mut());
+        place.offer(hipMemAllocNodeParams { dptr, ..description });
         added.map(drop)
     }
     "hip_5.5" fn hipGraphMemAllocNodeGetParams(node: Node, out: Out<hipMemAllocNodeParams>) {
         get(node, NodeKind::Allocate, out, describe)
     }
 
-    "hip_5.5" fn hipGraphAddMemFreeNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: *mut c_void) {
+    "hip_5.5" fn hipGraphAddMemFreeNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: *mut c_void,
+    ) {
         add(out, graph, (after, count), || Ok(Task::free(pointer as usize)))
     }
-    "hip_6.2" fn hipDrvGraphAddMemFreeNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: hipDeviceptr_t) {
+    "hip_6.2" fn hipDrvGraphAddMemFreeNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: hipDeviceptr_t,
+    ) {
         add(out, graph, (after, count), || Ok(Task::free(pointer as usize)))
     }
     "hip_5.5" fn hipGraphMemFreeNodeGetParams(node: Node, out: Out<usize>) {
-        get(node, NodeKind::Free, out, |task| if let Action::Free(address) = task.action() { Some(*address) } else { None })
+        get(node, NodeKind::Free, out, |task| match *task.action() {
+            Action::Free(address) => Some(address),
+            _ => None,
+        })
     }
 
-    "hip_4.5" fn hipDeviceGetGraphMemAttribute(number: c_int, which: hipGraphMemAttributeType, out: Out<u64>) {
+    "hip_4.5" fn hipDeviceGetGraphMemAttribute(
+        number: c_int, which: hipGraphMemAttributeType, out: Out<u64>,
+    ) {
         let (runtime, device) = device(number)?;
         out.set(runtime.graph_memory_counter(device, counter(which)?))
     }
-    "hip_4.5" fn hipDeviceSetGraphMemAttribute(number: c_int, which: hipGraphMemAttributeType, value: In<u64>) {
+    "hip_4.5" fn hipDeviceSetGraphMemAttribute(
+        number: c_int, which: hipGraphMemAttributeType, value: In<u64>,
+    ) {
         let (runtime, device) = device(number)?;
         runtime.reset_graph_memory_counter(device, counter(which)?, || value.get("the value"))
     }

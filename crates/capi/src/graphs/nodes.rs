@@ -82,13 +82,16 @@ entry! {
             return add(out, graph, (after, count), || any(description));
         }
         // SAFETY: the type says that this member holds the parameters.
-        description.reserved1.alloc.dptr = add_allocation(out, graph, (after, count), unsafe { description.reserved1.alloc })?;
+        let allocation = unsafe { &mut description.reserved1.alloc };
+        allocation.dptr = add_allocation(out, graph, (after, count), *allocation)?;
         place.set(description)
     }
     "hip_6.2" unsafe fn hipGraphNodeSetParams(node: Node, description: In<hipGraphNodeParams>) {
         set(node, any(description.get(PARAMETERS)?)?)
     }
-    "hip_6.2" unsafe fn hipGraphExecNodeSetParams(exec: Exec, node: Node, description: In<hipGraphNodeParams>) {
+    "hip_6.2" unsafe fn hipGraphExecNodeSetParams(
+        exec: Exec, node: Node, description: In<hipGraphNodeParams>,
+    ) {
         set_in(exec, node, any(description.get(PARAMETERS)?)?)
     }
 
@@ -96,36 +99,52 @@ entry! {
         add(out, graph, (after, count), || Ok(Task::empty()))
     }
 
-    "hip_4.5" fn hipGraphAddHostNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, call: In<hipHostNodeParams>) {
+    "hip_4.5" fn hipGraphAddHostNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, call: In<hipHostNodeParams>,
+    ) {
         add(out, graph, (after, count), || host(call))
     }
-    "hip_4.5" fn hipGraphHostNodeGetParams(node: Node, out: Out<hipHostNodeParams>) { get(node, NodeKind::Host, out, given) }
+    "hip_4.5" fn hipGraphHostNodeGetParams(node: Node, out: Out<hipHostNodeParams>) {
+        get(node, NodeKind::Host, out, given)
+    }
     "hip_4.5" fn hipGraphHostNodeSetParams(node: Node, call: In<hipHostNodeParams>) { set(node, host(call)?) }
     "hip_4.5" fn hipGraphExecHostNodeSetParams(exec: Exec, node: Node, call: In<hipHostNodeParams>) {
         set_in(exec, node, host(call)?)
     }
 
-    "hip_4.5" fn hipGraphAddChildGraphNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, child: hipGraph_t) {
+    "hip_4.5" fn hipGraphAddChildGraphNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, child: hipGraph_t,
+    ) {
         add(out, graph, (after, count), || Ok(Task::child(handle(child))))
     }
-    "hip_4.5" fn hipGraphChildGraphNodeGetGraph(node: Node, out: Out<hipGraph_t>) { get(node, NodeKind::Child, out, subject) }
+    "hip_4.5" fn hipGraphChildGraphNodeGetGraph(node: Node, out: Out<hipGraph_t>) {
+        get(node, NodeKind::Child, out, subject)
+    }
     "hip_4.5" fn hipGraphExecChildGraphNodeSetParams(exec: Exec, node: Node, child: hipGraph_t) {
         set_in(exec, node, Task::child(handle(child)))
     }
 
-    "hip_4.5" fn hipGraphAddEventRecordNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, event: hipEvent_t) {
+    "hip_4.5" fn hipGraphAddEventRecordNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, event: hipEvent_t,
+    ) {
         add(out, graph, (after, count), || record(event))
     }
-    "hip_4.5" fn hipGraphEventRecordNodeGetEvent(node: Node, out: Out<hipEvent_t>) { get(node, NodeKind::Record, out, subject) }
+    "hip_4.5" fn hipGraphEventRecordNodeGetEvent(node: Node, out: Out<hipEvent_t>) {
+        get(node, NodeKind::Record, out, subject)
+    }
     "hip_4.5" fn hipGraphEventRecordNodeSetEvent(node: Node, event: hipEvent_t) { set(node, record(event)?) }
     "hip_4.5" fn hipGraphExecEventRecordNodeSetEvent(exec: Exec, node: Node, event: hipEvent_t) {
         set_in(exec, node, record(event)?)
     }
 
-    "hip_4.5" fn hipGraphAddEventWaitNode(out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, event: hipEvent_t) {
+    "hip_4.5" fn hipGraphAddEventWaitNode(
+        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, event: hipEvent_t,
+    ) {
         add(out, graph, (after, count), || wait(event))
     }
-    "hip_4.5" fn hipGraphEventWaitNodeGetEvent(node: Node, out: Out<hipEvent_t>) { get(node, NodeKind::Wait, out, subject) }
+    "hip_4.5" fn hipGraphEventWaitNodeGetEvent(node: Node, out: Out<hipEvent_t>) {
+        get(node, NodeKind::Wait, out, subject)
+    }
     "hip_4.5" fn hipGraphEventWaitNodeSetEvent(node: Node, event: hipEvent_t) { set(node, wait(event)?) }
     "hip_4.5" fn hipGraphExecEventWaitNodeSetEvent(exec: Exec, node: Node, event: hipEvent_t) {
         set_in(exec, node, wait(event)?)

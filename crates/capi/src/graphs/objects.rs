@@ -11,16 +11,24 @@ entry! {
         out: Out<hipUserObject_t>, data: *mut c_void, destructor: hipHostFn_t, count: c_uint, flags: c_uint,
     ) {
         let (runtime, data) = (runtime()?, data as usize);
-        ensure!(flags == hipUserObjectNoDestructorSync, InvalidValue, "the flags must be hipUserObjectNoDestructorSync");
+        let is_known = flags == hipUserObjectNoDestructorSync;
+        ensure!(is_known, InvalidValue, "the flags are {flags:#x}; pass hipUserObjectNoDestructorSync");
         let destructor = destructor.ok_or_else(|| error!(InvalidValue, "the destructor is null"))?;
         // SAFETY: the C caller asked for this call, on any thread.
-        out.fill_handle(|| runtime.create_object(Box::new(move || unsafe { destructor(data as *mut c_void) }), count))
+        let destroy = Box::new(move || unsafe { destructor(data as *mut c_void) });
+        out.fill_handle(|| runtime.create_object(destroy, count))
     }
 
-    "hip_5.3" fn hipUserObjectRetain(object: hipUserObject_t, count: c_uint) { runtime()?.retain_object(handle(object), count) }
-    "hip_5.3" fn hipUserObjectRelease(object: hipUserObject_t, count: c_uint) { runtime()?.release_object(handle(object), count) }
+    "hip_5.3" fn hipUserObjectRetain(object: hipUserObject_t, count: c_uint) {
+        runtime()?.retain_object(handle(object), count)
+    }
+    "hip_5.3" fn hipUserObjectRelease(object: hipUserObject_t, count: c_uint) {
+        runtime()?.release_object(handle(object), count)
+    }
 
-    "hip_5.3" fn hipGraphRetainUserObject(graph: hipGraph_t, object: hipUserObject_t, count: c_uint, flags: c_uint) {
+    "hip_5.3" fn hipGraphRetainUserObject(
+        graph: hipGraph_t, object: hipUserObject_t, count: c_uint, flags: c_uint,
+    ) {
         check_flags(flags, hipGraphUserObjectMove)?;
         runtime()?.give_object(handle(graph), handle(object), count, flags == hipGraphUserObjectMove)
     }

@@ -96,7 +96,9 @@ entry! {
         give_list(array, count, &runtime()?.dependents(handle(node))?)
     }
 
-    "hip_4.5" unsafe fn hipGraphGetEdges(graph: hipGraph_t, from: *mut Node, to: *mut Node, count: Out<usize>) {
+    "hip_4.5" unsafe fn hipGraphGetEdges(
+        graph: hipGraph_t, from: *mut Node, to: *mut Node, count: Out<usize>,
+    ) {
         let (sources, targets): (Vec<_>, Vec<_>) = runtime()?.graph_edges(handle(graph))?.into_iter().unzip();
         ensure!(from.is_null() == to.is_null(), InvalidValue, "one array is null; pass both or neither");
         fill_list(from, &count, &sources)?;

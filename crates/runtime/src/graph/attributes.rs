@@ -1,4 +1,4 @@
-//! A kernel node's attributes. They are hints, which are checked and kept and change no result.
+//! A kernel node's attributes. They are checked and kept, and no back end is given them.
 
 use hipshare_backend::Address;
 

@@ -234,8 +234,8 @@ impl Runtime {
             true if capture.is_joined(store) => return Ok(capture.graph),
             true => error!(
                 StreamCaptureUnjoined,
-                "a stream that joined the capture has work that the first stream never waited for; wait for an \
-                 event after it"
+                "a stream that joined the capture has work that the first stream never waited for; wait for \
+                 an event after it"
             ),
             false => invalidated(),
         };

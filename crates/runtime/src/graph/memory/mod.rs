@@ -61,7 +61,7 @@ pub(super) fn describing<T>(check: impl FnOnce() -> T) -> T {
 }
 
 impl Stream {
-    /// Runs the check of work for this stream. Work that is captured may use what a launch has yet to allocate.
+    /// Runs the check of work for this stream. Captured work may use what a launch has yet to allocate.
     #[inline(always)]
     pub(crate) fn check<T>(&self, check: impl Fn() -> Result<T>) -> Result<T> {
         check().or_else(|error| self.check_for_later(error, &check))
