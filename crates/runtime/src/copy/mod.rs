@@ -44,7 +44,7 @@ impl Runtime {
     /// Copies a box of `extent` bytes, rows and slices.
     ///
     /// # Safety
-    /// What `direction` calls host memory is valid for the copy, unless the runtime made it.
+    /// Memory that the runtime did not make is valid for the copy.
     pub unsafe fn copy(
         &'static self,
         stream: &'static Stream,
@@ -195,6 +195,7 @@ impl Runtime {
         ensure!(address != 0, InvalidValue, "a pointer to copy or fill is null");
         let lookup = self.memory().look_up(address);
         match lookup {
+            Lookup::Live(located) if located.holds(address, size) => return Ok(Some(located)),
             Lookup::Unknown if said == Said::Host => return Ok(None),
             Lookup::Virtual => {
                 let tables = self.virtual_memory.lock();

@@ -55,8 +55,22 @@ impl Rows {
     }
 
     /// The bytes from the first of a box to its last. No part of the extent is 0.
-    #[inline]
-    pub(super) fn span(&self, [width, rows, slices]: [usize; 3]) -> Result<usize> {
+    #[inline(always)]
+    pub(super) fn span(&self, extent: [usize; 3]) -> Result<usize> {
+        match extent {
+            [width, 1, 1] if self.can_hold(width) => Ok(width),
+            _ => self.span_of_box(extent),
+        }
+    }
+
+    /// Whether this many bytes end within the address space.
+    #[inline(always)]
+    fn can_hold(&self, span: usize) -> bool {
+        self.address.checked_add(span).is_some_and(|end| isize::try_from(end).is_ok())
+    }
+
+    #[inline(never)]
+    fn span_of_box(&self, [width, rows, slices]: [usize; 3]) -> Result<usize> {
         let (row_pitch, slice_pitch) = (self.row_pitch, self.slice_pitch);
         if rows > 1 || slices > 1 {
             check_pitch(width, row_pitch)?;
@@ -70,9 +84,7 @@ impl Rows {
         let fits = |slice: &usize| slices == 1 || *slice <= slice_pitch;
         let span =
             slice.filter(fits).and_then(|slice| (slices - 1).checked_mul(slice_pitch)?.checked_add(slice));
-        let span = span
-            .filter(|&span| self.address.checked_add(span).is_some_and(|end| isize::try_from(end).is_ok()));
-        span.ok_or_else(|| {
+        span.filter(|&span| self.can_hold(span)).ok_or_else(|| {
             error!(InvalidValue, "{slices} x {rows} rows of {width} bytes do not fit at {:#x}", self.address)
         })
     }
