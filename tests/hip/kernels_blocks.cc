@@ -262,6 +262,18 @@ CASE(threads_that_spin_on_the_clock_wait_side_by_side) {
   CHECK(seen.are([](int) { return 1; }));
 }
 
+__global__ void meets(int* arrived) {
+  if (threadIdx.x == 0) atomicAdd(arrived, 1);
+  while (atomicAdd(arrived, 0) < int(gridDim.x)) {}
+}
+
+CASE(the_blocks_of_a_small_grid_can_wait_for_each_other) {
+  Results<int> arrived(1);
+  OK(hipMemset(arrived.device(), 0, sizeof(int)));
+  meets<<<48, 64>>>(arrived.device());
+  CHECK(arrived.are([](int) { return 48; }));
+}
+
 __global__ void samples(hipTextureObject_t image, hipSurfaceObject_t surface) {
   surf2Dwrite(tex2D<float>(image, 0.5f, 0.5f) + tex1Dfetch<int>(image, 0), surface, 0, 0);
 }

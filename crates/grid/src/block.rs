@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::ptr;
+use std::time::{Duration, Instant};
 
 use crate::abi::{CountRequest, Request, kind};
 use crate::fiber::Fiber;
@@ -15,6 +16,8 @@ use crate::{Launch, MAX_THREADS};
 const THREADS: usize = MAX_THREADS as usize;
 /// A warp runs on while its stacks are warm, but lets the others in after this many meetings.
 const MEETINGS_PER_TURN: u32 = 1024;
+/// How long a block spins before later blocks are started beside it.
+const LONG_SPIN: Duration = Duration::from_millis(4);
 
 #[derive(Clone, Copy)]
 #[repr(align(32))]
@@ -42,6 +45,7 @@ pub struct Block {
     counting: bool,
     meetings: u32,
     spins: usize,
+    spinning_since: Option<Instant>,
     strict: bool,
 }
 
@@ -59,6 +63,7 @@ impl Block {
             counting: false,
             meetings: 0,
             spins: 0,
+            spinning_since: None,
             strict: false,
         }
     }
@@ -82,7 +87,7 @@ impl Block {
             }
         }
         self.current = (index[0] + width * (index[1] + height * index[2])) as usize;
-        self.sweep = self.current..self.current;
+        (self.sweep, self.spinning_since) = (self.current..self.current, None);
         (self.warp_shift, self.strict) = (launch.warp_size.ilog2(), strict);
         for number in self.warps_of(0..self.size) {
             self.warps[number] = Warp::new(self.lanes_of(number, self.current..self.size));
@@ -201,6 +206,9 @@ impl Block {
         self.spins += 1;
         if self.spins >= 4 * self.size.max(64) {
             self.spins = 0;
+            if self.spinning_since.get_or_insert_with(Instant::now).elapsed() > LONG_SPIN {
+                crate::pool::invite_guest();
+            }
             std::thread::yield_now();
         }
     }

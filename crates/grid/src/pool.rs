@@ -1,9 +1,10 @@
 //! Workers that help whoever has a range of work. They start on demand and leave when idle.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How long a thread looks for news before it sleeps: about what a sleep and a wake-up cost.
 const POLL: Duration = Duration::from_micros(40);
 const WORKER_STACK: usize = 2 << 20;
+/// How many threads one task may gain, beyond the workers, while its parts are waiting.
+const MAX_GUESTS: usize = 128;
 
 /// Does a part of the work, and says whether the rest is still wanted.
 type Body<'a> = dyn Fn(Range<u64>) -> bool + Sync + 'a;
@@ -23,15 +26,21 @@ struct Task {
     count: u64,
     next: AtomicU64,
     helpers: AtomicUsize,
+    /// Whether a part has been seen to wait, and how many threads have been started because of that.
+    waits: AtomicBool,
+    guests: AtomicUsize,
     owner: Thread,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Task {
     /// Parts go out in order, so a block that waits for an earlier one waits for one that runs.
-    /// They shrink towards the end, so that all threads finish together.
-    fn claim(&self) -> Option<Range<u64>> {
-        let end = |start: u64| start + ((self.count - start) / (4 * workers() as u64)).max(1);
+    /// They shrink towards the end, so that all threads finish together. A thread's first part is
+    /// one block, as are all once one has waited, so that none is stuck behind a block that waits.
+    fn claim(&self, first: bool) -> Option<Range<u64>> {
+        let shares =
+            if first || self.waits.load(Ordering::Relaxed) { u64::MAX } else { 4 * workers() as u64 };
+        let end = |start: u64| start + ((self.count - start) / shares).max(1);
         let advance = |start| (start < self.count).then(|| end(start));
         let start = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()?;
         Some(start..end(start))
@@ -41,12 +50,48 @@ impl Task {
         self.next.load(Ordering::Relaxed) < self.count
     }
 
-    fn work(&self) {
-        let parts = || while self.claim().is_some_and(self.body) {};
+    fn work(self: &Arc<Self>) {
+        // A thread that is exiting has lost the variable, and can still copy memory.
+        let set_current = |task| CURRENT.try_with(|current| current.replace(task));
+        let _ = set_current(Some(self.clone()));
+        let parts = || (0..).map_while(|part| self.claim(part == 0)).all(self.body);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(parts)) {
             *lock(&self.panic) = Some(panic);
         }
         self.next.store(self.count, Ordering::Relaxed);
+        let _ = set_current(None);
+    }
+
+    /// Works for the owner, on a thread that is counted among the helpers.
+    fn help(self: &Arc<Self>) {
+        self.work();
+        self.leave();
+    }
+
+    fn leave(&self) {
+        if self.helpers.fetch_sub(1, Ordering::Release) == 1 {
+            self.owner.unpark();
+        }
+    }
+}
+
+thread_local! {
+    /// The task that this thread is working on.
+    static CURRENT: RefCell<Option<Arc<Task>>> = const { RefCell::new(None) };
+}
+
+/// Says that this thread's part is waiting, for the clock or for a later part. A GPU would be running
+/// the others meanwhile, so one more thread is started for them.
+pub fn invite_guest() {
+    let Some(task) = CURRENT.with_borrow(Option::clone).filter(|task| task.has_work()) else { return };
+    task.waits.store(true, Ordering::Relaxed);
+    if task.guests.fetch_add(1, Ordering::Relaxed) < MAX_GUESTS {
+        // The owner is waiting for this thread, or is this thread, so the task's body is still there.
+        task.helpers.fetch_add(1, Ordering::Relaxed);
+        let guest = task.clone();
+        if hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, move || guest.help()).is_err() {
+            task.leave();
+        }
     }
 }
 
@@ -82,7 +127,7 @@ pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
 
 /// Calls `body` on parts of `0..count` until all are done or it returns false.
 pub fn share(count: u64, body: &Body<'_>) {
-    if count <= 1 || workers() == 1 {
+    if count <= 1 {
         body(0..count);
         return;
     }
@@ -92,6 +137,8 @@ pub fn share(count: u64, body: &Body<'_>) {
         count,
         next: AtomicU64::new(0),
         helpers: AtomicUsize::new(0),
+        waits: AtomicBool::new(false),
+        guests: AtomicUsize::new(0),
         owner: thread::current(),
         panic: Mutex::new(None),
     });
@@ -141,10 +188,7 @@ fn poll(done: impl Fn() -> bool) {
 
 fn serve() {
     while let Some(task) = join() {
-        task.work();
-        if task.helpers.fetch_sub(1, Ordering::Release) == 1 {
-            task.owner.unpark();
-        }
+        task.help();
     }
 }
 
