@@ -64,6 +64,8 @@ pub struct DeviceInfo {
     /// Such as `sm_90` or `x86_64`.
     pub architecture: String,
     pub uuid: Uuid,
+    /// Its number in the driver, by which other libraries know it.
+    pub ordinal: usize,
     /// Major and minor compute capability.
     pub capability: (u32, u32),
     /// PCI domain, bus and device; distinct for each device.

@@ -92,6 +92,25 @@ pub trait Fence: Any + Send + Sync {
     fn synchronize(&self) -> Result<()>;
     /// The time between two timed fences that are done, and whether `earlier` really came first.
     fn since(&self, earlier: &dyn Fence) -> Result<(Duration, bool)>;
+    /// Makes it stand for the work queued so far on its device, other libraries' too. False if this back
+    /// end has no queues but its own. An old driver makes the caller wait for that work.
+    fn signal_device(&self) -> Result<bool> {
+        Ok(false)
+    }
+    /// Makes it stand for the work so far on another library's queue, if the back end has such.
+    ///
+    /// # Safety
+    /// `native` is the driver's handle for a live queue of the fence's device.
+    unsafe fn signal_native(&self, _native: usize) -> Result<()> {
+        Ok(())
+    }
+    /// Holds later work on another library's queue back until what it stands for is done.
+    ///
+    /// # Safety
+    /// As for [`Self::signal_native`].
+    unsafe fn hold_back_native(&self, _native: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A graph in the form in which the back end replays it.

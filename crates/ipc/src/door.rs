@@ -223,7 +223,7 @@ fn time_left(deadline: Instant) -> Result<Duration> {
 
 /// Refuses a peer of another user. rustix's own call cannot stand for the pid 0 of a peer in
 /// another pid namespace.
-fn check_user(socket: &Fd) -> Result<()> {
+pub(crate) fn check_user(socket: &Fd) -> Result<()> {
     let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
     let mut length = size_of::<libc::ucred>() as libc::socklen_t;
     // SAFETY: `SO_PEERCRED` writes at most `length` bytes of a `ucred`.

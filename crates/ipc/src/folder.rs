@@ -15,7 +15,7 @@ use rustix::net::SocketAddrUnix;
 use crate::error::Context;
 use crate::{HeapId, Result, socket};
 
-const PREFIX: &str = "hipshare-";
+pub(crate) const PREFIX: &str = "hipshare-";
 
 /// The sockets to remove when the process exits.
 static BOUND: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -72,6 +72,12 @@ impl Folder {
         let listener = (0..8).map(|_| attempt()).find(|result| !swept(result)).unwrap_or_else(attempt);
         let listener = listener.to(&format!("create a socket in HIPSHARE_DIR={}", self.path.display()))?;
         Ok((listener, SocketFile::new(to)))
+    }
+
+    /// The names of the files in it.
+    pub(crate) fn list(&self) -> Result<Vec<String>> {
+        let entries = fs::read_dir(&self.path).to(&format!("list HIPSHARE_DIR={}", self.path.display()))?;
+        Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
     }
 
     /// Removes the sockets that killed processes left.

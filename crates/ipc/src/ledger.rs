@@ -123,6 +123,11 @@ impl Ledger {
         self.slot(slot).close(generation)
     }
 
+    /// Whether a peer holds `slot` at this moment.
+    pub fn is_held(&self, slot: u32) -> bool {
+        self.slot(slot).is_held()
+    }
+
     /// Owner: whether [`Self::drain_released`] has anything to report.
     #[inline]
     pub fn has_released(&self) -> bool {

@@ -13,6 +13,7 @@ mod door;
 mod error;
 mod folder;
 mod ledger;
+pub mod link;
 mod mailbox;
 mod message;
 mod seat;

@@ -84,6 +84,10 @@ impl Slot {
         false
     }
 
+    pub(crate) fn is_held(&self) -> bool {
+        self.has_holder_besides(usize::MAX)
+    }
+
     fn has_holder_besides(&self, seat: usize) -> bool {
         let own = |index| if index == seat / 64 { 1 << (seat % 64) } else { 0 };
         self.holders.iter().enumerate().any(|(index, word)| word.load(SeqCst) & !own(index) != 0)

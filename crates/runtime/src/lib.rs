@@ -11,6 +11,7 @@ mod copy;
 mod device;
 mod error;
 mod event;
+mod foreign;
 mod graph;
 mod handle;
 mod lock;

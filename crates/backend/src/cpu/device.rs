@@ -70,6 +70,7 @@ impl Device {
             name: "hipshare CPU device".into(),
             architecture: std::env::consts::ARCH.into(),
             uuid: uuid(self.ordinal),
+            ordinal: self.ordinal,
             capability: (9, 0),
             pci: (0, self.ordinal as u32 + 1, 0),
             total_memory: self.settings.capacity,

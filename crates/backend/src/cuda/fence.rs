@@ -2,9 +2,12 @@
 
 use std::any::Any;
 use std::ffi::c_uint;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::context::Context;
+use super::loader;
+use super::status::Status;
 use super::sys::Handle;
 use crate::{Fence, Result};
 
@@ -52,6 +55,35 @@ impl Fence for CudaFence {
             })?;
         let time = Duration::try_from_secs_f64(f64::from(milliseconds).abs() / 1e3).unwrap_or_default();
         Ok((time, milliseconds >= 0.0))
+    }
+
+    fn signal_device(&self) -> Result<bool> {
+        /// `cuCtxRecordEvent`, which came with CUDA 12.5.
+        static RECORD: OnceLock<Option<unsafe extern "C" fn(Handle, Handle) -> Status>> = OnceLock::new();
+        // SAFETY: that is the function's signature.
+        let record = RECORD.get_or_init(|| unsafe { loader::optional(b"cuCtxRecordEvent") });
+        // SAFETY: the context and the event are live, and belong together.
+        let status = self.context.with(|driver| unsafe {
+            match record.map(|record| record(self.context.handle, self.event)) {
+                None | Some(Status::NOT_SUPPORTED) => (driver.cuCtxSynchronize)(),
+                Some(status) => status,
+            }
+        });
+        status.settle("mark the work of a whole device").map(|()| true)
+    }
+
+    unsafe fn signal_native(&self, native: usize) -> Result<()> {
+        // SAFETY: the event is live, and the caller vouches for the stream.
+        let status =
+            self.context.with(|driver| unsafe { (driver.cuEventRecord)(self.event, Handle(native)) });
+        status.settle("record an event on another library's stream")
+    }
+
+    unsafe fn hold_back_native(&self, native: usize) -> Result<()> {
+        // SAFETY: the event is live, and the caller vouches for the stream.
+        let status =
+            self.context.with(|driver| unsafe { (driver.cuStreamWaitEvent)(Handle(native), self.event, 0) });
+        status.settle("make another library's stream wait for an event")
     }
 }
 

@@ -36,6 +36,15 @@ pub(super) fn start() -> Result<&'static Driver> {
     }
 }
 
+/// A function that only newer drivers have.
+///
+/// # Safety
+/// The driver has been loaded, and `F` is the function's type.
+pub(super) unsafe fn optional<F: Copy>(name: &[u8]) -> Option<F> {
+    // SAFETY: as the caller promises. The library stays loaded when this second handle is closed.
+    unsafe { Library::new(LIBRARY).ok()?.get::<F>(name).ok().map(|function| *function) }
+}
+
 pub(super) fn no_device() -> Error {
     unavailable("NVIDIA's driver sees no GPU", "check CUDA_VISIBLE_DEVICES and nvidia-smi")
 }

@@ -59,6 +59,7 @@ pub(super) fn describe(driver: &Driver, device: c_int) -> Result<DeviceInfo> {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
         architecture: format!("sm_{major}{minor}"),
         uuid: Uuid(uuid),
+        ordinal: device as usize,
         capability: (major, minor),
         pci: (get(PciDomain)?, get(PciBus)?, get(PciDevice)?),
         total_memory,

@@ -93,8 +93,9 @@ impl Runtime {
             .map_err(|error| error.recode(Code::InvalidHandle, Code::InvalidValue))
     }
 
+    /// [`Self::import_pointer`], but a token whose memory has been freed gives `InvalidHandle`.
     #[inline]
-    fn try_import_pointer(&'static self, pool: PoolHandle, token: &[u8; 64]) -> Result<Address> {
+    pub fn try_import_pointer(&'static self, pool: PoolHandle, token: &[u8; 64]) -> Result<Address> {
         let token = Token::decode(token, TokenKind::Pool)?;
         let mut memory = self.pools()?;
         let found = *memory.pools.get(pool)?;

@@ -219,6 +219,19 @@ impl Locked {
 }
 
 impl Runtime {
+    /// Whether a live allocation is an import, or a living peer holds it.
+    pub fn is_shared(&'static self, address: Address) -> Result<bool> {
+        let memory = self.memory();
+        let Place::Own { heap, slot, .. } = memory.exportable(address)?.place else { return Ok(true) };
+        let Some((slot, outlet)) = slot.zip(memory.heaps[heap].outlet.as_ref()) else { return Ok(false) };
+        let (ledger, mourner) = (outlet.ledger.clone(), outlet.mourner.clone());
+        drop(memory);
+        if ledger.is_held(slot) && mourner.lock().evict_dead(&ledger)? {
+            self.memory().take_in_releases(heap);
+        }
+        Ok(ledger.is_held(slot))
+    }
+
     /// Drops the holds of dead peers on memory that we have freed. True if there was a dead peer.
     pub(crate) fn evict_dead_peers(&'static self) -> bool {
         let memory = self.memory();

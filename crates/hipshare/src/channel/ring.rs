@@ -1,0 +1,143 @@
+//! A channel's shared memory. Any values in it are safe: indices are reduced, and parcels are checked.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::time::{Duration, Instant};
+
+use hipshare_os::Fd;
+use rustix::thread::futex;
+
+use crate::Result;
+use crate::passing::Parcel;
+use crate::wait::Deadline;
+use crate::words::Words;
+
+pub(super) const MOST_FRAMES: usize = 1 << 16;
+/// Below the number of processes that can import one pool.
+pub(super) const SEATS: usize = 250;
+
+/// The words in a cache line.
+const LINE: usize = 8;
+/// The first line has the number of frames sent and whether the sender has closed. The next two have a bell
+/// each, and then each seat has a line for its cursor.
+const CURSORS: usize = 3 * LINE;
+const ENTRIES: usize = CURSORS + SEATS * LINE;
+/// An entry is its frame's number plus one (0 while it is written), its length in words, and a parcel.
+const ENTRY: usize = (2 + Parcel::WORDS).next_multiple_of(LINE);
+/// How long a wait looks without sleeping.
+const SPIN: Duration = Duration::from_micros(50);
+/// A death rings no bell, so a sleeper looks for one this often.
+const NAP: Duration = Duration::from_millis(20);
+
+pub(super) struct Ring {
+    words: Words,
+    pub(super) capacity: usize,
+}
+
+impl Ring {
+    pub(super) fn create(capacity: usize) -> Result<(Self, Fd)> {
+        let (words, file) = Words::create("hipshare-channel", ENTRIES + capacity * ENTRY)?;
+        Ok((Self { words, capacity }, file))
+    }
+
+    /// `capacity` is from 1 to [`MOST_FRAMES`].
+    pub(super) fn open(file: &Fd, capacity: usize) -> Result<Self> {
+        Ok(Self { words: Words::open(file, ENTRIES + capacity * ENTRY)?, capacity })
+    }
+
+    /// How many frames have been sent.
+    pub(super) fn head(&self) -> &AtomicU64 {
+        &self.words[0]
+    }
+
+    /// Not 0 once the sender has been dropped.
+    pub(super) fn closed(&self) -> &AtomicU64 {
+        &self.words[1]
+    }
+
+    /// Rung for subscribers.
+    pub(super) fn arrivals(&self) -> Bell<'_> {
+        Bell(&self.words[LINE])
+    }
+
+    /// Rung for the sender.
+    pub(super) fn departures(&self) -> Bell<'_> {
+        Bell(&self.words[2 * LINE])
+    }
+
+    /// The number of the next frame that a seat's subscriber will take.
+    pub(super) fn cursor(&self, seat: usize) -> &AtomicU64 {
+        &self.words[CURSORS + seat * LINE]
+    }
+
+    fn entry(&self, number: u64) -> &[AtomicU64] {
+        &self.words[ENTRIES + (number % self.capacity as u64) as usize * ENTRY..][..ENTRY]
+    }
+
+    /// Sender: adds the next frame, in place of the oldest.
+    pub(super) fn push(&self, number: u64, parcel: &[u8]) {
+        let (entry, words) = (self.entry(number), parcel.as_chunks().0);
+        entry[0].store(0, Relaxed);
+        fence(Release);
+        entry[1].store(words.len() as u64, Relaxed);
+        entry[2..]
+            .iter()
+            .zip(words)
+            .for_each(|(word, &bytes)| word.store(u64::from_ne_bytes(bytes), Relaxed));
+        entry[0].store(number + 1, Release);
+        self.head().store(number + 1, SeqCst);
+        self.arrivals().ring();
+    }
+
+    /// A frame's parcel, unless a later one has begun to replace it. `number` is below the head.
+    pub(super) fn read(&self, number: u64) -> Option<Vec<u8>> {
+        let entry = self.entry(number);
+        let before = entry[0].load(Acquire);
+        let words = entry[2..].iter().take(entry[1].load(Relaxed) as usize);
+        let parcel = words.map(|word| word.load(Relaxed).to_ne_bytes()).collect::<Vec<_>>().into_flattened();
+        fence(Acquire);
+        (before == number + 1 && entry[0].load(Relaxed) == before).then_some(parcel)
+    }
+}
+
+/// A word that is odd while somebody may be asleep on it. A sleeper's death costs one needless wake-up.
+pub(super) struct Bell<'a>(&'a AtomicU64);
+
+impl Bell<'_> {
+    fn word(&self) -> &AtomicU32 {
+        // SAFETY: the half is in bounds and aligned, and the word is never used at its full width.
+        unsafe { AtomicU32::from_ptr(self.0.as_ptr().cast()) }
+    }
+
+    /// Wakes the sleepers, after a `SeqCst` store of what they wait for. The word's upper bits count rings,
+    /// so that a second sleeper cannot hide a ring from the first.
+    pub(super) fn ring(&self) {
+        let answer = |word: u32| (word & 1 == 1).then(|| word.wrapping_add(1));
+        if self.word().fetch_update(SeqCst, SeqCst, answer).is_ok() {
+            let _ = futex::wake(self.word(), futex::Flags::empty(), i32::MAX as u32);
+        }
+    }
+
+    /// Waits until `is_done`, which is told whether it is time to look for deaths too.
+    pub(super) fn wait(
+        &self,
+        (deadline, awaited): (Deadline, &str),
+        mut is_done: impl FnMut(bool) -> Result<bool>,
+    ) -> Result<()> {
+        let began = Instant::now();
+        while !is_done(false)? {
+            if began.elapsed() < SPIN && !deadline.has_passed() {
+                std::thread::yield_now();
+                continue;
+            }
+            let armed = self.word().fetch_or(1, SeqCst) | 1;
+            if is_done(true)? {
+                break;
+            }
+            deadline.check(awaited)?;
+            let nap = futex::Timespec::try_from(NAP.min(deadline.left())).ok();
+            let _ = futex::wait(self.word(), futex::Flags::empty(), armed, nap.as_ref());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! Devices.
+
+use std::time::Duration;
+
+use hipshare_runtime::backend::DeviceInfo;
+
+use crate::error::Lift;
+use crate::process::{Lazy, known, runtime};
+use crate::stream::{self, Queue};
+use crate::wait::Deadline;
+use crate::{Backend, Result, Stream};
+
+/// A GPU, or one of the cpu back end's devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Device(pub(crate) usize);
+
+/// For each device, a stream that no other library knows.
+type Private = [Lazy<Queue>; hipshare_ipc::MAX_DEVICES];
+static TAILS: Private = [const { Lazy::new() }; _];
+static COPIERS: Private = [const { Lazy::new() }; _];
+
+impl Device {
+    /// The device with this index, counting from 0.
+    pub fn new(index: usize) -> Result<Self> {
+        let count = runtime()?.device_count();
+        ensure!(index < count, Invalid, "there is no device {index}; use 0 to {}", count - 1);
+        Ok(Self(index))
+    }
+
+    /// Every device that this process sees. There is at least one.
+    pub fn all() -> Result<Vec<Self>> {
+        Ok((0..runtime()?.device_count()).map(Self).collect())
+    }
+
+    /// The device with this [`Self::native_index`].
+    pub fn from_native_index(index: usize) -> Result<Self> {
+        Self::all()?.into_iter().find(|device| device.native_index() == index).ok_or_else(|| {
+            error!(Invalid, "the driver has no device {index}, or HIP_VISIBLE_DEVICES hides it from hipshare")
+        })
+    }
+
+    fn info(self) -> &'static DeviceInfo {
+        known().info(self.0)
+    }
+
+    /// Its index in this process. Another process may have another for it.
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    /// Its number in the driver, as CUDA libraries and DLPack count. This differs from [`Self::index`]
+    /// only under `HIP_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES`.
+    pub fn native_index(self) -> usize {
+        self.info().ordinal
+    }
+
+    /// The back end that it belongs to.
+    pub fn backend(self) -> Backend {
+        Backend::of(known())
+    }
+
+    /// The name of its model.
+    pub fn name(self) -> &'static str {
+        &self.info().name
+    }
+
+    /// What identifies it in every process of the machine.
+    pub fn uuid(self) -> [u8; 16] {
+        self.info().uuid.0
+    }
+
+    /// The bytes of memory that it has.
+    pub fn total_memory(self) -> usize {
+        self.info().total_memory
+    }
+
+    /// The bytes of its memory that are free.
+    pub fn free_memory(self) -> Result<usize> {
+        Ok(runtime()?.memory_info(self.0).lift()?.free)
+    }
+
+    /// The stream that other libraries use unless told otherwise: CUDA's legacy default stream.
+    pub fn default_stream(self) -> Result<Stream> {
+        self.default_queue().map(Stream::unowned)
+    }
+
+    /// Waits for all the work that any library in this process has queued on it so far.
+    pub fn synchronize(self, timeout: Duration) -> Result<()> {
+        let deadline = Deadline::after(timeout);
+        self.follow_all()?.map_or(Ok(()), |tail| stream::finish(tail, deadline))
+    }
+
+    #[inline]
+    pub(crate) fn default_queue(self) -> Result<Queue> {
+        runtime()?.null_stream(self.0).lift()
+    }
+
+    /// A stream that waits for others, so that one point stands for the work of all.
+    pub(crate) fn tail(self) -> Result<Queue> {
+        self.private(&TAILS)
+    }
+
+    /// A stream for copies that the host waits for, which is never behind other work.
+    pub(crate) fn copier(self) -> Result<Queue> {
+        self.private(&COPIERS)
+    }
+
+    /// A stream that is behind all the device's work so far, unless that is done.
+    pub(crate) fn follow_all(self) -> Result<Option<Queue>> {
+        let tail = self.tail()?;
+        Ok(runtime()?.follow_device(tail).lift()?.then_some(tail))
+    }
+
+    fn private(self, streams: &Private) -> Result<Queue> {
+        let runtime = runtime()?;
+        streams[self.0].get_or_make(|| runtime.create_stream(self.0, false, 0).lift()).copied()
+    }
+}

@@ -1,0 +1,39 @@
+//! GPU memory that processes share.
+
+#![deny(missing_docs)]
+
+#[macro_use]
+mod error;
+
+mod buffer;
+mod channel;
+mod clerk;
+mod device;
+mod dtype;
+mod janitor;
+mod layout;
+mod names;
+mod passing;
+mod pool;
+mod process;
+mod range;
+mod set;
+mod stream;
+mod tensor;
+mod users;
+mod wait;
+mod wire;
+mod words;
+
+pub use buffer::Buffer;
+pub use channel::{Frame, Receiver, Sender, WhenFull};
+pub use device::Device;
+pub use dtype::DType;
+pub use error::{Error, ErrorKind, Result};
+pub use layout::Layout;
+pub use pool::{Pool, PoolOptions, PoolUsage, free_raw};
+pub use process::{Backend, backend};
+pub use range::VirtualRange;
+pub use set::{TensorSet, attach, publish};
+pub use stream::{Event, Stream};
+pub use tensor::Tensor;

@@ -1,0 +1,148 @@
+//! Ranges of addresses whose memory grows in place.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hipshare_runtime::PhysicalHandle;
+use hipshare_runtime::backend::{Access, GRANULARITY};
+use parking_lot::Mutex;
+
+use crate::error::Lift;
+use crate::process::{self, runtime, started};
+use crate::stream::{self, Queue};
+use crate::wait::Deadline;
+use crate::{Buffer, Device, Result};
+
+/// Reserved addresses, to which memory is added in segments without moving what is there.
+///
+/// Another process shares the memory by importing each segment's descriptor into a range of its own. The
+/// descriptors are the driver's, so CUDA and Vulkan programs can import them too. Memory lasts until every
+/// process has dropped it.
+///
+/// ```
+/// use hipshare::{Device, VirtualRange};
+///
+/// let mut cache = VirtualRange::reserve(Device::new(0)?, 1 << 30)?;
+/// let start = cache.as_ptr();
+/// cache.grow(1_000_000)?;
+/// cache.grow(5_000_000)?;
+/// assert_eq!((cache.as_ptr(), cache.size(), cache.segments()), (start, 6 << 20, 2));
+/// # Ok::<(), hipshare::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct VirtualRange {
+    buffer: Buffer,
+    reservation: Arc<Reservation>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reservation {
+    pub(crate) device: Device,
+    pub(crate) address: usize,
+    capacity: usize,
+    /// Each segment and its size, in the order of their addresses.
+    segments: Mutex<Vec<(PhysicalHandle, usize)>>,
+}
+
+impl VirtualRange {
+    /// Reserves addresses for `capacity` bytes, rounded up to a multiple of 2 MiB, and no memory.
+    pub fn reserve(device: Device, capacity: usize) -> Result<Self> {
+        let capacity = capacity.clamp(1, isize::MAX as usize).next_multiple_of(GRANULARITY);
+        let address = runtime()?.reserve(capacity, 0, 0).lift()?;
+        let reservation = Arc::new(Reservation { device, address, capacity, segments: Mutex::default() });
+        Ok(Self { buffer: Buffer::of_range(reservation.clone())?, reservation })
+    }
+
+    /// The most bytes that it can grow to.
+    pub fn capacity(&self) -> usize {
+        self.reservation.capacity
+    }
+
+    /// The bytes that have memory.
+    pub fn size(&self) -> usize {
+        self.buffer.size
+    }
+
+    /// The device address of its start, which never changes.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.buffer.as_ptr()
+    }
+
+    /// The bytes that have memory now. The buffer keeps the whole range alive.
+    pub fn buffer(&self) -> Buffer {
+        self.buffer.clone()
+    }
+
+    /// How many segments it has.
+    pub fn segments(&self) -> usize {
+        started().map_or(0, |_| self.reservation.segments.lock().len())
+    }
+
+    /// Makes [`Self::size`] at least `size`, by adding a segment that is a multiple of 2 MiB.
+    pub fn grow(&mut self, size: usize) -> Result<()> {
+        let runtime = runtime()?;
+        if size <= self.size() {
+            return Ok(());
+        }
+        self.check_room(size - self.size())?;
+        let added = size.next_multiple_of(GRANULARITY) - self.size();
+        self.append(runtime.create_physical(self.buffer.device().0, added, true).lift()?, added)
+    }
+
+    /// The descriptor and the size of a segment, counting from 0.
+    pub fn export(&self, segment: usize) -> Result<(OwnedFd, usize)> {
+        let runtime = runtime()?;
+        let found = self.reservation.segments.lock().get(segment).copied();
+        let (handle, size) = found.ok_or_else(|| error!(Invalid, "the range has no segment {segment}"))?;
+        Ok((runtime.export_physical(handle).lift()?, size))
+    }
+
+    /// Adds a segment that was exported, with its size. The descriptor stays the caller's.
+    pub fn import(&mut self, descriptor: BorrowedFd<'_>, size: usize) -> Result<()> {
+        self.check_room(size)?;
+        self.append(runtime()?.import_physical(descriptor).lift()?, size)
+    }
+
+    fn check_room(&self, added: usize) -> Result<()> {
+        let (size, capacity) = (self.size(), self.capacity());
+        ensure!(
+            added <= capacity - size,
+            OutOfMemory,
+            "a range of {size} bytes cannot grow by {added}: its capacity is {capacity}, so reserve more"
+        );
+        Ok(())
+    }
+
+    fn append(&mut self, handle: PhysicalHandle, size: usize) -> Result<()> {
+        let (runtime, end) = (runtime()?, self.reservation.address + self.size());
+        let access = [(self.buffer.device().0, Access::ReadWrite)];
+        let open =
+            |()| runtime.set_access(end, size, &access).inspect_err(|_| drop(runtime.unmap(end, size)));
+        runtime
+            .map(end, size, handle)
+            .and_then(open)
+            .inspect_err(|_| drop(runtime.release_physical(handle)))
+            .lift()?;
+        self.reservation.segments.lock().push((handle, size));
+        self.buffer.size += size;
+        Ok(())
+    }
+}
+
+impl Reservation {
+    /// Unmaps it once the streams have done what they have now. Unmapping may wait for other
+    /// streams too, so it gets a thread of its own.
+    pub(crate) fn release_after(&self, busy: Vec<Queue>) {
+        let segments = std::mem::take(&mut *self.segments.lock());
+        let (address, capacity) = (self.address, self.capacity);
+        // Without the thread the memory stays mapped, which is safe.
+        let _ = process::spawn("hipshare-unmap", move || {
+            let runtime = process::known();
+            busy.into_iter().for_each(|queue| drop(stream::finish(queue, Deadline::after(Duration::MAX))));
+            let _ = runtime.unmap(address, segments.iter().map(|(_, size)| size).sum());
+            segments.into_iter().for_each(|(handle, _)| drop(runtime.release_physical(handle)));
+            let _ = runtime.unreserve(address, capacity);
+        });
+    }
+}
