@@ -263,8 +263,8 @@ static hipMemcpy3DParms runtime_box(const Volume& to, const Volume& from, hipExt
 
 static HIP_MEMCPY3D driver_box(const Volume& to, const Volume& from, hipExtent box) {
   const size_t pitch = to.at.pitch, height = to.at.ysize;
-  return {kFrom.x,   kFrom.y,    kFrom.z,  0, hipMemoryTypeDevice,  nullptr, from.at.ptr, nullptr, pitch, height,
-          kTo.x,     kTo.y,      kTo.z,    0, hipMemoryTypeUnified, nullptr, to.at.ptr,   nullptr, pitch, height,
+  return {kFrom.x, kFrom.y, kFrom.z, 0, hipMemoryTypeDevice, nullptr, from.at.ptr, nullptr, pitch, height,
+          kTo.x, kTo.y, kTo.z, 0, hipMemoryTypeUnified, nullptr, to.at.ptr, nullptr, pitch, height,
           box.width, box.height, box.depth};
 }
 
@@ -333,7 +333,8 @@ CASE(a_box_that_does_not_fit_is_refused_and_writes_nothing) {
     FAILS(kInvalid, hipMemcpy3D(&plain));
     FAILS(kInvalid, hipDrvMemcpy3D(&driver));
   }
-  for (hipExtent box : {hipExtent{pitch + 1, 1, 1}, hipExtent{1, 7, 2}, hipExtent{1, 2, 5}, hipExtent{2, 2, SIZE_MAX}})
+  for (hipExtent box : {hipExtent{pitch + 1, 1, 1}, hipExtent{1, 7, 2}, hipExtent{1, 2, 5},
+                        hipExtent{2, 2, SIZE_MAX}})
     FAILS(kInvalid, hipMemset3D(to.at, 9, box));
   hipMemcpy3DParms copy = runtime_box(to, from, {1, 1, 1});
   copy.dstPos.z = SIZE_MAX / pitch;

@@ -104,7 +104,8 @@ CASE(memory_keeps_the_flags_that_it_was_made_with) {
   OK(hipExtMallocWithFlags(&at, KiB, hipDeviceMallocUncached));
   CHECK(attributes(at).allocationFlags == hipDeviceMallocUncached && first_word(stamped(at, 3)) == 3);
   CHECK(over(at, KiB, hipMemRangeAttributeCoherencyMode) == hipMemRangeCoherencyModeFineGrain);
-  CHECK(over(from_malloc(KiB, 0), KiB, hipMemRangeAttributeCoherencyMode) == hipMemRangeCoherencyModeCoarseGrain);
+  CHECK(over(from_malloc(KiB, 0), KiB, hipMemRangeAttributeCoherencyMode) ==
+        hipMemRangeCoherencyModeCoarseGrain);
   unsigned flags;
   FAILS(kInvalid, hipHostGetFlags(&flags, at));
   OK(hipHostMalloc(&at, KiB, hipHostMallocPortable | hipHostMallocNonCoherent));
@@ -214,7 +215,8 @@ CASE(symbol_copies_stay_within_their_variable) {
   CHECK(first_word(device) == 2);
   for (size_t offset : {size_t{5}, SIZE_MAX - 4})
     FAILS(kInvalid, hipMemcpyToSymbol(HIP_SYMBOL(table), sent, sizeof sent, offset));
-  FAILS(hipErrorInvalidMemcpyDirection, hipMemcpyToSymbol(HIP_SYMBOL(table), sent, 4, 0, hipMemcpyDeviceToHost));
+  FAILS(hipErrorInvalidMemcpyDirection,
+        hipMemcpyToSymbol(HIP_SYMBOL(table), sent, 4, 0, hipMemcpyDeviceToHost));
   FAILS(hipErrorInvalidSymbol, hipMemcpyToSymbol(static_cast<const void*>("table"), sent, 4));
   std::array<int, 4> got;
   OK(hipMemcpyFromSymbol(&got, HIP_SYMBOL(table), sizeof got));

@@ -20,7 +20,9 @@ entry! {
         out.fill(|| Ok(variable(symbol)?.0 as *mut c_void))
     }
 
-    "hip_4.2" fn hipGetSymbolSize(out: Out<usize>, symbol: *const c_void) { out.fill(|| Ok(variable(symbol)?.1)) }
+    "hip_4.2" fn hipGetSymbolSize(out: Out<usize>, symbol: *const c_void) {
+        out.fill(|| Ok(variable(symbol)?.1))
+    }
 }
 
 /// The copies to and from a variable, which differ in their timing and in whether they take a stream.

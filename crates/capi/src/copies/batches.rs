@@ -74,10 +74,16 @@ entry! {
         failed: Out<usize>, stream: hipStream_t,
     ) {
         check_count(count, &failed)?;
-        ensure!(attribute_count <= count, InvalidValue, "{attribute_count} attributes are too many for {count} copies");
+        ensure!(
+            attribute_count <= count,
+            InvalidValue,
+            "{attribute_count} attributes are too many for {count} copies"
+        );
         // SAFETY: HIP gives the arrays these lengths.
         let (copies, attributes, starts): (_, Vec<_>, Vec<_>) = unsafe {(
-            to.list(count, "the destinations")?.zip(from.list(count, "the sources")?).zip(sizes.list(count, "the sizes")?),
+            to.list(count, "the destinations")?
+                .zip(from.list(count, "the sources")?)
+                .zip(sizes.list(count, "the sizes")?),
             attributes.list(attribute_count, "the attributes")?.collect(),
             starts.list(attribute_count, "the attributes' indices")?.collect(),
         )};
@@ -99,7 +105,8 @@ entry! {
     }
 
     "hip_7.1" unsafe fn hipMemcpy3DBatchAsync(
-        count: usize, copies: In<hipMemcpy3DBatchOp>, failed: Out<usize>, flags: c_ulonglong, stream: hipStream_t,
+        count: usize, copies: In<hipMemcpy3DBatchOp>, failed: Out<usize>, flags: c_ulonglong,
+        stream: hipStream_t,
     ) {
         check_count(count, &failed)?;
         check_flags(flags, 0)?;

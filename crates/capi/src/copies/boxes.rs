@@ -24,8 +24,8 @@ macro_rules! rectangles {
     ($($version:literal $name:ident($($stream:ident)?) $timing:expr;)*) => {
         entry! {$(
             $version unsafe fn $name(
-                to: *mut c_void, to_pitch: usize, from: *const c_void, from_pitch: usize, width: usize, height: usize,
-                kind: hipMemcpyKind, $($stream: hipStream_t)?
+                to: *mut c_void, to_pitch: usize, from: *const c_void, from_pitch: usize,
+                width: usize, height: usize, kind: hipMemcpyKind, $($stream: hipStream_t)?
             ) {
                 submit(describe::rectangle((to, to_pitch), (from, from_pitch), [width, height], kind)?, $timing)
             }

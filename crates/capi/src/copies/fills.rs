@@ -45,7 +45,8 @@ macro_rules! rectangles {
     ($($version:literal $name:ident($value:ty => $element:ty $(, $stream:ident)?) $timing:expr;)*) => {
         entry! {$(
             $version fn $name(
-                to: *mut c_void, pitch: usize, value: $value, width: usize, height: usize, $($stream: hipStream_t)?
+                to: *mut c_void, pitch: usize, value: $value, width: usize, height: usize,
+                $($stream: hipStream_t)?
             ) {
                 fill((to, pitch), value as $element, [width, height], $timing)
             }
@@ -80,7 +81,9 @@ rectangles! {
 }
 
 entry! {
-    "hip_4.2" fn hipMemset3D(to: hipPitchedPtr, value: c_int, extent: hipExtent) { fill_box(to, value, extent, NOW) }
+    "hip_4.2" fn hipMemset3D(to: hipPitchedPtr, value: c_int, extent: hipExtent) {
+        fill_box(to, value, extent, NOW)
+    }
     "hip_5.2" fn hipMemset3D_spt(to: hipPitchedPtr, value: c_int, extent: hipExtent) {
         fill_box(to, value, extent, PER_THREAD)
     }

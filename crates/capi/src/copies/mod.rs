@@ -80,13 +80,19 @@ entry! {
     "hip_4.2" unsafe fn hipMemcpyDtoD(to: hipDeviceptr_t, from: hipDeviceptr_t, size: usize) {
         copy(to, from, size, hipMemcpyDeviceToDevice, NOW)
     }
-    "hip_4.2" unsafe fn hipMemcpyHtoDAsync(to: hipDeviceptr_t, from: *const c_void, size: usize, stream: hipStream_t) {
+    "hip_4.2" unsafe fn hipMemcpyHtoDAsync(
+        to: hipDeviceptr_t, from: *const c_void, size: usize, stream: hipStream_t,
+    ) {
         copy(to, from, size, hipMemcpyHostToDevice, later(stream))
     }
-    "hip_4.2" unsafe fn hipMemcpyDtoHAsync(to: *mut c_void, from: hipDeviceptr_t, size: usize, stream: hipStream_t) {
+    "hip_4.2" unsafe fn hipMemcpyDtoHAsync(
+        to: *mut c_void, from: hipDeviceptr_t, size: usize, stream: hipStream_t,
+    ) {
         copy(to, from, size, hipMemcpyDeviceToHost, later(stream))
     }
-    "hip_4.2" unsafe fn hipMemcpyDtoDAsync(to: hipDeviceptr_t, from: hipDeviceptr_t, size: usize, stream: hipStream_t) {
+    "hip_4.2" unsafe fn hipMemcpyDtoDAsync(
+        to: hipDeviceptr_t, from: hipDeviceptr_t, size: usize, stream: hipStream_t,
+    ) {
         copy(to, from, size, hipMemcpyDeviceToDevice, later(stream))
     }
 }

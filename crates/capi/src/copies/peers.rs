@@ -33,7 +33,8 @@ entry! {
         copy(describe::linear(to, from, size, hipMemcpyDeviceToDevice)?, [to_device, from_device], None)
     }
     "hip_4.2" unsafe fn hipMemcpyPeerAsync(
-        to: *mut c_void, to_device: c_int, from: *const c_void, from_device: c_int, size: usize, stream: hipStream_t,
+        to: *mut c_void, to_device: c_int, from: *const c_void, from_device: c_int, size: usize,
+        stream: hipStream_t,
     ) {
         copy(describe::linear(to, from, size, hipMemcpyDeviceToDevice)?, [to_device, from_device], Some(stream))
     }

@@ -106,12 +106,14 @@ fn check_not_null(pointer: *const c_void) -> Result<()> {
 }
 
 entry! {
-    /// Any pointer has an answer, null and freed ones too: programs use this to tell host memory from the device's.
+    /// Any pointer has an answer, null and freed ones too: programs use this to recognise host memory.
     "hip_4.2" fn hipPointerGetAttributes(out: Out<hipPointerAttribute_t>, pointer: *const c_void) {
         out.fill(|| Ok(describe(pointer, runtime()?.identify(pointer as usize).unwrap_or(None))))
     }
 
-    "hip_5.0" unsafe fn hipPointerGetAttribute(out: Out<c_void>, attribute: hipPointer_attribute, pointer: hipDeviceptr_t) {
+    "hip_5.0" unsafe fn hipPointerGetAttribute(
+        out: Out<c_void>, attribute: hipPointer_attribute, pointer: hipDeviceptr_t,
+    ) {
         check_not_null(pointer)?;
         // SAFETY: the C caller's promise.
         unsafe { get(out, attribute, pointer) }
@@ -134,7 +136,9 @@ entry! {
         Ok(())
     }
 
-    "hip_4.2" fn hipPointerSetAttribute(value: In<c_uint>, attribute: hipPointer_attribute, pointer: hipDeviceptr_t) {
+    "hip_4.2" fn hipPointerSetAttribute(
+        value: In<c_uint>, attribute: hipPointer_attribute, pointer: hipDeviceptr_t,
+    ) {
         check_not_null(pointer)?;
         ensure!(
             attribute == HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS,
@@ -143,7 +147,8 @@ entry! {
         );
         let value = value.get("the value")?;
         ensure!(value <= 1, InvalidValue, "the value is {value}; pass an unsigned int that is 0 or 1");
-        let located = locate(pointer).map_err(|error| error.recode(Code::InvalidValue, Code::InvalidDevicePointer))?;
+        let located =
+            locate(pointer).map_err(|error| error.recode(Code::InvalidValue, Code::InvalidDevicePointer))?;
         runtime()?.set_synchronous(&located, value == 1)
     }
 

@@ -124,7 +124,11 @@ entry! {
         let (runtime, device) = current()?;
         out.fill_address(|| {
             let known = matches!(flags, hipMemAttachGlobal | hipMemAttachHost);
-            ensure!(known, InvalidValue, "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost");
+            ensure!(
+                known,
+                InvalidValue,
+                "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost"
+            );
             ensure!(size != 0, InvalidValue, "the size is 0; managed memory must have at least one byte");
             runtime.allocate_host(device, size, HostKind::Managed, flags)
         })
@@ -133,7 +137,9 @@ entry! {
     "hip_4.2" fn hipMemAdvise(pointer: *const c_void, size: usize, advice: hipMemoryAdvise, device: c_int) {
         advise(pointer, size, advice, numbered(device))
     }
-    "hip_7.1" fn hipMemAdvise_v2(pointer: *const c_void, size: usize, advice: hipMemoryAdvise, location: hipMemLocation) {
+    "hip_7.1" fn hipMemAdvise_v2(
+        pointer: *const c_void, size: usize, advice: hipMemoryAdvise, location: hipMemLocation,
+    ) {
         advise(pointer, size, advice, at(location))
     }
 
@@ -167,7 +173,9 @@ entry! {
         }
     }
 
-    "hip_4.2" fn hipStreamAttachMemAsync(stream: hipStream_t, pointer: *mut c_void, size: usize, flags: c_uint) {
+    "hip_4.2" fn hipStreamAttachMemAsync(
+        stream: hipStream_t, pointer: *mut c_void, size: usize, flags: c_uint,
+    ) {
         let (runtime, _) = thread::stream(stream)?;
         let single = flags == hipMemAttachSingle && !stream.is_null() && stream != NULL_STREAM;
         ensure!(

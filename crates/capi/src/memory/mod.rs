@@ -49,15 +49,14 @@ entry! {
     "hip_4.2" fn hipExtMallocWithFlags(out: Out<*mut c_void>, size: usize, flags: c_uint) {
         let (runtime, device) = current()?;
         out.fill_address(|| match flags {
-            hipDeviceMallocDefault | hipDeviceMallocFinegrained | hipDeviceMallocUncached | hipDeviceMallocContiguous => {
-                runtime.malloc_with_flags(device, size, flags)
-            }
+            hipDeviceMallocDefault | hipDeviceMallocFinegrained | hipDeviceMallocUncached
+            | hipDeviceMallocContiguous => runtime.malloc_with_flags(device, size, flags),
             // The host reads and writes a signal while streams wait on it.
             hipMallocSignalMemory => {
                 ensure!(size == size_of::<u64>(), InvalidValue, "a signal has 8 bytes, not {size}");
                 runtime.allocate_host(device, size, HostKind::Pinned, flags)
             }
-            _ => bail!(InvalidValue, "the flags are {flags:#x}; pass one hipDeviceMalloc flag, or hipMallocSignalMemory"),
+            _ => bail!(InvalidValue, "the flags are {flags:#x}; pass one hipDeviceMalloc flag"),
         })
     }
 
@@ -65,10 +64,20 @@ entry! {
         allocate_rows(out, pitch, width, height)
     }
 
-    "hip_4.2" fn hipMemAllocPitch(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize, element: c_uint) {
+    "hip_4.2" fn hipMemAllocPitch(
+        out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize, element: c_uint,
+    ) {
         runtime()?;
-        ensure!(width != 0 && height != 0, InvalidValue, "{height} rows of {width} bytes are nothing to allocate");
-        ensure!(matches!(element, 4 | 8 | 16), InvalidValue, "the element's size is {element}; pass 4, 8 or 16");
+        ensure!(
+            width != 0 && height != 0,
+            InvalidValue,
+            "{height} rows of {width} bytes are nothing to allocate"
+        );
+        ensure!(
+            matches!(element, 4 | 8 | 16),
+            InvalidValue,
+            "the element's size is {element}; pass 4, 8 or 16"
+        );
         allocate_rows(out, pitch, width, height)
     }
 
@@ -90,9 +99,12 @@ entry! {
         Ok(())
     }
 
-    "hip_4.2" fn hipHostMalloc(out: Out<*mut c_void>, size: usize, flags: c_uint) { allocate_pinned(out, size, flags) }
+    "hip_4.2" fn hipHostMalloc(out: Out<*mut c_void>, size: usize, flags: c_uint) {
+        allocate_pinned(out, size, flags)
+    }
     "hip_4.2" fn hipHostAlloc(out: Out<*mut c_void>, size: usize, flags: c_uint) {
-        check_flags(flags, hipHostAllocPortable | hipHostAllocMapped | hipHostAllocWriteCombined | hipHostAllocUncached)?;
+        let caching = hipHostAllocWriteCombined | hipHostAllocUncached;
+        check_flags(flags, hipHostAllocPortable | hipHostAllocMapped | caching)?;
         allocate_pinned(out, size, flags)
     }
     "hip_4.2" fn hipMallocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
