@@ -107,3 +107,27 @@ fn library_has_hips_soname_and_symbol_versions() {
         assert_eq!(exports[name], version, "{name}");
     }
 }
+
+#[test]
+fn the_compatibility_page_lists_exactly_the_supported_calls() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let words = |text: &str| -> BTreeSet<String> {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').map(String::from).collect()
+    };
+    let refusals = std::fs::read_dir(root.join("src/unsupported")).unwrap();
+    let refusals: String =
+        refusals.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let refused = words(&refusals);
+    let supported: BTreeSet<String> = exports()
+        .into_keys()
+        .filter(|name| name.starts_with("hip") && !refused.contains(name))
+        .map(|name| name.trim_end_matches("_spt").trim_end_matches("R0000").trim_end_matches("R0600").into())
+        .collect();
+
+    let page = std::fs::read_to_string(root.join("../../docs/compatibility.md")).unwrap();
+    let table = page.split("## Supported calls").nth(1).unwrap().lines().filter(|line| line.starts_with('|'));
+    let mut listed = words(&table.collect::<String>());
+    listed.retain(|word| word.starts_with("hip"));
+    let wrong: Vec<_> = supported.symmetric_difference(&listed).collect();
+    assert!(wrong.is_empty(), "the page and the library disagree about {wrong:?}");
+}

@@ -4,6 +4,7 @@
 //! parent's death. So every descriptor that the runtime keeps is an [`Fd`], and every shared
 //! mapping is made with [`Mapping`] or under [`fork::exclude`] with `MADV_DONTFORK`.
 
+pub mod exit;
 mod fail;
 mod fd;
 pub mod fork;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use hipshare_ipc::{Door, Ledger, TokenKind, Visit};
 use hipshare_os::Fd;
+use hipshare_os::exit::unless_exiting;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
@@ -113,6 +114,7 @@ impl Locked {
             return Ok(keeper);
         }
         let keeper = Keeper::new()?;
+        hipshare_os::exit::watch();
         let body = move || Rounds::new(runtime).run();
         hipshare_os::thread::spawn("hipshare-keeper", STACK, body).to("start a thread")?;
         Ok(runtime.keeper.get_or_init(|| keeper))
@@ -215,16 +217,18 @@ impl Rounds {
             match data {
                 0 => _ = rustix::io::read(&self.keeper.alarm, &mut [0; 8]),
                 _ if data & DOOR != 0 => self.knocked.push(KeyData::from_ffi(data).into()),
-                _ => self.hear(
-                    KeyData::from_ffi(data).into(),
-                    flags.intersects(EventFlags::HUP | EventFlags::RDHUP),
-                ),
+                _ => unless_exiting(|| {
+                    self.hear(
+                        KeyData::from_ffi(data).into(),
+                        flags.intersects(EventFlags::HUP | EventFlags::RDHUP),
+                    )
+                }),
             }
         }
         self.serve();
-        self.runtime.memory().unmap_now();
+        unless_exiting(|| _ = self.runtime.memory().unmap_now());
         if interval.is_some_and(|interval| self.last.elapsed() >= interval) {
-            self.round();
+            unless_exiting(|| self.round());
             self.last = Instant::now();
         }
     }

@@ -1,0 +1,43 @@
+//! Keeps background work out of the way of the process's exit, during which drivers tear themselves down.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// How long an exit waits for background work that has begun.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+static WORKING: AtomicUsize = AtomicUsize::new(0);
+
+/// Starts to watch for the exit. Call it after a driver has started, so that we hear of the exit first.
+pub fn watch() {
+    extern "C" fn at_exit() {
+        EXITING.store(true, SeqCst);
+        let began = Instant::now();
+        while !crate::fork::in_child() && WORKING.load(SeqCst) > 0 && began.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+    static ONCE: Once = Once::new();
+    // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
+    ONCE.call_once(|| unsafe {
+        libc::atexit(at_exit);
+    });
+}
+
+/// Runs `work` unless the process is exiting, and holds the exit back meanwhile.
+pub fn unless_exiting(work: impl FnOnce()) {
+    struct Working;
+
+    impl Drop for Working {
+        fn drop(&mut self) {
+            WORKING.fetch_sub(1, SeqCst);
+        }
+    }
+    WORKING.fetch_add(1, SeqCst);
+    let _working = Working;
+    if !EXITING.load(SeqCst) {
+        work();
+    }
+}
