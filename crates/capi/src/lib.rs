@@ -28,7 +28,6 @@ mod pointers;
 mod pools;
 mod process;
 mod properties;
-mod semaphores;
 mod sharing;
 pub mod status;
 mod streams;

@@ -33,10 +33,15 @@ pub fn as_bad_value(error: Error) -> Error {
     error.recode(Code::InvalidDevice, Code::InvalidValue)
 }
 
+/// The stream-ordered calls report a bad stream as a bad handle.
+fn as_bad_handle(error: Error) -> Error {
+    error.recode(Code::ContextIsDestroyed, Code::InvalidHandle)
+}
+
 #[inline(always)]
 fn allocate(out: Out<*mut c_void>, size: usize, pool: Option<PoolHandle>, stream: hipStream_t) -> Result<()> {
     out.fill_address(|| {
-        let (runtime, stream) = thread::stream(stream)?;
+        let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
         runtime.malloc_async(pool, size, stream)
     })
 }
@@ -76,7 +81,7 @@ entry! {
     }
 
     "hip_5.1" fn hipFreeAsync(pointer: *mut c_void, stream: hipStream_t) {
-        let (runtime, stream) = thread::stream(stream)?;
+        let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
         runtime.free_async(pointer as usize, stream)
     }
 

@@ -34,6 +34,7 @@ mod textures;
 
 unsupported! {
     "hip_4.3" hipDestroyExternalMemory
+    "hip_4.3" hipDestroyExternalSemaphore
     "hip_4.3" hipExternalMemoryGetMappedBuffer
     "hip_4.3" hipImportExternalMemory
     "hip_4.3" hipImportExternalSemaphore
@@ -103,4 +104,19 @@ unsupported! {
     -> () = ();
     "hip_4.2" __hipGetPCH
     "hip_5.3" hipRegisterTracerCallback
+}
+
+/// Refuses a call on external semaphores, of which HIP checks the array first.
+fn refuse_semaphores(name: &str, semaphores: *const c_void) -> call::Result<()> {
+    ensure!(!semaphores.is_null(), InvalidValue, "the array of semaphores is null");
+    Err(call::unsupported(name))
+}
+
+entry! {
+    "hip_4.3" fn hipSignalExternalSemaphoresAsync(semaphores: *const c_void) {
+        refuse_semaphores("hipSignalExternalSemaphoresAsync", semaphores)
+    }
+    "hip_4.3" fn hipWaitExternalSemaphoresAsync(semaphores: *const c_void) {
+        refuse_semaphores("hipWaitExternalSemaphoresAsync", semaphores)
+    }
 }
