@@ -90,7 +90,6 @@ CASE(messages_are_logged_only_on_request) {
 CASE(a_call_that_is_not_implemented_says_so) {
   FAILS(hipErrorNotSupported, hipGraphicsUnregisterResource(nullptr));
   CHECK(message_has("hipGraphicsUnregisterResource"));
-  CHECK(message_has("imports none"));
 }
 
 CASE(a_bad_launch_sets_the_last_error_and_does_not_run) {

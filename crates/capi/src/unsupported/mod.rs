@@ -3,7 +3,7 @@
 //! To implement a function, delete its line and give its `entry!` the same version. None of these reads its
 //! arguments, and in C's calling convention the caller clears them away, so none declares any.
 
-use std::ffi::{c_char, c_uint};
+use std::ffi::{c_char, c_uint, c_void};
 
 use crate::call;
 
