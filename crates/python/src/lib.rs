@@ -1,0 +1,45 @@
+//! `hipshare._native`: the classes of the Python package, over the `hipshare` crate. Internal to hipshare.
+//!
+//! `python/hipshare/_native.pyi` declares the same names.
+
+mod allocator;
+mod channel;
+mod data_type;
+mod dlpack;
+mod error;
+mod pool;
+mod set;
+mod share;
+mod tensor;
+mod wait;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::channel::{Frame, Receiver, Sender};
+    #[pymodule_export]
+    use crate::error::{Error, ExpiredError, NotFoundError, PeerExitedError};
+    #[pymodule_export]
+    use crate::pool::Pool;
+    #[pymodule_export]
+    use crate::set::{Set, attach, publish};
+    #[pymodule_export]
+    use crate::share::{needs_packing, share_all};
+    #[pymodule_export]
+    use crate::tensor::{Tensor, open};
+
+    /// "cpu" or "cuda": HIPSHARE_BACKEND's choice, else the GPU if there is one.
+    #[pyfunction]
+    fn backend(py: Python<'_>) -> PyResult<&'static str> {
+        Ok(py.detach(hipshare::backend).map_err(crate::error::raise)?.name())
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

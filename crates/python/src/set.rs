@@ -1,0 +1,53 @@
+//! Published sets. `hipshare.TensorSet` makes a mapping of one.
+
+use pyo3::prelude::*;
+
+use crate::error::raise;
+use crate::tensor::Tensor;
+use crate::wait::wait;
+
+#[pyclass(frozen, module = "hipshare._native")]
+pub struct Set(hipshare::TensorSet);
+
+#[pymethods]
+impl Set {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.names().collect()
+    }
+
+    fn get(&self, name: &str) -> Option<Tensor> {
+        self.0.get(name).map(Tensor)
+    }
+
+    fn is_latest(&self, py: Python<'_>) -> PyResult<bool> {
+        py.detach(|| self.0.is_latest()).map_err(raise)
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[pyfunction]
+pub fn publish(
+    py: Python<'_>,
+    name: &str,
+    tensors: Vec<(String, Bound<'_, Tensor>)>,
+    timeout: Option<f64>,
+) -> PyResult<Set> {
+    let tensors: Vec<_> = tensors.into_iter().map(|(name, tensor)| (name, tensor.get().0.clone())).collect();
+    wait(py, timeout, |slice| hipshare::publish(name, &tensors, slice)).map(Set)
+}
+
+#[pyfunction]
+pub fn attach(py: Python<'_>, name: &str, timeout: Option<f64>) -> PyResult<Set> {
+    wait(py, timeout, |slice| hipshare::attach(name, slice)).map(Set)
+}

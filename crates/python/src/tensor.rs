@@ -1,0 +1,195 @@
+//! The tensor, and the protocols by which other libraries and processes take it.
+
+use hipshare::{Backend, Layout};
+use pyo3::exceptions::{PyAttributeError, PyBufferError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyCapsule, PyDict, PyTuple};
+
+use crate::dlpack::{self, Description};
+use crate::error::raise;
+use crate::wait::wait;
+use crate::{data_type, share};
+
+const HOST: dlpack::Device = dlpack::Device { kind: dlpack::Device::CPU, index: 0 };
+/// DLPack's numbers for CUDA's legacy default stream, and for a consumer that wants no ordering.
+const DEFAULT_STREAM: isize = 1;
+const NO_STREAM: isize = -1;
+
+/// Device memory with a type, a shape and strides, which can be pickled to another process.
+///
+/// Compute on it through `from_dlpack` of PyTorch, CuPy, JAX or NumPy.
+#[pyclass(frozen, module = "hipshare")]
+pub struct Tensor(pub hipshare::Tensor);
+
+#[pymethods]
+impl Tensor {
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
+    }
+
+    /// In elements, as in PyTorch.
+    #[getter]
+    fn strides<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.layout().strides())
+    }
+
+    #[getter]
+    fn dtype(&self) -> &'static str {
+        self.0.dtype().name()
+    }
+
+    #[getter]
+    fn device(&self) -> usize {
+        self.0.device().native_index()
+    }
+
+    #[getter]
+    fn nbytes(&self) -> usize {
+        self.0.layout().size()
+    }
+
+    #[getter]
+    fn readonly(&self) -> bool {
+        self.0.is_read_only()
+    }
+
+    /// The address of the first element in this process.
+    fn data_ptr(&self) -> usize {
+        self.0.as_ptr() as usize
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(format!(
+            "hipshare.Tensor(shape={}, dtype='{}', device={}:{}{})",
+            self.shape(py)?,
+            self.dtype(),
+            self.0.device().backend(),
+            self.device(),
+            if self.readonly() { ", readonly" } else { "" }
+        ))
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        let device = place(&self.0);
+        (device.kind, device.index)
+    }
+
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<isize>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        let versioned = max_version.is_some_and(|(major, _)| major >= dlpack::VERSION.0);
+        let home = place(&self.0);
+        let target = dl_device.map_or(home, |(kind, index)| dlpack::Device { kind, index });
+        if target != home && (target != HOST || copy == Some(false)) {
+            return Err(PyBufferError::new_err(format!(
+                "{} is not on the device that was asked for; only a copy to the host is offered",
+                self.__repr__(py)?
+            )));
+        }
+        let copied = copy == Some(true) || target != home;
+        if copied && target == HOST {
+            let bytes = wait(py, None, |slice| self.0.to_vec(slice))?;
+            let packed = Layout::contiguous(self.0.dtype(), self.0.shape()).map_err(raise)?;
+            let description = describe(bytes.as_ptr(), HOST, &packed, false)?;
+            return dlpack::export(py, description, bytes, versioned, true);
+        }
+        let tensor = if copied { share::duplicate(py, &self.0)? } else { self.0.clone() };
+        hand_over(py, &tensor, stream.unwrap_or(DEFAULT_STREAM))?;
+        let description = describe(tensor.as_ptr(), home, tensor.layout(), tensor.is_read_only())?;
+        dlpack::export(py, description, tensor, versioned, copied)
+    }
+
+    #[getter]
+    fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (layout, dtype) = (self.0.layout(), self.0.dtype());
+        let code =
+            data_type::to_array_interface(dtype).filter(|_| place(&self.0) != HOST).ok_or_else(|| {
+                PyAttributeError::new_err(
+                    "the CUDA array interface cannot describe this tensor; use from_dlpack",
+                )
+            })?;
+        // PyTorch ignores the interface's stream, so the work must have ended.
+        wait(py, None, |slice| self.0.synchronize(slice))?;
+        self.0.use_anywhere();
+        let strides =
+            PyTuple::new(py, layout.strides().iter().map(|stride| stride.saturating_mul(dtype.size())))?;
+        let interface = PyDict::new(py);
+        interface.set_item("version", 3)?;
+        interface.set_item("shape", self.shape(py)?)?;
+        interface.set_item("strides", (!layout.is_contiguous()).then_some(strides))?;
+        interface.set_item("typestr", code)?;
+        interface
+            .set_item("data", (if self.nbytes() == 0 { 0 } else { self.data_ptr() }, self.readonly()))?;
+        interface.set_item("stream", py.None())?;
+        Ok(interface)
+    }
+
+    fn __reduce_ex__<'py>(
+        &self,
+        py: Python<'py>,
+        _protocol: &Bound<'py, PyAny>,
+    ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyBytes>,))> {
+        static OPEN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let bytes = py.detach(|| self.0.to_bytes()).map_err(raise)?;
+        Ok((OPEN.import(py, "hipshare._native", "_open")?.clone(), (PyBytes::new(py, &bytes),)))
+    }
+
+    /// Without this, `copy.deepcopy` would go through a pickle and give the same memory.
+    fn __deepcopy__(&self, memo: &Bound<'_, PyAny>) -> PyResult<Self> {
+        share::duplicate(memo.py(), &self.0).map(Self)
+    }
+}
+
+/// Opens a pickled tensor. Pickles name this function.
+#[pyfunction(name = "_open")]
+pub fn open(py: Python<'_>, bytes: &[u8]) -> PyResult<Tensor> {
+    wait(py, None, |slice| hipshare::Tensor::from_bytes(bytes, slice)).map(Tensor)
+}
+
+fn place(tensor: &hipshare::Tensor) -> dlpack::Device {
+    match tensor.device().backend() {
+        Backend::Cuda => {
+            dlpack::Device { kind: dlpack::Device::CUDA, index: tensor.device().native_index() as i32 }
+        }
+        _ => HOST,
+    }
+}
+
+/// Orders a DLPack consumer's work after the work that the tensor has had so far. The consumer may move
+/// on to other streams without a word, so from now on all of the device's work counts as the tensor's.
+fn hand_over(py: Python<'_>, tensor: &hipshare::Tensor, stream: isize) -> PyResult<()> {
+    match usize::try_from(stream) {
+        _ if place(tensor) == HOST => return wait(py, None, |slice| tensor.synchronize(slice)),
+        // SAFETY: DLPack's consumer promises a living stream of the tensor's device.
+        Ok(native) => unsafe { tensor.use_on_native(native) }.map_err(raise)?,
+        Err(_) if stream == NO_STREAM => _ = hipshare::backend().map_err(raise)?,
+        Err(_) => return Err(PyValueError::new_err(format!("{stream} is not a CUDA stream"))),
+    }
+    tensor.use_anywhere();
+    Ok(())
+}
+
+fn describe(
+    first: *const u8,
+    device: dlpack::Device,
+    layout: &Layout,
+    read_only: bool,
+) -> PyResult<Description> {
+    let signed = |numbers: &[usize]| numbers.iter().map(|&number| number as i64).collect();
+    Ok(Description {
+        address: first as usize,
+        device,
+        data_type: data_type::to_dlpack(layout.dtype())?,
+        shape: signed(layout.shape()),
+        strides: Some(signed(layout.strides())),
+        read_only,
+    })
+}

@@ -1,0 +1,37 @@
+"""GPU tensors between processes: pass them, stream them, publish them by name.
+
+Importing this starts nothing, so a process may fork until its first call.
+"""
+
+from hipshare._arrays import share
+from hipshare._native import (
+    Error,
+    ExpiredError,
+    Frame,
+    NotFoundError,
+    PeerExitedError,
+    Pool,
+    Receiver,
+    Sender,
+    Tensor,
+    backend,
+)
+from hipshare._native import __version__ as __version__
+from hipshare._sets import TensorSet, attach, publish
+
+__all__ = [
+    "Error",
+    "ExpiredError",
+    "Frame",
+    "NotFoundError",
+    "PeerExitedError",
+    "Pool",
+    "Receiver",
+    "Sender",
+    "Tensor",
+    "TensorSet",
+    "attach",
+    "backend",
+    "publish",
+    "share",
+]

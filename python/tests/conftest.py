@@ -1,0 +1,30 @@
+import multiprocessing
+import uuid
+
+import hipshare
+import pytest
+from support import Peer
+
+
+@pytest.fixture
+def pool():
+    return hipshare.Pool()
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4()}"
+
+
+@pytest.fixture
+def start():
+    """Starts `function(pipe, *arguments)` in a new process, which is killed when the test ends."""
+    peers = []
+
+    def start(function, *arguments, method="spawn"):
+        peers.append(Peer(multiprocessing.get_context(method), function, arguments))
+        return peers[-1]
+
+    yield start
+    for peer in peers:
+        peer.kill()
