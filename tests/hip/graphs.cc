@@ -201,6 +201,23 @@ CASE(an_update_takes_new_work_in_the_same_shape_and_nothing_else) {
           empty_node(other_kind, listed(hipGraphGetNodes, other_kind)));
 }
 
+CASE(an_executable_copy_keeps_its_direction_and_a_fill_its_rows) {
+  int* words = from_malloc(KiB, 0);
+  hipGraph_t graph = new_graph();
+  hipMemsetParams rows{words, 4, 2, 16, 7, 2};
+  Node fill = added(hipGraphAddMemsetNode, graph, {}, &rows), copy;
+  OK(hipGraphAddMemcpyNode1D(&copy, graph, &fill, 1, words + 8, words, 4, hipMemcpyDeviceToDevice));
+  hipGraphExec_t exec = instance_of(graph);
+  for (auto kind : {hipMemcpyDefault, hipMemcpyHostToDevice})
+    FAILS(kInvalid, hipGraphExecMemcpyNodeSetParams1D(exec, copy, words + 9, words, 4, kind));
+  OK(hipGraphExecMemcpyNodeSetParams1D(exec, copy, words + 9, words, 4, hipMemcpyDeviceToDevice));
+  rows.value = 8;
+  OK(hipGraphExecMemsetNodeSetParams(exec, fill, &rows));
+  rows.width = 3;
+  FAILS(kInvalid, hipGraphExecMemsetNodeSetParams(exec, fill, &rows));
+  CHECK(outcome(exec, words + 9) == 8);
+}
+
 CASE(a_child_is_updated_whole_or_node_by_node) {
   int* word = from_malloc(KiB, 0);
   hipGraph_t graph = new_graph(), embedded;

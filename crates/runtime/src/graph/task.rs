@@ -90,8 +90,8 @@ pub struct Task {
     pub(super) action: Action,
     /// The device of a kernel, of a fill's memory, or of a copy's destination and source.
     pub(super) homes: [Option<usize>; 2],
-    /// What the caller said of a copy.
-    pub(super) direction: Direction,
+    /// What the caller said of a copy, unless that was captured.
+    pub(super) direction: Option<Direction>,
     note: Option<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -109,7 +109,7 @@ impl Task {
             Action::Allocate(_) => NodeKind::Allocate,
             Action::Free(_) => NodeKind::Free,
         };
-        Self { kind, action, homes: [None; 2], direction: Direction::Inferred, note: None }
+        Self { kind, action, homes: [None; 2], direction: None, note: None }
     }
 
     /// Does nothing but join dependencies.
@@ -150,13 +150,12 @@ impl Task {
 
     /// What the caller said of a copy, or else where its sides are.
     pub fn direction(&self) -> Direction {
-        match (self.direction, self.homes) {
-            (Direction::Inferred, [Some(_), Some(_)]) => Direction::DeviceToDevice,
-            (Direction::Inferred, [Some(_), None]) => Direction::HostToDevice,
-            (Direction::Inferred, [None, Some(_)]) => Direction::DeviceToHost,
-            (Direction::Inferred, [None, None]) => Direction::HostToHost,
-            (said, _) => said,
-        }
+        self.direction.unwrap_or(match self.homes {
+            [Some(_), Some(_)] => Direction::DeviceToDevice,
+            [Some(_), None] => Direction::HostToDevice,
+            [None, Some(_)] => Direction::DeviceToHost,
+            [None, None] => Direction::HostToHost,
+        })
     }
 }
 
@@ -201,7 +200,7 @@ impl Runtime {
         let CopyPlan { sides, extent, direction } = plan;
         let checked = describing(|| self.check_copy(device, sides, extent, direction))?;
         let work = checked.map_or(Work::Nothing, |(transfer, _)| Work::Copy(transfer));
-        Ok(Task { kind: NodeKind::Copy, direction, ..self.task_of(device, work) })
+        Ok(Task { kind: NodeKind::Copy, direction: Some(direction), ..self.task_of(device, work) })
     }
 
     /// Fills device, managed or pinned memory.

@@ -8,7 +8,7 @@ use super::edit::check_replacement;
 use super::exec::Exec;
 use super::snapshot::{Frozen, Snapshot};
 use super::{Action, ExecHandle, GraphHandle, NodeHandle, NodeKind, Task};
-use crate::{Code, Direction, Error, Map, Result, Runtime, ensure, error};
+use crate::{Code, Error, Map, Result, Runtime, ensure, error};
 
 /// Why one graph or task cannot take the place of another, and the node at fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +42,7 @@ impl Mismatch {
 
 /// Checks that `new`, the task of `node`, may take the place of `old`, by HIP's rules.
 fn compare(old: &Task, new: &Task, node: NodeHandle) -> std::result::Result<(), Mismatch> {
-    let said = [old.direction, new.direction];
-    let turned = !said.contains(&Direction::Inferred) && said[0] != said[1];
+    let turned = old.direction.zip(new.direction).is_some_and(|(old, new)| old != new);
     let resized = match (&old.action, &new.action) {
         (Action::Work(Work::Fill(old)), Action::Work(Work::Fill(new))) => {
             old.rows.max(new.rows) > 1
