@@ -59,7 +59,8 @@ struct Place {
   std::atomic<uint64_t> life;
   std::atomic<uint64_t> steps;
   std::atomic<const char*> doing;
-  // The buffers that it holds for certain: entered after it gets one, and struck before it lets go.
+  // Its certain holds: entered after it gets a buffer, and struck before it lets go. Each has a number of
+  // its own, since a buffer may come back to an owner who has destroyed its event.
   std::atomic<uint64_t> holding[kMostBuffers];
   int inbox[2];
 };

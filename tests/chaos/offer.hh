@@ -51,8 +51,9 @@ struct Offer {
   Contents contents;
   Way way;
   Who owner, sender;
-  // Where the sender's place lists the buffer.
+  // Where the sender's place lists the buffer, and as what.
   int entry;
+  uint64_t hold;
   uint64_t pool_id;
   Token token;
   // Whether the contents are complete only once the event is.
@@ -60,7 +61,7 @@ struct Offer {
   hipIpcEventHandle_t event;
 
   bool is_still_held() const {
-    return board->places[sender.place].holding[entry] == contents.id && board->is_alive(sender);
+    return board->places[sender.place].holding[entry] == hold && board->is_alive(sender);
   }
 };
 

@@ -113,7 +113,7 @@ class Worker {
       OK(hipStreamSynchronize(buffer.stream));
     }
     offer.token = token_of(buffer);
-    place_.holding[entry] = offer.contents.id;
+    place_.holding[entry] = ++board->last_id;
     ++board->made;
     send(entry);
     offer.has_event = false;
@@ -143,6 +143,7 @@ class Worker {
     Offer offer = buffer.offer;
     offer.sender = me_;
     offer.entry = entry;
+    offer.hold = place_.holding[entry];
     const int to = (me_.place + 1 + dice.below(options.workers - 1)) % options.workers;
     if (offer.way != Way::virtual_memory) return Envelope(offer).post(to, buffer.pool_descriptor);
     Memory memory;
@@ -178,7 +179,7 @@ class Worker {
     buffer.offer.has_event = false;
     buffers_[entry] = buffer;
     if (!complete) return let_go(entry);
-    place_.holding[entry] = buffer.offer.contents.id;
+    place_.holding[entry] = ++board->last_id;
     queue_check(buffer);
     if (dice.one_in(2)) queue_write(buffer);
     if (buffer.event) OK(hipEventRecord(buffer.event, buffer.stream));
