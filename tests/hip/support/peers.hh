@@ -59,14 +59,15 @@ struct Peer {
   void nudge() const { put('!'); }
   void await() const { get<char>(); }
 
-  void put_descriptor(int descriptor) const {
+  void put_descriptor(int descriptor) const { CHECK(try_to_put_descriptor(descriptor)); }
+  bool try_to_put_descriptor(int descriptor) const {
     Letter letter;
     cmsghdr* rights = CMSG_FIRSTHDR(&letter.message);
     rights->cmsg_len = CMSG_LEN(sizeof descriptor);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    CHECK(sendmsg(socket, &letter.message, MSG_NOSIGNAL) == 1);
+    return sendmsg(socket, &letter.message, MSG_NOSIGNAL) == 1;
   }
   int get_descriptor() const {
     Letter letter;

@@ -42,6 +42,9 @@ template <class Body, class Check> void for_each_departure(Body body, Check chec
   }
 }
 
+// Whether the cases that are cut short for CI are to run at full length.
+inline bool is_full_length() { return std::getenv("FULL_LENGTH"); }
+
 inline size_t entries_in(const char* folder) {
   DIR* listing = opendir(folder);
   CHECK(listing);

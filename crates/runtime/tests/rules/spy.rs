@@ -1,0 +1,204 @@
+//! A back end that passes calls on, counts them and what they make, and fails one on request.
+//!
+//! A new method of a trait needs one line in its `forward!`.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hipshare_os::Fd;
+use hipshare_runtime::backend::*;
+use parking_lot::Mutex;
+
+/// In the message of the failure.
+pub const INJECTED: &str = "injected failure";
+
+/// What calls have made and not yet undone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Live {
+    pub blocks: isize,
+    pub reservations: isize,
+    pub mappings: isize,
+    pub host_allocations: isize,
+    pub registrations: isize,
+    pub queues: isize,
+    pub fences: isize,
+}
+
+type Counter = fn(&mut Live) -> &mut isize;
+
+#[derive(Default)]
+pub struct Notes {
+    /// The name of each call that could have failed.
+    pub calls: Vec<&'static str>,
+    /// The place in `calls` of the one to fail, and how.
+    pub failure: Option<(usize, ErrorKind)>,
+    pub live: Live,
+    /// The size of each block that has been created.
+    pub block_sizes: Vec<usize>,
+    /// Whether mappings stay inaccessible, so that they cost no memory.
+    pub hollow: bool,
+}
+
+pub type Spy = &'static Mutex<Notes>;
+
+pub struct Spied<T: ?Sized> {
+    inner: Box<T>,
+    spy: Spy,
+    counter: Option<Counter>,
+}
+
+pub fn backend(spy: Spy) -> Box<dyn Backend> {
+    Box::new(Spied { inner: open(Kind::Cpu).unwrap(), spy, counter: None })
+}
+
+impl<T: ?Sized> Spied<T> {
+    fn enter(&self, call: &'static str) -> Result<()> {
+        let mut notes = self.spy.lock();
+        notes.calls.push(call);
+        match notes.failure {
+            Some((place, kind)) if place + 1 == notes.calls.len() => Err(Error::new(kind, INJECTED)),
+            _ => Ok(()),
+        }
+    }
+
+    fn count(&self, counter: Counter, change: isize) {
+        *counter(&mut self.spy.lock().live) += change;
+    }
+
+    fn adopt<U: ?Sized>(&self, inner: Box<U>, counter: Counter) -> Box<Spied<U>> {
+        self.count(counter, 1);
+        Box::new(Spied { inner, spy: self.spy, counter: Some(counter) })
+    }
+}
+
+impl<T: ?Sized> Drop for Spied<T> {
+    fn drop(&mut self) {
+        self.counter.inspect(|&counter| self.count(counter, -1));
+    }
+}
+
+fn real(fence: &dyn Fence) -> &dyn Fence {
+    &*(fence as &dyn Any).downcast_ref::<Spied<dyn Fence>>().unwrap().inner
+}
+
+/// Implements methods from their signatures, less `&self`. After a fallible one, `adds COUNTER CHANGE`
+/// keeps a count, `makes COUNTER` wraps the result, and `on real(FENCE)` unwraps an argument.
+macro_rules! forward {
+    () => {};
+    (
+        $(unsafe $(@$unsafe:tt)?)? fn $name:ident($($argument:ident: $type:ty),*) -> Result<$result:ty>
+        $(, adds $counter:ident $change:literal)? $(, makes $made:ident)? $(, on real($fence:ident))?;
+        $($rest:tt)*
+    ) => {
+        #[allow(unused_unsafe)]
+        $(unsafe $($unsafe)?)? fn $name(&self, $($argument: $type),*) -> Result<$result> {
+            self.enter(stringify!($name))?;
+            $(let $fence = real($fence);)?
+            // SAFETY: the contract is the same.
+            let result = unsafe { self.inner.$name($($argument),*) };
+            $(result.as_ref().map_err(Clone::clone)?; self.count(|live| &mut live.$counter, $change);)?
+            $(let result = result.map(|made| self.adopt(made, |live| &mut live.$made) as $result);)?
+            result
+        }
+        forward!($($rest)*);
+    };
+    (fn $name:ident($($argument:ident: $type:ty),*) => $result:ty; $($rest:tt)*) => {
+        fn $name(&self, $($argument: $type),*) -> $result {
+            self.inner.$name($($argument),*)
+        }
+        forward!($($rest)*);
+    };
+}
+
+impl Backend for Spied<dyn Backend> {
+    forward! {
+        fn kind() => Kind;
+        fn devices() => &[DeviceInfo];
+        fn afterlife() => Duration;
+        fn locate(address: Address) => Option<Foreign>;
+        fn memory_info(device: usize) -> Result<MemoryInfo>;
+        fn can_access(device: usize, peer: usize) -> Result<bool>;
+        fn link(device: usize, peer: usize) -> Result<Link>;
+        fn limit(device: usize, limit: Limit) -> Result<usize>;
+        fn set_limit(device: usize, limit: Limit, value: usize) -> Result<()>;
+        fn synchronize(device: usize) -> Result<()>;
+        fn import_block(file: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>>, makes blocks;
+        fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Address>, adds reservations 1;
+        unsafe fn unreserve(address: Address, size: usize) -> Result<()>, adds reservations -1;
+        unsafe fn unmap(address: Address, size: usize) -> Result<()>, adds mappings -1;
+        fn allocate_host(device: usize, size: usize, kind: HostKind) -> Result<Address>, adds host_allocations 1;
+        unsafe fn free_host(device: usize, at: Address, size: usize, kind: HostKind) -> Result<()>,
+            adds host_allocations -1;
+        unsafe fn register_host(device: usize, at: Address, size: usize) -> Result<Address>, adds registrations 1;
+        unsafe fn unregister_host(device: usize, address: Address) -> Result<()>, adds registrations -1;
+        fn advise(device: usize, address: Address, size: usize, advice: Advice) -> Result<()>;
+        fn default_queue(device: usize) -> Result<Box<dyn Queue>>, makes queues;
+        fn create_queue(device: usize, priority: i32) -> Result<Box<dyn Queue>>, makes queues;
+        fn create_fence(device: usize, timed: bool) -> Result<Box<dyn Fence>>, makes fences;
+        unsafe fn compile(device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>>;
+        unsafe fn load(image: *const c_void) -> Result<Arc<dyn Module>>;
+    }
+
+    fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
+        self.enter("create_block")?;
+        let block = self.inner.create_block(device, size, exportable)?;
+        self.spy.lock().block_sizes.push(size);
+        Ok(self.adopt(block, |live| &mut live.blocks))
+    }
+
+    unsafe fn set_access(
+        &self,
+        at: Address,
+        size: usize,
+        changes: &[(usize, Access)],
+        widest: Access,
+    ) -> Result<()> {
+        self.enter("set_access")?;
+        let widest = if self.spy.lock().hollow { Access::None } else { widest };
+        // SAFETY: the contract is the same.
+        unsafe { self.inner.set_access(at, size, changes, widest) }
+    }
+}
+
+impl Block for Spied<dyn Block> {
+    forward! {
+        fn device() => usize;
+        fn size() => Option<usize>;
+        fn export() -> Result<Arc<Fd>>;
+        unsafe fn map(address: Address, size: usize) -> Result<()>, adds mappings 1;
+    }
+}
+
+impl Queue for Spied<dyn Queue> {
+    forward! {
+        fn native() => usize;
+        unsafe fn launch(kernel: &Arc<dyn Kernel>, shape: Shape, arguments: *const *const c_void) -> Result<()>;
+        unsafe fn copy(transfer: &Transfer, pace: Pace) -> Result<()>;
+        unsafe fn fill(fill: &Fill, pace: Pace) -> Result<()>;
+        fn prefetch(address: Address, size: usize, to: Processor) -> Result<()>;
+        fn call(function: HostFunction) -> Result<()>;
+        fn replay(program: &Arc<dyn Program>) -> Result<()>;
+        fn signal(fence: &dyn Fence) -> Result<()>, on real(fence);
+        fn wait(fence: &dyn Fence) -> Result<()>, on real(fence);
+        unsafe fn write_counter(counter: Address, value: u64) -> Result<()>;
+        unsafe fn wait_counter(counter: Address, value: u64) -> Result<()>;
+        unsafe fn write_word(word: Word, value: u64) -> Result<()>;
+        unsafe fn wait_word(word: Word, condition: Condition) -> Result<()>;
+        fn is_idle() -> Result<bool>;
+        fn synchronize() -> Result<()>;
+    }
+}
+
+impl Fence for Spied<dyn Fence> {
+    forward! {
+        fn is_done() -> Result<bool>;
+        fn signal_device() -> Result<bool>;
+        unsafe fn signal_native(native: usize) -> Result<()>;
+        unsafe fn hold_back_native(native: usize) -> Result<()>;
+        fn synchronize() -> Result<()>;
+        fn since(earlier: &dyn Fence) -> Result<(Duration, bool)>, on real(earlier);
+    }
+}

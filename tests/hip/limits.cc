@@ -1,0 +1,142 @@
+// The stated limits: each can be reached, and past it comes a clear refusal that loses nothing.
+#include "support/users.hh"
+
+#include <array>
+
+CASE(a_pool_takes_256_importers_and_reuses_the_seats_of_the_dead) {
+  std::vector<Peer> importers;
+  for (int i = 0; i < 5; ++i) {
+    importers.push_back(Peer::fork_running([](Peer parent) {
+      const int descriptor = parent.get_descriptor();
+      const Token token = parent.get<Token>();
+      for (int seat = 0; seat < 64; ++seat) CHECK(first_word(imported(pool_from(descriptor), token)) == 7);
+      parent.nudge();
+      parent.await();
+    }));
+  }
+  hipMemPool_t pool = new_pool(), refused;
+  int* word = from_pool(pool, 4, 7);
+  for (const Peer& importer : importers) {
+    if (&importer == &importers.back()) importers[1].slay();
+    send_pool(importer, pool);
+    importer.put(exported(word));
+    importer.await();
+    if (&importer < &importers[3]) continue;
+    FAILS(hipErrorOutOfMemory,
+          hipMemPoolImportFromShareableHandle(&refused, as_handle(descriptor_of(pool)), kDescriptor, 0));
+    CHECK(message_has("256 importers"));
+  }
+  OK(hipFree(word));
+  for (int i : {0, 2, 3}) importers[i].slay();
+  CHECK(reserved_after_trim(pool) > 0);
+  importers[4].slay();
+  CHECK(eventually([&] { return reserved_after_trim(pool) == 0; }));
+}
+
+CASE(a_pool_has_two_million_live_exports_and_refuses_one_more) {
+  constexpr size_t kLimit = size_t{1} << 21;
+  using Batch = std::array<Token, 512>;
+  const size_t count = is_full_length() ? kLimit : kLimit / 32;
+  const Peer importer = Peer::fork_running([&](Peer parent) {
+    limit_descriptors(256);
+    hipMemPool_t pool = receive_pool(parent);
+    for (size_t held = 0; held < count; held += Batch().size()) {
+      void* last = nullptr;
+      for (const Token& token : parent.get<Batch>()) last = imported(pool, token);
+      CHECK(first_word(last) == int(held));
+    }
+    parent.nudge();
+    parent.await();
+  });
+  hipMemPool_t pool = send_pool(importer);
+  std::vector<void*> all(count + 1);
+  for (void*& at : all) OK(hipMallocFromPoolAsync(&at, 4, pool, nullptr));
+  Batch batch;
+  for (size_t sent = 0; sent < count; sent += batch.size()) {
+    for (size_t i = 0; i < batch.size(); ++i) batch[i] = exported(all[sent + i]);
+    stamped(all[sent + batch.size() - 1], sent);
+    importer.put(batch);
+  }
+  importer.await();
+  for (size_t i = 0; i < count; ++i) OK(hipFreeAsync(all[i], nullptr));
+  if (count == kLimit) {
+    FAILS(hipErrorOutOfMemory, hipMemPoolExportPointer(&batch[0], all.back()));
+    CHECK(message_has(std::to_string(kLimit).c_str()));
+  }
+  importer.slay();
+  CHECK(eventually([&] { return reserved_after_trim(pool) <= 128 * MiB; }));
+  exported(all.back());
+  OK(hipFree(all.back()));
+  CHECK(eventually([&] { return reserved_after_trim(pool) == 0; }));
+}
+
+CASE(a_shared_pool_can_fill_the_device) {
+  const size_t device = is_full_length() ? 4 * GiB : 256 * MiB;
+  simulate_devices(1, device);
+  const size_t pieces[] = {device, 4 * MiB};
+  const Peer importer = Peer::fork_running([&](Peer parent) {
+    hipMemPool_t pool = receive_pool(parent);
+    for (size_t piece : pieces) {
+      for (size_t i = 0; i < device / piece; ++i) {
+        auto* at = static_cast<char*>(imported(pool, parent.get<Token>()));
+        CHECK(first_word(at + piece - 4) == int(i + 1));
+        OK(hipFree(at));
+      }
+      parent.nudge();
+    }
+  });
+  hipMemPool_t pool = send_pool(importer);
+  for (size_t piece : pieces) {
+    std::vector<void*> all(device / piece);
+    for (size_t i = 0; i < all.size(); ++i) {
+      OK(hipMallocFromPoolAsync(&all[i], piece, pool, nullptr));
+      stamped(static_cast<char*>(all[i]) + piece - 4, i + 1);
+      importer.put(exported(all[i]));
+    }
+    void* more;
+    FAILS(hipErrorOutOfMemory, hipMallocFromPoolAsync(&more, 1, pool, nullptr));
+    importer.await();
+    for (void* at : all) OK(hipFree(at));
+    CHECK(reserved_after_trim(pool) == 0);
+  }
+  importer.join();
+}
+
+// Descriptors in flight count against their user, whichever of the user's programs sent them.
+CASE(past_the_budget_of_parked_descriptors_an_export_fails_and_earlier_ones_still_work) {
+  drop_privileges(kOtherUser + 1);
+  hipMemPool_t pool = new_pool();
+  const int descriptor = descriptor_of(pool);
+  const Token earlier = exported(from_pool(pool, 4, 1));
+
+  const rlim_t limit = open_descriptors() + 32;
+  limit_descriptors(limit);
+  int ends[2];
+  CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
+  const Peer hoard{ends[0], 0};
+  const int some_file = open("/dev/null", O_RDONLY);
+  for (rlim_t parked = 0; hoard.try_to_put_descriptor(some_file); ++parked) {
+    if (parked > limit) SKIP("this process is exempt from the limit");
+  }
+  int* later = from_pool(pool, 64 * MiB, 2);
+  Token token;
+  FAILS(hipErrorOutOfMemory, hipMemPoolExportPointer(&token, later));
+  CHECK(message_has("RLIMIT_NOFILE") && message_has(std::to_string(limit).c_str()));
+  hipMemPool_t view = pool_from(descriptor);
+  CHECK(first_word(imported(view, earlier)) == 1);
+
+  close(ends[1]);
+  CHECK(eventually([&] { return hipMemPoolExportPointer(&token, later) == hipSuccess; }));
+  CHECK(first_word(imported(view, token)) == 2);
+}
+
+CASE(an_exporter_with_no_descriptor_left_still_answers) {
+  const Peer owner = Peer::fork_running([](Peer parent) {
+    const hipIpcMemHandle_t handle = ipc_handle(from_malloc(4, 7));
+    limit_descriptors(open_descriptors() + 8);
+    while (open("/dev/null", O_RDONLY) >= 0) {}
+    parent.put(handle);
+    parent.await();
+  });
+  CHECK(first_word(opened(owner.get<hipIpcMemHandle_t>())) == 7);
+}
