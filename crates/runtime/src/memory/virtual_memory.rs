@@ -302,15 +302,32 @@ impl Runtime {
         self.virtual_memory.lock().tiling(address, size)?;
         self.finish_memory_work()?;
         let mut tables = self.virtual_memory.lock();
-        for start in tables.tiling(address, size)? {
-            let Mapping { size, physical, .. } = tables.mappings[&start];
+        let starts = tables.tiling(address, size)?;
+        for (count, start) in starts.iter().enumerate() {
             // SAFETY: it is one whole mapping, and the work that could use it is done.
-            unsafe { self.backend.unmap(start, size)? };
+            let unmapped = unsafe { self.backend.unmap(*start, tables.mappings[start].size) };
+            unmapped.inspect_err(|_| {
+                starts[..count].iter().for_each(|&start| drop(self.remap(&tables, start)))
+            })?;
+        }
+        for start in starts {
+            let physical = tables.mappings[&start].physical;
             tables.mappings.remove(&start);
             tables.physical.get_mut(physical)?.mappings -= 1;
             tables.sweep(physical);
         }
         Ok(())
+    }
+
+    /// Puts back a mapping that the tables still list, so that a failed unmap can be repeated.
+    fn remap(&self, tables: &VirtualMemory, start: Address) -> Result<()> {
+        let mapping = &tables.mappings[&start];
+        let access = super::slab::granted(&mapping.access);
+        // SAFETY: the range is reserved, and has just been unmapped whole.
+        unsafe {
+            tables.physical.get(mapping.physical)?.block.map(start, mapping.size)?;
+            Ok(self.backend.set_access(start, mapping.size, &access, mapping.widest(&[]))?)
+        }
     }
 
     /// Waits for the streams whose queued work could touch memory that is about to be taken away.

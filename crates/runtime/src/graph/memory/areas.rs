@@ -268,7 +268,8 @@ impl Areas {
             {
                 runtime.memory().regions.remove(&address);
                 // SAFETY: the range is one whole reservation, and empty. A failure loses only addresses.
-                let _ = unsafe { runtime.backend.unreserve(address, area.room()) };
+                let unreserve = || unsafe { runtime.backend.unreserve(address, area.room()) };
+                let _ = unreserve().or_else(|_| unreserve());
             }
         }
         runtime.graphs.memory.unsettled.fetch_or(busy, Release);
