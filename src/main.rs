@@ -7,6 +7,7 @@ mod data;
 mod info;
 mod run;
 mod sdk;
+mod serve;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -47,6 +48,8 @@ enum Command {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
         runs: u32,
     },
+    /// Load safetensors files, and hold them for workers to attach to
+    Serve(serve::Options),
     /// Write a ROCm-shaped prefix, for Makefiles, CMake and pkg-config
     Sdk {
         /// The folder to write
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Command::Run { arguments } => run::main(arguments).map(|status| exit_like(status)),
         Command::Info => info::main(),
         Command::Bench { backend, runs } => bench::main(backend, runs),
+        Command::Serve(options) => serve::main(options),
         Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),
     };
     match outcome {

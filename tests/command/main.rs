@@ -6,5 +6,6 @@ mod link;
 mod run;
 mod sandbox;
 mod sdk;
+mod serve;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,111 @@
+//! `hipshare serve`: loads safetensors files into one buffer, publishes it, and holds it.
+
+mod files;
+mod header;
+mod progress;
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use header::Shard;
+use hipshare::{DType, Device, Layout, Pool, Tensor, TensorSet};
+use hipshare_compiler::{Error, Result};
+use progress::{Progress, readable};
+
+/// Tensors start where a GPU allocator would put them, so that libraries choose the same kernels for them.
+const ALIGNMENT: usize = 256;
+const CHUNK: usize = 8 << 20;
+const FOR_EVER: Duration = Duration::MAX;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// .safetensors files, the .index.json of sharded ones, or a folder of them
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The name that workers attach to
+    #[arg(long)]
+    name: String,
+    /// The device to load onto
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: usize,
+}
+
+pub fn main(Options { files, name, device }: Options) -> Result<()> {
+    let began = Instant::now();
+    let shards = files::read(&files)?;
+    let device = Device::new(device).map_err(refused)?;
+    let (set, size) = load(&shards, &name, device)?;
+    drop(shards);
+    let end = end_signal().map_err(Error::file("open", Path::new("a pipe")))?;
+    crate::show(&format!(
+        "serving {name:?}, version {}: {} tensors, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
+        set.version(),
+        set.len(),
+        readable(size),
+        device.backend(),
+        device.index(),
+        began.elapsed().as_secs_f64()
+    ))?;
+    let _ = end.bytes().next();
+    Ok(())
+}
+
+fn refused(error: hipshare::Error) -> Error {
+    Error::Refused(error.to_string())
+}
+
+/// Publishes the shards' tensors, and returns the set with its size in bytes.
+fn load(shards: &[Shard], name: &str, device: Device) -> Result<(TensorSet, usize)> {
+    let sizes = || shards.iter().flat_map(|shard| &shard.entries).map(|entry| entry.layout.size());
+    let room = sizes().map(|size| size.next_multiple_of(ALIGNMENT)).fold(0, usize::saturating_add);
+    let buffer = Pool::new(device).and_then(|pool| pool.allocate(room)).map_err(refused)?;
+    let total = sizes().sum();
+    let (mut progress, mut chunk) = (Progress::new(total), vec![0; CHUNK.min(room)]);
+    let (mut tensors, mut place) = (Vec::<(&str, Tensor)>::new(), 0);
+    for shard in shards {
+        let file = shard.open()?;
+        for entry in &shard.entries {
+            let size = entry.layout.size();
+            for done in (0..size).step_by(CHUNK) {
+                let bytes = &mut chunk[..CHUNK.min(size - done)];
+                file.read_exact_at(bytes, entry.position + done as u64)
+                    .map_err(Error::file("read", &shard.path))?;
+                let part = Layout::contiguous(DType::U8, &[bytes.len()]).map(|part| part.at(place + done));
+                part.and_then(|part| buffer.view(part)?.write(bytes, FOR_EVER)).map_err(refused)?;
+                progress.advance(bytes.len());
+            }
+            tensors.push((&entry.name, buffer.view(entry.layout.clone().at(place)).map_err(refused)?));
+            place += size.next_multiple_of(ALIGNMENT);
+        }
+        shard.check_unchanged(&file)?;
+    }
+    let mut places: HashMap<&str, usize> = tensors.iter().map(|(name, _)| *name).zip(0..).collect();
+    for (alias, original) in shards.iter().flat_map(|shard| &shard.aliases) {
+        if let (None, Some(&place)) = (places.get(&**alias), places.get(&**original)) {
+            places.insert(alias, place);
+            tensors.push((alias, tensors[place].1.clone()));
+        }
+    }
+    Ok((hipshare::publish(name, &tensors, FOR_EVER).map_err(refused)?, total))
+}
+
+/// A pipe that gets a byte when this process is asked to end, so that it can leave nothing behind.
+fn end_signal() -> io::Result<io::BufReader<io::PipeReader>> {
+    static PIPE: AtomicI32 = AtomicI32::new(-1);
+    extern "C" fn notify(_signal: libc::c_int) {
+        // SAFETY: a handler may call `write`, and the descriptor is never closed.
+        unsafe { libc::write(PIPE.load(SeqCst), c"".as_ptr().cast(), 1) };
+    }
+    let (reader, writer) = io::pipe()?;
+    PIPE.store(writer.into_raw_fd(), SeqCst);
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the handler is a plain function that only writes to the pipe.
+        unsafe { libc::signal(signal, notify as *const () as libc::sighandler_t) };
+    }
+    Ok(io::BufReader::new(reader))
+}
