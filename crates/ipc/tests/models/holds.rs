@@ -120,7 +120,7 @@ check!(two_latecomers_race_the_free, needs_the_joined_flag: BlindExchange => "re
 /// Somebody holds it at every moment, so every import must succeed.
 fn an_import_races_a_hold_that_moves() {
     let allocation = Allocation::exported();
-    assert!(allocation.hold(64) && !allocation.close());
+    assert!(allocation.hold(64) && allocation.slot.is_held() && !allocation.close());
     let mover = spawn(&allocation, |allocation| {
         assert!(allocation.hold(0), "refused while held");
         allocation.release(64);

@@ -64,7 +64,8 @@ fn a_pool_follows_its_model() {
                 Step::Allocate(size) => {
                     let start = runtime.malloc_async(Some(pool), size, stream).unwrap();
                     assert!(
-                        start % 256 == 0 && live.iter().all(|other| !overlap(other, &(start..start + size)))
+                        start.is_multiple_of(256)
+                            && live.iter().all(|other| !overlap(other, &(start..start + size)))
                     );
                     live.push(start..start + size);
                     let added = std::mem::take(&mut spy.lock().block_sizes);
