@@ -183,7 +183,7 @@ CASE(calls_on_managed_memory_check_their_arguments) {
   FAILS(kInvalid, hipMallocManaged(&none, 0));
   int value;
   for (auto [start, bytes] : {std::pair<void*, size_t>{at, 0}, {at + 1, kPage}, {at, SIZE_MAX}, {nullptr, 1},
-                              {&value, 1}, {from_malloc(KiB, 0), KiB + 1}}) {
+                              {wild(), 1}, {from_malloc(KiB, 0), KiB + 1}}) {
     FAILS(kInvalid, hipMemAdvise(start, bytes, hipMemAdviseSetReadMostly, 0));
     FAILS(kInvalid, hipMemPrefetchAsync(start, bytes, 0));
     FAILS(kInvalid, hipMemRangeGetAttribute(&value, 4, hipMemRangeAttributeReadMostly, start, bytes));
@@ -193,6 +193,19 @@ CASE(calls_on_managed_memory_check_their_arguments) {
   FAILS(kInvalid, hipMemRangeGetAttribute(&value, 2, hipMemRangeAttributeAccessedBy, at, 1));
   FAILS(kInvalid, hipStreamAttachMemAsync(nullptr, at));
   FAILS(kInvalid, hipStreamAttachMemAsync(nullptr, at, kPage / 2, hipMemAttachGlobal));
+}
+
+CASE(ordinary_memory_takes_advice_only_where_kernels_reach_it) {
+  int reached = 0;
+  OK(hipDeviceGetAttribute(&reached, hipDeviceAttributePageableMemoryAccess, 0));
+  std::vector<int> words(KiB);
+  const hipError_t expected = reached ? hipSuccess : kInvalid;
+  FAILS(expected, hipMemAdvise(words.data(), KiB, hipMemAdviseSetReadMostly, 0));
+  FAILS(expected, hipMemPrefetchAsync(words.data(), KiB, 0));
+  FAILS(expected, hipStreamAttachMemAsync(nullptr, words.data(), KiB, hipMemAttachGlobal));
+  FAILS(kInvalid, hipStreamAttachMemAsync(nullptr, words.data(), 0, hipMemAttachGlobal));
+  FAILS(kInvalid, hipMemAdvise(words.data(), SIZE_MAX, hipMemAdviseSetReadMostly, 0));
+  if (reached) CHECK(*stamped(words.data(), 5) == 5 && over(words.data(), KiB, hipMemRangeAttributeReadMostly));
 }
 
 CASE(a_managed_variable_is_managed_memory_that_cannot_be_freed) {

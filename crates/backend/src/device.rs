@@ -95,6 +95,8 @@ pub struct DeviceInfo {
     pub memory_bus_bits: u32,
     /// Whether its atomics on host memory are atomic for the host too.
     pub host_atomics: bool,
+    /// Whether kernels may use ordinary host memory as they use managed memory.
+    pub reaches_pageable: bool,
     /// Queue priorities; a lower number runs first.
     pub priorities: RangeInclusive<i32>,
 }

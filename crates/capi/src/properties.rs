@@ -77,6 +77,7 @@ pub fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
         globalL1CacheSupported: 1,
         localL1CacheSupported: 1,
         hostNativeAtomicSupported: info.host_atomics.into(),
+        pageableMemoryAccess: info.reaches_pageable.into(),
         managedMemory: 1,
         concurrentManagedAccess: 1,
         canUseHostPointerForRegisteredMem: 1,
@@ -101,7 +102,7 @@ pub fn old_properties(info: &DeviceInfo) -> hipDeviceProp_tR0000 {
         regsPerBlock warpSize memPitch maxThreadsPerBlock maxThreadsPerMultiProcessor maxThreadsDim
         maxGridSize clockRate clockInstructionRate memoryClockRate memoryBusWidth l2CacheSize major minor
         multiProcessorCount pciDomainID pciBusID pciDeviceID textureAlignment texturePitchAlignment
-        concurrentKernels canMapHostMemory managedMemory concurrentManagedAccess isLargeBar arch
+        concurrentKernels canMapHostMemory managedMemory concurrentManagedAccess pageableMemoryAccess isLargeBar arch
     }
 }
 
@@ -148,6 +149,7 @@ fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int
         hipDeviceAttributeMultiprocessorCount | hipDeviceAttributePhysicalMultiProcessorCount => {
             all.multiProcessorCount
         }
+        hipDeviceAttributePageableMemoryAccess => all.pageableMemoryAccess,
         hipDeviceAttributePciBusId => all.pciBusID,
         hipDeviceAttributePciDeviceId => all.pciDeviceID,
         hipDeviceAttributePciDomainId => all.pciDomainID,

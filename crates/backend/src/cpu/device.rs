@@ -93,6 +93,7 @@ impl Device {
             memory_clock_khz: 1_600_000,
             memory_bus_bits: 128,
             host_atomics: true,
+            reaches_pageable: true,
             priorities: -1..=1,
         }
     }

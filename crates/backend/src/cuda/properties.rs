@@ -83,6 +83,8 @@ pub(super) fn describe(driver: &Driver, device: c_int) -> Result<DeviceInfo> {
         memory_clock_khz: get(MemoryClock)?,
         memory_bus_bits: get(MemoryBus)?,
         host_atomics: get(HostAtomics)? != 0,
+        // Some systems allow it, but this back end does not promise it.
+        reaches_pageable: false,
         // Asking needs a context. Recent GPUs have these six, and the driver clamps for the others.
         priorities: -5..=0,
     })

@@ -242,7 +242,7 @@ pub(crate) fn check_mapped(address: Address, size: usize) -> Result<()> {
         rustix::mm::msync(start as _, (address - start).saturating_add(size), rustix::mm::MsyncFlags::ASYNC)
     };
     ensure!(
-        mapped.is_ok(),
+        mapped.is_ok() && address.checked_add(size).is_some(),
         InvalidValue,
         "{size} bytes at {address:#x} are not memory of this process, or have been freed"
     );

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Acquire;
 use hipshare_backend::{Address, Advice, Processor};
 
 use super::{Located, MemoryKind, Region};
-use crate::{Result, Runtime, Stream, bail, ensure};
+use crate::copy::check_mapped;
+use crate::{Result, Runtime, Stream, ensure};
 
 /// What holds for every page of a range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,7 +93,7 @@ impl HintMap {
         }
     }
 
-    /// Forgets memory that is going.
+    /// Forgets a range.
     pub(super) fn clear(&mut self, address: Address, size: usize) {
         if !self.0.is_empty() {
             self.change(address, size, |hints| *hints = UNADVISED);
@@ -114,7 +115,8 @@ impl Located {
 }
 
 impl Runtime {
-    /// The allocation that holds a whole range, which is not empty.
+    /// The allocation that holds a whole range, which is not empty. Where devices reach ordinary host
+    /// memory, a range of that counts as a managed allocation.
     pub fn locate_range(&'static self, address: Address, size: usize) -> Result<Located> {
         ensure!(
             address != 0 && size != 0,
@@ -122,7 +124,12 @@ impl Runtime {
             "{size} bytes at {address:#x} are no range of memory"
         );
         let Some(located) = self.locate(address)? else {
-            bail!(InvalidValue, "{address:#x} is ordinary host memory; use memory from hipMallocManaged");
+            ensure!(
+                (0..self.device_count()).all(|device| self.info(device).reaches_pageable),
+                InvalidValue,
+                "{address:#x} is ordinary host memory, which devices do not reach; use hipMallocManaged"
+            );
+            return check_mapped(address, size).map(|()| Located::new(MemoryKind::Managed, address, size, 0));
         };
         located.check_holds(address, size).map(|()| located)
     }
@@ -174,9 +181,10 @@ impl Runtime {
     /// Replaces the flags of a whole managed allocation; `size` is its own, or 0. Every device can use managed
     /// memory while the host does, so attaching it to the host or to one stream forbids nothing.
     pub fn attach_managed(&'static self, address: Address, size: usize, flags: u32) -> Result<()> {
-        let Located { base, size: whole, .. } = self.locate_managed(address, size.max(1))?;
+        let size = if size == 0 { self.locate(address)?.map_or(0, |located| located.size) } else { size };
+        let Located { base, size: whole, .. } = self.locate_managed(address, size)?;
         ensure!(
-            base == address && (size == 0 || size == whole),
+            base == address && size == whole,
             InvalidValue,
             "only a whole allocation can be attached; pass {base:#x}, and a length of 0 or {whole}"
         );

@@ -53,7 +53,10 @@ impl Runtime {
         ensure!(size <= LARGEST_ALLOCATION, OutOfMemory, "cannot allocate {size} bytes: the limit is 1 TiB");
         let address = self.backend.allocate_host(device, size, kind)?;
         let kind = if kind == HostKind::Pinned { MemoryKind::Pinned } else { MemoryKind::Managed };
-        self.memory().add_single(Located { flags, ..Located::new(kind, address, size, device) });
+        let mut memory = self.memory();
+        // Ordinary memory that was here may have been given advice, and nothing tells when that is freed.
+        memory.hints.clear(address, size);
+        memory.add_single(Located { flags, ..Located::new(kind, address, size, device) });
         Ok(address)
     }
 
