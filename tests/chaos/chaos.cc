@@ -61,7 +61,8 @@ class Supervisor {
       const uint64_t passes_in_a_life = point->passes / (board->deaths + 1);
       return {End::at_a_point, step, point, int(dice.below(passes_in_a_life + 1))};
     }
-    return {choice < 70 ? End::in_a_kernel : choice < 73 ? End::exits : choice < 76 ? End::execs : End::at_random, step};
+    if (choice >= 94) return {choice % 2 ? End::exits : End::execs, step};
+    return {choice < 70 ? End::in_a_kernel : End::at_random, step};
   }
 
   void start(int place, const Fate& fate, void (*body)(Who, const Fate&)) {

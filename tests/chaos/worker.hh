@@ -18,9 +18,10 @@ class Worker {
     take_offer();
     const int entry = dice.below(kMostBuffers);
     const uint64_t choice = dice.below(100);
+    const Way way = choice < 60 ? Way::pool : choice < 92 ? Way::handle : Way::virtual_memory;
     if (choice < 2) destroy_pools();
     else if (choice < 8) trim();
-    else if (!buffers_[entry].at) make(entry, choice < 60 ? Way::pool : choice < 92 ? Way::handle : Way::virtual_memory);
+    else if (!buffers_[entry].at) make(entry, way);
     else if (choice < 35) pass_on(entry);
     else if (choice < 45) queue_check(buffers_[entry]);
     else release(entry);

@@ -49,7 +49,9 @@ CASE(a_pool_has_two_million_live_exports_and_refuses_one_more) {
     parent.await();
   });
   hipMemPool_t pool = send_pool(importer);
-  std::vector<void*> all(count + 1);
+  void* extra = from_pool(pool, 4, 0);
+  const uint64_t first_block = reserved_after_trim(pool);
+  std::vector<void*> all(count);
   for (void*& at : all) OK(hipMallocFromPoolAsync(&at, 4, pool, nullptr));
   Batch batch;
   for (size_t sent = 0; sent < count; sent += batch.size()) {
@@ -60,13 +62,13 @@ CASE(a_pool_has_two_million_live_exports_and_refuses_one_more) {
   importer.await();
   for (size_t i = 0; i < count; ++i) OK(hipFreeAsync(all[i], nullptr));
   if (count == kLimit) {
-    FAILS(hipErrorOutOfMemory, hipMemPoolExportPointer(&batch[0], all.back()));
+    FAILS(hipErrorOutOfMemory, hipMemPoolExportPointer(&batch[0], extra));
     CHECK(message_has(std::to_string(kLimit).c_str()));
   }
   importer.slay();
-  CHECK(eventually([&] { return reserved_after_trim(pool) <= 128 * MiB; }));
-  exported(all.back());
-  OK(hipFree(all.back()));
+  CHECK(eventually([&] { return reserved_after_trim(pool) == first_block; }));
+  exported(extra);
+  OK(hipFree(extra));
   CHECK(eventually([&] { return reserved_after_trim(pool) == 0; }));
 }
 

@@ -17,7 +17,9 @@ inline void drop_privileges(uid_t user = kSomeUser) {
 
 // Moves to new user, IPC, mount and network namespaces, and has children start a pid namespace.
 inline bool unshare_everything() {
-  const auto map = [](const char* file, const std::string& text) { return bool(std::ofstream(file) << text << std::flush); };
+  const auto map = [](const char* file, const std::string& text) {
+    return bool(std::ofstream(file) << text << std::flush);
+  };
   const std::string user = "0 " + std::to_string(geteuid()) + " 1", group = "0 " + std::to_string(getegid()) + " 1";
   return unshare(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWNET) == 0 &&
          map("/proc/self/setgroups", "deny") && map("/proc/self/uid_map", user) && map("/proc/self/gid_map", group);
