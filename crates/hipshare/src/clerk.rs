@@ -75,7 +75,7 @@ impl Drop for Booth {
     fn drop(&mut self) {
         if let Some(clerk) = started().and(CLERK.get()) {
             let closed = clerk.watched.lock().listeners.remove(&self.0);
-            drop(closed);
+            closed.inspect(|(listener, _)| _ = epoll::delete(&clerk.epoll, listener));
         }
     }
 }

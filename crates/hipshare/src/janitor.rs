@@ -59,14 +59,22 @@ fn run() {
     }
 }
 
-fn round() {
+/// Lets go of all that this process need no longer hold.
+pub(crate) fn let_go() {
     let mut chores = std::mem::take(&mut *CHORES.lock());
     chores.retain_mut(|chore| !chore());
-    let unfinished = !chores.is_empty();
-    CHORES.lock().append(&mut chores);
+    passing::end_finished_pins();
+    if !chores.is_empty() {
+        CHORES.lock().append(&mut chores);
+        rouse(LATER);
+    }
+}
+
+fn round() {
+    let_go();
     passing::tidy();
     pool::tidy();
-    if process::known().catch_up() || unfinished {
+    if process::known().catch_up() {
         rouse(LATER);
     }
 }

@@ -1,5 +1,4 @@
-//! GPU memory that processes share.
-
+#![doc = include_str!("../../../docs/rust.md")]
 #![deny(missing_docs)]
 
 #[macro_use]

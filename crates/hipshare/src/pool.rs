@@ -109,7 +109,10 @@ impl Pool {
         let attempt = || runtime.malloc_async(Some(self.0.handle), size.max(1), queue).lift();
         passing::end_opened_pins();
         let address = attempt().or_else(|error| match error.kind() {
-            ErrorKind::OutOfMemory if passing::end_finished_pins() => attempt(),
+            ErrorKind::OutOfMemory => {
+                janitor::let_go();
+                attempt()
+            }
             _ => Err(error),
         })?;
         Buffer::of_pool(self, address, size, true)
@@ -168,7 +171,7 @@ impl Pool {
     /// Its counters.
     pub fn usage(&self) -> Result<PoolUsage> {
         let (runtime, handle) = (runtime()?, self.0.handle);
-        passing::end_finished_pins();
+        janitor::let_go();
         runtime.catch_up();
         let occupied = runtime.pool_occupied(handle).lift()?;
         let counter =
@@ -180,7 +183,7 @@ impl Pool {
     /// Gives its idle memory back to the device.
     pub fn trim(&self) -> Result<()> {
         let runtime = runtime()?;
-        passing::end_finished_pins();
+        janitor::let_go();
         runtime.trim_pool(self.0.handle, 0).lift()
     }
 }

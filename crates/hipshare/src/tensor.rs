@@ -209,8 +209,8 @@ pub(crate) unsafe fn copy(
 }
 
 fn host_bytes(size: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    ensure!(bytes.try_reserve_exact(size).is_ok(), OutOfMemory, "the host has no room for {size} bytes");
-    bytes.resize(size, 0);
-    Ok(bytes)
+    // Zeroed pages come without being touched, but only from a call that aborts on failure.
+    let has_room = Vec::<u8>::new().try_reserve_exact(size).is_ok();
+    ensure!(has_room, OutOfMemory, "the host has no room for {size} bytes");
+    Ok(vec![0; size])
 }

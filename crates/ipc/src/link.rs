@@ -56,6 +56,15 @@ impl Listener {
     }
 }
 
+impl Drop for Listener {
+    /// A child that is being spawned has the socket until its exec, and must not keep the name alive.
+    fn drop(&mut self) {
+        if !hipshare_os::fork::in_child() {
+            let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+        }
+    }
+}
+
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()

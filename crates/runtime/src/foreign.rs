@@ -63,7 +63,7 @@ impl Runtime {
         let fence = self.backend.create_fence(stream.device(), false)?;
         stream.queue.signal(&*fence)?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { fence.hold_back_native(native)? })
+        unsafe { fence.hold_back_native(native) }.map_err(Into::into)
     }
 
     /// Even a wait that is over would cost an idle GPU a switch to this process, so none is queued.

@@ -73,6 +73,8 @@ struct State {
     frames: VecDeque<Buffer>,
     /// The connection of each seat's subscriber, which hangs up when that is dropped or dies.
     seats: BTreeMap<usize, Arc<Link>>,
+    /// Whether the janitor lets go of taken frames, as it must if the sender falls idle.
+    is_watched: bool,
 }
 
 impl Shared {
@@ -102,6 +104,13 @@ impl Shared {
         let left = state.frames.len();
         drop((state, taken));
         left
+    }
+
+    fn stays_watched(&self) -> bool {
+        self.backlog(true);
+        let mut state = self.state.lock();
+        state.is_watched = !state.frames.is_empty();
+        state.is_watched
     }
 }
 
@@ -159,8 +168,13 @@ impl Sender {
         ring.push(number, &parcel);
         state.sent += 1;
         let overflows = state.frames.len() > ring.capacity;
+        let was_watched = std::mem::replace(&mut state.is_watched, true);
         drop(state);
         self.shared.backlog(overflows);
+        if !was_watched {
+            let weak = Arc::downgrade(&self.shared);
+            janitor::persist(move || weak.upgrade().is_none_or(|shared| !shared.stays_watched()));
+        }
         Ok(number)
     }
 

@@ -155,8 +155,8 @@ impl Desk {
         Ok(mark)
     }
 
-    /// Ends the pins that have been opened; if `thorough`, all of those and the expired. True if any.
-    fn end_pins(&self, thorough: bool) -> bool {
+    /// Ends the pins that have been opened; if `thorough`, all of those and the expired.
+    fn end_pins(&self, thorough: bool) {
         let mut pins = self.pins.lock();
         let expired_before = thorough.then(Instant::now).and_then(|now| now.checked_sub(self.pin_time));
         let is_over = |pin: &Pin| {
@@ -171,24 +171,23 @@ impl Desk {
             over.extend(more);
         }
         pins.vacant.extend(over.iter().map(|pin| pin.mark.index));
-        drop(pins);
-        !over.is_empty()
+        drop((pins, over));
     }
 }
 
 /// Ends the pins that have been opened, as far as a quick look finds them.
 #[inline]
 pub(crate) fn end_opened_pins() {
-    own().inspect(|desk| _ = desk.end_pins(false));
+    own().inspect(|desk| desk.end_pins(false));
 }
 
-/// Ends every pin that has been opened or has expired. True if there was one.
-pub(crate) fn end_finished_pins() -> bool {
-    own().is_some_and(|desk| desk.end_pins(true))
+/// Ends every pin that has been opened or has expired.
+pub(crate) fn end_finished_pins() {
+    own().inspect(|desk| desk.end_pins(true));
 }
 
+/// Asks for another round while there are pins.
 pub(super) fn tidy() {
-    end_finished_pins();
     if let Some(youngest) = own().and_then(|desk| Some(desk.pins.lock().live.back()?.since)) {
         janitor::rouse(if youngest.elapsed() < YOUNG { janitor::SOON } else { janitor::LATER });
     }

@@ -1,7 +1,7 @@
 //! Channels.
 
 use hipshare::ErrorKind::{AlreadyExists, Closed, Invalid, NotFound, PeerExited, Timeout};
-use hipshare::{Receiver, Sender, WhenFull};
+use hipshare::{Buffer, Pool, PoolOptions, Receiver, Sender, WhenFull};
 
 use crate::rig::*;
 
@@ -51,6 +51,18 @@ fn a_stopped_subscriber_stalls_a_waiting_sender_and_a_dead_one_does_not() {
     (2..10).for_each(|number| assert_eq!(send(LONG).unwrap(), number));
     assert_eq!(sender.subscribers().unwrap(), 0);
     eventually_empty(&pool);
+}
+
+#[test]
+fn an_idle_sender_lets_go_of_frames_that_were_taken() {
+    let pool = Pool::with_options(device(), PoolOptions::default().limit(100)).unwrap();
+    let (mut sender, mut receiver) = (Sender::create(&name(), 4, WhenFull::Wait).unwrap(), subscribe());
+    let frame = filled(&pool, 100, 1);
+    sender.send(&frame, LONG).unwrap();
+    let pointer = frame.as_ptr();
+    drop((frame, receiver.receive(LONG).unwrap()));
+    eventually("the frame is dropped", || Buffer::containing(pointer).is_none());
+    assert_all(&filled(&pool, 100, 2), 2);
 }
 
 #[test]

@@ -36,8 +36,9 @@ fn native_streams_are_ordered_both_ways() {
         }
         let [ours, theirs] = [(); 2].map(|()| Stream::new(device()).unwrap());
         let tensor = filled(&pool(), 100, 0);
-        // SAFETY: the streams are live, here and below.
-        let orders: [(&Stream, &Stream, &dyn Fn() -> hipshare::Result<()>); 4] = unsafe {
+        type Order<'a> = &'a dyn Fn() -> hipshare::Result<()>;
+        // SAFETY: the streams are live.
+        let orders: [(&Stream, &Stream, Order); 4] = unsafe {
             [
                 (&theirs, &ours, &|| ours.wait_native(theirs.native())),
                 (&ours, &theirs, &|| ours.hold_back_native(theirs.native())),
