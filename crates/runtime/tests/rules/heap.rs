@@ -49,7 +49,7 @@ fn a_pool_follows_its_model() {
     let runtime = rig::start(spy);
     let stream = runtime.create_stream(0, false, 0).unwrap();
     for_all((vec(step(), 0..120), proptest::option::of(size())), |(steps, limit)| {
-        let pool = shareable_pool(runtime, limit);
+        let (pool, blocks_before) = (shareable_pool(runtime, limit), spy.lock().live.blocks);
         let counter = |attribute| runtime.pool_attribute(pool, attribute).unwrap() as usize;
         let reserved = || counter(PoolAttribute::ReservedMemCurrent);
         let mut live: Vec<Range<Address>> = Vec::new();
@@ -69,9 +69,9 @@ fn a_pool_follows_its_model() {
                     );
                     live.push(start..start + size);
                     let added = std::mem::take(&mut spy.lock().block_sizes);
-                    assert!(
-                        added.len() <= 1 && added.iter().all(|&block| block <= largest_block(before, size))
-                    );
+                    // A pool at its limit gives idle blocks back before it grows.
+                    let is_modest = |&block| block <= largest_block(reserved() - block, size);
+                    assert!(added.len() <= 1 && added.iter().all(is_modest), "{added:?} for {size}");
                     let last = runtime.locate(start + size - 1).unwrap().unwrap();
                     assert_eq!((last.base, last.size, last.pool), (start, size, Some(pool)));
                 }
@@ -90,7 +90,7 @@ fn a_pool_follows_its_model() {
         // A block goes back only as one free range, so this shows that all its pieces have merged.
         live.into_iter().for_each(|range| runtime.free_async(range.start, stream).unwrap());
         runtime.trim_pool(pool, 0).unwrap();
-        assert_eq!((reserved(), spy.lock().live.blocks), (0, 0));
+        assert_eq!((reserved(), spy.lock().live.blocks), (0, blocks_before));
         runtime.destroy_pool(pool).unwrap();
     });
 }

@@ -125,9 +125,18 @@ impl Model {
         {
             return;
         }
+        // An owner does not wait for a living importer to notice that its stream has passed a free.
+        let all_open = self.gates.iter().all(Gate::is_open);
+        if all_open {
+            self.streams[IMPORTER].0.synchronize_device(0).unwrap();
+        }
         self.spy.lock().calls.clear();
-        let address = owner.malloc_async(Some(self.pools[0]), size, stream).unwrap();
+        let allocated = owner.malloc_async(Some(self.pools[0]), size, stream);
         self.has_added_waits |= self.spy.lock().calls.contains(&"wait");
+        // The runtime may not learn that a stream has passed a free while later work holds that stream.
+        let Ok(address) = allocated else {
+            return assert!(!all_open, "{allocated:?}");
+        };
         let range = address..address + size;
         assert!(self.live.iter().all(|other| !overlap(&other.range, &range)), "reused while live");
 
