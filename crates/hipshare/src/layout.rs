@@ -1,5 +1,6 @@
 //! Where a tensor's elements lie in its buffer.
 
+use std::fmt;
 use std::ops::Range;
 
 use crate::{DType, Result};
@@ -17,7 +18,7 @@ use crate::{DType, Result};
 /// assert_eq!(green.offset(), 100 * 5760 + 1);
 /// # Ok::<(), hipshare::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Layout {
     dtype: DType,
     /// The shape, and then the strides. Neither the size nor the span exceeds `isize::MAX`.
@@ -180,5 +181,12 @@ impl Layout {
             let (_, place): (usize, usize) = self.pairs().rev().fold((number, 0), step);
             element.copy_from_slice(&span[place * width..][..width]);
         }
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (dtype, shape, strides, offset) = (self.dtype, self.shape(), self.strides(), self.offset);
+        write!(out, "Layout {{ {dtype}, shape {shape:?}, strides {strides:?}, offset {offset} }}")
     }
 }
