@@ -37,7 +37,8 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let (own, any_stream) = (0..IMPORTER, 0..=IMPORTER);
-    let sizes = select(&[256, MIB / 4, MIB / 2, MIB, 2 * MIB, 4 * MIB][..]);
+    // The largest fills a block, so that the next allocation must search or grow.
+    let sizes = select(&[256, MIB, 16 * MIB, 32 * MIB, 32 * MIB, 32 * MIB][..]);
     prop_oneof![
         4 => any_stream.clone().prop_map(Step::Block),
         2 => any::<Index>().prop_map(Step::Open),
@@ -170,7 +171,7 @@ impl Drop for Model {
     }
 }
 
-const LIMIT: usize = 16 * MIB;
+const LIMIT: usize = 256 * MIB;
 
 #[test]
 fn memory_is_reused_only_after_earlier_work() {

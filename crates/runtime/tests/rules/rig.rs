@@ -70,10 +70,10 @@ pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
     true
 }
 
-/// Runs `test` on the same 64 cases each time, unless `PROPTEST_CASES` or `PROPTEST_RNG_SEED` is set.
+/// Runs `test` on the same 128 cases each time, unless `PROPTEST_CASES` or `PROPTEST_RNG_SEED` is set.
 pub fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value)) {
     let config =
-        Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        Config { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(proptest::test_runner::contextualize_config(config)).run(&cases, |case| {
         test(case);
         Ok(())
