@@ -27,9 +27,9 @@ def text(x: float, y: float, words: str, anchor: str = "start") -> str:
 def chart(rows: list[tuple[str, float]]) -> str:
     bottom = TOP + ROW * len(rows)
     parts = [text(12, 20, "Speed-up over NVIDIA's runtime (log scale; grey is within 10%)")]
-    for ratio in (1, 10, 100, 1000):
-        parts.append(f'<path d="M{position(ratio):.0f} {TOP - 6}V{bottom}" stroke="#ddd"/>')
-        parts.append(text(position(ratio), TOP - 12, f"{ratio}x", "middle"))
+    for mark in (1, 10, 100, 1000):
+        parts.append(f'<path d="M{position(mark):.0f} {TOP - 6}V{bottom}" stroke="#ddd"/>')
+        parts.append(text(position(mark), TOP - 12, f"{mark}x", "middle"))
     for index, (name, ratio) in enumerate(rows):
         y, end = TOP + ROW * index, position(ratio)
         colour = FASTER if ratio > 1.1 else LEVEL if ratio >= 0.9 else SLOWER

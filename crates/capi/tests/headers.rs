@@ -125,7 +125,8 @@ fn the_compatibility_page_lists_exactly_the_supported_calls() {
         .collect();
 
     let page = std::fs::read_to_string(root.join("../../docs/compatibility.md")).unwrap();
-    let table = page.split("## Supported calls").nth(1).unwrap().lines().filter(|line| line.starts_with('|'));
+    let section = page.split("\n## ").find(|section| section.starts_with("Supported calls")).unwrap();
+    let table = section.lines().filter(|line| line.starts_with('|'));
     let mut listed = words(&table.collect::<String>());
     listed.retain(|word| word.starts_with("hip"));
     let wrong: Vec<_> = supported.symmetric_difference(&listed).collect();
