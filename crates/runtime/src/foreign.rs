@@ -34,12 +34,13 @@ impl Runtime {
     }
 
     /// Holds the stream's later work back until all that any library has queued on its device is done.
-    /// False if that is done already.
+    /// False if that is done already. The stream must be a non-blocking one.
     pub fn follow_device(&'static self, stream: &'static Stream) -> Result<bool> {
-        let fence = self.backend.create_fence(stream.device(), false)?;
-        if fence.signal_device()? {
-            return self.follow_fence(stream, &*fence);
+        let link = stream.link.lock();
+        if link.signal_device()? {
+            return self.follow_fence(stream, &**link);
         }
+        drop(link);
         let mut busy = self.streams.on(stream.device()).filter(|other| !other.is_idle().unwrap_or(true));
         busy.try_fold(false, |_, other| self.follow_stream(stream, other).map(|()| true))
     }

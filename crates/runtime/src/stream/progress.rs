@@ -39,7 +39,7 @@ pub struct Stream {
     /// For each stream that this one has waited for, the ticket that it waited for.
     awaited: Mutex<Map<u32, u64>>,
     /// A fence for other streams to wait on.
-    link: Mutex<Box<dyn Fence>>,
+    pub(crate) link: Mutex<Box<dyn Fence>>,
     /// A fence that measures the progress of a stream that is never idle, and its ticket.
     marker: Mutex<(Box<dyn Fence>, u64)>,
     pub(super) hints: Mutex<Hints>,
