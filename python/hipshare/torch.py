@@ -4,6 +4,7 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ def allocator(device: int | None = None) -> Iterator[None]:
     back end they are CPU tensors.
     """
     if _native.backend() == "cpu":
-        with _Rehousing(_native.Pool(device or 0)):
+        with _Rehousing(_cpu_pool(device or 0)):
             yield
         return
     device = torch.cuda.current_device() if device is None else device
@@ -49,6 +50,11 @@ def allocator(device: int | None = None) -> Iterator[None]:
             yield
     finally:
         _idle_pools[device].append(pool)
+
+
+@cache
+def _cpu_pool(device: int) -> _native.Pool:
+    return _native.Pool(device)
 
 
 def _new_pool(device: int) -> Any:
