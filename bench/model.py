@@ -69,7 +69,7 @@ def work(pipe: Any) -> None:
     whole = time.perf_counter() - start
     logits = model.eval()(tokens).logits.cpu().numpy().tobytes()
     pipe.send((logits, taken, whole, memory_in_use() - before))
-    pipe.recv()
+    pipe.poll(None)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """hipshare beside torch.multiprocessing, in one run: python bench/tensors.py
 
-HIPSHARE_BACKEND chooses the device. Every method sends through the same kind of pipe.
+HIPSHARE_BACKEND chooses the device. Every method but the channel sends through the same pipe, and all
+replies come through it.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from hipshare.torch import wrap
 
 ELEMENTS = (16 << 20) // 4
 DEVICE = hipshare.backend()
-FLOOR, TORCH = "floor: shared already", "torch.multiprocessing"
+FLOOR, TORCH, CHANNEL = "floor: shared already", "torch.multiprocessing", "hipshare, wrap and a channel"
 # How each method makes a torch tensor of what it is sent.
 VIEWS: dict[str, Callable[[Any], Any]] = {
     TORCH: lambda tensor: tensor,
@@ -44,6 +45,13 @@ def serve(pipe: Any) -> None:
 def read_frames(pipe: Any, method: str, rounds: int, standing: hipshare.Tensor) -> None:
     shared = wrap(standing)
     view = VIEWS.get(method, lambda _: shared)
+    if method == CHANNEL:
+        with hipshare.Receiver(f"bench-{os.getppid()}") as receiver:
+            pipe.send("ready")
+            for _ in range(rounds):
+                pipe.send(wrap(receiver.receive().tensor)[-1].item())
+        return
+    pipe.send("ready")
     for _ in range(rounds):
         pipe.send(view(pipe.recv())[-1].item())
 
@@ -54,21 +62,24 @@ def hand_off(pipe: Any, rounds: int) -> None:
     standing = pool.empty(ELEMENTS, "float32")
     shared = wrap(standing)
 
-    def produce(method: str, value: int) -> object:
+    def produce(method: str, value: int) -> Any:
         if method == FLOOR:
             shared.fill_(value)
             synchronize()
             return value
         frame = torch.empty(ELEMENTS, device=DEVICE) if method == TORCH else pool.empty(ELEMENTS, "float32")
-        VIEWS[method](frame).fill_(value)
+        (wrap if method == CHANNEL else VIEWS[method])(frame).fill_(value)
         return frame
 
     times = defaultdict(list)
-    for method in [FLOOR, *VIEWS] * 3:
+    sender = hipshare.Sender(f"bench-{os.getpid()}")
+    for method in [FLOOR, *VIEWS, CHANNEL] * 3:
         pipe.send((read_frames, method, rounds, standing))
+        pipe.recv()
+        send = sender.send if method == CHANNEL else pipe.send
         for value in range(rounds):
             start = time.perf_counter()
-            pipe.send(produce(method, value))
+            send(produce(method, value))
             assert pipe.recv() == value, f"{method} delivered the wrong frame"
             times[method].append(time.perf_counter() - start)
     medians = {method: statistics.median(taken) for method, taken in times.items()}
