@@ -6,6 +6,7 @@
 
 mod abi;
 mod block;
+mod deal;
 mod fault;
 mod fiber;
 mod kernel;

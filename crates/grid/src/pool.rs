@@ -4,10 +4,12 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use crate::deal::Deal;
 
 /// How long a worker sleeps before it leaves.
 const LINGER: Duration = Duration::from_secs(2);
@@ -23,48 +25,33 @@ type Body<'a> = dyn Fn(Range<u64>) -> bool + Sync + 'a;
 struct Task {
     /// Dangles once the task is withdrawn and has no helper.
     body: &'static Body<'static>,
-    count: u64,
-    next: AtomicU64,
+    deal: Deal,
     helpers: AtomicUsize,
-    /// Whether a part has been seen to wait, and how many threads have been started because of that.
-    waits: AtomicBool,
+    /// How many threads have been started because a part waits.
     guests: AtomicUsize,
     owner: Thread,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Task {
-    /// Parts go out in order, so a block that waits for an earlier one waits for one that runs.
-    /// They shrink towards the end, so that all threads finish together. A thread's first part is
-    /// one block, as are all once one has waited, so that none is stuck behind a block that waits.
-    fn claim(&self, first: bool) -> Option<Range<u64>> {
-        let shares =
-            if first || self.waits.load(Ordering::Relaxed) { u64::MAX } else { 4 * workers() as u64 };
-        let end = |start: u64| start + ((self.count - start) / shares).max(1);
-        let advance = |start| (start < self.count).then(|| end(start));
-        let start = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()?;
-        Some(start..end(start))
-    }
-
-    fn has_work(&self) -> bool {
-        self.next.load(Ordering::Relaxed) < self.count
-    }
-
-    fn work(self: &Arc<Self>) {
+    fn work(self: &Arc<Self>, seat: Option<usize>) {
         // A thread that is exiting has lost the variable, and can still copy memory.
         let set_current = |task| CURRENT.try_with(|current| current.replace(task));
         let _ = set_current(Some(self.clone()));
-        let parts = || (0..).map_while(|part| self.claim(part == 0)).all(self.body);
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(parts)) {
-            *lock(&self.panic) = Some(panic);
+        let parts = || self.deal.hand(seat).all(self.body);
+        match catch_unwind(AssertUnwindSafe(parts)) {
+            Ok(true) => {}
+            stopped => {
+                self.deal.cancel();
+                stopped.err().into_iter().for_each(|panic| *lock(&self.panic) = Some(panic));
+            }
         }
-        self.next.store(self.count, Ordering::Relaxed);
         let _ = set_current(None);
     }
 
     /// Works for the owner, on a thread that is counted among the helpers.
-    fn help(self: &Arc<Self>) {
-        self.work();
+    fn help(self: &Arc<Self>, seat: Option<usize>) {
+        self.work(seat);
         self.leave();
     }
 
@@ -83,13 +70,12 @@ thread_local! {
 /// Says that this thread's part is waiting, for the clock or for a later part. A GPU would be running
 /// the others meanwhile, so one more thread is started for them.
 pub fn invite_guest() {
-    let Some(task) = CURRENT.with_borrow(Option::clone).filter(|task| task.has_work()) else { return };
-    task.waits.store(true, Ordering::Relaxed);
+    let Some(task) = CURRENT.with_borrow(Option::clone).filter(|task| task.deal.has_parts()) else { return };
     if task.guests.fetch_add(1, Ordering::Relaxed) < MAX_GUESTS {
         // The owner is waiting for this thread, or is this thread, so the task's body is still there.
         task.helpers.fetch_add(1, Ordering::Relaxed);
         let guest = task.clone();
-        if hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, move || guest.help()).is_err() {
+        if hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, move || guest.help(None)).is_err() {
             task.leave();
         }
     }
@@ -134,10 +120,8 @@ pub fn share(count: u64, body: &Body<'_>) {
     let task = Arc::new(Task {
         // SAFETY: helpers join only while the task is listed, and we wait for them below.
         body: unsafe { std::mem::transmute::<&Body<'_>, &'static Body<'static>>(body) },
-        count,
-        next: AtomicU64::new(0),
+        deal: Deal::new(count, workers()),
         helpers: AtomicUsize::new(0),
-        waits: AtomicBool::new(false),
         guests: AtomicUsize::new(0),
         owner: thread::current(),
         panic: Mutex::new(None),
@@ -147,7 +131,7 @@ pub fn share(count: u64, body: &Body<'_>) {
     OFFERS.fetch_add(1, Ordering::Relaxed);
     recruit(pool, 1);
 
-    task.work();
+    task.work(Some(0));
 
     lock(&POOL).tasks.retain(|other| !Arc::ptr_eq(other, &task));
     let alone = || task.helpers.load(Ordering::Acquire) == 0;
@@ -187,8 +171,11 @@ fn poll(done: impl Fn() -> bool) {
 }
 
 fn serve() {
+    // Seat 0 is the owner's. Two workers that come to share a seat only lose some warmth of cache.
+    static SEATED: AtomicUsize = AtomicUsize::new(0);
+    let seat = 1 + SEATED.fetch_add(1, Ordering::Relaxed) % (workers() - 1);
     while let Some(task) = join() {
-        task.help();
+        task.help(Some(seat));
     }
 }
 
@@ -197,7 +184,7 @@ fn join() -> Option<Arc<Task>> {
     let mut pool = lock(&POOL);
     let (mut polled, mut expired) = (false, false);
     loop {
-        let open = pool.tasks.iter().filter(|task| task.has_work());
+        let open = pool.tasks.iter().filter(|task| task.deal.has_parts());
         if let Some(task) = open.min_by_key(|task| task.helpers.load(Ordering::Relaxed)).cloned() {
             task.helpers.fetch_add(1, Ordering::Relaxed);
             recruit(pool, 2);
