@@ -65,6 +65,9 @@ impl Edits {
             output.extend(&edit.before);
             let text = edit.instead.as_deref().unwrap_or(&source[span.clone()]);
             output.extend(text);
+            if edit.instead.is_some() {
+                output.extend(source[span.clone()].iter().filter(|&&byte| byte == b'\n'));
+            }
             // Padding keeps the columns of what follows.
             output.resize(output.len() + span.len().saturating_sub(text.len()), b' ');
             output.extend(&edit.after);

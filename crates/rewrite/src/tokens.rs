@@ -173,7 +173,7 @@ impl<'a> Tokens<'a> {
             if at > range.start && self.span(at - 1).end < self.span(at).start {
                 joined.push(b' ');
             }
-            joined.extend(self.text(at));
+            push_on_one_line(&mut joined, self.text(at));
         }
         joined
     }
@@ -182,5 +182,18 @@ impl<'a> Tokens<'a> {
         let (file, line) = lexer::place(self.source, self.directives(), self.span(at).start);
         let message = if self.out_of_fuel() { "this code is too tangled to rewrite" } else { message };
         Error { file, line, message: message.into() }
+    }
+}
+
+/// Appends a token. A raw string that spans lines becomes several strings, which the compiler joins again.
+fn push_on_one_line(output: &mut Vec<u8>, token: &[u8]) {
+    for (number, line) in token.split(|&byte| byte == b'\n').enumerate() {
+        if number > 0 {
+            let after_quote = token.iter().skip_while(|&&byte| byte != b'"').skip(1);
+            let delimiter: Vec<u8> =
+                after_quote.take_while(|byte| !b"(\n".contains(byte)).take(16).copied().collect();
+            output.extend([b")", &delimiter[..], br#"" "\n" R""#, &delimiter, b"("].concat());
+        }
+        output.extend(line);
     }
 }

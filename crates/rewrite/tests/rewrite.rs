@@ -291,3 +291,11 @@ fn repetition_and_nesting_are_handled_or_refused() {
         }
     }
 }
+
+#[test]
+fn a_raw_string_that_is_moved_keeps_the_lines_and_its_value() {
+    let source = "void f() { pick(R\"x(a\nb)x\")<<<1, 1>>>(); }\n";
+    let rewritten = String::from_utf8(hipshare_rewrite::rewrite(source.as_bytes()).unwrap()).unwrap();
+    assert_eq!(rewritten.lines().count(), 2);
+    assert!(rewritten.contains(r#"pick(R"x(a)x" "\n" R"x(b)x")"#), "{rewritten}");
+}
