@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 pub use hipshare_runtime::Result;
 use hipshare_runtime::{Code, Error, check_not_forked};
 
+use crate::observe;
 use crate::status::{self, hipError_t, hipSuccess};
 
 thread_local! {
@@ -34,7 +35,19 @@ pub fn ready(done: bool) -> Result<()> {
 /// Runs the body of the entry point `name`.
 #[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
-    match catch_unwind(AssertUnwindSafe(|| check_not_forked().and_then(|()| body()))) {
+    let guarded = || {
+        check_not_forked()?;
+        let observed = observe::is_wanted();
+        if observed {
+            observe::enter(name);
+        }
+        let outcome = body();
+        if observed {
+            observe::leave(name, outcome.as_ref().err());
+        }
+        outcome
+    };
+    match catch_unwind(AssertUnwindSafe(guarded)) {
         Ok(Ok(())) => hipSuccess,
         Ok(Err(error)) => report(name, &error),
         Err(_) => report(

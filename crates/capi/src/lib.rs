@@ -24,6 +24,7 @@ mod launch;
 mod launch_forms;
 mod lookup;
 mod memory;
+mod observe;
 mod pointers;
 mod pools;
 mod process;

@@ -1,0 +1,22 @@
+//! Tells whoever follows the program's calls of each one. While nobody does, a call pays for one load.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use hipshare_runtime::Error;
+
+/// It starts set, so that the first call finds out.
+static WANTED: AtomicBool = AtomicBool::new(true);
+
+/// Whether this call must be put between [`enter`] and [`leave`].
+#[inline(always)]
+pub fn is_wanted() -> bool {
+    WANTED.load(Relaxed)
+}
+
+#[cold]
+pub fn enter(_name: &'static str) {
+    WANTED.store(false, Relaxed);
+}
+
+#[cold]
+pub fn leave(_name: &'static str, _failure: Option<&Error>) {}
