@@ -7,6 +7,7 @@
 mod abi;
 mod block;
 mod deal;
+mod escort;
 mod fault;
 mod fiber;
 mod kernel;
@@ -20,6 +21,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use abi::Parameter;
+pub use escort::Escort;
 pub use fault::{Fault, FaultKind};
 pub use kernel::{Error, Kernel};
 pub use pool::{parallel_for, workers};
@@ -104,5 +106,5 @@ pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_vo
         }
         job.fault.get().is_none()
     });
-    job.fault.into_inner().map_or(Ok(()), Err)
+    job.fault.into_inner().inspect(escort::tell).map_or(Ok(()), Err)
 }

@@ -10,6 +10,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::deal::Deal;
+use crate::escort;
 
 /// How long a worker sleeps before it leaves.
 const LINGER: Duration = Duration::from_secs(2);
@@ -30,6 +31,8 @@ struct Task {
     /// How many threads have been started because a part waits.
     guests: AtomicUsize,
     owner: Thread,
+    /// What the owner's work is to the [`crate::Escort`].
+    context: usize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -51,7 +54,9 @@ impl Task {
 
     /// Works for the owner, on a thread that is counted among the helpers.
     fn help(self: &Arc<Self>, seat: Option<usize>) {
+        escort::enter(self.context);
         self.work(seat);
+        escort::enter(0);
         self.leave();
     }
 
@@ -124,6 +129,7 @@ pub fn share(count: u64, body: &Body<'_>) {
         helpers: AtomicUsize::new(0),
         guests: AtomicUsize::new(0),
         owner: thread::current(),
+        context: escort::context(),
         panic: Mutex::new(None),
     });
     let mut pool = lock(&POOL);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hipshare_backend::ErrorKind;
+use hipshare_backend::{Address, ErrorKind};
 
 /// The result of a runtime call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -56,18 +56,37 @@ pub enum Code {
 
 /// A failure. It is one pointer wide, so that results travel in registers.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(Code, String)>);
+pub struct Error(Box<(Code, String, Option<Refused>)>);
+
+/// Memory that a copy or a fill was not allowed to use.
+#[derive(Clone, Copy, Debug)]
+pub struct Refused {
+    pub address: Address,
+    pub size: usize,
+    pub write: bool,
+}
 
 impl Error {
     /// An error with this code. The message gives the cause and, where there is one, the remedy.
     #[cold]
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
-        Self(Box::new((code, message.to_string())))
+        Self(Box::new((code, message.to_string(), None)))
     }
 
     /// HIP's code for it.
     pub fn code(&self) -> Code {
         self.0.0
+    }
+
+    /// The memory that it is about, if a copy or a fill failed because of that.
+    pub fn refused(&self) -> Option<Refused> {
+        self.0.2
+    }
+
+    #[cold]
+    pub(crate) fn about(mut self, refused: Refused) -> Self {
+        self.0.2 = Some(refused);
+        self
     }
 
     /// The same error with `to` in place of the code `from`.

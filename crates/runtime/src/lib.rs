@@ -28,7 +28,7 @@ use std::sync::atomic::AtomicBool;
 pub use code::{Image, Registry, unpack_arguments};
 pub use copy::{BatchCopy, CopyPlan, Direction, LARGEST_PITCH, Rows, Volume, Wait};
 pub use device::Preferences;
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Refused, Result};
 pub use event::{EventHandle, EventKind};
 pub use graph::{
     AccessWindow, Action, CaptureInfo, CaptureMode, Detail, ExecHandle, ExecOptions, GraphAllocation,
@@ -41,6 +41,7 @@ pub use memory::{Hints, Located, MemoryKind, PhysicalHandle, PoolAttribute, Pool
 pub use occupancy::Fullest;
 use parking_lot::{Mutex, RwLock};
 pub use settings::{Settings, variable};
+pub use share::Export;
 pub use stream::{MAX_WORD_OPERATIONS, Stream, StreamHandle, StreamKind, WordAction, WordOperation};
 
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
@@ -77,7 +78,7 @@ impl Runtime {
             graphs: Default::default(),
             virtual_memory: Default::default(),
             growth: Mutex::new(()),
-            memory: lock::BriefMutex::new(memory::Memory::new(count, settings.malloc_cache)),
+            memory: lock::BriefMutex::new(memory::Memory::new(count, settings)),
             unsettled: AtomicBool::new(false),
             keeper: OnceLock::new(),
             backend,

@@ -10,7 +10,7 @@ use hipshare_backend::{Access, Address, Fill, Pace, Queue, Side, Space, Transfer
 pub use shape::{CopyPlan, LARGEST_PITCH, Rows, Volume};
 
 use crate::memory::{Located, Lookup, MemoryKind};
-use crate::{Code, Error, Result, Runtime, Stream, bail, ensure, error};
+use crate::{Code, Error, Refused, Result, Runtime, Stream, bail, ensure, error};
 
 /// What the caller says that a copy's addresses are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,6 +185,19 @@ impl Runtime {
 
     /// The allocation that `device` may use `size` bytes at `address` of; `None` for pageable memory.
     fn check_range(
+        &'static self,
+        device: usize,
+        address: Address,
+        size: usize,
+        said: Said,
+        needed: Access,
+    ) -> Result<Option<Located>> {
+        self.find_range(device, address, size, said, needed)
+            .map_err(|error| error.about(Refused { address, size, write: needed == Access::ReadWrite }))
+    }
+
+    #[inline(always)]
+    fn find_range(
         &'static self,
         device: usize,
         address: Address,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use hipshare_backend::{Address, ErrorKind};
 
 use super::arena::{LaneId, lane_of, stream_of};
-use super::sizes::{LARGEST_ALLOCATION, least_block, next_block};
+use super::sizes::{LARGEST_ALLOCATION, least_block, next_block, room};
 use super::{
     Allocation, Class, HeapKey, Locked, Memory, Place, PoolHandle, READY, RangeId, Region, Role, Slab,
 };
@@ -158,7 +158,7 @@ impl Runtime {
         let lanes: Vec<LaneId> = {
             let memory = self.memory();
             let (heap, class) = (memory.heap_of(request)?, Class::of(request.size));
-            let (arena, size) = (&heap.arenas[class as usize], class.round(request.size));
+            let (arena, size) = (&heap.arenas[class as usize], room(request.size, memory.spaced));
             let run = arena.find_run(size, |_, _| true).filter(|_| heap.has_room_for(request.size));
             run.into_iter().flat_map(|start| arena.lanes_in_run(start, size)).collect()
         };
@@ -213,8 +213,8 @@ impl Memory {
         let heap = self.heaps.get_mut(key).filter(|heap| heap.has_room_for(size))?;
         let class = Class::of(size);
         let lane = stream.map_or(READY, |stream| lane_of(stream.index));
-        let range = heap.arenas[class as usize].take(lane, class.round(size))?;
-        let address = heap.occupy(range, size);
+        let range = heap.arenas[class as usize].take(lane, room(size, self.spaced))?;
+        let address = heap.occupy(range, size, self.spaced);
         Some(self.admit(address, key, range, size))
     }
 
@@ -230,8 +230,8 @@ impl Memory {
     /// Allocates the start of a run.
     fn admit_run(&mut self, key: HeapKey, run: RangeId, size: usize) -> Address {
         let (heap, class) = (&mut self.heaps[key], Class::of(size));
-        heap.arenas[class as usize].take_run(run, class.round(size));
-        let address = heap.occupy(run, size);
+        heap.arenas[class as usize].take_run(run, room(size, self.spaced));
+        let address = heap.occupy(run, size, self.spaced);
         self.admit(address, key, run, size)
     }
 }
@@ -254,7 +254,7 @@ impl Locked {
         };
         let class = Class::of(size);
         let arena = &self.heaps[heap].arenas[class as usize];
-        let Some(range) = arena.find_run(class.round(size), usable) else { return Ok(None) };
+        let Some(range) = arena.find_run(room(size, self.spaced), usable) else { return Ok(None) };
         Ok(Some(self.admit_run(heap, range, size)))
     }
 

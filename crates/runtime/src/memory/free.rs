@@ -202,8 +202,9 @@ impl Locked {
     /// Gives a range back to its heap.
     #[inline(always)]
     pub(crate) fn recycle(&mut self, key: HeapKey, range: RangeId, size: usize, lane: LaneId, ticket: u64) {
+        let spaced = self.spaced;
         let heap = &mut self.heaps[key];
-        let surplus = heap.vacate(range, size, lane, ticket) && heap.may_have_surplus();
+        let surplus = heap.vacate(range, size, spaced, (lane, ticket)) && heap.may_have_surplus();
         let sheds_at_once = heap.role != Role::Pool;
         if lane == READY && !surplus || heap.listed && !sheds_at_once {
             return;

@@ -9,7 +9,7 @@ use hipshare_ipc::MAX_BLOCKS;
 use super::arena::{Arena, LaneId, RangeId};
 use super::bins::Range;
 use super::pool::PoolHandle;
-use super::sizes::{Class, Starts};
+use super::sizes::{Class, Starts, lead};
 use super::slab::Slab;
 use crate::share::{Outlet, SharedBlock};
 use crate::{Result, ensure};
@@ -179,25 +179,31 @@ impl Heap {
 
     /// Books a range that has been taken for an allocation of `size` bytes.
     #[inline(always)]
-    pub(crate) fn occupy(&mut self, range: RangeId, size: usize) -> Address {
+    pub(crate) fn occupy(&mut self, range: RangeId, size: usize, spaced: bool) -> Address {
         self.used.add(size);
         self.occupied += size;
         let Range { address, block, .. } = *self.arenas[Class::of(size) as usize].range(range);
-        let block = self.block(block);
-        block.starts.toggle(address);
+        let address = address + lead(size, spaced);
+        self.block(block).starts.toggle(address);
         address
     }
 
     /// Gives back the range of an allocation of `size` bytes. True if its block is now idle.
     #[inline(always)]
-    pub(crate) fn vacate(&mut self, range: RangeId, size: usize, lane: LaneId, ticket: u64) -> bool {
+    pub(crate) fn vacate(
+        &mut self,
+        range: RangeId,
+        size: usize,
+        spaced: bool,
+        (lane, ticket): (LaneId, u64),
+    ) -> bool {
         self.occupied -= size;
         self.clock += 1;
         let (arena, now) = (&mut self.arenas[Class::of(size) as usize], self.clock);
         let Range { address, block, .. } = *arena.range(range);
         let idle = arena.put(range, lane, ticket);
         let block = self.block(block);
-        block.starts.toggle(address);
+        block.starts.toggle(address + lead(size, spaced));
         block.last_freed = now;
         idle
     }

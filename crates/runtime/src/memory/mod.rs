@@ -3,6 +3,7 @@
 mod allocate;
 mod arena;
 mod bins;
+mod checking;
 mod free;
 mod heap;
 mod hints;
@@ -30,7 +31,7 @@ pub(crate) use locate::{Lookup, Region};
 pub(crate) use notes::Note;
 pub(crate) use pool::Pool;
 pub use pool::{PoolAttribute, PoolHandle, PoolOptions};
-pub(crate) use sizes::{Class, Starts};
+pub(crate) use sizes::{Class, Starts, lead};
 pub(crate) use slab::{Slab, granted};
 use slotmap::SlotMap;
 pub use virtual_memory::PhysicalHandle;
@@ -39,7 +40,7 @@ pub(crate) use virtual_memory::VirtualMemory;
 use crate::handle::Table;
 use crate::lock::BriefGuard;
 use crate::share::{Chores, Peer, Remote, RemoteKey};
-use crate::{Map, Runtime};
+use crate::{Map, Runtime, Settings};
 
 /// An allocation that this process made or imported, and has not finished with.
 #[derive(Clone, Copy)]
@@ -93,6 +94,8 @@ pub(crate) struct Memory {
     /// The heaps that a synchronisation must look at.
     pub(crate) unsettled: Vec<HeapKey>,
     pub(crate) chores: Chores,
+    /// See [`Settings::spaced`].
+    pub(crate) spaced: bool,
     hints: hints::HintMap,
     devices: Vec<DeviceMemory>,
     /// What is slow to drop, and is dropped when the lock is released.
@@ -100,8 +103,8 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(device_count: usize, malloc_cache: usize) -> Self {
-        let mut memory = Self::default();
+    pub(crate) fn new(device_count: usize, Settings { malloc_cache, spaced, .. }: Settings) -> Self {
+        let mut memory = Self { spaced, ..Self::default() };
         for device in 0..device_count {
             let mut heap = |role, keep| memory.heaps.insert(Heap::new(role, device, device_count, keep));
             let (malloc, events) = (heap(Role::Malloc, malloc_cache), heap(Role::Events, GRANULARITY));

@@ -62,15 +62,16 @@ impl Runtime {
 
     fn change_note<T>(&'static self, located: &Located, change: impl FnOnce(&mut u32) -> T) -> Result<T> {
         let (base, change) = (located.base, |note: &mut Note| change(&mut note.0));
-        let changed = match located.kind {
-            MemoryKind::Virtual => self.virtual_memory.lock().note(base).map(change),
-            MemoryKind::Device => self.memory().allocations.get_mut(&base).map(|it| change(&mut it.note)),
-            _ => match self.memory().regions.get_mut(&base) {
+        let changed = if located.kind == MemoryKind::Virtual {
+            self.virtual_memory.lock().note(base).map(change)
+        } else {
+            let memory = &mut *self.memory();
+            match memory.regions.get_mut(&base) {
                 Some((_, Region::Single(located) | Region::Variable(located))) => {
                     Some(change(&mut located.note))
                 }
-                _ => None,
-            },
+                _ => memory.allocations.get_mut(&base).map(|it| change(&mut it.note)),
+            }
         };
         changed
             .ok_or_else(|| error!(NotSupported, "{base:#x} was allocated by another library; ask that one"))

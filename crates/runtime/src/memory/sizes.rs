@@ -2,6 +2,7 @@
 
 use hipshare_backend::{Address, GRANULARITY};
 
+const PAGE: usize = 4096;
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
 const LARGEST_SMALL: usize = MIB;
@@ -41,6 +42,19 @@ impl Class {
         let mask = (1 << self.unit_bits()) - 1;
         (size + mask) & !mask
     }
+}
+
+/// How far into its range an allocation starts. A small one that is `spaced` starts so that its last
+/// whole unit ends a page, which leaves few of its bytes in the page where an overrun lands.
+#[inline(always)]
+pub(crate) fn lead(size: usize, spaced: bool) -> usize {
+    if spaced && size <= LARGEST_SMALL { (size & !0xff).wrapping_neg() % PAGE } else { 0 }
+}
+
+/// The size of an allocation's range.
+#[inline(always)]
+pub(crate) fn room(size: usize, spaced: bool) -> usize {
+    Class::of(size).round(if spaced { (lead(size, spaced) + size).next_multiple_of(PAGE) } else { size })
 }
 
 /// The least block that holds an allocation.

@@ -14,6 +14,7 @@ use std::time::Duration;
 use hipshare_ipc::{Mourner, Seat};
 pub(crate) use keeper::{Chores, Keeper, Pace};
 pub(crate) use offer::SharedBlock;
+pub use outlet::Export;
 pub(crate) use outlet::Outlet;
 use parking_lot::Mutex;
 pub(crate) use remote::{Remote, RemoteKey};

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Membership, Pace, Peer};
 use crate::error::Context;
-use crate::memory::{Allocation, Claim, Class, Heap, HeapKey, Locked, Place, READY, RangeId};
+use crate::memory::{Allocation, Claim, Class, Heap, HeapKey, Locked, Place, READY, RangeId, lead};
 use crate::{Result, Runtime, ensure};
 
 /// The owner's private record of a slot. The ledger's copy is never trusted.
@@ -79,7 +79,20 @@ impl Heap {
     }
 }
 
+/// An exported allocation of our own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Export {
+    heap: HeapKey,
+    slot: u32,
+    generation: u64,
+}
+
 impl Locked {
+    fn export_in(&self, heap: HeapKey, slot: Option<u32>) -> Option<Export> {
+        let (slot, outlet) = (slot?, self.heaps.get(heap)?.outlet.as_ref()?);
+        Some(Export { heap, slot, generation: outlet.slots[slot as usize].generation })
+    }
+
     /// A heap's outlet, which is made on first use.
     pub(super) fn outlet(&mut self, key: HeapKey) -> Result<&mut Outlet> {
         if self.heaps[key].outlet.is_none() {
@@ -171,7 +184,8 @@ impl Locked {
             self.close_slot(key, token.slot);
         }
         let SlotRecord { size, range, closing, .. } = record(self).ok_or(hipshare_ipc::Error::Stale)?;
-        let address = self.heaps[key].arenas[Class::of(size) as usize].range(range).address;
+        let address =
+            self.heaps[key].arenas[Class::of(size) as usize].range(range).address + lead(size, self.spaced);
         if closing {
             let outlet = self.outlet(key)?;
             outlet.set_closing(token.slot, false);
@@ -223,7 +237,24 @@ impl Runtime {
     pub fn is_shared(&'static self, address: Address) -> Result<bool> {
         let memory = self.memory();
         let Place::Own { heap, slot, .. } = memory.exportable(address)?.place else { return Ok(true) };
-        let Some((slot, outlet)) = slot.zip(memory.heaps[heap].outlet.as_ref()) else { return Ok(false) };
+        let export = memory.export_in(heap, slot);
+        drop(memory);
+        export.map_or(Ok(false), |export| self.is_held(export))
+    }
+
+    /// Names one of our own live allocations that has been exported.
+    pub fn export_of(&'static self, address: Address) -> Option<Export> {
+        let memory = self.memory();
+        let Place::Own { heap, slot, .. } = memory.allocations.get(&address)?.place else { return None };
+        memory.export_in(heap, slot)
+    }
+
+    /// Whether a living peer holds an exported allocation, which this process may have freed.
+    pub fn is_held(&'static self, export @ Export { heap, slot, .. }: Export) -> Result<bool> {
+        let memory = self.memory();
+        let is_current = memory.export_in(heap, Some(slot)) == Some(export);
+        let outlet = memory.heaps.get(heap).and_then(|heap| heap.outlet.as_ref());
+        let Some(outlet) = outlet.filter(|_| is_current) else { return Ok(false) };
         let (ledger, mourner) = (outlet.ledger.clone(), outlet.mourner.clone());
         drop(memory);
         if ledger.is_held(slot) && mourner.lock().evict_dead(&ledger)? {
