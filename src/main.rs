@@ -5,6 +5,7 @@ mod bundle;
 mod cc;
 mod data;
 mod info;
+mod ps;
 mod run;
 mod sdk;
 mod serve;
@@ -50,6 +51,8 @@ enum Command {
     },
     /// Load safetensors files, and hold them for workers to attach to
     Serve(serve::Options),
+    /// List the processes that use hipshare: who holds what, and who waits on whom
+    Ps(ps::Options),
     /// Write a ROCm-shaped prefix, for Makefiles, CMake and pkg-config
     Sdk {
         /// The folder to write
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Command::Info => info::main(),
         Command::Bench { backend, runs } => bench::main(backend, runs),
         Command::Serve(options) => serve::main(options),
+        Command::Ps(options) => ps::main(options),
         Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),
     };
     match outcome {

@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use header::Shard;
 use hipshare::{DType, Device, Layout, Pool, Tensor, TensorSet};
 use hipshare_compiler::{Error, Result};
-use progress::{Progress, readable};
+use progress::Progress;
+pub use progress::readable;
 
 /// Tensors start where a GPU allocator would put them, so that libraries choose the same kernels for them.
 const ALIGNMENT: usize = 256;

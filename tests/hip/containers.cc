@@ -106,7 +106,8 @@ CASE(ipc_handles_cross_containers_through_a_folder_that_the_next_exporter_sweeps
   importer.await();
   tear_down(owner);
   importer.join();
-  CHECK(entries_in(folder.path) == 2);
+  // Its two doors, and its socket for `hipshare ps`.
+  CHECK(entries_in(folder.path) == 3);
   // The kernel may close a dead process's sockets a moment after its other descriptors.
   CHECK(eventually([&] {
     contained([](Peer) { ipc_handle(from_malloc(4, 0)); }).join();

@@ -235,10 +235,17 @@ CASE(a_shared_folder_carries_handles_and_is_left_empty) {
     importer.await();
     exporting(1, KiB)(importer);
   });
-  CHECK(first_word(opened(killed.get<Handle>())) == 0 && entries_in(folder) > 0);
+  // An importer has a socket there too, for `hipshare ps`.
+  const Peer importer = Peer::fork_running([&](const Peer& parent) {
+    for (int i = 0; i < 2; ++i) parent.put(first_word(opened(parent.get<Handle>())));
+  });
+  importer.put(killed.get<Handle>());
+  CHECK(importer.get<int>() == 0 && entries_in(folder) > 0);
   killed.slay();
   next.nudge();
-  CHECK(first_word(opened(next.get<Handle>())) == 0);
+  importer.put(next.get<Handle>());
+  CHECK(importer.get<int>() == 0);
+  importer.join();
   dismiss(next);
   CHECK(rmdir(folder) == 0);
 }

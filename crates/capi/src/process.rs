@@ -38,6 +38,7 @@ fn start() -> Result<&'static Runtime> {
     // Many programs ignore the codes of their first calls, and nothing at all will work.
     static TOLD: Once = Once::new();
     let runtime = made.inspect_err(|error| TOLD.call_once(|| tell(error)))?;
+    runtime.answer_inquiries("hip");
     crate::hooks::preload(runtime);
     CODE.publish_managed(runtime);
     Ok(RUNTIME.get_or_init(|| runtime))

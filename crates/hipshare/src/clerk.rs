@@ -11,11 +11,13 @@ use std::time::Duration;
 
 use hipshare_ipc::link::{self, Link, Listener, Received};
 use hipshare_os::Fd;
+use hipshare_runtime::report::{WaitKind, Who};
 use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use crate::error::{Context, Lift};
+use crate::note::Note;
 use crate::process::{self, Lazy, started};
 use crate::wait::Deadline;
 use crate::wire::{Kind, Reader, Writer};
@@ -181,7 +183,12 @@ pub(crate) fn ask<'a>(
             (true, Some(_)) => continue,
             (true, None) => return refused.map_or(Ok(None), Err),
             (false, Some(_)) => link::wait_for_any(&asked, HEAD_START),
-            (false, None) => link::wait_for_any(&asked, deadline.left()),
+            (false, None) => {
+                let silent = || asked.iter().map(Who::behind).collect();
+                let mut note = Note::on(WaitKind::Answer, &silent);
+                note.post(deadline.began);
+                link::wait_for_any(&asked, deadline.left());
+            }
         }
         for link in std::mem::take(&mut asked) {
             match link.receive().lift()? {

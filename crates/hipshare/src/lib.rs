@@ -12,6 +12,7 @@ mod dtype;
 mod janitor;
 mod layout;
 mod names;
+mod note;
 mod passing;
 mod pool;
 mod process;
@@ -30,6 +31,8 @@ pub use device::Device;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use layout::Layout;
+#[doc(hidden)]
+pub use note::as_one_wait;
 pub use pool::{Pool, PoolOptions, PoolUsage, free_raw};
 pub use process::{Backend, backend};
 pub use range::VirtualRange;

@@ -6,9 +6,11 @@
 use std::time::Duration;
 
 use hipshare_ipc::link::{self, Link};
+use hipshare_runtime::report::WaitKind;
 
 use crate::Result;
 use crate::error::{Context, Lift};
+use crate::note::Note;
 use crate::wait::Deadline;
 
 /// The most bytes in a name.
@@ -37,7 +39,12 @@ impl<'a> Name<'a> {
     /// A new socket's name, with a label of at most 25 characters that [`Self::sockets`] gives back.
     pub(crate) fn socket(&self, label: &str) -> Result<String> {
         let random = u64::from_ne_bytes(hipshare_os::random().to("name a socket")?);
-        Ok(format!("{}{label}-{:012x}", self.stem, random >> 16))
+        Ok(format!("{}{:012x}", self.stem_for(label), random >> 16))
+    }
+
+    /// How the names of the sockets with this label start.
+    pub(crate) fn stem_for(&self, label: &str) -> String {
+        format!("{}{label}-", self.stem)
     }
 
     /// The label and the whole name of each socket, living or not.
@@ -53,9 +60,10 @@ impl<'a> Name<'a> {
     /// Tries until it finds something, or the time is up.
     pub(crate) fn search<T>(
         &self,
-        deadline: Deadline,
+        (deadline, kind): (Deadline, WaitKind),
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
+        let mut note = Note::at(kind, self.text);
         loop {
             if let Some(found) = attempt()? {
                 return Ok(found);
@@ -68,6 +76,7 @@ impl<'a> Name<'a> {
                 self.kind,
                 self.text
             );
+            note.post(deadline.began);
             std::thread::sleep(PAUSE.min(deadline.left()));
         }
     }

@@ -89,6 +89,7 @@ fn start() -> Result<&'static Runtime> {
         },
     };
     let runtime = Runtime::new(backend.lift()?, settings);
+    runtime.answer_inquiries("rust");
     Ok(RUNTIME.get_or_init(|| runtime))
 }
 

@@ -5,10 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hipshare_runtime::report::WaitKind;
 use hipshare_runtime::{EventHandle, EventKind};
 use parking_lot::Mutex;
 
 use crate::error::Lift;
+use crate::note::Note;
 use crate::process::{runtime, started};
 use crate::wait::Deadline;
 use crate::{Device, Result};
@@ -107,13 +109,13 @@ pub(crate) fn finish(queue: Queue, deadline: Deadline) -> Result<()> {
     }
     let mark = Event::of_kind(Device(queue.device()), EventKind::Plain)?;
     runtime.record_event(mark.0, queue).lift()?;
-    deadline.poll("work on the device", || mark.is_done())?;
+    deadline.poll("work on the device", None, || mark.is_done())?;
     runtime.query_stream(queue).lift().map(drop)
 }
 
 /// A point in a stream. One that was never recorded is done.
 #[derive(Debug)]
-pub struct Event(EventHandle);
+pub struct Event(EventHandle, EventKind);
 
 impl Event {
     /// An event for this process, which also keeps the time.
@@ -128,7 +130,7 @@ impl Event {
     }
 
     pub(crate) fn of_kind(device: Device, kind: EventKind) -> Result<Self> {
-        runtime()?.create_event(device.0, kind).lift().map(Self)
+        runtime()?.create_event(device.0, kind).lift().map(|handle| Self(handle, kind))
     }
 
     /// The bytes by which another process opens a [`Self::shared`] event.
@@ -145,7 +147,10 @@ impl Event {
     pub fn from_bytes(device: Device, bytes: &[u8]) -> Result<Self> {
         let handle =
             bytes.try_into().map_err(|_| error!(Invalid, "these are not the bytes of a hipshare event"))?;
-        runtime()?.open_event_ipc_handle(device.0, handle).lift().map(Self)
+        runtime()?
+            .open_event_ipc_handle(device.0, handle)
+            .lift()
+            .map(|handle| Self(handle, EventKind::Interprocess))
     }
 
     /// Makes it stand for the work queued on `stream` so far.
@@ -160,7 +165,10 @@ impl Event {
 
     /// Waits until [`Self::is_done`].
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
-        Deadline::after(timeout).poll("an event", || self.is_done())
+        let runtime = runtime()?;
+        let recorder = || Vec::from_iter(runtime.event_recorder(self.0));
+        let note = (self.1 == EventKind::Interprocess).then(|| Note::on(WaitKind::Event, &recorder));
+        Deadline::after(timeout).poll("an event", note, || self.is_done())
     }
 
     /// The time from an earlier event to this one, or zero if it was not earlier. Both must be done.

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
+use crate::note::Note;
 
 /// How long a wait looks without sleeping. A GPU takes some 150 µs to turn to another process.
 const SPIN: Duration = Duration::from_micros(400);
@@ -14,7 +15,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 /// A timeout that is running.
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
-    began: Instant,
+    pub(crate) began: Instant,
     timeout: Duration,
 }
 
@@ -43,12 +44,20 @@ impl Deadline {
     }
 
     /// Waits for something that wakes nobody, with naps that stay short beside the wait so far.
-    pub(crate) fn poll(self, awaited: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    pub(crate) fn poll(
+        self,
+        awaited: &str,
+        mut note: Option<Note<'_>>,
+        mut is_done: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
         while !is_done()? {
             self.check(awaited)?;
             match self.began.elapsed() {
                 waited if waited < SPIN => thread::yield_now(),
-                waited => thread::sleep((waited / 16).min(LONGEST_NAP).min(self.left())),
+                waited => {
+                    note.iter_mut().for_each(|note| note.post(self.began));
+                    thread::sleep((waited / 16).min(LONGEST_NAP).min(self.left()));
+                }
             }
         }
         Ok(())

@@ -4,7 +4,7 @@
 //! secret. Each side checks that the other is the same user. The answer brings the block, the ledger
 //! and a bell: a socket that stirs when the owner releases a block, and hangs up when it dies.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -221,24 +221,10 @@ fn time_left(deadline: Instant) -> Result<Duration> {
     deadline.checked_duration_since(Instant::now()).ok_or(Error::Timeout(PATIENCE.as_secs()))
 }
 
-/// Refuses a peer of another user. rustix's own call cannot stand for the pid 0 of a peer in
-/// another pid namespace.
+/// Refuses a peer of another user.
 pub(crate) fn check_user(socket: &Fd) -> Result<()> {
-    let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
-    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
-    // SAFETY: `SO_PEERCRED` writes at most `length` bytes of a `ucred`.
-    let status = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut length,
-        )
-    };
-    match status {
-        0 if peer.uid == rustix::process::geteuid().as_raw() => Ok(()),
-        0 => Err(Error::OtherUser(peer.uid)),
-        _ => Err(io::Error::last_os_error()).to("identify a peer"),
+    match socket::peer(socket).to("identify a peer")?.uid {
+        user if user == rustix::process::geteuid().as_raw() => Ok(()),
+        user => Err(Error::OtherUser(user)),
     }
 }

@@ -10,7 +10,7 @@ use crate::dirty::DirtySet;
 use crate::error::Context;
 use crate::seat::{SEATS, SeatRecord};
 use crate::slot::Slot;
-use crate::{Error, FORMAT_VERSION, MAX_BLOCKS, MAX_SLOTS, Result};
+use crate::{Error, FORMAT_VERSION, MAX_BLOCKS, MAX_PEERS, MAX_SLOTS, Result, Seats};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"hsledger");
 /// How many slots are faulted in at once at the start, so that the first exports need no faults.
@@ -53,6 +53,7 @@ impl Ledger {
         let ledger = Self::map(memfd::create("hipshare-ledger", size_of::<Layout>()).to("create a ledger")?)?;
         ledger.layout().magic.store(MAGIC, Relaxed);
         ledger.layout().version.store(FORMAT_VERSION, Relaxed);
+        ledger.seats()[MAX_PEERS].sign();
         Ok(ledger)
     }
 
@@ -126,6 +127,11 @@ impl Ledger {
     /// Whether a peer holds `slot` at this moment.
     pub fn is_held(&self, slot: u32) -> bool {
         self.slot(slot).is_held()
+    }
+
+    /// The seats that hold `slot` at this moment, with those of the dead that have yet to be evicted.
+    pub fn holders(&self, slot: u32) -> Seats {
+        Seats(self.layout().slots[slot as usize].holders())
     }
 
     /// Owner: whether [`Self::drain_released`] has anything to report.

@@ -8,10 +8,12 @@
 //! use. The formats are described in `docs/sharing.md`.
 
 mod beacon;
+mod census;
 mod dirty;
 mod door;
 mod error;
 mod folder;
+pub mod inquiry;
 mod ledger;
 pub mod link;
 mod mailbox;
@@ -20,11 +22,13 @@ mod seat;
 mod slot;
 mod socket;
 mod token;
+mod who;
 
 /// `tests/models` compiles the lock-free modules with a model checker's atomics in place of these.
 use std::sync::atomic;
 
 pub use beacon::{Beacon, Outcome, Record};
+pub use census::Seats;
 pub use door::{Door, Grant, Visit, knock};
 pub use error::{Error, Result};
 pub use ledger::Ledger;
@@ -32,6 +36,7 @@ pub use mailbox::{Mailbox, Parcel, peek};
 pub use message::{BlockEntry, DeviceAccess, Snapshot};
 pub use seat::{Mourner, Seat, Tenant};
 pub use token::{BlockKey, HeapId, Token, TokenKind};
+pub use who::Who;
 
 /// The version of every format here: tokens, ledgers, messages and beacons.
 pub const FORMAT_VERSION: u8 = 1;

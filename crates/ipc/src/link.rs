@@ -32,10 +32,14 @@ pub struct Listener {
 impl Listener {
     /// Listens under `name`: at most 64 letters, digits and hyphens.
     pub fn bind(name: &str) -> Result<Self> {
+        Self::with_backlog(name, BACKLOG)
+    }
+
+    pub(crate) fn with_backlog(name: &str, backlog: i32) -> Result<Self> {
         let listen = |address: &SocketAddrUnix| {
             let socket = socket::open()?;
             rustix::net::bind(&socket, address)?;
-            rustix::net::listen(&socket, BACKLOG)?;
+            rustix::net::listen(&socket, backlog)?;
             io::Result::Ok(socket)
         };
         let name = format!("{PREFIX}{name}");
@@ -101,6 +105,14 @@ pub enum Received {
     Message(Vec<u8>, Vec<Fd>),
 }
 
+/// What [`Link::dial`] found.
+pub(crate) enum Dialled {
+    Connected(Link),
+    /// With a full backlog there is no telling whose the socket is.
+    Full,
+    Nobody,
+}
+
 /// A connection to a process of the same user. No call on it blocks.
 #[derive(Debug)]
 pub struct Link(Fd);
@@ -108,21 +120,25 @@ pub struct Link(Fd);
 impl Link {
     /// Connects, if a process of this user has the name. It need not be running.
     pub fn connect(name: &str) -> Result<Option<Self>> {
+        Ok(if let Dialled::Connected(link) = Self::dial(name)? { Some(link) } else { None })
+    }
+
+    pub(crate) fn dial(name: &str) -> Result<Dialled> {
         let (name, folder) = (format!("{PREFIX}{name}"), Folder::open()?);
         let address = match &folder {
             Some(folder) => folder.address(&name),
             None => SocketAddrUnix::new_abstract_name(name.as_bytes()),
         };
-        let Ok(address) = address else { return Ok(None) };
+        let Ok(address) = address else { return Ok(Dialled::Nobody) };
         let socket = socket::open().to("open a socket to another process")?;
         match rustix::net::connect(&socket, &address) {
-            Ok(()) => Ok(check_user(&socket).is_ok().then_some(Self(socket))),
+            Ok(()) => Ok(check_user(&socket).map_or(Dialled::Nobody, |()| Dialled::Connected(Self(socket)))),
             Err(Errno::CONNREFUSED) => {
                 folder.inspect(Folder::sweep);
-                Ok(None)
+                Ok(Dialled::Nobody)
             }
-            // With a full backlog there is no telling whose the socket is.
-            Err(Errno::NOENT | Errno::ACCESS | Errno::PERM | Errno::PROTOTYPE | Errno::AGAIN) => Ok(None),
+            Err(Errno::AGAIN) => Ok(Dialled::Full),
+            Err(Errno::NOENT | Errno::ACCESS | Errno::PERM | Errno::PROTOTYPE) => Ok(Dialled::Nobody),
             Err(error) => Err(error).to("reach another process"),
         }
     }

@@ -5,7 +5,6 @@
 //! namespace. A stopped process keeps it, and a forked child never has it.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use hipshare_os::{Fd, Mapping, fail_point, sabotaged};
 use rustix::fs::{Mode, OFlags};
 
 use crate::error::Context;
-use crate::{Error, Ledger, MAX_PEERS, Result};
+use crate::{Error, Ledger, MAX_PEERS, Result, Who};
 
 /// One for each peer, and the last for the owner.
 pub(crate) const SEATS: usize = MAX_PEERS + 1;
@@ -35,6 +34,19 @@ pub(crate) struct SeatRecord {
     pid_namespace: AtomicU64,
 }
 
+impl SeatRecord {
+    /// Writes this process's name.
+    pub(crate) fn sign(&self) {
+        let Who { pid, namespace } = Who::me();
+        self.pid.store(pid, SeqCst);
+        self.pid_namespace.store(namespace, SeqCst);
+    }
+
+    pub(crate) fn who(&self) -> Who {
+        Who { pid: self.pid.load(SeqCst), namespace: self.pid_namespace.load(SeqCst) }
+    }
+}
+
 /// One process's time in one seat, in [`Tenant::BITS`] bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tenant(pub(crate) u32);
@@ -47,7 +59,21 @@ impl Tenant {
         Self((tenancy << Self::SEAT_BITS | seat as u32) & ((1 << Self::BITS) - 1))
     }
 
-    fn seat(self) -> usize {
+    /// The last to take a seat, until it has left or been evicted.
+    pub(crate) fn in_seat(ledger: &Ledger, seat: usize) -> Option<Self> {
+        let tenancy = ledger.seats()[seat].tenancy.load(SeqCst);
+        (tenancy % 2 == 1).then(|| Self::new(seat, tenancy))
+    }
+
+    /// Who it is, if it is still seated.
+    pub fn who(self, ledger: &Ledger) -> Who {
+        let who = ledger.seats().get(self.seat()).map(SeatRecord::who);
+        who.filter(|_| self.is_seated(ledger)).unwrap_or_default()
+    }
+
+    /// The number of its seat.
+    #[inline]
+    pub fn seat(self) -> usize {
         self.0 as usize & ((1 << Self::SEAT_BITS) - 1)
     }
 
@@ -57,7 +83,7 @@ impl Tenant {
     }
 
     /// Whether the process still sits there. A failed probe counts as life.
-    fn is_alive(self, ledger: &Ledger) -> bool {
+    pub(crate) fn is_alive(self, ledger: &Ledger) -> bool {
         let locked =
             || byte_lock(ledger.file(), libc::F_OFD_GETLK, self.seat()).map(|kind| kind != libc::F_UNLCK);
         self.is_seated(ledger) && locked().unwrap_or(true)
@@ -108,8 +134,7 @@ impl Seat {
         if vacant % 2 == 1 {
             return Ok(None);
         }
-        record.pid.store(std::process::id(), SeqCst);
-        record.pid_namespace.store(pid_namespace(), SeqCst);
+        record.sign();
         record.tenancy.store(vacant + 1, SeqCst);
         fail_point("seat.taken");
         Ok(Some(Self { ledger: ledger.clone(), tenant: Tenant::new(index, vacant + 1), _lock: lock }))
@@ -244,10 +269,6 @@ fn byte_lock(file: impl AsFd, command: libc::c_int, byte: usize) -> io::Result<l
     }
 }
 
-fn pid_namespace() -> u64 {
-    fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
-}
-
 /// Whether a dead tenant's process is visibly still being torn down, which includes its device's
 /// context. This only ever lengthens the wait, so a pid that names another process does no harm.
 fn still_exiting(record: &SeatRecord) -> bool {
@@ -260,5 +281,5 @@ fn still_exiting(record: &SeatRecord) -> bool {
             (*fields.first()?, fields.get(6)?.parse::<u64>().ok()?, *fields.get(17)?);
         Some(flags & EXITING != 0 && (state, threads) != ("Z", "1"))
     };
-    record.pid_namespace.load(SeqCst) == pid_namespace() && look().unwrap_or(false)
+    record.pid_namespace.load(SeqCst) == Who::me().namespace && look().unwrap_or(false)
 }

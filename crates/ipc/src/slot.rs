@@ -84,8 +84,12 @@ impl Slot {
         false
     }
 
+    pub(crate) fn holders(&self) -> [u64; MAX_PEERS / 64] {
+        self.holders.each_ref().map(|word| word.load(SeqCst))
+    }
+
     pub(crate) fn is_held(&self) -> bool {
-        self.has_holder_besides(usize::MAX)
+        self.holders().iter().any(|&word| word != 0)
     }
 
     fn has_holder_besides(&self, seat: usize) -> bool {

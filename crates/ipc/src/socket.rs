@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use hipshare_os::{Fd, fork};
 use rustix::io::Errno;
@@ -25,6 +25,18 @@ pub(crate) fn pair() -> io::Result<(Fd, Fd)> {
     let exclusion = fork::exclude();
     let (one, other) = rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
     Ok((Fd::adopt(one, &exclusion), Fd::adopt(other, &exclusion)))
+}
+
+/// Who made the other end. rustix's own call cannot stand for the pid 0 of a peer in another pid namespace.
+pub(crate) fn peer(socket: impl AsFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let (socket, into) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `SO_PEERCRED` writes at most `length` bytes of a `ucred`.
+    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut length) } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 pub(crate) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {

@@ -29,16 +29,18 @@ pub fn wait<T: Send>(
         }
         None => None,
     };
-    loop {
-        let left =
-            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        match py.detach(|| attempt(left.min(SLICE))) {
-            Err(error)
-                if left > SLICE && matches!(error.kind(), ErrorKind::Timeout | ErrorKind::NotFound) =>
-            {
-                py.check_signals()?;
+    hipshare::as_one_wait(|| {
+        loop {
+            let left =
+                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            match py.detach(|| attempt(left.min(SLICE))) {
+                Err(error)
+                    if left > SLICE && matches!(error.kind(), ErrorKind::Timeout | ErrorKind::NotFound) =>
+                {
+                    py.check_signals()?;
+                }
+                outcome => return outcome.map_err(raise),
             }
-            outcome => return outcome.map_err(raise),
         }
-    }
+    })
 }

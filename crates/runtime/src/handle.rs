@@ -90,9 +90,13 @@ impl<H: Copy + From<u64> + Into<u64>, T: Handled> Table<H, T> {
         self.0.get_mut(Self::key(handle)).ok_or_else(|| T::unknown(handle.into()))
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (H, &T)> {
+        self.0.iter().map(|(key, object)| (Self::handle(key), object))
+    }
+
     /// The handles of the chosen objects.
     pub(crate) fn select(&self, chosen: impl Fn(&T) -> bool) -> Vec<H> {
-        self.0.iter().filter(|(_, object)| chosen(object)).map(|(key, _)| Self::handle(key)).collect()
+        self.iter().filter(|(_, object)| chosen(object)).map(|(handle, _)| handle).collect()
     }
 
     pub(crate) fn remove(&mut self, handle: H) -> Result<T> {

@@ -17,6 +17,7 @@ mod handle;
 mod lock;
 mod memory;
 mod occupancy;
+pub mod report;
 mod reset;
 mod settings;
 mod share;
@@ -62,6 +63,7 @@ pub struct Runtime {
     /// Whether a synchronisation has anything to do for memory.
     unsettled: AtomicBool,
     keeper: OnceLock<share::Keeper>,
+    reporter: report::Reporter,
 }
 
 impl Runtime {
@@ -81,6 +83,7 @@ impl Runtime {
             memory: lock::BriefMutex::new(memory::Memory::new(count, settings)),
             unsettled: AtomicBool::new(false),
             keeper: OnceLock::new(),
+            reporter: Default::default(),
             backend,
             settings,
         }))

@@ -1,15 +1,18 @@
 //! A subscriber's end of a channel.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use hipshare_ipc::link::{self, Link};
+use hipshare_runtime::report::{Notice, Subscription, WaitKind, Who};
 
 use super::KIND;
 use super::ring::{MOST_FRAMES, Ring, SEATS};
 use crate::clerk::{self, Grant};
 use crate::names::Name;
+use crate::note::Note;
 use crate::passing::{Arrival, Parcel};
 use crate::process::runtime;
 use crate::wait::Deadline;
@@ -33,7 +36,8 @@ pub struct Receiver {
     name: String,
     ring: Ring,
     seat: usize,
-    link: Link,
+    link: Arc<Link>,
+    _notice: Notice,
     /// The number of the next frame to take.
     next: u64,
     /// The number after that of the last frame that was returned.
@@ -47,22 +51,30 @@ impl Receiver {
     ///
     /// It waits for the name to appear, and fails as [`NotFound`](ErrorKind::NotFound) if it does not.
     pub fn subscribe(name: &str, timeout: Duration) -> Result<Self> {
-        runtime()?;
+        let runtime = runtime()?;
         let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
         let (request, whom) = (Writer::new(Kind::Request).finish(), format!("the sender of {name:?}"));
-        let Grant { link, numbers: [capacity, seat], descriptors } = known_as.search(deadline, || {
-            clerk::ask(
-                known_as.sockets()?.iter().map(|(_, socket)| socket.as_str()),
-                &request,
-                (deadline, &whom),
-            )
-        })?;
+        let Grant { link, numbers: [capacity, seat], descriptors } =
+            known_as.search((deadline, WaitKind::Channel), || {
+                clerk::ask(
+                    known_as.sockets()?.iter().map(|(_, socket)| socket.as_str()),
+                    &request,
+                    (deadline, &whom),
+                )
+            })?;
         let ring = match &descriptors[..] {
             [file] if (1..=MOST_FRAMES).contains(&capacity) && seat < SEATS => Ring::open(file, capacity)?,
             _ => return Err(Kind::Answer.damaged()),
         };
         let next = ring.cursor(seat).load(SeqCst);
-        Ok(Self { name: name.into(), ring, seat, link, next, expected: next, pending: None })
+        let (link, text) = (Arc::new(link), name.to_owned());
+        let weak = Arc::downgrade(&link);
+        let _notice = runtime.post(move |report| {
+            let Some(link) = weak.upgrade() else { return };
+            let (sender, abandoned) = (Who::behind(&link), link::has_hung_up(&link));
+            report.subscriptions.push(Subscription { name: text.clone(), seat, sender, abandoned });
+        });
+        Ok(Self { name: name.into(), ring, seat, link, _notice, next, expected: next, pending: None })
     }
 
     /// The oldest frame that has not been received or dropped, once the sender's work on it is done.
@@ -94,13 +106,21 @@ impl Receiver {
     /// Waits for the next frame and holds it; or moves past it, if it has been dropped.
     fn hold_next(&mut self, deadline: Deadline) -> Result<Option<Arrival>> {
         let mut head = 0;
-        self.ring.arrivals().wait((deadline, "a frame"), |look_for_death| {
-            // In this order, so that the last frames are seen.
-            let gone = look_for_death && link::has_hung_up(&self.link);
-            let closed = self.ring.closed().load(SeqCst) != 0;
-            head = self.ring.head().load(SeqCst);
-            if head <= self.next && (closed || gone) { Err(self.ended(closed)) } else { Ok(head > self.next) }
-        })?;
+        self.ring.arrivals().wait(
+            (deadline, "a frame"),
+            Note::at(WaitKind::Frame, &self.name),
+            |look_for_death| {
+                // In this order, so that the last frames are seen.
+                let gone = look_for_death && link::has_hung_up(&self.link);
+                let closed = self.ring.closed().load(SeqCst) != 0;
+                head = self.ring.head().load(SeqCst);
+                if head <= self.next && (closed || gone) {
+                    Err(self.ended(closed))
+                } else {
+                    Ok(head > self.next)
+                }
+            },
+        )?;
         self.next = self.next.max(head.saturating_sub(self.ring.capacity as u64));
         let parcel = self.ring.read(self.next).map(|bytes| Parcel::decode(&bytes)).transpose()?;
         let arrival = parcel.map_or(Ok(None), |parcel| Arrival::begin(&parcel, deadline))?;

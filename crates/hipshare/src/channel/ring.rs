@@ -8,6 +8,7 @@ use hipshare_os::Fd;
 use rustix::thread::futex;
 
 use crate::Result;
+use crate::note::Note;
 use crate::passing::Parcel;
 use crate::wait::Deadline;
 use crate::words::Words;
@@ -122,6 +123,7 @@ impl Bell<'_> {
     pub(super) fn wait(
         &self,
         (deadline, awaited): (Deadline, &str),
+        mut note: Note<'_>,
         mut is_done: impl FnMut(bool) -> Result<bool>,
     ) -> Result<()> {
         let began = Instant::now();
@@ -135,6 +137,7 @@ impl Bell<'_> {
                 break;
             }
             deadline.check(awaited)?;
+            note.post(began);
             let nap = futex::Timespec::try_from(NAP.min(deadline.left())).ok();
             let _ = futex::wait(self.word(), futex::Flags::empty(), armed, nap.as_ref());
         }

@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hipshare_ipc::link::{self, Link};
 use hipshare_os::Fd;
+use hipshare_runtime::report::{self, Notice, WaitKind, Who};
 use parking_lot::Mutex;
 
 use super::KIND;
 use super::ring::{MOST_FRAMES, Ring, SEATS};
 use crate::clerk::{self, Booth};
 use crate::names::{Name, is_live};
+use crate::note::Note;
 use crate::passing::{self, Parcel};
 use crate::process::{runtime, started};
 use crate::wait::Deadline;
@@ -63,6 +65,7 @@ struct Shared {
     ring: Ring,
     file: Fd,
     state: Mutex<State>,
+    _notice: Notice,
 }
 
 /// The sender's own record. Of the ring's words it reads only the cursors.
@@ -106,6 +109,27 @@ impl Shared {
         left
     }
 
+    fn describe(&self, name: &str, when_full: WhenFull) -> report::Channel {
+        let state = self.state.lock();
+        let (sent, seats) = (state.sent, state.seats.clone());
+        let backlog = state.frames.iter().map(|frame| frame.size).collect();
+        drop(state);
+        let living = seats.into_iter().filter(|(_, link)| !link::has_hung_up(link));
+        let subscribers = living.map(|(seat, link)| {
+            let behind = sent.saturating_sub(self.ring.cursor(seat).load(SeqCst));
+            report::Subscriber { seat, who: Who::behind(link), behind }
+        });
+        report::Channel {
+            name: name.into(),
+            capacity: self.ring.capacity,
+            drops_oldest: when_full == WhenFull::DropOldest,
+            closed: self.ring.closed().load(SeqCst) != 0,
+            sent,
+            backlog,
+            subscribers: subscribers.collect(),
+        }
+    }
+
     fn stays_watched(&self) -> bool {
         self.backlog(true);
         let mut state = self.state.lock();
@@ -124,7 +148,7 @@ impl Sender {
     /// Opens a channel of this user's, under a name that is any text. A subscriber can be up to `capacity`
     /// frames behind: from 1 to 65,536. A name has one sender at a time.
     pub fn create(name: &str, capacity: usize, when_full: WhenFull) -> Result<Self> {
-        runtime()?;
+        let runtime = runtime()?;
         let fits = (1..=MOST_FRAMES).contains(&capacity);
         ensure!(fits, Invalid, "a channel's capacity must be from 1 to {MOST_FRAMES} frames, not {capacity}");
         let known_as = Name::new(KIND, name)?;
@@ -141,7 +165,13 @@ impl Sender {
         };
         check_alone()?;
         let (ring, file) = Ring::create(capacity)?;
-        let shared = Arc::new(Shared { ring, file, state: Mutex::default() });
+        let shared = Arc::new_cyclic(|weak: &Weak<Shared>| {
+            let (weak, name) = (weak.clone(), name.to_owned());
+            let _notice = runtime.post(move |report| {
+                report.channels.extend(weak.upgrade().map(|shared| shared.describe(&name, when_full)))
+            });
+            Shared { ring, file, state: Mutex::default(), _notice }
+        });
         let weak = Arc::downgrade(&shared);
         let booth =
             Booth::open(&socket, move |link, _| weak.upgrade().map_or(Ok(()), |shared| shared.admit(link)))?;
@@ -159,7 +189,8 @@ impl Sender {
         let Shared { ring, state, .. } = &*self.shared;
         if self.when_full == WhenFull::Wait {
             let limit = (Deadline::after(timeout), "a subscriber to take a frame from a full channel");
-            ring.departures().wait(limit, |deaths| Ok(self.shared.backlog(deaths) < ring.capacity))?;
+            let note = Note::at(WaitKind::Room, &self.name);
+            ring.departures().wait(limit, note, |deaths| Ok(self.shared.backlog(deaths) < ring.capacity))?;
         }
         let parcel = Parcel::of(tensor)?.read_only().encode();
         let mut state = state.lock();
@@ -189,14 +220,16 @@ impl Sender {
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
         runtime()?;
         let limit = (Deadline::after(timeout), "subscribers");
-        self.shared.ring.departures().wait(limit, |_| Ok(self.subscribers()? >= count))
+        let note = Note::at(WaitKind::Subscribers, &self.name);
+        self.shared.ring.departures().wait(limit, note, |_| Ok(self.subscribers()? >= count))
     }
 
     /// Waits until every living subscriber has received the last frame. Call it before this process exits.
     pub fn flush(&mut self, timeout: Duration) -> Result<()> {
         runtime()?;
         let limit = (Deadline::after(timeout), "subscribers to take the last frames");
-        self.shared.ring.departures().wait(limit, |deaths| Ok(self.shared.backlog(deaths) == 0))
+        let note = Note::at(WaitKind::Flush, &self.name);
+        self.shared.ring.departures().wait(limit, note, |deaths| Ok(self.shared.backlog(deaths) == 0))
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use hipshare_ipc::link::Link;
 use hipshare_os::Fd;
+use hipshare_runtime::report::{Amount, Notice};
 use parking_lot::Mutex;
 
 use super::{COUNTERS, DeskKey, Mark, PINS};
@@ -39,6 +40,7 @@ pub(super) struct Desk {
     pins: Mutex<Pins>,
     pin_time: Duration,
     _booth: Booth,
+    _notice: Notice,
 }
 
 #[derive(Default)]
@@ -52,12 +54,12 @@ struct Pins {
 struct Pin {
     mark: Mark,
     since: Instant,
-    _buffer: Buffer,
+    buffer: Buffer,
 }
 
 /// This process's desk, which opens on first use.
 pub(super) fn get() -> Result<&'static Desk> {
-    runtime()?;
+    let runtime = runtime()?;
     DESK.get_or_make(|| {
         let id = u64::from_ne_bytes(hipshare_os::random().to("name a socket")?);
         let key = DeskKey { id, secret: hipshare_os::random().to("make a secret")? };
@@ -74,6 +76,8 @@ pub(super) fn get() -> Result<&'static Desk> {
             _booth: Booth::open(&key.socket(), |link, request| {
                 own().map_or(Ok(()), |desk| desk.answer(link, request))
             })?,
+            _notice: runtime
+                .post(|report| report.memory.unopened = own().map(Desk::unopened).unwrap_or_default()),
         })
     })
 }
@@ -149,20 +153,40 @@ impl Desk {
         );
         pins.serial += 1;
         let mark = Mark { index, value: pins.serial };
-        pins.live.push_back(Pin { mark, since: Instant::now(), _buffer: buffer });
+        pins.live.push_back(Pin { mark, since: Instant::now(), buffer });
         drop(pins);
         janitor::rouse(janitor::SOON);
         Ok(mark)
+    }
+
+    #[inline]
+    fn is_opened(&self, pin: &Pin) -> bool {
+        self.words[COUNTERS + pin.mark.index].load(Acquire) >= pin.mark.value
+    }
+
+    /// What the pins keep, read a few at a time. A buffer counts as often as it was sent.
+    fn unopened(&self) -> Amount {
+        let (mut unopened, mut serial) = (Amount::default(), 0);
+        let last = self.pins.lock().serial;
+        while serial < last {
+            let pins = self.pins.lock();
+            let first = pins.live.partition_point(|pin| pin.mark.value <= serial);
+            serial = last;
+            for pin in pins.live.range(first..).take(FEW_PINS) {
+                serial = pin.mark.value;
+                if !self.is_opened(pin) {
+                    unopened.add(pin.buffer.size);
+                }
+            }
+        }
+        unopened
     }
 
     /// Ends the pins that have been opened; if `thorough`, all of those and the expired.
     fn end_pins(&self, thorough: bool) {
         let mut pins = self.pins.lock();
         let expired_before = thorough.then(Instant::now).and_then(|now| now.checked_sub(self.pin_time));
-        let is_over = |pin: &Pin| {
-            self.words[COUNTERS + pin.mark.index].load(Acquire) >= pin.mark.value
-                || expired_before.is_some_and(|time| pin.since <= time)
-        };
+        let is_over = |pin: &Pin| self.is_opened(pin) || expired_before.is_some_and(|time| pin.since <= time);
         let count = pins.live.iter().take_while(|pin| is_over(pin)).count();
         let mut over: Vec<_> = pins.live.drain(..count).collect();
         if (thorough || pins.live.len() <= FEW_PINS) && pins.live.iter().any(is_over) {

@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use hipshare_ipc::{HeapId, link};
 use hipshare_os::Fd;
+use hipshare_runtime::report::{WaitKind, Who};
 use parking_lot::Mutex;
 
 use super::desk::{self, Desk};
 use super::{COUNTERS, DeskKey, Mark, PINS, Parcel};
+use crate::note::Note;
 use crate::wait::Deadline;
 use crate::wire::{Kind, Writer};
 use crate::words::Words;
@@ -62,6 +64,13 @@ impl Sender {
         }
     }
 
+    fn who(&self) -> Who {
+        match self {
+            Self::Ourselves(_) => Who::me(),
+            Self::Other(other) => Who::behind(&other.1),
+        }
+    }
+
     fn has_exited(&self) -> bool {
         matches!(self, Self::Other(other) if link::has_hung_up(&other.1))
     }
@@ -109,7 +118,9 @@ impl Arrival {
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
         let counter = &self.sender.words()[self.ready.index];
         let is_ready = || self.ready.value == 0 || counter.load(Acquire) >= self.ready.value;
-        deadline.poll("the sender's work on a tensor", || match is_ready() {
+        let sender = || vec![self.sender.who()];
+        let note = Note::on(WaitKind::Tensor, &sender);
+        deadline.poll("the sender's work on a tensor", Some(note), || match is_ready() {
             false if self.sender.has_exited() && !is_ready() => Err(exited()),
             ready => Ok(ready),
         })

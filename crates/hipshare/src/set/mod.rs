@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use hipshare_ipc::link::Link;
 use hipshare_os::Fd;
+use hipshare_runtime::report::{self, Notice, WaitKind};
 use manifest::{Contents, Entry};
 
 use crate::clerk::{self, Booth};
@@ -75,6 +76,7 @@ pub struct TensorSet(Arc<Held>);
 struct Held {
     /// Dropped first, so that what is on offer is still held.
     booth: OnceLock<Booth>,
+    _notice: Notice,
     name: String,
     version: Version,
     contents: Contents,
@@ -112,7 +114,7 @@ pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Dura
     let contents = Contents::gather(name, tensors)?;
     let number = Version::newest(&known_as)?.map_or(1, |(version, _)| version.number + 1);
     let tie_breaker = u32::from_ne_bytes(hipshare_os::random().to("name a version")?);
-    TensorSet::offer((name, &known_as), Version { number, tie_breaker }, contents)
+    TensorSet::offer((name, &known_as), Version { number, tie_breaker }, contents, true)
 }
 
 /// Holds the newest version of the set `name`, which it gets from any process that holds that.
@@ -123,12 +125,12 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
     runtime()?;
     let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
     let (request, whom) = (Writer::new(Kind::Request).finish(), format!("a holder of the set {name:?}"));
-    known_as.search(deadline, || {
+    known_as.search((deadline, WaitKind::Set), || {
         for _ in 0..ATTEMPTS {
             let Some((version, sockets)) = Version::newest(&known_as)? else { break };
             let grant = clerk::ask(sockets.iter().map(String::as_str), &request, (deadline, &whom))?;
             if let Some(contents) = grant.map_or(Ok(None), |grant| Contents::open(name, grant.descriptors))? {
-                return TensorSet::offer((name, &known_as), version, contents).map(Some);
+                return TensorSet::offer((name, &known_as), version, contents, false).map(Some);
             }
         }
         Ok(None)
@@ -136,9 +138,29 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
 }
 
 impl TensorSet {
-    fn offer((name, known_as): (&str, &Name<'_>), version: Version, contents: Contents) -> Result<Self> {
-        let held =
-            Held { booth: OnceLock::new(), name: name.into(), version, contents, index: OnceLock::new() };
+    fn offer(
+        (name, known_as): (&str, &Name<'_>),
+        version: Version,
+        contents: Contents,
+        published: bool,
+    ) -> Result<Self> {
+        let set = report::Set {
+            name: name.into(),
+            version: version.number,
+            sockets: known_as.stem_for(&version.label()),
+            published,
+            tensors: contents.entries.len(),
+            bytes: contents.buffers.iter().map(|buffer| buffer.size).sum(),
+        };
+        let _notice = runtime()?.post(move |report| report.sets.push(set.clone()));
+        let held = Held {
+            booth: OnceLock::new(),
+            _notice,
+            name: name.into(),
+            version,
+            contents,
+            index: OnceLock::new(),
+        };
         let held = Arc::new(held);
         let weak = Arc::downgrade(&held);
         let socket = known_as.socket(&version.label())?;

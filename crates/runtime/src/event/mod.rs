@@ -205,6 +205,14 @@ impl Runtime {
         Ok(done)
     }
 
+    /// The process that an interprocess event is waiting for, if any.
+    pub fn event_recorder(&self, handle: EventHandle) -> Option<hipshare_ipc::Who> {
+        match &self.event(handle).ok()?.signal {
+            Signal::Shared(shared) => shared.latest_recorder(),
+            Signal::Local { .. } => None,
+        }
+    }
+
     /// Waits until what the event stands for is done.
     pub fn synchronize_event(&'static self, handle: EventHandle) -> Result<()> {
         let event = self.event(handle)?;

@@ -5,16 +5,17 @@
 //! hang while a stream is blocked and this thread must not be behind one. It runs only while there are
 //! such waits.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hipshare_ipc::{Outcome, Record};
 use parking_lot::Mutex;
 
 use super::shared::{SharedEvent, recorder_died};
 use crate::error::Context;
-use crate::{Result, Runtime, Stream};
+use crate::{Result, Runtime, Stream, report};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// How many empty rounds the thread makes before it ends.
@@ -36,6 +37,27 @@ struct Wait {
     event: Arc<SharedEvent>,
     record: Record,
     stream: &'static Stream,
+    since: Instant,
+}
+
+impl Rescuer {
+    /// Each stream's oldest wait for each process.
+    pub(crate) fn waits(&self) -> Vec<report::Wait> {
+        let mut oldest = BTreeMap::new();
+        for wait in &self.0.lock().waits {
+            if let Some(recorder) = wait.event.recorder(wait.record) {
+                oldest.entry((wait.stream.index, recorder)).or_insert(wait.since);
+            }
+        }
+        let waits = oldest.into_iter().map(|((stream, recorder), since)| report::Wait {
+            kind: report::WaitKind::Event,
+            stream: Some(stream),
+            on: vec![recorder],
+            seconds: since.elapsed().as_secs_f64(),
+            ..Default::default()
+        });
+        waits.collect()
+    }
 }
 
 impl Watch {
@@ -73,7 +95,7 @@ impl Runtime {
         watch.arriving -= 1;
         queued?;
         stream.open_waits.fetch_add(1, AcqRel);
-        watch.waits.push(Wait { event: event.clone(), record, stream });
+        watch.waits.push(Wait { event: event.clone(), record, stream, since: Instant::now() });
         Ok(())
     }
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hipshare_backend::Address;
-use hipshare_ipc::{Beacon, Outcome, Record, Token, TokenKind};
+use hipshare_ipc::{Beacon, Outcome, Record, Token, TokenKind, Who};
 use parking_lot::Mutex;
 
 use crate::memory::{Claim, Role};
+use crate::report::{Wait, WaitKind};
 use crate::share::Membership;
 use crate::{Code, Error, Map, Result, Runtime, Stream, ensure, error};
 
@@ -139,18 +140,32 @@ impl SharedEvent {
         self.beacon().outcome(record)
     }
 
+    /// The process whose stream has yet to get to a record.
+    pub(super) fn recorder(&self, record: Record) -> Option<Who> {
+        let Outcome::Pending(recorder) = self.beacon().outcome(record) else { return None };
+        Some(recorder.who(self.membership.seat.ledger()))
+    }
+
+    pub(super) fn latest_recorder(&self) -> Option<Who> {
+        self.recorder(self.beacon().latest()?)
+    }
+
     pub(super) fn query(&self) -> Result<bool> {
         self.beacon().latest().map_or(Ok(true), |record| is_done(self.examine(record)))
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
         let Some(record) = self.beacon().latest() else { return Ok(()) };
-        let began = Instant::now();
+        let (began, mut notice) = (Instant::now(), None);
         while !is_done(self.beacon().outcome(record))? {
             let waited = began.elapsed();
             if waited < SPIN {
                 std::thread::yield_now();
             } else if !is_done(self.examine(record))? {
+                notice.get_or_insert_with(|| {
+                    let on = Vec::from_iter(self.recorder(record));
+                    self.runtime.post_wait(Wait { kind: WaitKind::Event, on, ..Wait::default() }, began)
+                });
                 // A GPU's write wakes nobody, so the naps stay short beside the wait so far.
                 self.beacon().nap(record, (waited / 8).min(LONGEST_NAP));
             }

@@ -195,7 +195,9 @@ impl Locked {
         match place {
             Place::Own { heap, range, slot: None } => self.recycle(heap, range, size, READY, 0),
             Place::Own { heap, slot: Some(slot), .. } => self.close_slot(heap, slot),
-            Place::Imported { remote, block, slot, .. } => self.release_import(remote, block, slot, address),
+            Place::Imported { remote, block, slot, .. } => {
+                self.release_import(remote, block, slot, address, size)
+            }
         }
     }
 

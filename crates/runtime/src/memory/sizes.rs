@@ -112,6 +112,11 @@ impl Starts {
         self.bits[unit / 64] ^= 1 << (unit % 64);
     }
 
+    /// How many allocations there are.
+    pub(crate) fn count(&self) -> usize {
+        self.bits.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
     /// The last start at or before `offset`, if its allocation could reach that far.
     pub(crate) fn at_or_before(&self, offset: usize) -> Option<usize> {
         let shift = self.class.unit_bits();

@@ -3,6 +3,8 @@
 //! The kernel and the driver count references to physical memory across processes, so sharing it
 //! needs no ledger: it lasts until the last handle, mapping and descriptor are gone.
 
+mod report;
+
 use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +24,8 @@ handle!(
 pub(crate) struct Physical {
     block: Box<dyn Block>,
     shareable: bool,
+    imported: bool,
+    exported: bool,
     /// How many more times it may be released.
     references: usize,
     mappings: usize,
@@ -213,12 +217,13 @@ impl Runtime {
             }
             made => made,
         };
-        Ok(self.add_physical(block?, shareable))
+        Ok(self.add_physical(block?, shareable, false))
     }
 
-    fn add_physical(&self, block: Box<dyn Block>, shareable: bool) -> PhysicalHandle {
+    fn add_physical(&self, block: Box<dyn Block>, shareable: bool, imported: bool) -> PhysicalHandle {
         self.devices[block.device()].in_use.store(true, Relaxed);
-        self.virtual_memory.lock().physical.insert(Physical { block, shareable, references: 1, mappings: 0 })
+        let physical = Physical { block, shareable, imported, exported: false, references: 1, mappings: 0 };
+        self.virtual_memory.lock().physical.insert(physical)
     }
 
     /// A descriptor for physical memory, in the driver's own form, which the caller owns.
@@ -230,12 +235,14 @@ impl Runtime {
             InvalidValue,
             "this memory cannot be exported; create it with requestedHandleTypes = hipMemHandleTypePosixFileDescriptor"
         );
-        physical.block.export()?.give_away().to("duplicate a descriptor")
+        let descriptor = physical.block.export()?.give_away().to("duplicate a descriptor")?;
+        physical.exported = true;
+        Ok(descriptor)
     }
 
     /// A new handle for the physical memory behind a descriptor, which stays the caller's.
     pub fn import_physical(&self, descriptor: BorrowedFd<'_>) -> Result<PhysicalHandle> {
-        Ok(self.add_physical(self.backend.import_block(descriptor, true)?, true))
+        Ok(self.add_physical(self.backend.import_block(descriptor, true)?, true, true))
     }
 
     /// The device that physical memory is on, and whether it can be exported.

@@ -1,8 +1,8 @@
 //! The one thread that looks after shared memory while the program makes no calls.
 //!
 //! It answers importers at the doors, maps pools' new blocks, unmaps those that their owners have
-//! released, drops holds when streams get to their frees, and takes back what dead peers held. With
-//! none of that under way it sleeps without a timeout.
+//! released, drops holds when streams get to their frees, and takes back what dead peers held. It
+//! also answers `hipshare ps`. With none of that under way it sleeps without a timeout.
 
 use std::mem::take;
 use std::os::fd::AsFd;
@@ -30,6 +30,8 @@ const MAX_DROPPED_LATER: usize = 16;
 const MAX_VISITS: usize = 512;
 /// Marks the data of a door's events. A slot map's key has the lowest bit of its upper half set.
 const DOOR: u64 = 1 << 32;
+/// The data of the events of `hipshare ps`. No key has a lower half of 0.
+const INQUIRY: u64 = 2 << 32;
 
 /// How often the keeper makes its round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,6 +98,12 @@ impl Keeper {
         self.watch(socket, remote.data().as_ffi() & !DOOR)
     }
 
+    /// Watches the socket at which `hipshare ps` asks, or a connection to it.
+    pub(crate) fn watch_inquiries(&self, socket: impl AsFd) -> Result<()> {
+        let edges = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        epoll::add(&self.epoll, socket, EventData::new_u64(INQUIRY), edges).to("watch a socket")
+    }
+
     fn wake(&self) {
         let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
     }
@@ -107,14 +115,19 @@ impl Keeper {
 }
 
 impl Locked {
-    /// The keeper, which is started on first use.
+    /// The keeper, for work that may call the driver. By now the driver has set its own exit handlers.
     pub(super) fn keeper(&mut self) -> Result<&'static Keeper> {
+        hipshare_os::exit::watch();
+        self.idle_keeper()
+    }
+
+    /// The keeper, which is started on first use.
+    pub(crate) fn idle_keeper(&mut self) -> Result<&'static Keeper> {
         let runtime = self.runtime;
         if let Some(keeper) = runtime.keeper.get() {
             return Ok(keeper);
         }
         let keeper = Keeper::new()?;
-        hipshare_os::exit::watch();
         let body = move || Rounds::new(runtime).run();
         hipshare_os::thread::spawn("hipshare-keeper", STACK, body).to("start a thread")?;
         Ok(runtime.keeper.get_or_init(|| keeper))
@@ -178,6 +191,8 @@ struct Rounds {
     visits: Vec<(HeapKey, Visit)>,
     /// Doors at which importers may be waiting.
     knocked: Vec<HeapKey>,
+    /// Whether `hipshare ps` may be waiting.
+    inquired: bool,
 }
 
 impl Rounds {
@@ -188,6 +203,7 @@ impl Rounds {
             last: Instant::now(),
             visits: Vec::new(),
             knocked: Vec::new(),
+            inquired: false,
         }
     }
 
@@ -216,6 +232,7 @@ impl Rounds {
             let (data, flags) = (event.data.u64(), event.flags);
             match data {
                 0 => _ = rustix::io::read(&self.keeper.alarm, &mut [0; 8]),
+                INQUIRY => self.inquired = true,
                 _ if data & DOOR != 0 => self.knocked.push(KeyData::from_ffi(data).into()),
                 _ => unless_exiting(|| {
                     self.hear(
@@ -230,6 +247,10 @@ impl Rounds {
         if interval.is_some_and(|interval| self.last.elapsed() >= interval) {
             unless_exiting(|| self.round());
             self.last = Instant::now();
+        }
+        if take(&mut self.inquired) && self.runtime.serve_inquiries() {
+            self.inquired = true;
+            self.keeper.wake();
         }
     }
 

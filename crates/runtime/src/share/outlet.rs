@@ -1,6 +1,7 @@
 //! The owner's side of a shared heap: its ledger, and the slots of its exported allocations.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use hipshare_backend::Address;
@@ -26,7 +27,7 @@ struct SlotRecord {
 
 pub(crate) struct Outlet {
     pub(crate) id: HeapId,
-    pub(super) ledger: Arc<Ledger>,
+    pub(crate) ledger: Arc<Ledger>,
     slots: Vec<SlotRecord>,
     /// Reused in the order of their release, so that a run of exports is a run of cache lines.
     vacant: VecDeque<u32>,
@@ -72,7 +73,28 @@ impl Outlet {
     }
 }
 
+/// An exported allocation, as a report needs it.
+pub(crate) struct Exported {
+    pub(crate) slot: u32,
+    pub(crate) size: usize,
+    /// Its block, if the owner has let go of it.
+    pub(crate) freed_in: Option<u32>,
+}
+
 impl Heap {
+    /// Adds the allocations in some slots to `exports`. False if those are past the last slot.
+    pub(crate) fn list_exports(&self, slots: Range<usize>, exports: &mut Vec<Exported>) -> bool {
+        let records =
+            self.outlet.as_ref().and_then(|outlet| outlet.slots.get(slots.start..)).unwrap_or_default();
+        for (slot, &SlotRecord { generation, size, range, closing }) in slots.zip(records) {
+            if generation != 0 {
+                let freed_in = closing.then(|| self.arenas[Class::of(size) as usize].range(range).block);
+                exports.push(Exported { slot: slot as u32, size, freed_in });
+            }
+        }
+        !records.is_empty()
+    }
+
     /// How many allocations peers hold that this process has finished with.
     pub(crate) fn awaited_from_peers(&self) -> usize {
         self.outlet.as_ref().map_or(0, |outlet| outlet.closing)

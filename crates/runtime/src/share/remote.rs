@@ -11,6 +11,7 @@ use hipshare_os::{Fd, fail_point};
 
 use super::{Membership, Pace, Peer};
 use crate::memory::{Allocation, Claim, Class, Locked, Place, PoolHandle, Region, Slab, Starts};
+use crate::report::{Amount, HeapKind, Import, ImportedBlock, heap_id};
 use crate::{Result, error};
 
 slotmap::new_key_type! { pub(crate) struct RemoteKey; }
@@ -37,15 +38,16 @@ pub(crate) struct Remote {
     pub(crate) kind: TokenKind,
     /// One element for each device. A pool's heap has the one that counts for it.
     pub(super) access: Vec<Access>,
-    pub(super) membership: Arc<Membership>,
+    pub(crate) membership: Arc<Membership>,
     /// The pool's mailbox, or the door's bell.
-    pub(super) socket: Arc<Fd>,
+    pub(crate) socket: Arc<Fd>,
     /// Whether no more can be imported, so that idle blocks are not worth keeping.
     pub(super) closed: bool,
     blocks: Vec<Option<RemoteBlock>>,
     /// One bit for each slot that we hold.
     held: Vec<u64>,
     holds: usize,
+    held_bytes: usize,
     /// When the keeper first saw it with no holds.
     idle_since: Option<Instant>,
     /// How many more of the owner's updates will make us map its newest block ahead.
@@ -72,6 +74,7 @@ impl Remote {
             blocks: Vec::new(),
             held: vec![0; 16],
             holds: 0,
+            held_bytes: 0,
             idle_since: None,
             interest: INTEREST,
         }
@@ -96,6 +99,29 @@ impl Remote {
 
     pub(super) fn entries(&self) -> Vec<BlockEntry> {
         self.blocks.iter().flatten().map(|block| block.entry).collect()
+    }
+
+    /// What a report can say of it without a system call.
+    pub(crate) fn outline(&self) -> Import {
+        let blocks = self.blocks.iter().flatten().map(|block| ImportedBlock {
+            index: block.entry.index,
+            bytes: block.slab.size,
+            allocations: block.holds,
+            mapped: true,
+        });
+        Import {
+            heap: heap_id(self.id),
+            kind: match self.kind {
+                TokenKind::Pool => HeapKind::Pool,
+                TokenKind::Memory => HeapKind::IpcHandles,
+                TokenKind::Event => HeapKind::Events,
+            },
+            device: self.device,
+            seat: self.membership.seat.tenant().seat(),
+            held: Amount { count: self.holds, bytes: self.held_bytes },
+            blocks: blocks.collect(),
+            ..Import::default()
+        }
     }
 
     /// The imported pool, if the program has used it lately enough to want a new block mapped ahead.
@@ -221,18 +247,27 @@ impl Locked {
         block.starts.toggle(address);
         block.holds += 1;
         remote.toggle_slot(token.slot);
+        remote.held_bytes += token.size;
         (remote.holds, remote.idle_since, remote.interest) = (remote.holds + 1, None, INTEREST);
         Ok(address)
     }
 
     /// Drops the hold on an imported allocation that this process has finished with.
     #[inline]
-    pub(crate) fn release_import(&mut self, key: RemoteKey, index: u32, slot: u32, address: Address) {
+    pub(crate) fn release_import(
+        &mut self,
+        key: RemoteKey,
+        index: u32,
+        slot: u32,
+        address: Address,
+        size: usize,
+    ) {
         let remote = &mut self.remotes[key];
         fail_point("remote.releasing");
         remote.membership.seat.release(slot);
         remote.toggle_slot(slot);
         remote.holds -= 1;
+        remote.held_bytes -= size;
         let Some(block) = &mut remote.blocks[index as usize] else { return };
         block.starts.toggle(address);
         block.holds -= 1;

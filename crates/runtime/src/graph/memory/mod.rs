@@ -26,7 +26,7 @@ pub(super) use launch::Needs;
 pub(super) use layout::Layout;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Error, Located, MemoryKind, Result, Runtime, Stream, bail, ensure, error};
+use crate::{Error, Located, MemoryKind, Result, Runtime, Stream, bail, ensure, error, report};
 
 #[derive(Default)]
 pub(super) struct GraphMemory {
@@ -162,6 +162,17 @@ impl Runtime {
         let before = areas.gauges(device).reserved.now;
         let busy = areas.sweep(self, Some(device));
         (areas.gauges(device).reserved.now < before, busy)
+    }
+
+    /// The counters of all devices together, unless they stay locked.
+    pub(crate) fn report_graph_memory(&self) -> Option<report::GraphMemory> {
+        let mut areas = self.graphs.memory.areas.try_lock_for(report::LOCK_PATIENCE)?;
+        let mut total = report::GraphMemory::default();
+        for device in 0..self.device_count() {
+            total.live_bytes += areas.gauges(device).used.now;
+            total.reserved_bytes += areas.gauges(device).reserved.now;
+        }
+        Some(total)
     }
 
     /// Reads a counter.

@@ -1,0 +1,41 @@
+//! Virtual memory's part of a report.
+
+use super::VirtualMemory;
+use crate::Map;
+use crate::report::{self, MOST_LISTED};
+
+impl VirtualMemory {
+    pub(crate) fn report(&self) -> report::VirtualMemory {
+        let mut report = report::VirtualMemory {
+            reservations: self.reservations.values().copied().collect(),
+            mappings: self.mappings.values().map(|mapping| mapping.size).collect(),
+            ..Default::default()
+        };
+        // A driver may not tell the size of an import, which is mapped whole.
+        let (mut sizes, mut addresses) = (Map::default(), Map::<_, Vec<_>>::default());
+        for (count, (address, mapping)) in self.mappings.iter().enumerate() {
+            if self.physical.get(mapping.physical).is_ok_and(|physical| physical.block.size().is_none()) {
+                sizes.insert(mapping.physical, mapping.size);
+            }
+            if count < MOST_LISTED {
+                addresses.entry(mapping.physical).or_default().push(format!("{address:#x}"));
+            }
+        }
+        for (handle, physical) in self.physical.iter() {
+            let bytes = physical.block.size().or_else(|| sizes.get(&handle).copied());
+            if physical.imported { &mut report.imported } else { &mut report.created }
+                .add(bytes.unwrap_or(0));
+            if report.handles.len() < MOST_LISTED {
+                report.handles.push(report::Physical {
+                    device: physical.block.device(),
+                    bytes,
+                    exported: physical.exported,
+                    imported: physical.imported,
+                    released: physical.references == 0,
+                    mapped_at: addresses.remove(&handle).unwrap_or_default(),
+                });
+            }
+        }
+        report
+    }
+}

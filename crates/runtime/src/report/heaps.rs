@@ -1,0 +1,169 @@
+//! The part of a report that is under the memory lock, which it takes for one slice at a time.
+
+use std::collections::BTreeMap;
+
+use hipshare_ipc::{Ledger, Seats, TokenKind, Who, link};
+use slotmap::Key;
+
+use super::{Amount, Block, Heap, HeapKind, Holder, ImportedBlock, Memory, Report, heap_id};
+use crate::memory::{HeapKey, Locked, Region, Role};
+use crate::{MemoryKind, Runtime};
+
+/// How many slots or regions are read at one taking of the lock.
+const SLICE: usize = 1024;
+/// Pauses between two slices. To yield the processor instead would take seconds on a busy machine.
+const GAP: u32 = 64;
+/// Each device starts with this many heaps, and so with as many keys.
+const HEAPS_OF_A_DEVICE: usize = 3;
+
+impl Runtime {
+    /// The lock is not fair, so a thread that takes it again and again must leave the others a gap.
+    fn memory_in_turn(&'static self) -> Locked {
+        (0..GAP).for_each(|_| std::hint::spin_loop());
+        self.memory()
+    }
+
+    pub(super) fn report_heaps(&'static self, report: &mut Report) {
+        let keys: Vec<_> = self.memory().heaps.keys().collect();
+        for key in keys {
+            let Some(mut heap) = self.memory().outline(key) else { continue };
+            for block in &mut heap.blocks {
+                let memory = self.memory_in_turn();
+                let found =
+                    memory.heaps.get(key).and_then(|heap| heap.blocks.get(block.index as usize)?.as_ref());
+                block.allocations = found.map_or(0, |block| block.starts.count());
+            }
+            let ledger =
+                self.memory().heaps.get(key).and_then(|heap| Some(heap.outlet.as_ref()?.ledger.clone()));
+            report
+                .holders
+                .extend(ledger.into_iter().flat_map(|ledger| self.count_holds(key, &ledger, &mut heap)));
+            report.memory.heaps.push(heap);
+        }
+    }
+
+    /// What each living importer holds of a heap. It moves what they keep out of the heap's pending bytes.
+    fn count_holds(&'static self, key: HeapKey, ledger: &Ledger, heap: &mut Heap) -> Vec<Holder> {
+        let importers = ledger.importers();
+        let living: Seats = importers.iter().map(|&(seat, _)| seat).collect();
+        // Allocations mostly have the same holders, so each set of them is counted once and shared out.
+        let (mut by_holders, mut by_block) = (BTreeMap::<Seats, [Amount; 2]>::new(), BTreeMap::new());
+        let mut exports = Vec::with_capacity(SLICE);
+        for first in (0..).step_by(SLICE).take_while(|_| !importers.is_empty()) {
+            let memory = self.memory_in_turn();
+            if !memory
+                .heaps
+                .get(key)
+                .is_some_and(|heap| heap.list_exports(first..first + SLICE, &mut exports))
+            {
+                break;
+            }
+            drop(memory);
+            for export in exports.drain(..) {
+                let holders = ledger.holders(export.slot).among(living);
+                let [held, kept] = by_holders.entry(holders).or_default();
+                held.add(export.size);
+                if let Some(block) = export.freed_in.filter(|_| holders != Seats::default()) {
+                    kept.add(export.size);
+                    *by_block.entry(block).or_insert(0) += export.size;
+                }
+            }
+        }
+        heap.blocks
+            .iter_mut()
+            .for_each(|block| block.kept_bytes = by_block.get(&block.index).copied().unwrap_or(0));
+        heap.kept_bytes = by_block.values().sum();
+        heap.pending_bytes = heap.pending_bytes.saturating_sub(heap.kept_bytes);
+        let holder = |(seat, who)| {
+            let mut holder =
+                Holder { heap: heap.id.clone().unwrap_or_default(), seat, who, ..Holder::default() };
+            for (_, [held, kept]) in by_holders.iter().filter(|(holders, _)| holders.contains(seat)) {
+                holder.held += held;
+                holder.kept += kept;
+            }
+            holder
+        };
+        importers.into_iter().map(holder).collect()
+    }
+
+    pub(super) fn report_imports(&'static self, report: &mut Report) {
+        let keys: Vec<_> = self.memory().remotes.keys().collect();
+        for key in keys {
+            let memory = self.memory_in_turn();
+            let Some(remote) = memory.remotes.get(key) else { continue };
+            let (mut import, is_pool) = (remote.outline(), remote.kind == TokenKind::Pool);
+            // Not the seat, which must go when the program lets go of it.
+            let (ledger, socket) = (remote.membership.seat.ledger().clone(), remote.socket.clone());
+            drop(memory);
+            import.owner = ledger.owner().unwrap_or_else(|| Who::behind(&socket));
+            import.abandoned = link::has_hung_up(&socket);
+            if import.abandoned {
+                import.importers = ledger.importers();
+                let parcel = is_pool.then(|| hipshare_ipc::peek(&socket, 0).ok()).flatten();
+                for entry in parcel.into_iter().flat_map(|parcel| parcel.snapshot.blocks) {
+                    if import.blocks.iter().all(|block| block.index != entry.index) {
+                        let (index, bytes) = (entry.index, entry.size as usize);
+                        import.blocks.push(ImportedBlock { index, bytes, allocations: 0, mapped: false });
+                    }
+                }
+            }
+            report.imports.push(import);
+        }
+    }
+
+    pub(super) fn report_host_memory(&'static self, report: &mut Memory) {
+        let mut next = Some(0);
+        while let Some(first) = next {
+            let memory = self.memory_in_turn();
+            let mut regions = memory.regions.range(first..);
+            for (_, &(size, region)) in regions.by_ref().take(SLICE) {
+                let Region::Single(located) = region else { continue };
+                match located.kind {
+                    MemoryKind::Pinned => report.pinned.add(size),
+                    MemoryKind::Registered => report.registered.add(size),
+                    _ => report.managed.add(size),
+                }
+            }
+            next = regions.next().map(|(&start, _)| start);
+        }
+    }
+}
+
+impl Locked {
+    /// A heap's counters and blocks, unless it has gone or is one that the program has not asked for.
+    fn outline(&self, key: HeapKey) -> Option<Heap> {
+        let heap = self.heaps.get(key)?;
+        let place = key.data().as_ffi() as u32 as usize;
+        let number =
+            place.checked_sub(HEAPS_OF_A_DEVICE * self.runtime.device_count()).filter(|&number| number > 0);
+        let is_imported =
+            heap.pool.is_some_and(|pool| self.pools.get(pool).is_ok_and(|pool| pool.remote.is_some()));
+        if heap.reserved.now == 0 && (number.is_none() || is_imported) {
+            return None;
+        }
+        let kind = match heap.role {
+            Role::Malloc => HeapKind::Malloc,
+            Role::Events => HeapKind::Events,
+            Role::Pool if number.is_none() => HeapKind::DefaultPool,
+            Role::Pool => HeapKind::Pool,
+            Role::Orphan => HeapKind::DestroyedPool,
+        };
+        let blocks = heap.live_blocks().map(|(index, block)| Block {
+            index,
+            bytes: block.slab.size,
+            shared: block.shared.is_some(),
+            ..Block::default()
+        });
+        Some(Heap {
+            kind,
+            number,
+            id: heap.outlet.as_ref().map(|outlet| heap_id(outlet.id)),
+            device: heap.device,
+            live_bytes: heap.used.now,
+            reserved_bytes: heap.reserved.now,
+            kept_bytes: 0,
+            pending_bytes: heap.occupied.saturating_sub(heap.used.now),
+            blocks: blocks.collect(),
+        })
+    }
+}
