@@ -9,6 +9,7 @@ mod ps;
 mod run;
 mod sdk;
 mod serve;
+mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -53,6 +54,8 @@ enum Command {
     Serve(serve::Options),
     /// List the processes that use hipshare: who holds what, and who waits on whom
     Ps(ps::Options),
+    /// Merge the files that HIPSHARE_TRACE=DIR left into one timeline, for Perfetto
+    Trace(trace::Options),
     /// Write a ROCm-shaped prefix, for Makefiles, CMake and pkg-config
     Sdk {
         /// The folder to write
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Bench { backend, runs } => bench::main(backend, runs),
         Command::Serve(options) => serve::main(options),
         Command::Ps(options) => ps::main(options),
+        Command::Trace(options) => trace::main(options),
         Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),
     };
     match outcome {

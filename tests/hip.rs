@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use std::sync::{Arc, OnceLock};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use support::{Finished, command_path, finish};
+use support::{Finished, checkout, command_path, finish};
 
 /// The exit status of a case that cannot run here.
 const SKIPPED: i32 = 77;
@@ -68,11 +68,6 @@ impl Program {
 
 fn succeed(Finished { status, output }: Finished) -> Result<String, Failed> {
     if status.success() { Ok(output) } else { Err(format!("{status}\n{output}").into()) }
-}
-
-/// The folder that holds `tests` and `examples`.
-fn checkout() -> PathBuf {
-    std::env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
 }
 
 /// The `.cc` files in a folder of the checkout, each with its name.

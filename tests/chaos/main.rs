@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use support::{Finished, command_path, finish};
+use support::{Finished, checkout, command_path, finish};
 
 const SKIPPED: i32 = 77;
 
@@ -17,7 +17,8 @@ static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     std::fs::create_dir_all(&folder).unwrap();
     let program = folder.join("chaos");
     let mut compiler = Command::new(command_path());
-    compiler.args(["cc", "-O1", "--relocatable", "tests/chaos/chaos.cc", "-ldl", "-o"]).arg(&program);
+    compiler.args(["cc", "-O1", "--relocatable"]).arg(checkout().join("tests/chaos/chaos.cc"));
+    compiler.args(["-ldl", "-o"]).arg(&program);
     let data = tempfile::tempdir().unwrap();
     let Finished { status, output } = finish(compiler.env("XDG_DATA_HOME", data.path()));
     assert!(status.success(), "{output}");

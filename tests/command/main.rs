@@ -9,3 +9,4 @@ mod sdk;
 mod serve;
 #[path = "../support/mod.rs"]
 mod support;
+mod trace;

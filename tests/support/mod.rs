@@ -18,6 +18,11 @@ pub fn command_path() -> PathBuf {
     env::var_os("CARGO_BIN_EXE_hipshare").map_or(env!("CARGO_BIN_EXE_hipshare").into(), PathBuf::from)
 }
 
+/// The folder that holds `tests` and `examples`.
+pub fn checkout() -> PathBuf {
+    env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
+}
+
 /// How a program ended, and its standard output and error together.
 pub struct Finished {
     pub status: ExitStatus,

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Address, Condition, Fill, HostFunction, Kernel, Processor, Result, Shape, Transfer, Word};
 
@@ -92,6 +92,10 @@ pub trait Fence: Any + Send + Sync {
     fn synchronize(&self) -> Result<()>;
     /// The time between two timed fences that are done, and whether `earlier` really came first.
     fn since(&self, earlier: &dyn Fence) -> Result<(Duration, bool)>;
+    /// When a timed fence that is done was reached, if the back end runs on the host's clock.
+    fn instant(&self) -> Option<Instant> {
+        None
+    }
     /// Makes it stand for the work queued so far on its device, other libraries' too. False if this back
     /// end has no queues but its own. An old driver makes the caller wait for that work.
     fn signal_device(&self) -> Result<bool> {

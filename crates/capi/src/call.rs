@@ -11,6 +11,7 @@ use hipshare_runtime::{Code, Error, check_not_forked};
 
 use crate::observe;
 use crate::status::{self, hipError_t, hipSuccess};
+use crate::traced::{self, Traced};
 
 thread_local! {
     static LAST_CODE: Cell<hipError_t> = const { Cell::new(hipSuccess) };
@@ -35,14 +36,25 @@ pub fn ready(done: bool) -> Result<()> {
 /// Runs the body of the entry point `name`.
 #[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
+    run_traced(name, || traced::enter(name, &[]), body)
+}
+
+/// [`run`], where `trace` gives [`traced::enter`] the call's arguments.
+#[inline(always)]
+pub fn run_traced(
+    name: &'static str,
+    trace: impl FnOnce() -> Option<Box<Traced>>,
+    body: impl FnOnce() -> Result<()>,
+) -> hipError_t {
     let guarded = || {
         check_not_forked()?;
-        let observed = observe::is_wanted();
-        if observed {
+        let observed = observe::is_wanted().then(|| {
             observe::enter(name);
-        }
+            trace()
+        });
         let outcome = body();
-        if observed {
+        if let Some(traced) = observed {
+            traced::leave(traced, outcome.as_ref().err());
             observe::leave(name, outcome.as_ref().err());
         }
         outcome
@@ -77,7 +89,8 @@ fn report(name: &str, error: &Error) -> hipError_t {
     code
 }
 
-fn status_of(code: Code) -> hipError_t {
+/// HIP's number for a code.
+pub fn status_of(code: Code) -> hipError_t {
     match code {
         Code::Assert => status::hipErrorAssert,
         Code::CapturedEvent => status::hipErrorCapturedEvent,

@@ -38,11 +38,22 @@ macro_rules! entry_point {
             concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@", $version)
         );
     };
-    (@[$($head:tt)*] $version:literal $name:ident ($($parameters:tt)*) $body:block) => {
+    (@[$($head:tt)*] $version:literal $name:ident ($($parameter:tt: $type:ty),* $(,)?) $body:block) => {
         entry_point! {
-            @[$($head)*] $version $name ($($parameters)*) -> $crate::status::hipError_t {
-                $crate::call::run(stringify!($name), || $body)
+            @[$($head)*] $version $name ($($parameter: $type),*) -> $crate::status::hipError_t {
+                let trace = || $crate::traced::enter(stringify!($name), &[$(argument!($parameter)),*]);
+                $crate::call::run_traced(stringify!($name), trace, || $body)
             }
         }
+    };
+}
+
+/// A parameter, for the trace. It gets a copy, so that the parameter itself can stay in a register.
+macro_rules! argument {
+    (_) => {
+        ("", &())
+    };
+    ($name:ident) => {
+        (stringify!($name), &{ $name })
     };
 }

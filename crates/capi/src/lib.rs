@@ -34,6 +34,7 @@ pub mod status;
 mod streams;
 mod symbols;
 mod thread;
+mod traced;
 pub mod types;
 mod unsupported;
 mod virtual_memory;

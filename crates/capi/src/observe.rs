@@ -15,7 +15,9 @@ pub fn is_wanted() -> bool {
 
 #[cold]
 pub fn enter(_name: &'static str) {
-    WANTED.store(false, Relaxed);
+    if !hipshare_trace::is_on() {
+        WANTED.store(false, Relaxed);
+    }
 }
 
 #[cold]

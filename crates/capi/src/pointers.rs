@@ -93,6 +93,7 @@ impl Out<*mut c_void> {
 }
 
 /// A value, or an array, that the caller passes by address.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct In<T>(*const T);
 

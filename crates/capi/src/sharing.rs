@@ -1,10 +1,11 @@
 //! The arguments that pools and virtual memory have in common: locations, access and descriptors.
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 
 use hipshare_runtime::Runtime;
 use hipshare_runtime::backend::Access;
+use hipshare_trace::{Shared, Way};
 
 use crate::call::Result;
 use crate::pointers::{In, Out, check_flags};
@@ -87,7 +88,11 @@ pub fn export(
 ) -> Result<()> {
     check_flags(flags, 0)?;
     check_descriptor_type(kind)?;
-    out.fill(|| make().map(IntoRawFd::into_raw_fd))
+    out.fill(|| {
+        make()
+            .inspect(|made| Shared::Descriptor(made.as_fd()).passed(Way::Export))
+            .map(IntoRawFd::into_raw_fd)
+    })
 }
 
 /// Runs `import` on a descriptor that a C caller passed by its number.
@@ -105,7 +110,8 @@ pub fn import<T>(
         "{number} is not an open descriptor; pass the descriptor's value, and send it between processes with SCM_RIGHTS"
     );
     // SAFETY: it is open, and the caller keeps it so during the call.
-    import(unsafe { BorrowedFd::borrow_raw(number) })
+    let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
+    import(descriptor).inspect(|_| Shared::Descriptor(descriptor).passed(Way::Import))
 }
 
 /// The descriptor in a `void*`: its value or, as before HIP 7.1, its address.

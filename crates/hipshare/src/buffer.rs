@@ -212,19 +212,22 @@ impl Drop for Memory {
             live.remove(&address);
         }
         drop(live);
-        let mut attempts = 0;
-        janitor::persist(move || {
-            attempts += 1;
-            let busy = users.ahead_of(User::Anyone, true, device);
-            if busy.is_err() && attempts < RELEASE_ATTEMPTS {
-                return false;
-            }
-            match (&origin, busy.unwrap_or_default()) {
-                (Origin::Pool(_), busy) => drop(runtime.free_after(address, &busy)),
-                (Origin::Range(reservation), busy) => reservation.release_after(busy),
-            }
-            janitor::rouse(janitor::LATER);
-            true
+        let _ = traced!("Buffer::drop", [address: address as *mut u8], {
+            let mut attempts = 0;
+            janitor::persist(move || {
+                attempts += 1;
+                let busy = users.ahead_of(User::Anyone, true, device);
+                if busy.is_err() && attempts < RELEASE_ATTEMPTS {
+                    return false;
+                }
+                match (&origin, busy.unwrap_or_default()) {
+                    (Origin::Pool(_), busy) => drop(runtime.free_after(address, &busy)),
+                    (Origin::Range(reservation), busy) => reservation.release_after(busy),
+                }
+                janitor::rouse(janitor::LATER);
+                true
+            });
+            Ok(())
         });
     }
 }

@@ -22,9 +22,11 @@ static COPIERS: Private = [const { Lazy::new() }; _];
 impl Device {
     /// The device with this index, counting from 0.
     pub fn new(index: usize) -> Result<Self> {
-        let count = runtime()?.device_count();
-        ensure!(index < count, Invalid, "there is no device {index}; use 0 to {}", count - 1);
-        Ok(Self(index))
+        traced!("Device::new", [index], {
+            let count = runtime()?.device_count();
+            ensure!(index < count, Invalid, "there is no device {index}; use 0 to {}", count - 1);
+            Ok(Self(index))
+        })
     }
 
     /// Every device that this process sees. There is at least one.
@@ -86,8 +88,10 @@ impl Device {
 
     /// Waits for all the work that any library in this process has queued on it so far.
     pub fn synchronize(self, timeout: Duration) -> Result<()> {
-        let deadline = Deadline::after(timeout);
-        self.follow_all()?.map_or(Ok(()), |tail| stream::finish(tail, deadline))
+        traced!("Device::synchronize", [device: self.0], {
+            let deadline = Deadline::after(timeout);
+            self.follow_all()?.map_or(Ok(()), |tail| stream::finish(tail, deadline))
+        })
     }
 
     #[inline]

@@ -3,6 +3,8 @@
 
 #[macro_use]
 mod error;
+#[macro_use]
+mod traced;
 
 mod buffer;
 mod channel;

@@ -89,12 +89,15 @@ impl Pool {
 
     /// A pool with other settings than the default ones.
     pub fn with_options(device: Device, options: PoolOptions) -> Result<Self> {
-        let runtime = runtime()?;
-        let fixed = hipshare_runtime::PoolOptions { device: device.0, shareable: true, limit: options.limit };
-        let handle = runtime.create_pool(fixed).lift()?;
-        let pool = Self(Arc::new(Inner { handle, device, heap: OnceLock::new() }));
-        runtime.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, options.keep as u64).lift()?;
-        Ok(pool)
+        traced!("Pool::new", [device: device.0], {
+            let runtime = runtime()?;
+            let limit = options.limit;
+            let fixed = hipshare_runtime::PoolOptions { device: device.0, shareable: true, limit };
+            let handle = runtime.create_pool(fixed).lift()?;
+            let pool = Self(Arc::new(Inner { handle, device, heap: OnceLock::new() }));
+            runtime.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, options.keep as u64).lift()?;
+            Ok(pool)
+        })
     }
 
     /// The device that its memory is on.
@@ -104,18 +107,20 @@ impl Pool {
 
     /// A buffer with whatever bytes were there before.
     pub fn allocate(&self, size: usize) -> Result<Buffer> {
-        let (runtime, queue) = (runtime()?, self.device().default_queue()?);
-        // An empty buffer has an address too, so that it is passed like any other.
-        let attempt = || runtime.malloc_async(Some(self.0.handle), size.max(1), queue).lift();
-        passing::end_opened_pins();
-        let address = attempt().or_else(|error| match error.kind() {
-            ErrorKind::OutOfMemory => {
-                janitor::let_go();
-                attempt()
-            }
-            _ => Err(error),
-        })?;
-        Buffer::of_pool(self, address, size, true)
+        traced!("Pool::allocate", [size], {
+            let (runtime, queue) = (runtime()?, self.device().default_queue()?);
+            // An empty buffer has an address too, so that it is passed like any other.
+            let attempt = || runtime.malloc_async(Some(self.0.handle), size.max(1), queue).lift();
+            passing::end_opened_pins();
+            let address = attempt().or_else(|error| match error.kind() {
+                ErrorKind::OutOfMemory => {
+                    janitor::let_go();
+                    attempt()
+                }
+                _ => Err(error),
+            })?;
+            Buffer::of_pool(self, address, size, true)
+        })
     }
 
     /// A contiguous tensor with whatever bytes were there before.
@@ -142,11 +147,14 @@ impl Pool {
         layout: &Layout,
         stream: &Stream,
     ) -> Result<Tensor> {
-        let tensor = Tensor { buffer: self.allocate(layout.span())?, layout: layout.clone().at(0) };
-        tensor.use_on(stream)?;
-        // SAFETY: the caller's promise.
-        unsafe { tensor::copy(stream.queue, (tensor.as_ptr(), source), layout.span(), Direction::Inferred)? };
-        Ok(tensor)
+        traced!("Pool::copy_from_raw", [source: source.cast_mut(), layout, stream], {
+            let tensor = Tensor { buffer: self.allocate(layout.span())?, layout: layout.clone().at(0) };
+            tensor.use_on(stream)?;
+            let sides = (tensor.as_ptr(), source);
+            // SAFETY: the caller's promise.
+            unsafe { tensor::copy(stream.queue, sides, layout.span(), Direction::Inferred)? };
+            Ok(tensor)
+        })
     }
 
     /// Memory for use on another library's stream, until [`free_raw`]: the `malloc` of a pluggable
@@ -182,9 +190,11 @@ impl Pool {
 
     /// Gives its idle memory back to the device.
     pub fn trim(&self) -> Result<()> {
-        let runtime = runtime()?;
-        janitor::let_go();
-        runtime.trim_pool(self.0.handle, 0).lift()
+        traced!("Pool::trim", [], {
+            let runtime = runtime()?;
+            janitor::let_go();
+            runtime.trim_pool(self.0.handle, 0).lift()
+        })
     }
 }
 

@@ -1,11 +1,12 @@
 //! Ranges of addresses whose memory grows in place.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hipshare_runtime::PhysicalHandle;
 use hipshare_runtime::backend::{Access, GRANULARITY};
+use hipshare_trace::{Shared, Way};
 use parking_lot::Mutex;
 
 use crate::error::Lift;
@@ -48,10 +49,12 @@ pub(crate) struct Reservation {
 impl VirtualRange {
     /// Reserves addresses for `capacity` bytes, rounded up to a multiple of 2 MiB, and no memory.
     pub fn reserve(device: Device, capacity: usize) -> Result<Self> {
-        let capacity = capacity.clamp(1, isize::MAX as usize).next_multiple_of(GRANULARITY);
-        let address = runtime()?.reserve(capacity, 0, 0).lift()?;
-        let reservation = Arc::new(Reservation { device, address, capacity, segments: Mutex::default() });
-        Ok(Self { buffer: Buffer::of_range(reservation.clone())?, reservation })
+        traced!("VirtualRange::reserve", [capacity], {
+            let capacity = capacity.clamp(1, isize::MAX as usize).next_multiple_of(GRANULARITY);
+            let address = runtime()?.reserve(capacity, 0, 0).lift()?;
+            let reservation = Arc::new(Reservation { device, address, capacity, segments: Mutex::default() });
+            Ok(Self { buffer: Buffer::of_range(reservation.clone())?, reservation })
+        })
     }
 
     /// The most bytes that it can grow to.
@@ -81,27 +84,37 @@ impl VirtualRange {
 
     /// Makes [`Self::size`] at least `size`, by adding a segment that is a multiple of 2 MiB.
     pub fn grow(&mut self, size: usize) -> Result<()> {
-        let runtime = runtime()?;
-        if size <= self.size() {
-            return Ok(());
-        }
-        self.check_room(size - self.size())?;
-        let added = size.next_multiple_of(GRANULARITY) - self.size();
-        self.append(runtime.create_physical(self.buffer.device().0, added, true).lift()?, added)
+        traced!("VirtualRange::grow", [range: self.as_ptr(), size], {
+            let runtime = runtime()?;
+            if size <= self.size() {
+                return Ok(());
+            }
+            self.check_room(size - self.size())?;
+            let added = size.next_multiple_of(GRANULARITY) - self.size();
+            self.append(runtime.create_physical(self.buffer.device().0, added, true).lift()?, added)
+        })
     }
 
     /// The descriptor and the size of a segment, counting from 0.
     pub fn export(&self, segment: usize) -> Result<(OwnedFd, usize)> {
-        let runtime = runtime()?;
-        let found = self.reservation.segments.lock().get(segment).copied();
-        let (handle, size) = found.ok_or_else(|| error!(Invalid, "the range has no segment {segment}"))?;
-        Ok((runtime.export_physical(handle).lift()?, size))
+        traced!("VirtualRange::export", [range: self.as_ptr(), segment], {
+            let runtime = runtime()?;
+            let found = self.reservation.segments.lock().get(segment).copied();
+            let (handle, size) = found.ok_or_else(|| error!(Invalid, "the range has no segment {segment}"))?;
+            let descriptor = runtime.export_physical(handle).lift()?;
+            Shared::Descriptor(descriptor.as_fd()).passed(Way::Export);
+            Ok((descriptor, size))
+        })
     }
 
     /// Adds a segment that was exported, with its size. The descriptor stays the caller's.
     pub fn import(&mut self, descriptor: BorrowedFd<'_>, size: usize) -> Result<()> {
-        self.check_room(size)?;
-        self.append(runtime()?.import_physical(descriptor).lift()?, size)
+        traced!("VirtualRange::import", [range: self.as_ptr(), size], {
+            self.check_room(size)?;
+            self.append(runtime()?.import_physical(descriptor).lift()?, size)?;
+            Shared::Descriptor(descriptor).passed(Way::Import);
+            Ok(())
+        })
     }
 
     fn check_room(&self, added: usize) -> Result<()> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hipshare_runtime::report::WaitKind;
 use hipshare_runtime::{EventHandle, EventKind};
+use hipshare_trace::{Shared, Way};
 use parking_lot::Mutex;
 
 use crate::error::Lift;
@@ -36,8 +37,10 @@ impl Drop for Owner {
 impl Stream {
     /// A stream that is ordered with no other, not even the default one.
     pub fn new(device: Device) -> Result<Self> {
-        let queue = runtime()?.create_stream(device.0, false, 0).lift()?;
-        Ok(Self { queue, _owner: Some(Arc::new(Owner(queue))) })
+        traced!("Stream::new", [device: device.0], {
+            let queue = runtime()?.create_stream(device.0, false, 0).lift()?;
+            Ok(Self { queue, _owner: Some(Arc::new(Owner(queue))) })
+        })
     }
 
     pub(crate) fn unowned(queue: Queue) -> Self {
@@ -56,22 +59,24 @@ impl Stream {
 
     /// Waits for the work that has been queued so far, by any library.
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
-        finish(self.queue, Deadline::after(timeout))
+        traced!("Stream::synchronize", [stream: self], finish(self.queue, Deadline::after(timeout)))
     }
 
     /// Holds later work back until what the event stands for now is done.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
-        runtime()?.wait_for_event(self.queue, event.0).lift()
+        traced!("Stream::wait_event", [stream: self], runtime()?.wait_for_event(self.queue, event.0).lift())
     }
 
     /// Queues host code, which holds up later work while it runs. It must not use the device, nor drop
     /// anything of this crate's.
     pub fn call(&self, function: impl FnOnce() + Send + 'static) -> Result<()> {
-        let function = Mutex::new(Some(function));
-        // A panic has been printed, and must not take the stream's thread with it.
-        let once =
-            move || drop(function.lock().take().map(|function| catch_unwind(AssertUnwindSafe(function))));
-        runtime()?.call_on_host(self.queue, Arc::new(once)).lift()
+        traced!("Stream::call", [stream: self], {
+            let function = Mutex::new(Some(function));
+            // A panic has been printed, and must not take the stream's thread with it.
+            let once =
+                move || drop(function.lock().take().map(|function| catch_unwind(AssertUnwindSafe(function))));
+            runtime()?.call_on_host(self.queue, Arc::new(once)).lift()
+        })
     }
 
     /// Holds later work back until another library's stream has done what it has now. On the cpu back
@@ -135,27 +140,33 @@ impl Event {
 
     /// The bytes by which another process opens a [`Self::shared`] event.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        match runtime()?.event_ipc_handle(self.0) {
-            Err(error) if error.code() == hipshare_runtime::Code::InvalidConfiguration => {
-                Err(error!(Invalid, "this event is private to the process; make it with Event::shared"))
+        traced!("Event::to_bytes", [], {
+            match runtime()?.event_ipc_handle(self.0) {
+                Err(error) if error.code() == hipshare_runtime::Code::InvalidConfiguration => {
+                    Err(error!(Invalid, "this event is private to the process; make it with Event::shared"))
+                }
+                handle => {
+                    handle.lift().inspect(|handle| Shared::Token(handle).passed(Way::Export)).map(Vec::from)
+                }
             }
-            handle => handle.lift().map(Vec::from),
-        }
+        })
     }
 
     /// Opens another process's event. Its creator must be alive, and gets five seconds to answer.
     pub fn from_bytes(device: Device, bytes: &[u8]) -> Result<Self> {
-        let handle =
-            bytes.try_into().map_err(|_| error!(Invalid, "these are not the bytes of a hipshare event"))?;
-        runtime()?
-            .open_event_ipc_handle(device.0, handle)
-            .lift()
-            .map(|handle| Self(handle, EventKind::Interprocess))
+        traced!("Event::from_bytes", [], {
+            let handle = bytes
+                .try_into()
+                .map_err(|_| error!(Invalid, "these are not the bytes of a hipshare event"))?;
+            let event = runtime()?.open_event_ipc_handle(device.0, handle).lift()?;
+            Shared::Token(handle).passed(Way::Import);
+            Ok(Self(event, EventKind::Interprocess))
+        })
     }
 
     /// Makes it stand for the work queued on `stream` so far.
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        runtime()?.record_event(self.0, stream.queue).lift()
+        traced!("Event::record", [stream], runtime()?.record_event(self.0, stream.queue).lift())
     }
 
     /// Whether what it stands for is done.
@@ -165,10 +176,12 @@ impl Event {
 
     /// Waits until [`Self::is_done`].
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
-        let runtime = runtime()?;
-        let recorder = || Vec::from_iter(runtime.event_recorder(self.0));
-        let note = (self.1 == EventKind::Interprocess).then(|| Note::on(WaitKind::Event, &recorder));
-        Deadline::after(timeout).poll("an event", note, || self.is_done())
+        traced!("Event::synchronize", [], {
+            let runtime = runtime()?;
+            let recorder = || Vec::from_iter(runtime.event_recorder(self.0));
+            let note = (self.1 == EventKind::Interprocess).then(|| Note::on(WaitKind::Event, &recorder));
+            Deadline::after(timeout).poll("an event", note, || self.is_done())
+        })
     }
 
     /// The time from an earlier event to this one, or zero if it was not earlier. Both must be done.

@@ -78,30 +78,34 @@ impl Tensor {
 
     /// Waits for earlier work on it, and copies `bytes` into it. It must be contiguous.
     pub fn write(&self, bytes: &[u8], timeout: Duration) -> Result<()> {
-        self.check_writable()?;
-        self.check_size(bytes.len())?;
-        self.buffer.finish(true, Deadline::after(timeout))?;
-        let copier = self.device().copier()?;
-        // SAFETY: the source is a slice of this size, and the call waits.
-        unsafe { copy(copier, (self.as_ptr(), bytes.as_ptr()), bytes.len(), Direction::HostToDevice) }
+        traced!("Tensor::write", [tensor: self], {
+            self.check_writable()?;
+            self.check_size(bytes.len())?;
+            self.buffer.finish(true, Deadline::after(timeout))?;
+            let copier = self.device().copier()?;
+            // SAFETY: the source is a slice of this size, and the call waits.
+            unsafe { copy(copier, (self.as_ptr(), bytes.as_ptr()), bytes.len(), Direction::HostToDevice) }
+        })
     }
 
     /// Waits for earlier work on it, and copies its elements out, packed with the last index fastest.
     pub fn read(&self, bytes: &mut [u8], timeout: Duration) -> Result<()> {
-        self.check_size(bytes.len())?;
-        self.buffer.finish(false, Deadline::after(timeout))?;
-        let copier = self.device().copier()?;
-        // SAFETY: the destination is a slice of this size, and the call waits.
-        let fetch = |to: &mut [u8]| unsafe {
-            copy(copier, (to.as_mut_ptr(), self.as_ptr()), to.len(), Direction::DeviceToHost)
-        };
-        if self.layout.is_contiguous() {
-            return fetch(bytes);
-        }
-        let mut span = host_bytes(self.layout.span())?;
-        fetch(&mut span)?;
-        self.layout.gather(&span, bytes);
-        Ok(())
+        traced!("Tensor::read", [tensor: self], {
+            self.check_size(bytes.len())?;
+            self.buffer.finish(false, Deadline::after(timeout))?;
+            let copier = self.device().copier()?;
+            // SAFETY: the destination is a slice of this size, and the call waits.
+            let fetch = |to: &mut [u8]| unsafe {
+                copy(copier, (to.as_mut_ptr(), self.as_ptr()), to.len(), Direction::DeviceToHost)
+            };
+            if self.layout.is_contiguous() {
+                return fetch(bytes);
+            }
+            let mut span = host_bytes(self.layout.span())?;
+            fetch(&mut span)?;
+            self.layout.gather(&span, bytes);
+            Ok(())
+        })
     }
 
     /// [`Self::read`] into a new vector.
@@ -112,25 +116,29 @@ impl Tensor {
 
     /// Queues setting each of its bytes. It must be contiguous.
     pub fn fill(&self, byte: u8, stream: &Stream) -> Result<()> {
-        self.check_writable()?;
-        self.use_on(stream)?;
-        let (address, count) = (self.as_ptr() as usize, self.layout.size());
-        let fill = Fill { address, value: byte.into(), element: 1, count, rows: 1, row_pitch: 0 };
-        runtime()?.fill(stream.queue, fill, Wait::No).lift()
+        traced!("Tensor::fill", [tensor: self, stream], {
+            self.check_writable()?;
+            self.use_on(stream)?;
+            let (address, count) = (self.as_ptr() as usize, self.layout.size());
+            let fill = Fill { address, value: byte.into(), element: 1, count, rows: 1, row_pitch: 0 };
+            runtime()?.fill(stream.queue, fill, Wait::No).lift()
+        })
     }
 
     /// Queues a copy from a tensor of the same type and shape, on any device. Both must be contiguous.
     pub fn copy_from(&self, source: &Self, stream: &Stream) -> Result<()> {
-        self.check_writable()?;
-        let [to, from] = [self, source].map(|tensor| (tensor.dtype().name(), tensor.shape()));
-        ensure!(to == from, Invalid, "cannot copy a tensor of {from:?} to one of {to:?}");
-        ensure!(source.layout.is_contiguous(), Invalid, "the source of a copy must be contiguous");
-        let (size, apart) = (self.layout.size(), self.as_ptr().addr().abs_diff(source.as_ptr().addr()));
-        ensure!(apart >= size, Invalid, "the source and the destination of a copy must not overlap");
-        self.use_on(stream)?;
-        source.buffer.use_on(stream.queue, false)?;
-        // SAFETY: both sides are device memory, which is kept until the stream has finished with it.
-        unsafe { copy(stream.queue, (self.as_ptr(), source.as_ptr()), size, Direction::DeviceToDevice) }
+        traced!("Tensor::copy_from", [tensor: self, source, stream], {
+            self.check_writable()?;
+            let [to, from] = [self, source].map(|tensor| (tensor.dtype().name(), tensor.shape()));
+            ensure!(to == from, Invalid, "cannot copy a tensor of {from:?} to one of {to:?}");
+            ensure!(source.layout.is_contiguous(), Invalid, "the source of a copy must be contiguous");
+            let (size, apart) = (self.layout.size(), self.as_ptr().addr().abs_diff(source.as_ptr().addr()));
+            ensure!(apart >= size, Invalid, "the source and the destination of a copy must not overlap");
+            self.use_on(stream)?;
+            source.buffer.use_on(stream.queue, false)?;
+            // SAFETY: both sides are device memory, which is kept until the stream has finished with it.
+            unsafe { copy(stream.queue, (self.as_ptr(), source.as_ptr()), size, Direction::DeviceToDevice) }
+        })
     }
 
     /// Orders `stream` after the work on the buffer so far, and counts it as a user from now on.
@@ -171,7 +179,9 @@ impl Tensor {
 
     /// Waits for the work on its buffer so far: for the writes, if it is read-only.
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
-        self.buffer.finish(!self.is_read_only(), Deadline::after(timeout))
+        traced!("Tensor::synchronize", [tensor: self], {
+            self.buffer.finish(!self.is_read_only(), Deadline::after(timeout))
+        })
     }
 
     fn check_writable(&self) -> Result<()> {

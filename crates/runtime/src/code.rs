@@ -198,6 +198,7 @@ impl Registry {
         let kernel = image.module(runtime)?.kernel(device, &name).map_err(crate::Error::from);
         let kernel =
             kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
+        hipshare_trace::name_kernel(&kernel, &name);
         Ok(self.0.write().kernels.entry((stub, device)).or_insert(kernel).clone())
     }
 

@@ -24,7 +24,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Reads `HIPSHARE_MALLOC_CACHE`, `HIPSHARE_IPC_INTERIOR` and `HIP_HIDDEN_FREE_MEM`.
+    /// Reads `HIPSHARE_MALLOC_CACHE`, `HIPSHARE_IPC_INTERIOR` and `HIP_HIDDEN_FREE_MEM`, and starts the trace
+    /// that `HIPSHARE_TRACE` asks for.
     pub fn from_environment() -> Result<Self> {
         let mut settings = Self::default();
         if let Some(text) = variable("HIPSHARE_MALLOC_CACHE") {
@@ -44,6 +45,7 @@ impl Settings {
             let bad = |_| error!(InvalidValue, "HIP_HIDDEN_FREE_MEM={text:?} is not a number of MiB");
             settings.hidden_free = text.trim().parse::<usize>().map_err(bad)?.saturating_mul(1 << 20);
         }
+        hipshare_trace::start().map_err(|cause| error!(InvalidValue, "{cause}"))?;
         Ok(settings)
     }
 }

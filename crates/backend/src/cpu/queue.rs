@@ -267,6 +267,10 @@ impl Fence for CpuFence {
         let (start, end) = (Self::of(earlier).time()?, self.time()?);
         Ok((start.max(end) - start.min(end), start <= end))
     }
+
+    fn instant(&self) -> Option<Instant> {
+        self.time().ok()
+    }
 }
 
 /// A graph's work, in an order that respects its edges.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hipshare_ipc::link::{self, Link};
 use hipshare_runtime::report::{Notice, Subscription, WaitKind, Who};
+use hipshare_trace::{Shared, Way};
 
 use super::KIND;
 use super::ring::{MOST_FRAMES, Ring, SEATS};
@@ -51,30 +52,34 @@ impl Receiver {
     ///
     /// It waits for the name to appear, and fails as [`NotFound`](ErrorKind::NotFound) if it does not.
     pub fn subscribe(name: &str, timeout: Duration) -> Result<Self> {
-        let runtime = runtime()?;
-        let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
-        let (request, whom) = (Writer::new(Kind::Request).finish(), format!("the sender of {name:?}"));
-        let Grant { link, numbers: [capacity, seat], descriptors } =
-            known_as.search((deadline, WaitKind::Channel), || {
-                clerk::ask(
-                    known_as.sockets()?.iter().map(|(_, socket)| socket.as_str()),
-                    &request,
-                    (deadline, &whom),
-                )
-            })?;
-        let ring = match &descriptors[..] {
-            [file] if (1..=MOST_FRAMES).contains(&capacity) && seat < SEATS => Ring::open(file, capacity)?,
-            _ => return Err(Kind::Answer.damaged()),
-        };
-        let next = ring.cursor(seat).load(SeqCst);
-        let (link, text) = (Arc::new(link), name.to_owned());
-        let weak = Arc::downgrade(&link);
-        let _notice = runtime.post(move |report| {
-            let Some(link) = weak.upgrade() else { return };
-            let (sender, abandoned) = (Who::behind(&link), link::has_hung_up(&link));
-            report.subscriptions.push(Subscription { name: text.clone(), seat, sender, abandoned });
-        });
-        Ok(Self { name: name.into(), ring, seat, link, _notice, next, expected: next, pending: None })
+        traced!("Receiver::subscribe", [name], {
+            let runtime = runtime()?;
+            let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
+            let (request, whom) = (Writer::new(Kind::Request).finish(), format!("the sender of {name:?}"));
+            let Grant { link, numbers: [capacity, seat], descriptors } =
+                known_as.search((deadline, WaitKind::Channel), || {
+                    clerk::ask(
+                        known_as.sockets()?.iter().map(|(_, socket)| socket.as_str()),
+                        &request,
+                        (deadline, &whom),
+                    )
+                })?;
+            let ring = match &descriptors[..] {
+                [file] if (1..=MOST_FRAMES).contains(&capacity) && seat < SEATS => {
+                    Ring::open(file, capacity)?
+                }
+                _ => return Err(Kind::Answer.damaged()),
+            };
+            let next = ring.cursor(seat).load(SeqCst);
+            let (link, text) = (Arc::new(link), name.to_owned());
+            let weak = Arc::downgrade(&link);
+            let _notice = runtime.post(move |report| {
+                let Some(link) = weak.upgrade() else { return };
+                let (sender, abandoned) = (Who::behind(&link), link::has_hung_up(&link));
+                report.subscriptions.push(Subscription { name: text.clone(), seat, sender, abandoned });
+            });
+            Ok(Self { name: name.into(), ring, seat, link, _notice, next, expected: next, pending: None })
+        })
     }
 
     /// The oldest frame that has not been received or dropped, once the sender's work on it is done.
@@ -82,25 +87,28 @@ impl Receiver {
     /// After the last frame it fails as [`Closed`](ErrorKind::Closed). If the sender's process has gone
     /// without closing the channel, or took frames with it, it fails as [`PeerExited`](ErrorKind::PeerExited).
     pub fn receive(&mut self, timeout: Duration) -> Result<Frame> {
-        runtime()?;
-        let deadline = Deadline::after(timeout);
-        loop {
-            let Some(arrival) = self.pending.take() else {
-                self.pending = self.hold_next(deadline)?;
-                continue;
-            };
-            if let Err(error) = arrival.wait(deadline) {
-                self.pending = (error.kind() == ErrorKind::Timeout).then_some(arrival);
-                return Err(error);
+        traced!("Receiver::receive", [channel: self.name.as_str()], {
+            runtime()?;
+            let deadline = Deadline::after(timeout);
+            loop {
+                let Some(arrival) = self.pending.take() else {
+                    self.pending = self.hold_next(deadline)?;
+                    continue;
+                };
+                if let Err(error) = arrival.wait(deadline) {
+                    self.pending = (error.kind() == ErrorKind::Timeout).then_some(arrival);
+                    return Err(error);
+                }
+                let frame =
+                    Frame { tensor: arrival.accept(), number: self.next, missed: self.next - self.expected };
+                self.next += 1;
+                self.expected = self.next;
+                self.ring.cursor(self.seat).store(self.next, SeqCst);
+                self.ring.departures().ring();
+                Shared::Named("frame", &self.name, &[frame.number]).passed(Way::Import);
+                return Ok(frame);
             }
-            let frame =
-                Frame { tensor: arrival.accept(), number: self.next, missed: self.next - self.expected };
-            self.next += 1;
-            self.expected = self.next;
-            self.ring.cursor(self.seat).store(self.next, SeqCst);
-            self.ring.departures().ring();
-            return Ok(frame);
-        }
+        })
     }
 
     /// Waits for the next frame and holds it; or moves past it, if it has been dropped.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use hipshare_ipc::link::{self, Link};
 use hipshare_os::Fd;
 use hipshare_runtime::report::{self, Notice, WaitKind, Who};
+use hipshare_trace::Way;
 use parking_lot::Mutex;
 
 use super::KIND;
@@ -148,35 +149,42 @@ impl Sender {
     /// Opens a channel of this user's, under a name that is any text. A subscriber can be up to `capacity`
     /// frames behind: from 1 to 65,536. A name has one sender at a time.
     pub fn create(name: &str, capacity: usize, when_full: WhenFull) -> Result<Self> {
-        let runtime = runtime()?;
-        let fits = (1..=MOST_FRAMES).contains(&capacity);
-        ensure!(fits, Invalid, "a channel's capacity must be from 1 to {MOST_FRAMES} frames, not {capacity}");
-        let known_as = Name::new(KIND, name)?;
-        let socket = known_as.socket("")?;
-        let check_alone = || {
-            known_as.sockets()?.iter().filter(|(_, other)| *other != socket).try_for_each(|(_, other)| {
-                ensure!(
-                    !is_live(other)?,
-                    AlreadyExists,
-                    "the channel {name:?} has a sender; end it, or use another name"
-                );
-                Ok(())
-            })
-        };
-        check_alone()?;
-        let (ring, file) = Ring::create(capacity)?;
-        let shared = Arc::new_cyclic(|weak: &Weak<Shared>| {
-            let (weak, name) = (weak.clone(), name.to_owned());
-            let _notice = runtime.post(move |report| {
-                report.channels.extend(weak.upgrade().map(|shared| shared.describe(&name, when_full)))
+        traced!("Sender::create", [name, capacity], {
+            let runtime = runtime()?;
+            let fits = (1..=MOST_FRAMES).contains(&capacity);
+            ensure!(
+                fits,
+                Invalid,
+                "a channel's capacity must be from 1 to {MOST_FRAMES} frames, not {capacity}"
+            );
+            let known_as = Name::new(KIND, name)?;
+            let socket = known_as.socket("")?;
+            let check_alone = || {
+                known_as.sockets()?.iter().filter(|(_, other)| *other != socket).try_for_each(|(_, other)| {
+                    ensure!(
+                        !is_live(other)?,
+                        AlreadyExists,
+                        "the channel {name:?} has a sender; end it, or use another name"
+                    );
+                    Ok(())
+                })
+            };
+            check_alone()?;
+            let (ring, file) = Ring::create(capacity)?;
+            let shared = Arc::new_cyclic(|weak: &Weak<Shared>| {
+                let (weak, name) = (weak.clone(), name.to_owned());
+                let _notice = runtime.post(move |report| {
+                    report.channels.extend(weak.upgrade().map(|shared| shared.describe(&name, when_full)))
+                });
+                Shared { ring, file, state: Mutex::default(), _notice }
             });
-            Shared { ring, file, state: Mutex::default(), _notice }
-        });
-        let weak = Arc::downgrade(&shared);
-        let booth =
-            Booth::open(&socket, move |link, _| weak.upgrade().map_or(Ok(()), |shared| shared.admit(link)))?;
-        // Of two that got this far at once, at least one sees the other.
-        check_alone().map(|()| Self { _booth: booth, name: name.into(), when_full, shared })
+            let weak = Arc::downgrade(&shared);
+            let booth = Booth::open(&socket, move |link, _| {
+                weak.upgrade().map_or(Ok(()), |shared| shared.admit(link))
+            })?;
+            // Of two that got this far at once, at least one sees the other.
+            check_alone().map(|()| Self { _booth: booth, name: name.into(), when_full, shared })
+        })
     }
 
     /// Sends a frame to the present subscribers, and returns its number, counting from 0.
@@ -185,28 +193,32 @@ impl Sender {
     /// copied, so do not write the tensor again: take each frame from a pool, which reuses a frame's memory
     /// when the last subscriber has finished with it.
     pub fn send(&mut self, tensor: &Tensor, timeout: Duration) -> Result<u64> {
-        runtime()?;
-        let Shared { ring, state, .. } = &*self.shared;
-        if self.when_full == WhenFull::Wait {
-            let limit = (Deadline::after(timeout), "a subscriber to take a frame from a full channel");
-            let note = Note::at(WaitKind::Room, &self.name);
-            ring.departures().wait(limit, note, |deaths| Ok(self.shared.backlog(deaths) < ring.capacity))?;
-        }
-        let parcel = Parcel::of(tensor)?.read_only().encode();
-        let mut state = state.lock();
-        let number = state.sent;
-        state.frames.push_back(tensor.buffer.clone());
-        ring.push(number, &parcel);
-        state.sent += 1;
-        let overflows = state.frames.len() > ring.capacity;
-        let was_watched = std::mem::replace(&mut state.is_watched, true);
-        drop(state);
-        self.shared.backlog(overflows);
-        if !was_watched {
-            let weak = Arc::downgrade(&self.shared);
-            janitor::persist(move || weak.upgrade().is_none_or(|shared| !shared.stays_watched()));
-        }
-        Ok(number)
+        traced!("Sender::send", [channel: self.name.as_str(), tensor], {
+            runtime()?;
+            let Shared { ring, state, .. } = &*self.shared;
+            if self.when_full == WhenFull::Wait {
+                let limit = (Deadline::after(timeout), "a subscriber to take a frame from a full channel");
+                let note = Note::at(WaitKind::Room, &self.name);
+                let has_room = |deaths| Ok(self.shared.backlog(deaths) < ring.capacity);
+                ring.departures().wait(limit, note, has_room)?;
+            }
+            let parcel = Parcel::of(tensor)?.read_only().encode();
+            let mut state = state.lock();
+            let number = state.sent;
+            state.frames.push_back(tensor.buffer.clone());
+            ring.push(number, &parcel);
+            state.sent += 1;
+            let overflows = state.frames.len() > ring.capacity;
+            let was_watched = std::mem::replace(&mut state.is_watched, true);
+            drop(state);
+            self.shared.backlog(overflows);
+            if !was_watched {
+                let weak = Arc::downgrade(&self.shared);
+                janitor::persist(move || weak.upgrade().is_none_or(|shared| !shared.stays_watched()));
+            }
+            hipshare_trace::Shared::Named("frame", &self.name, &[number]).passed(Way::Export);
+            Ok(number)
+        })
     }
 
     /// How many subscribers there are.
@@ -218,18 +230,22 @@ impl Sender {
 
     /// Waits until there are at least `count` subscribers.
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
-        runtime()?;
-        let limit = (Deadline::after(timeout), "subscribers");
-        let note = Note::at(WaitKind::Subscribers, &self.name);
-        self.shared.ring.departures().wait(limit, note, |_| Ok(self.subscribers()? >= count))
+        traced!("Sender::wait_for_subscribers", [channel: self.name.as_str(), count], {
+            runtime()?;
+            let limit = (Deadline::after(timeout), "subscribers");
+            let note = Note::at(WaitKind::Subscribers, &self.name);
+            self.shared.ring.departures().wait(limit, note, |_| Ok(self.subscribers()? >= count))
+        })
     }
 
     /// Waits until every living subscriber has received the last frame. Call it before this process exits.
     pub fn flush(&mut self, timeout: Duration) -> Result<()> {
-        runtime()?;
-        let limit = (Deadline::after(timeout), "subscribers to take the last frames");
-        let note = Note::at(WaitKind::Flush, &self.name);
-        self.shared.ring.departures().wait(limit, note, |deaths| Ok(self.shared.backlog(deaths) == 0))
+        traced!("Sender::flush", [channel: self.name.as_str()], {
+            runtime()?;
+            let limit = (Deadline::after(timeout), "subscribers to take the last frames");
+            let note = Note::at(WaitKind::Flush, &self.name);
+            self.shared.ring.departures().wait(limit, note, |deaths| Ok(self.shared.backlog(deaths) == 0))
+        })
     }
 }
 

@@ -11,6 +11,7 @@ mod peer;
 use std::time::Duration;
 
 pub(crate) use desk::{end_finished_pins, end_opened_pins, pin_time};
+use hipshare_trace::{Shared, Way};
 pub(crate) use parcel::Parcel;
 pub(crate) use peer::Arrival;
 
@@ -43,6 +44,13 @@ struct Mark {
     value: u64,
 }
 
+impl Parcel {
+    /// For the trace. A desk gives each pin a new value.
+    fn passed(&self, way: Way) {
+        Shared::Numbered("tensor", &[self.sender.id, self.pin.value]).passed(way);
+    }
+}
+
 impl Tensor {
     /// A few hundred bytes from which another process of this user gets the same memory, with
     /// [`Self::from_bytes`]. This copies nothing and never waits, and the tensor may be dropped at once.
@@ -51,9 +59,12 @@ impl Tensor {
     /// `HIPSHARE_PIN_SECONDS`. After that they open only while some process holds the memory. This process
     /// must be alive when they are opened. Whoever has them can reach the tensor's [`Pool`](crate::Pool).
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut parcel = Parcel::of(self)?;
-        parcel.pin = desk::get()?.pin(self.buffer.clone())?;
-        Ok(parcel.encode())
+        traced!("Tensor::to_bytes", [tensor: self], {
+            let mut parcel = Parcel::of(self)?;
+            parcel.pin = desk::get()?.pin(self.buffer.clone())?;
+            parcel.passed(Way::Export);
+            Ok(parcel.encode())
+        })
     }
 
     /// Opens the result of [`Self::to_bytes`].
@@ -62,18 +73,22 @@ impl Tensor {
     /// and any stream may use it. It fails as [`PeerExited`](crate::ErrorKind::PeerExited) if the sender
     /// has gone, and as [`Expired`](crate::ErrorKind::Expired) if the memory has.
     pub fn from_bytes(bytes: &[u8], timeout: Duration) -> Result<Self> {
-        runtime()?;
-        let (parcel, deadline) = (Parcel::decode(bytes)?, Deadline::after(timeout));
-        let Some(arrival) = Arrival::begin(&parcel, deadline)? else {
-            return Err(error!(
-                Expired,
-                "this tensor has been freed: its bytes keep it only until they are first opened, and for at \
-                 most the sender's HIPSHARE_PIN_SECONDS (300 by default); keep the tensor in the sender"
-            ));
-        };
-        arrival.check_sender()?;
-        arrival.wait(deadline)?;
-        Ok(arrival.accept())
+        traced!("Tensor::from_bytes", [], {
+            runtime()?;
+            let (parcel, deadline) = (Parcel::decode(bytes)?, Deadline::after(timeout));
+            let Some(arrival) = Arrival::begin(&parcel, deadline)? else {
+                return Err(error!(
+                    Expired,
+                    "this tensor has been freed: its bytes keep it only until they are first opened, and \
+                     for at most the sender's HIPSHARE_PIN_SECONDS (300 by default); keep the tensor in the \
+                     sender"
+                ));
+            };
+            arrival.check_sender()?;
+            arrival.wait(deadline)?;
+            parcel.passed(Way::Import);
+            Ok(arrival.accept())
+        })
     }
 }
 

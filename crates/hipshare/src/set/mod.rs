@@ -14,6 +14,7 @@ use std::time::Duration;
 use hipshare_ipc::link::Link;
 use hipshare_os::Fd;
 use hipshare_runtime::report::{self, Notice, WaitKind};
+use hipshare_trace::{Shared, Way};
 use manifest::{Contents, Entry};
 
 use crate::clerk::{self, Booth};
@@ -104,17 +105,24 @@ struct Held {
 /// # Ok::<(), hipshare::Error>(())
 /// ```
 pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Duration) -> Result<TensorSet> {
-    runtime()?;
-    let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
-    let mut seen = HashSet::with_capacity(tensors.len());
-    for (key, tensor) in tensors {
-        ensure!(seen.insert(key.as_ref()), Invalid, "two tensors of the set are named {:?}", key.as_ref());
-        tensor.buffer.finish(false, deadline)?;
-    }
-    let contents = Contents::gather(name, tensors)?;
-    let number = Version::newest(&known_as)?.map_or(1, |(version, _)| version.number + 1);
-    let tie_breaker = u32::from_ne_bytes(hipshare_os::random().to("name a version")?);
-    TensorSet::offer((name, &known_as), Version { number, tie_breaker }, contents, true)
+    traced!("publish", [name], {
+        runtime()?;
+        let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
+        let mut seen = HashSet::with_capacity(tensors.len());
+        for (key, tensor) in tensors {
+            ensure!(
+                seen.insert(key.as_ref()),
+                Invalid,
+                "two tensors of the set are named {:?}",
+                key.as_ref()
+            );
+            tensor.buffer.finish(false, deadline)?;
+        }
+        let contents = Contents::gather(name, tensors)?;
+        let number = Version::newest(&known_as)?.map_or(1, |(version, _)| version.number + 1);
+        let tie_breaker = u32::from_ne_bytes(hipshare_os::random().to("name a version")?);
+        TensorSet::offer((name, &known_as), Version { number, tie_breaker }, contents, true)
+    })
 }
 
 /// Holds the newest version of the set `name`, which it gets from any process that holds that.
@@ -122,18 +130,22 @@ pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Dura
 /// It waits for the name to appear, and fails as [`NotFound`](crate::ErrorKind::NotFound) if it does not.
 /// If every holder is stopped, it fails as [`Timeout`](crate::ErrorKind::Timeout), after at least a second.
 pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
-    runtime()?;
-    let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
-    let (request, whom) = (Writer::new(Kind::Request).finish(), format!("a holder of the set {name:?}"));
-    known_as.search((deadline, WaitKind::Set), || {
-        for _ in 0..ATTEMPTS {
-            let Some((version, sockets)) = Version::newest(&known_as)? else { break };
-            let grant = clerk::ask(sockets.iter().map(String::as_str), &request, (deadline, &whom))?;
-            if let Some(contents) = grant.map_or(Ok(None), |grant| Contents::open(name, grant.descriptors))? {
-                return TensorSet::offer((name, &known_as), version, contents, false).map(Some);
+    traced!("attach", [name], {
+        runtime()?;
+        let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
+        let (request, whom) = (Writer::new(Kind::Request).finish(), format!("a holder of the set {name:?}"));
+        known_as.search((deadline, WaitKind::Set), || {
+            for _ in 0..ATTEMPTS {
+                let Some((version, sockets)) = Version::newest(&known_as)? else { break };
+                let grant = clerk::ask(sockets.iter().map(String::as_str), &request, (deadline, &whom))?;
+                if let Some(contents) =
+                    grant.map_or(Ok(None), |grant| Contents::open(name, grant.descriptors))?
+                {
+                    return TensorSet::offer((name, &known_as), version, contents, false).map(Some);
+                }
             }
-        }
-        Ok(None)
+            Ok(None)
+        })
     })
 }
 
@@ -167,6 +179,8 @@ impl TensorSet {
         let booth =
             Booth::open(&socket, move |link, _| weak.upgrade().map_or(Ok(()), |held| held.answer(link)))?;
         held.booth.get_or_init(|| booth);
+        let way = if published { Way::Export } else { Way::Import };
+        Shared::Named("set", name, &[version.number, version.tie_breaker.into()]).passed(way);
         Ok(Self(held))
     }
 

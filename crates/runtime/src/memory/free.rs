@@ -67,6 +67,7 @@ impl Runtime {
     /// What follows a synchronisation: finished frees take effect, and pools give back their surplus.
     #[inline]
     pub(crate) fn settle(&'static self) {
+        hipshare_trace::collect();
         self.settle_graph_memory();
         if self.unsettled.load(Acquire) {
             let mut memory = self.memory();
@@ -77,6 +78,7 @@ impl Runtime {
 
     /// Lets finished frees take effect.
     pub(crate) fn release_finished(&'static self) {
+        hipshare_trace::collect();
         if self.unsettled.load(Acquire) {
             self.memory().collect();
         }

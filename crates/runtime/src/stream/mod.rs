@@ -120,7 +120,10 @@ impl Runtime {
         };
         self.devices[device].in_use.store(true, Relaxed);
         let place = (device, priority.unwrap_or(0));
-        let index = self.streams.all.push_with(|index| Stream::new(index as u32, place, queue, fences));
+        let index = self.streams.all.push_with(|index| {
+            let queue = hipshare_trace::watch_queue(self.backend(), device, priority.and(Some(index)), queue);
+            Stream::new(index as u32, place, queue, fences)
+        });
         Ok(&self.streams.all[index])
     }
 

@@ -1,0 +1,135 @@
+//! Puts this crate's calls in the trace that `HIPSHARE_TRACE` asks for.
+
+use std::os::fd::OwnedFd;
+
+use hipshare_trace::{Call, Fields};
+
+use crate::{
+    Buffer, Device, Event, Frame, Layout, Pool, Receiver, Result, Sender, Stream, Tensor, TensorSet,
+    VirtualRange,
+};
+
+/// Runs `body` as the call `name`, with these variables or named values as its arguments.
+macro_rules! traced {
+    ($name:literal, [$($key:ident $(: $value:expr)?),*], $body:expr) => {{
+        let call = match hipshare_trace::is_on() {
+            true => $crate::traced::enter($name, &[$((stringify!($key), &traced!(@ $key $($value)?))),*]),
+            false => None,
+        };
+        let outcome = $crate::traced::run(|| $body);
+        if let Some(call) = call {
+            $crate::traced::leave(call, outcome.as_ref().map(|value| value as _));
+        }
+        outcome
+    }};
+    (@ $key:ident) => { $key };
+    (@ $key:ident $value:expr) => { $value };
+}
+
+#[inline(always)]
+pub(crate) fn run<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body()
+}
+
+#[cold]
+pub(crate) fn enter(name: &str, arguments: &[(&str, &dyn Shown)]) -> Option<Call> {
+    Call::enter(name, &|fields| arguments.iter().for_each(|(name, value)| value.show(name, fields)))
+}
+
+#[cold]
+pub(crate) fn leave(call: Call, outcome: std::result::Result<&dyn Shown, &crate::Error>) {
+    match outcome {
+        Ok(value) => call.leave("Ok", &|fields| value.show("out", fields)),
+        Err(error) => call.leave(&format!("{:?}", error.kind()), &|fields| _ = fields.text("message", error)),
+    }
+}
+
+/// An argument or a result. It is shown under the trace's lock, so it must take no other.
+pub(crate) trait Shown {
+    fn show(&self, _name: &str, _fields: &mut Fields<'_>) {}
+}
+
+impl Shown for () {}
+impl Shown for Device {}
+impl Shown for Event {}
+impl Shown for Pool {}
+impl Shown for Receiver {}
+impl Shown for Sender {}
+/// Bytes may be a tensor's contents, or a secret.
+impl Shown for Vec<u8> {}
+impl Shown for (OwnedFd, usize) {}
+
+impl<T: Shown + ?Sized> Shown for &T {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        (**self).show(name, fields);
+    }
+}
+
+impl Shown for str {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.text(name, self);
+    }
+}
+
+impl Shown for u64 {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.number(name, *self);
+    }
+}
+
+impl Shown for usize {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.number(name, *self as u64);
+    }
+}
+
+impl Shown for Stream {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        match self.queue.handle().into() {
+            0u64 => fields.text(name, "null stream"),
+            _ => fields.text(name, format_args!("stream {}", self.queue.number())),
+        };
+    }
+}
+
+impl Shown for Buffer {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.text(name, format_args!("{} bytes at {:p}", self.size(), self.as_ptr()));
+    }
+}
+
+impl Shown for VirtualRange {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.address(name, self.as_ptr().addr());
+    }
+}
+
+impl Shown for *mut u8 {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.address(name, self.addr());
+    }
+}
+
+impl Shown for Layout {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.text(name, format_args!("{} {:?}", self.dtype(), self.shape()));
+    }
+}
+
+impl Shown for Tensor {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.text(name, format_args!("{} {:?} at {:p}", self.dtype(), self.shape(), self.as_ptr()));
+    }
+}
+
+impl Shown for Frame {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        self.tensor.show(name, fields.number("frame", self.number).number("missed", self.missed));
+    }
+}
+
+impl Shown for TensorSet {
+    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+        fields.text(name, format_args!("version {}, of {} tensors", self.version(), self.len()));
+    }
+}
