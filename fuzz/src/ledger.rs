@@ -70,7 +70,7 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let peers = [Peer::start(), Peer::start()];
     let (_, handle) = new_event(peers[0]);
     peers[1].runtime.open_event_ipc_handle(0, &handle).unwrap();
-    let grant = hipshare_ipc::knock(&Token::decode(&handle, TokenKind::Event).unwrap()).unwrap();
+    let grant = hipshare_ipc::knock(&Token::decode(&handle, TokenKind::Event).unwrap(), |_, _| ()).unwrap();
     let ledger = Shared::ledger(&grant.ledger);
     let sound_start = (0..SLOTS + 64).step_by(8).map(|offset| ledger.word(offset).load(SeqCst)).collect();
     Rig { peers, ledger, beacons: Shared(Mapping::shared(&grant.block, GRANULARITY).unwrap()), sound_start }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::stage::{MIB, Stage, backend, printed, shows};
+use crate::stage::{MIB, Stage, backend, matches, printed, shows};
 use crate::support::{command_path, finish};
 
 fn party(pid: u32, name: &str, state: &str) -> Value {
@@ -16,7 +16,8 @@ fn dead(pid: u32) -> Value {
 }
 
 fn hold(holder: &Value, owner: &Value, count: usize, [held, kept]: [usize; 2]) -> Value {
-    json!({"holder": holder, "owner": owner, "held": {"count": count, "bytes": held * MIB}, "kept": {"bytes": kept * MIB}})
+    json!({"holder": holder, "owner": owner, "held": {"count": count, "bytes": held * MIB},
+        "kept": {"bytes": kept * MIB}})
 }
 
 fn totals(pid: u32, [live, kept, imported]: [usize; 3]) -> Value {
@@ -48,17 +49,15 @@ fn three_processes_before_and_after_each_is_killed() {
     let listing = stage.shows(json!({
         "version": 1,
         "processes": [totals(a, [8, 12, 0]), totals(b, [0, 0, 12]), totals(c, [0, 0, 10])],
-        "holds": [hold(&first, &owner, 2, [12, 12]), hold(&second, &owner, 1, [4, 4]), hold(&second, &owner, 1, [6, 0])],
+        "holds": [hold(&first, &owner, 2, [12, 12]), hold(&second, &owner, 1, [4, 4]),
+            hold(&second, &owner, 1, [6, 0])],
         "orphans": [], "sets": [], "channels": [], "waits": [],
     }));
     let processes = listing["processes"].as_array().unwrap();
     let heaps = &processes.iter().find(|process| process["pid"] == a).unwrap()["memory"]["heaps"];
     let pool = json!({"kind": "pool", "number": 1, "reserved_bytes": 32 * MIB, "pending_bytes": 0,
         "blocks": [{"bytes": 32 * MIB, "allocations": 3, "kept_bytes": 12 * MIB, "shared": true}]});
-    assert!(
-        crate::stage::matches(heaps, &json!([pool, {"kind": "malloc", "live_bytes": 6 * MIB}])),
-        "{heaps:#}"
-    );
+    assert!(matches(heaps, &json!([pool, {"kind": "malloc", "live_bytes": 6 * MIB}])), "{heaps:#}");
     stage.has_rows(
         "-v",
         &[
@@ -86,7 +85,10 @@ fn three_processes_before_and_after_each_is_killed() {
     );
 
     scene.advance();
-    let orphan = |kind, size| json!({"owner": dead(a), "heap": {"kind": kind}, "reserved": {"bytes": size * MIB}, "holders": [second]});
+    let orphan = |kind, size| {
+        json!({"owner": dead(a), "heap": {"kind": kind},
+        "reserved": {"bytes": size * MIB}, "holders": [second]})
+    };
     stage.shows(json!({
         "processes": [totals(c, [0, 0, 10])],
         "holds": [hold(&second, &dead(a), 1, [4, 4]), hold(&second, &dead(a), 1, [6, 6])],
@@ -106,7 +108,8 @@ fn a_stopped_process_is_named_by_the_others() {
     let (owner, stopped, second) =
         (party(a, "producer", "running"), party(b, "encoder", "stopped"), party(c, "viewer", "running"));
     stage.shows(json!({
-        "processes": [totals(a, [8, 12, 0]), {"pid": b, "state": "stopped", "backend": backend(), "totals": null}, second],
+        "processes": [totals(a, [8, 12, 0]), {"pid": b, "state": "stopped", "backend": backend(),
+            "totals": null}, second],
         "holds": [hold(&stopped, &owner, 2, [12, 12]), hold(&second, &owner, 1, [4, 4])],
     }));
     stage.has_rows("", &[format!("{b} encoder (stopped) {a} producer pool 1 2 12.0 MiB 12.0 MiB")]);
@@ -115,7 +118,8 @@ fn a_stopped_process_is_named_by_the_others() {
     let (owner, first) = (party(a, "producer", "stopped"), party(b, "encoder", "running"));
     let held =
         |holder, size| json!({"holder": holder, "owner": owner, "held": {"bytes": size * MIB}, "kept": null});
-    stage.shows(json!({"processes": [owner, first, second], "holds": [held(&first, 12), held(&second, 4)], "orphans": []}));
+    stage.shows(json!({"processes": [owner, first, second], "holds": [held(&first, 12), held(&second, 4)],
+        "orphans": []}));
 
     scene.advance();
     stage.shows(json!({
@@ -132,7 +136,8 @@ fn holders_that_cannot_be_asked_are_listed_all_the_same() {
     let owner = party(a, "producer", "running");
     stage.shows(json!({
         "processes": [owner],
-        "holds": [hold(&party(b, "elsewhere", "unlisted"), &owner, 2, [12, 12]), hold(&party(c, "stranger", state), &owner, 1, [4, 4])],
+        "holds": [hold(&party(b, "elsewhere", "unlisted"), &owner, 2, [12, 12]),
+            hold(&party(c, "stranger", state), &owner, 1, [4, 4])],
     }));
 
     let Some(mut contained) = in_a_container() else { return };
@@ -167,11 +172,13 @@ fn every_kind_of_memory_is_listed_for_each_runtime_of_a_process() {
     let stage = Stage::new();
     let (mut scene, [pid]) = stage.play("every_kind_of_memory");
     let from_malloc = |size| json!({"kind": "malloc", "id": null, "live_bytes": size * MIB});
-    stage.shows(json!({"processes": [{"pid": pid, "devices": [{"index": 0}], "memory": {"heaps": [from_malloc(3)]}}]}));
+    stage.shows(json!({"processes": [{"pid": pid, "devices": [{"index": 0}],
+        "memory": {"heaps": [from_malloc(3)]}}]}));
 
     scene.advance();
     let memory = json!({
-        "heaps": [from_malloc(3), {"kind": "destroyed_pool", "live_bytes": 5 * MIB}, {"kind": "pool", "live_bytes": 0, "pending_bytes": MIB}],
+        "heaps": [from_malloc(3), {"kind": "destroyed_pool", "live_bytes": 5 * MIB},
+            {"kind": "pool", "live_bytes": 0, "pending_bytes": MIB}],
         "pinned": {"count": 1, "bytes": 7 << 10},
         "virtual_memory": {"mappings": {"count": 1}, "handles": [
             {"bytes": 4 * MIB, "exported": true, "imported": false, "released": false, "mapped_at": []},
@@ -179,7 +186,8 @@ fn every_kind_of_memory_is_listed_for_each_runtime_of_a_process() {
         ]},
     });
     stage.shows(json!({"processes": [
-        {"pid": pid, "memory": memory, "totals": {"live_bytes": 12 * MIB, "imported_bytes": 4 * MIB, "host_bytes": 7 << 10}},
+        {"pid": pid, "memory": memory, "totals": {"live_bytes": 12 * MIB, "imported_bytes": 4 * MIB,
+            "host_bytes": 7 << 10}},
         {"pid": pid, "memory": {"heaps": [from_malloc(9)]}},
     ]}));
     stage.has_rows(
@@ -209,11 +217,21 @@ fn waits_on_an_event_name_its_recorder() {
 }
 
 #[test]
+fn an_open_waits_on_a_stopped_exporter() {
+    let stage = Stage::new();
+    let (_scene, [a, b]) = stage.play("open_waits");
+    stage.shows(
+        json!({"waits": [{"waiter": {"pid": b}, "kind": "answer", "on": [{"pid": a, "state": "stopped"}]}]}),
+    );
+}
+
+#[test]
 fn many_allocations_are_counted_exactly() {
     let stage = Stage::new();
     let (_scene, [a, b]) = stage.play("many_allocations");
     stage.shows(json!({
-        "processes": [{"pid": a, "totals": {"live_bytes": 1_500_000, "kept_bytes": 500_000}}, {"pid": b, "totals": {"imported_bytes": 1_000_000}}],
+        "processes": [{"pid": a, "totals": {"live_bytes": 1_500_000, "kept_bytes": 500_000}},
+            {"pid": b, "totals": {"imported_bytes": 1_000_000}}],
         "holds": [{"held": {"count": 10_000}, "kept": {"count": 5_000}}],
     }));
 }

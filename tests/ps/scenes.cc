@@ -14,6 +14,12 @@ void pose(std::initializer_list<pid_t> cast = {}) {
   if (std::getchar() == EOF) harness::leave(0);
 }
 
+// Waits for the next message, or for the scene's end.
+bool has_more(const Peer& parent) {
+  char byte;
+  return recv(parent.socket, &byte, 1, MSG_PEEK) > 0;
+}
+
 // Owns 8, 4 and 2 MiB of a pool and 6 MiB from hipMalloc, and frees the first two when it is nudged.
 void owner(Peer parent) {
   hipMemPool_t pool = send_pool(parent);
@@ -26,15 +32,16 @@ void owner(Peer parent) {
   OK(hipFree(eight));
   OK(hipFree(four));
   parent.nudge();
-  parent.await();
+  has_more(parent);
 }
 
 // Imports the tokens that it is sent, and opens the handles.
 void importer(Peer parent) {
   hipMemPool_t pool = receive_pool(parent);
-  for (;;) {
+  while (has_more(parent)) {
     const bool is_handle = parent.get<bool>();
-    parent.put(first_word(is_handle ? opened(parent.get<hipIpcMemHandle_t>()) : imported(pool, parent.get<Token>())));
+    void* at = is_handle ? opened(parent.get<hipIpcMemHandle_t>()) : imported(pool, parent.get<Token>());
+    parent.put(first_word(at));
   }
 }
 
@@ -65,7 +72,8 @@ void share(const Peer& owner, const Peer& first, const Peer& second, bool handle
 }  // namespace
 
 CASE(importer_then_owner_dies) {
-  const Peer producer = named("producer", owner), first = named("encoder", importer), second = named("viewer", importer);
+  const Peer producer = named("producer", owner);
+  const Peer first = named("encoder", importer), second = named("viewer", importer);
   share(producer, first, second, true);
   pose({producer.pid, first.pid, second.pid});
   first.slay();
@@ -77,7 +85,8 @@ CASE(importer_then_owner_dies) {
 }
 
 CASE(each_is_stopped) {
-  const Peer producer = named("producer", owner), first = named("encoder", importer), second = named("viewer", importer);
+  const Peer producer = named("producer", owner);
+  const Peer first = named("encoder", importer), second = named("viewer", importer);
   share(producer, first, second, false);
   first.stop();
   pose({producer.pid, first.pid, second.pid});
@@ -92,7 +101,10 @@ CASE(each_is_stopped) {
 // One importer listens elsewhere, as one of an earlier release listens nowhere. The other is another user's.
 CASE(strangers) {
   const Peer producer = named("producer", owner);
-  const Peer elsewhere = named("elsewhere", [](Peer parent) { setenv("HIPSHARE_DIR", "/no such folder", 1), importer(parent); });
+  const Peer elsewhere = named("elsewhere", [](Peer parent) {
+    setenv("HIPSHARE_DIR", "no such folder", 1);
+    importer(parent);
+  });
   const Peer stranger = named("stranger", [](Peer parent) {
     if (geteuid() == 0) drop_privileges();
     unsetenv("HIPSHARE_DIR");
@@ -171,6 +183,21 @@ CASE(event_waits) {
   recorder.nudge();
   waiter.await();
   pose();
+}
+
+CASE(open_waits) {
+  const Peer exporter = Peer::fork_running([](Peer parent) {
+    parent.put(ipc_handle(from_malloc(4, 0)));
+    has_more(parent);
+  });
+  const Peer opener = Peer::fork_running([](Peer parent) {
+    const auto handle = parent.get<hipIpcMemHandle_t>();
+    for (void* at; hipIpcOpenMemHandle(&at, handle, hipIpcMemLazyEnablePeerAccess) != hipSuccess;) {}
+  });
+  const auto handle = exporter.get<hipIpcMemHandle_t>();
+  exporter.stop();
+  opener.put(handle);
+  pose({exporter.pid, opener.pid});
 }
 
 // Holds every third of many allocations, of which the owner frees every second.

@@ -45,7 +45,10 @@ fn a_set_has_its_publisher_and_whoever_is_attached() {
     late.line.hear();
     late.stop();
     let attached = [party(b, "running"), party(c, "stopped")];
-    let set = |publisher| json!({"name": NAME, "version": 1, "tensors": 2, "bytes": 3 * MIB, "publisher": publisher, "attached": attached});
+    let set = |publisher| {
+        json!({"name": NAME, "version": 1, "tensors": 2, "bytes": 3 * MIB,
+        "publisher": publisher, "attached": attached})
+    };
     stage.shows(json!({"sets": [set(party(a, "running"))], "waits": []}));
     stage.has_rows("", &[format!("{SHOWN} 1 2 3.0 MiB {a}")]);
     assert!(!printed(&mut stage.ps("--json")).contains(['\x1b', '\u{9b}']));
@@ -93,7 +96,8 @@ fn the_ends_of_a_channel_wait_on_each_other() {
 
     let (mut slow, c) = stage.cast("slow");
     stage.shows(json!({
-        "channels": [{"name": NAME, "sender": {"pid": a}, "queue": {"capacity": 2, "sent": 2, "backlog": {"count": 2, "bytes": 2 * MIB}},
+        "channels": [{"name": NAME, "sender": {"pid": a},
+            "queue": {"capacity": 2, "sent": 2, "backlog": {"count": 2, "bytes": 2 * MIB}},
             "subscribers": [{"pid": b, "behind": 0}, {"pid": c, "behind": 2}]}],
         "waits": [wait(a, "room", &[party(c, "running")]), starved],
     }));
@@ -106,7 +110,8 @@ fn the_ends_of_a_channel_wait_on_each_other() {
     sender.stop();
     stage.shows(json!({"waits": [wait(b, "frame", &[party(a, "stopped")])]}));
     drop(sender);
-    stage.shows(json!({"channels": [{"sender": party(a, "dead"), "queue": null, "subscribers": [{"pid": b}]}], "waits": []}));
+    stage.shows(json!({"channels": [{"sender": party(a, "dead"), "queue": null,
+        "subscribers": [{"pid": b}]}], "waits": []}));
 }
 
 #[test]

@@ -17,10 +17,11 @@ use rustix::net::{RecvFlags, SocketAddrUnix};
 use crate::error::Context;
 use crate::folder::{Folder, SocketFile, socket_name};
 use crate::message::{GrantBody, Kind, Request};
-use crate::{BlockEntry, BlockKey, Error, HeapId, Ledger, Mailbox, Result, Snapshot, Token, socket};
+use crate::{BlockEntry, BlockKey, Error, HeapId, Ledger, Mailbox, Result, Snapshot, Token, Who, socket};
 
 /// How long an importer waits for an exporter that is alive.
 const PATIENCE: Duration = Duration::from_secs(5);
+const SLOW: Duration = Duration::from_millis(10);
 const BACKLOG: i32 = 1024;
 
 /// The exporter's side.
@@ -150,9 +151,11 @@ pub struct Grant {
     pub bell: Fd,
 }
 
-/// Asks the exporter of `token` for its block, for at most five seconds.
-pub fn knock(token: &Token) -> Result<Grant> {
-    let deadline = Instant::now() + PATIENCE;
+/// Asks the exporter of `token` for its block, for at most five seconds. If the answer is slow in coming,
+/// `when_slow` is told from whom and since when, and its result is kept until the wait ends.
+pub fn knock<T>(token: &Token, when_slow: impl Fn(Who, Instant) -> T) -> Result<Grant> {
+    let (began, mut told) = (Instant::now(), None);
+    let deadline = began + PATIENCE;
     let socket = connect(token.heap, deadline)?;
     check_user(&socket)?;
     fail_point("door.connected");
@@ -160,9 +163,12 @@ pub fn knock(token: &Token) -> Result<Grant> {
     socket::send(&socket, &request, &[]).map_err(|_| Error::Unreachable)?;
     fail_point("door.asked");
     loop {
-        let left = Timespec::try_from(time_left(deadline)?).ok();
+        let left =
+            Timespec::try_from(time_left(deadline)?.min(if told.is_none() { SLOW } else { PATIENCE })).ok();
         match poll(&mut [PollFd::new(&socket, PollFlags::IN)], left.as_ref()) {
-            Ok(0) | Err(Errno::INTR) => {}
+            Ok(0) | Err(Errno::INTR) => {
+                _ = told.get_or_insert_with(|| when_slow(Who::behind(&socket), began))
+            }
             ready => return ready.to("wait for an exporter").and_then(|_| read_answer(&socket, token)),
         }
     }

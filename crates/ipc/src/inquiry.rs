@@ -57,7 +57,6 @@ impl Window {
     pub fn serve(&mut self, watch: impl Fn(&Link) -> bool, mut answer: impl FnMut() -> Vec<u8>) -> bool {
         let mut made = None;
         let mut answer = || Arc::clone(made.get_or_insert_with(|| Arc::new(answer())));
-        // All of these asked before the answer is made, so none gets one that is older than its question.
         let mut more = true;
         for _ in 0..MOST_ASKERS {
             match self.listener.accept() {
@@ -72,6 +71,7 @@ impl Window {
                 }
             }
         }
+        // One answer serves them all: it is made after the last of them has come.
         self.askers.retain_mut(|asker| asker.proceed(&mut answer));
         self.askers.drain(..self.askers.len().saturating_sub(MOST_ASKERS));
         more
@@ -195,10 +195,7 @@ impl Inquiry {
                 Err(Errno::AGAIN | Errno::INTR) => return,
                 Ok(bytes @ [_, ..]) if self.heard.len() < LONGEST_ANSWER => self.heard.extend(bytes),
                 // It has died, or had too many askers. The next dial tells which.
-                _ if self.heard.is_empty() => {
-                    self.link = None;
-                    std::thread::sleep(PAUSE / 10);
-                }
+                _ if self.heard.is_empty() => self.link = None,
                 _ => {
                     self.respondent.reply = Reply::Answer(std::mem::take(&mut self.heard));
                     (self.link, self.is_awaited) = (None, false);

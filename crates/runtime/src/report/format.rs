@@ -225,7 +225,7 @@ pub enum WaitKind {
     Event,
     /// The sender's work on a tensor.
     Tensor,
-    /// An answer to a request for a set, a channel or a pool.
+    /// An answer to a request for a set, a channel, a pool or an IPC handle's block.
     Answer,
     /// A set or a channel with a name that nobody has.
     Set,

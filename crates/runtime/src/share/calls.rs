@@ -14,6 +14,7 @@ use crate::error::Context;
 use crate::memory::{
     Allocation, Claim, Heap, Located, Locked, Lookup, MemoryKind, Place, Region, Role, Slab,
 };
+use crate::report::{Wait, WaitKind};
 use crate::{Code, PoolHandle, Result, Runtime, bail, ensure, error};
 
 /// About as long as mapping a block takes.
@@ -236,7 +237,10 @@ impl Runtime {
             }
             _ => drop(memory),
         }
-        self.attach(device, token, kind, hipshare_ipc::knock(token)?)
+        let post = |exporter, since| {
+            self.post_wait(Wait { kind: WaitKind::Answer, on: vec![exporter], ..Wait::default() }, since)
+        };
+        self.attach(device, token, kind, hipshare_ipc::knock(token, post)?)
     }
 
     /// Maps a granted block, joins its heap if this is the first, and imports the token.
