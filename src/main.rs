@@ -3,6 +3,7 @@
 mod bench;
 mod bundle;
 mod cc;
+mod check;
 mod data;
 mod info;
 mod ps;
@@ -39,6 +40,9 @@ enum Command {
         #[arg(value_name = "FILE", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Run a program and its children on the CPU, and report their mistakes with memory and streams
+    #[command(override_usage = "hipshare check [OPTIONS] -- PROGRAM [ARGS]")]
+    Check(check::Options),
     /// List the back ends, devices and compilers, and why one is unavailable
     Info,
     /// Time sharing and allocation; on cuda, beside NVIDIA's own runtime
@@ -71,6 +75,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Cc { arguments } => cc::main(arguments),
         Command::Run { arguments } => run::main(arguments).map(|status| exit_like(status)),
+        Command::Check(options) => check::main(options).map(|status| exit_like(status)),
         Command::Info => info::main(),
         Command::Bench { backend, runs } => bench::main(backend, runs),
         Command::Serve(options) => serve::main(options),

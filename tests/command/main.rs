@@ -1,5 +1,6 @@
 //! The `hipshare` command, run as a user runs it.
 
+mod check;
 mod compile;
 mod installation;
 mod link;

@@ -55,7 +55,7 @@ pub fn run_traced(
         let outcome = body();
         if let Some(traced) = observed {
             traced::leave(traced, outcome.as_ref().err());
-            observe::leave(name, outcome.as_ref().err());
+            observe::leave(outcome.as_ref().err());
         }
         outcome
     };

@@ -114,7 +114,7 @@ entry! {
 
     "hip_4.2" fn hipDevicePrimaryCtxReset(number: hipDevice_t) {
         let (runtime, device) = device(number)?;
-        runtime.reset_device(device)
+        crate::checked::reset(runtime, device)
     }
 
     "hip_4.2" fn hipDevicePrimaryCtxGetState(number: hipDevice_t, flags: Out<c_uint>, active: Out<c_int>) {

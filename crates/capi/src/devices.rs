@@ -109,7 +109,7 @@ entry! {
 
     "hip_4.2" fn hipDeviceReset() {
         let (runtime, device) = current()?;
-        runtime.reset_device(device)
+        crate::checked::reset(runtime, device)
     }
 
     "hip_4.2" fn hipGetDeviceFlags(out: Out<c_uint>) { flags(out) }

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_uint, c_void};
 
+use crate::checked;
 use crate::pointers::{Out, check_flags, handle};
 use crate::process::runtime;
 use crate::thread::current;
@@ -9,16 +10,25 @@ use crate::types::*;
 
 entry! {
     "hip_4.2" fn hipIpcGetMemHandle(out: Out<hipIpcMemHandle_t>, pointer: *mut c_void) {
-        out.fill(|| Ok(hipIpcMemHandle_t { reserved: runtime()?.ipc_handle(pointer as usize)? }))
+        out.fill(|| {
+            let runtime = runtime()?;
+            Ok(hipIpcMemHandle_t { reserved: checked::export(pointer as usize, |address| runtime.ipc_handle(address))? })
+        })
     }
 
     "hip_4.2" fn hipIpcOpenMemHandle(out: Out<*mut c_void>, memory: hipIpcMemHandle_t, flags: c_uint) {
         check_flags(flags, hipIpcMemLazyEnablePeerAccess)?;
         let (runtime, device) = current()?;
-        out.fill(|| Ok(runtime.open_ipc_handle(device, &memory.reserved, flags == 0)? as *mut c_void))
+        out.fill(|| {
+            let address = runtime.open_ipc_handle(device, &memory.reserved, flags == 0)?;
+            Ok(checked::import(runtime, address, &memory.reserved) as *mut c_void)
+        })
     }
 
-    "hip_4.2" fn hipIpcCloseMemHandle(pointer: *mut c_void) { runtime()?.close_ipc_handle(pointer as usize) }
+    "hip_4.2" fn hipIpcCloseMemHandle(pointer: *mut c_void) {
+        let runtime = runtime()?;
+        checked::free(runtime, pointer as usize, None, |address| runtime.close_ipc_handle(address))
+    }
 
     "hip_4.2" fn hipIpcGetEventHandle(out: Out<hipIpcEventHandle_t>, event: hipEvent_t) {
         ensure!(!event.is_null(), InvalidValue, "the event is null");

@@ -10,6 +10,7 @@ extern crate hipshare_runtime;
 mod entry;
 
 mod call;
+mod checked;
 mod constants;
 mod contexts;
 mod copies;

@@ -47,7 +47,7 @@ unsafe fn look_up(
     );
     let suffix = match version >= RENAMED_SINCE && RENAMED.contains(&name.to_bytes()) {
         true => RENAMED_SUFFIX,
-        false if flags == hipEnablePerThreadDefaultStream.into() => "_spt",
+        false if flags == u64::from(hipEnablePerThreadDefaultStream) => "_spt",
         false => "",
     };
     out.fill_address(|| {
@@ -79,7 +79,7 @@ entry! {
         name: *const c_char, out: Out<*mut c_void>, flags: u64, status: Out<hipDriverEntryPointQueryResult>,
     ) {
         let flags =
-            if flags == hipEnableDefault.into() { hipEnablePerThreadDefaultStream.into() } else { flags };
+            if flags == u64::from(hipEnableDefault) { hipEnablePerThreadDefaultStream.into() } else { flags };
         // SAFETY: HIP's callers pass a C string.
         unsafe { look_up(name, out, HIP_VERSION, flags, status) }
     }

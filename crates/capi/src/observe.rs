@@ -14,11 +14,15 @@ pub fn is_wanted() -> bool {
 }
 
 #[cold]
-pub fn enter(_name: &'static str) {
-    if !hipshare_trace::is_on() {
+pub fn enter(name: &'static str) {
+    if hipshare_check::is_asked_for() {
+        hipshare_check::calls::enter(name);
+    } else if !hipshare_trace::is_on() {
         WANTED.store(false, Relaxed);
     }
 }
 
 #[cold]
-pub fn leave(_name: &'static str, _failure: Option<&Error>) {}
+pub fn leave(failure: Option<&Error>) {
+    crate::checked::tell(|| hipshare_check::calls::leave(failure));
+}

@@ -6,6 +6,7 @@ use hipshare_runtime::backend::Access;
 use hipshare_runtime::{Code, Error, PoolAttribute, PoolHandle, PoolOptions};
 
 use crate::call::Result;
+use crate::checked::{self, Thing};
 use crate::pointers::{In, Out, check_flags, handle};
 use crate::process::runtime;
 use crate::sharing::{access_changes, access_flags, export, home, import, is_shareable, located_device};
@@ -38,11 +39,16 @@ fn as_bad_handle(error: Error) -> Error {
     error.recode(Code::ContextIsDestroyed, Code::InvalidHandle)
 }
 
+fn gain(pool: &PoolHandle) {
+    checked::gain(Thing::Pool(pool.0), 0);
+}
+
 #[inline(always)]
 fn allocate(out: Out<*mut c_void>, size: usize, pool: Option<PoolHandle>, stream: hipStream_t) -> Result<()> {
     out.fill_address(|| {
         let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
-        runtime.malloc_async(pool, size, stream)
+        let address = checked::attempt(|| runtime.malloc_async(pool, size, stream))?;
+        Ok(checked::adopt(runtime, address, Some(stream)))
     })
 }
 
@@ -54,10 +60,12 @@ entry! {
             shareable: is_shareable(properties.handleTypes)?,
             limit: Some(properties.maxSize).filter(|&limit| limit != 0),
         };
-        out.fill_handle(|| runtime.create_pool(options))
+        out.fill_handle(|| runtime.create_pool(options).inspect(gain))
     }
 
-    "hip_5.1" fn hipMemPoolDestroy(pool: hipMemPool_t) { runtime()?.destroy_pool(handle(pool)) }
+    "hip_5.1" fn hipMemPoolDestroy(pool: hipMemPool_t) {
+        runtime()?.destroy_pool(handle(pool)).inspect(|()| checked::lose(Thing::Pool(pool as u64)))
+    }
 
     "hip_5.1" fn hipDeviceGetDefaultMemPool(out: Out<hipMemPool_t>, number: c_int) {
         out.fill_handle(|| device(number).map(|(runtime, device)| runtime.default_pool(device)))
@@ -82,7 +90,7 @@ entry! {
 
     "hip_5.1" fn hipFreeAsync(pointer: *mut c_void, stream: hipStream_t) {
         let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
-        runtime.free_async(pointer as usize, stream)
+        checked::free(runtime, pointer as usize, Some(stream), |address| runtime.free_async(address, stream))
     }
 
     "hip_5.1" fn hipMemPoolTrimTo(pool: hipMemPool_t, floor: usize) { runtime()?.trim_pool(handle(pool), floor) }
@@ -130,14 +138,21 @@ entry! {
     ) {
         check_flags(flags, 0)?;
         // Callers leave the upper half of the handle uninitialised.
-        out.fill_handle(|| import(descriptor as usize as c_int, kind, |descriptor| runtime()?.import_pool(descriptor)))
+        out.fill_handle(|| import(descriptor as usize as c_int, kind, |descriptor| runtime()?.import_pool(descriptor)).inspect(gain))
     }
 
     "hip_5.1" fn hipMemPoolExportPointer(out: Out<hipMemPoolPtrExportData>, pointer: *mut c_void) {
-        out.fill(|| Ok(hipMemPoolPtrExportData { reserved: runtime()?.export_pointer(pointer as usize)? }))
+        out.fill(|| {
+            let runtime = runtime()?;
+            let reserved = checked::export(pointer as usize, |address| runtime.export_pointer(address))?;
+            Ok(hipMemPoolPtrExportData { reserved })
+        })
     }
 
     "hip_5.1" fn hipMemPoolImportPointer(out: Out<*mut c_void>, pool: hipMemPool_t, data: In<hipMemPoolPtrExportData>) {
-        out.fill(|| Ok(runtime()?.import_pointer(handle(pool), &data.get("the export data")?.reserved)? as *mut c_void))
+        out.fill(|| {
+            let (runtime, token) = (runtime()?, &data.get("the export data")?.reserved);
+            Ok(checked::import(runtime, runtime.import_pointer(handle(pool), token)?, token) as *mut c_void)
+        })
     }
 }

@@ -34,7 +34,10 @@ fn start() -> Result<&'static Runtime> {
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime);
     }
-    let made = Settings::from_environment().and_then(|settings| Ok(Runtime::new(open_backend()?, settings)));
+    let made = Settings::from_environment().and_then(|settings| {
+        let backend = open_backend()?;
+        Ok(Runtime::new(backend, Settings { spaced: hipshare_check::is_on(), ..settings }))
+    });
     // Many programs ignore the codes of their first calls, and nothing at all will work.
     static TOLD: Once = Once::new();
     let runtime = made.inspect_err(|error| TOLD.call_once(|| tell(error)))?;
@@ -47,7 +50,13 @@ fn start() -> Result<&'static Runtime> {
 fn open_backend() -> Result<Box<dyn Backend>> {
     let mut required =
         Kind::ALL.into_iter().zip(&REQUIRED).filter(|(_, flag)| flag.load(Relaxed)).map(|(kind, _)| kind);
-    match (required.next(), required.next(), hipshare_runtime::variable("HIPSHARE_BACKEND")) {
+    let (first, second) = (required.next(), required.next());
+    if second.is_none()
+        && let Some(checked) = hipshare_check::backend(first)?
+    {
+        return Ok(checked);
+    }
+    match (first, second, hipshare_runtime::variable("HIPSHARE_BACKEND")) {
         (Some(one), Some(other), _) => Err(mixed(one, other)),
         (Some(kind), None, _) => backend::open(kind).map_err(|error| {
             let error = hipshare_runtime::Error::from(error);

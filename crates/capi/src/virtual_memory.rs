@@ -1,9 +1,13 @@
 //! Virtual memory.
 
 use std::ffi::{c_int, c_ulonglong, c_void};
+use std::os::fd::AsFd;
 
+use hipshare_check::calls;
+use hipshare_runtime::PhysicalHandle;
 use hipshare_runtime::backend::GRANULARITY;
 
+use crate::checked::{self, Thing};
 use crate::pointers::{In, Out, check_flags, handle};
 use crate::pools::as_bad_value;
 use crate::process::runtime;
@@ -15,6 +19,11 @@ use crate::types::*;
 
 /// More descriptions than this in one call are a mistake, since there is one for each device.
 const MAX_ACCESS_DESCRIPTIONS: usize = 1024;
+
+fn gain(memory: PhysicalHandle, size: usize) -> PhysicalHandle {
+    checked::gain(Thing::Physical(memory.0), size);
+    memory
+}
 
 entry! {
     "hip_5.1" fn hipMemGetAllocationGranularity(
@@ -30,7 +39,11 @@ entry! {
         out: Out<*mut c_void>, size: usize, alignment: usize, hint: *mut c_void, flags: c_ulonglong,
     ) {
         check_flags(flags, 0)?;
-        out.fill(|| Ok(runtime()?.reserve(size, alignment, hint as usize)? as *mut c_void))
+        out.fill(|| {
+            let address = runtime()?.reserve(size, alignment, hint as usize)?;
+            checked::gain(Thing::Reservation(address), size);
+            Ok(address as *mut c_void)
+        })
     }
 
     "hip_5.1" fn hipMemAddressFree(pointer: *mut c_void, size: usize) { runtime()?.unreserve(pointer as usize, size) }
@@ -42,14 +55,17 @@ entry! {
         let (runtime, properties) = (runtime()?, properties.get("the allocation's properties")?);
         out.fill_handle(|| {
             let device = home(runtime, properties.r#type, properties.location)?;
-            runtime.create_physical(device, size, is_shareable(properties.requestedHandleType)?)
+            let shareable = is_shareable(properties.requestedHandleType)?;
+            Ok(gain(checked::attempt(|| runtime.create_physical(device, size, shareable))?, size))
         })
     }
 
-    "hip_5.1" fn hipMemRelease(memory: hipMemGenericAllocationHandle_t) { runtime()?.release_physical(handle(memory)) }
+    "hip_5.1" fn hipMemRelease(memory: hipMemGenericAllocationHandle_t) {
+        runtime()?.release_physical(handle(memory)).inspect(|()| checked::lose(Thing::Physical(memory as u64)))
+    }
 
     "hip_5.1" fn hipMemRetainAllocationHandle(out: Out<hipMemGenericAllocationHandle_t>, pointer: *mut c_void) {
-        out.fill_handle(|| runtime()?.retain_physical(pointer as usize))
+        out.fill_handle(|| Ok(gain(runtime()?.retain_physical(pointer as usize)?, 0)))
     }
 
     "hip_5.1" fn hipMemGetAllocationPropertiesFromHandle(
@@ -67,14 +83,22 @@ entry! {
     "hip_5.1" fn hipMemExportToShareableHandle(
         out: Out<c_int>, memory: hipMemGenericAllocationHandle_t, kind: hipMemAllocationHandleType, flags: c_ulonglong,
     ) {
-        export(out, (kind, flags), || runtime()?.export_physical(handle(memory)))
+        export(out, (kind, flags), || {
+            let descriptor = runtime()?.export_physical(handle(memory))?;
+            checked::tell(|| calls::share_physical(handle(memory), descriptor.as_fd()));
+            Ok(descriptor)
+        })
     }
 
     "hip_5.1" fn hipMemImportFromShareableHandle(
         out: Out<hipMemGenericAllocationHandle_t>, descriptor: *mut c_void, kind: hipMemAllocationHandleType,
     ) {
         out.fill_handle(|| {
-            import(descriptor_or_its_address(descriptor)?, kind, |descriptor| runtime()?.import_physical(descriptor))
+            import(descriptor_or_its_address(descriptor)?, kind, |descriptor| {
+                let memory = gain(runtime()?.import_physical(descriptor)?, 0);
+                checked::tell(|| calls::share_physical(memory, descriptor));
+                Ok(memory)
+            })
         })
     }
 
@@ -83,10 +107,15 @@ entry! {
     ) {
         check_flags(flags, 0)?;
         ensure!(offset == 0, InvalidValue, "memory is mapped whole, so the offset must be 0, not {offset}");
-        runtime()?.map(pointer as usize, size, handle(memory))
+        runtime()?.map(pointer as usize, size, handle(memory))?;
+        checked::tell(|| calls::map(pointer as usize, size, handle(memory)));
+        Ok(())
     }
 
-    "hip_5.1" fn hipMemUnmap(pointer: *mut c_void, size: usize) { runtime()?.unmap(pointer as usize, size) }
+    "hip_5.1" fn hipMemUnmap(pointer: *mut c_void, size: usize) {
+        checked::tell(|| calls::unmap(pointer as usize, size));
+        runtime()?.unmap(pointer as usize, size)
+    }
 
     "hip_5.1" fn hipMemSetAccess(pointer: *mut c_void, size: usize, list: In<hipMemAccessDesc>, count: usize) {
         ensure!(

@@ -37,8 +37,10 @@ impl Driver<'_> {
         let mut rewritten = hipshare_rewrite::rewrite(&text.map_or_else(|| read(&[RUNTIME]), Ok)?)?;
         rewritten.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
         files::write(&file, rewritten)?;
+        // `hipshare check` reads the line tables.
+        let lines = if self.request.has_flag(&["-g"]) { vec![] } else { words!["-g1"] };
         let files = words![stage.flag(), "-x", "c++-cpp-output", &file, "-o", &unit.output];
-        self.run_host([flags(&needed.compile), files].concat())
+        self.run_host([flags(&needed.compile), lines, files].concat())
     }
 }
 

@@ -130,7 +130,7 @@ entry! {
                 "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost"
             );
             ensure!(size != 0, InvalidValue, "the size is 0; managed memory must have at least one byte");
-            runtime.allocate_host(device, size, HostKind::Managed, flags)
+            crate::checked::attempt(|| runtime.allocate_host(device, size, HostKind::Managed, flags))
         })
     }
 

@@ -8,6 +8,7 @@ use std::ffi::{c_uint, c_void};
 use hipshare_runtime::backend::HostKind;
 
 use crate::call::Result;
+use crate::checked::{self, Thing};
 use crate::pointers::{Out, check_flags};
 use crate::process::runtime;
 use crate::thread::current;
@@ -24,17 +25,22 @@ fn allocate_pinned(out: Out<*mut c_void>, size: usize, flags: c_uint) -> Result<
             InvalidValue,
             "memory cannot be both coherent and not; choose one flag"
         );
-        runtime.allocate_host(device, size, HostKind::Pinned, flags)
+        checked::attempt(|| runtime.allocate_host(device, size, HostKind::Pinned, flags))
     })
+}
+
+fn free_pinned(pointer: *mut c_void) -> Result<()> {
+    let runtime = runtime()?;
+    checked::free(runtime, pointer as usize, None, |address| runtime.free_host(address))
 }
 
 fn allocate_rows(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize) -> Result<()> {
     let (runtime, device) = current()?;
     out.fill_address(|| {
         pitch.require()?;
-        let (address, bytes) = runtime.malloc_pitched(device, [width, height, 1])?;
+        let (address, bytes) = checked::attempt(|| runtime.malloc_pitched(device, [width, height, 1]))?;
         pitch.offer(bytes);
-        Ok(address)
+        Ok(checked::adopt(runtime, address, None))
     })
 }
 
@@ -42,7 +48,7 @@ entry! {
     "hip_4.2" fn hipMalloc(out: Out<*mut c_void>, size: usize) {
         out.fill_address(|| {
             let (runtime, device) = current()?;
-            runtime.malloc(device, size)
+            checked::allocate(runtime, || runtime.malloc(device, size))
         })
     }
 
@@ -50,11 +56,11 @@ entry! {
         let (runtime, device) = current()?;
         out.fill_address(|| match flags {
             hipDeviceMallocDefault | hipDeviceMallocFinegrained | hipDeviceMallocUncached
-            | hipDeviceMallocContiguous => runtime.malloc_with_flags(device, size, flags),
+            | hipDeviceMallocContiguous => checked::allocate(runtime, || runtime.malloc_with_flags(device, size, flags)),
             // The host reads and writes a signal while streams wait on it.
             hipMallocSignalMemory => {
                 ensure!(size == size_of::<u64>(), InvalidValue, "a signal has 8 bytes, not {size}");
-                runtime.allocate_host(device, size, HostKind::Pinned, flags)
+                checked::attempt(|| runtime.allocate_host(device, size, HostKind::Pinned, flags))
             }
             _ => bail!(InvalidValue, "the flags are {flags:#x}; pass one hipDeviceMalloc flag"),
         })
@@ -84,12 +90,17 @@ entry! {
     "hip_4.2" fn hipMalloc3D(out: Out<hipPitchedPtr>, extent: hipExtent) {
         let (runtime, device) = current()?;
         out.fill(|| {
-            let (address, pitch) = runtime.malloc_pitched(device, crate::copies::describe::sizes(extent))?;
+            let sizes = crate::copies::describe::sizes(extent);
+            let (address, pitch) = checked::attempt(|| runtime.malloc_pitched(device, sizes))?;
+            let address = checked::adopt(runtime, address, None);
             Ok(hipPitchedPtr { ptr: address as *mut c_void, pitch, xsize: extent.width, ysize: extent.height })
         })
     }
 
-    "hip_4.2" fn hipFree(pointer: *mut c_void) { runtime()?.free(pointer as usize) }
+    "hip_4.2" fn hipFree(pointer: *mut c_void) {
+        let runtime = runtime()?;
+        checked::free(runtime, pointer as usize, None, |address| runtime.free(address))
+    }
 
     "hip_4.2" fn hipMemGetInfo(free: Out<usize>, total: Out<usize>) {
         let (runtime, device) = current()?;
@@ -109,15 +120,17 @@ entry! {
     }
     "hip_4.2" fn hipMallocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
     "hip_4.2" fn hipMemAllocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
-    "hip_4.2" fn hipHostFree(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
-    "hip_4.2" fn hipFreeHost(pointer: *mut c_void) { runtime()?.free_host(pointer as usize) }
+    "hip_4.2" fn hipHostFree(pointer: *mut c_void) { free_pinned(pointer) }
+    "hip_4.2" fn hipFreeHost(pointer: *mut c_void) { free_pinned(pointer) }
 
     "hip_4.2" unsafe fn hipHostRegister(pointer: *mut c_void, size: usize, flags: c_uint) {
         let (runtime, device) = current()?;
         let placement = hipHostRegisterPortable | hipHostRegisterMapped | hipHostRegisterIoMemory;
         check_flags(flags, placement | hipHostRegisterReadOnly | hipExtHostRegisterUncached)?;
         // SAFETY: HIP's callers keep registered memory mapped.
-        unsafe { runtime.register_host(device, pointer as usize, size, flags) }
+        unsafe { runtime.register_host(device, pointer as usize, size, flags)? };
+        checked::gain(Thing::Registration(pointer as usize), size);
+        Ok(())
     }
 
     "hip_4.2" fn hipHostUnregister(pointer: *mut c_void) { runtime()?.unregister_host(pointer as usize) }

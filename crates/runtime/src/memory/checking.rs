@@ -19,6 +19,12 @@ impl Runtime {
         self.memory().regions.remove(&alias);
     }
 
+    /// Waits as a free with no stream does.
+    pub fn wait_to_free(&'static self) -> Result<()> {
+        self.forbid_during_capture("freeing without a stream")?;
+        self.drain_devices()
+    }
+
     /// Runs `action` at once if `stream` has no work, and else when the stream gets here. Whatever the
     /// caller goes on to free on the stream is released at that same point.
     pub fn in_order(

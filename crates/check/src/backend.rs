@@ -1,0 +1,187 @@
+//! The cpu back end, with guarded memory and queues that hold their work back.
+
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hipshare_runtime::backend::{
+    Access, Address, Advice, Backend, Block, DeviceInfo, Fence, Foreign, HostKind, Kind, Limit, Link,
+    MemoryInfo, Module, Node, Program, Queue, Result,
+};
+
+use crate::holdings::{self, Thing};
+use crate::memory::buffer::{Buffer, Sort};
+use crate::memory::guard::Guarded;
+use crate::memory::{keys, misuse, table};
+use crate::order::code::NamingModule;
+use crate::order::fence::CheckedFence;
+use crate::order::queue::CheckedQueue;
+use crate::order::{Graph, schedule};
+use crate::site::Site;
+
+pub(crate) struct Checked {
+    inner: Box<dyn Backend>,
+    devices: Vec<DeviceInfo>,
+}
+
+impl Checked {
+    pub fn new(inner: Box<dyn Backend>) -> Self {
+        let devices =
+            inner.devices().iter().map(|info| DeviceInfo { open_to_host: false, ..info.clone() }).collect();
+        Self { inner, devices }
+    }
+}
+
+impl Backend for Checked {
+    fn kind(&self) -> Kind {
+        self.inner.kind()
+    }
+
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
+        self.inner.memory_info(device)
+    }
+
+    fn can_access(&self, device: usize, peer: usize) -> Result<bool> {
+        self.inner.can_access(device, peer)
+    }
+
+    fn link(&self, device: usize, peer: usize) -> Result<Link> {
+        self.inner.link(device, peer)
+    }
+
+    fn limit(&self, device: usize, limit: Limit) -> Result<usize> {
+        self.inner.limit(device, limit)
+    }
+
+    fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()> {
+        self.inner.set_limit(device, limit, value)
+    }
+
+    fn synchronize(&self, device: usize) -> Result<()> {
+        schedule::drain(None, || {
+            schedule::want_all();
+            self.inner.synchronize(device)
+        })
+    }
+
+    fn afterlife(&self) -> Duration {
+        self.inner.afterlife()
+    }
+
+    fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
+        // The runtime goes on to wait for frees that are under way.
+        self.inner.create_block(device, size, exportable).inspect_err(|_| schedule::want_all())
+    }
+
+    fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>> {
+        self.inner.import_block(descriptor, exportable)
+    }
+
+    fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
+        self.inner.reserve(size, alignment, hint)
+    }
+
+    unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()> {
+        table::forget_mappings(address..address + size);
+        holdings::lose(Thing::Reservation(address));
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.unreserve(address, size) }
+    }
+
+    unsafe fn unmap(&self, address: Address, size: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.unmap(address, size)? };
+        for mapping in table::mappings(address..address + size) {
+            mapping.close();
+            mapping.state.lock().freed = Some(Site::here());
+            holdings::lose(Thing::Mapping(mapping.base));
+        }
+        Ok(())
+    }
+
+    unsafe fn set_access(
+        &self,
+        address: Address,
+        size: usize,
+        changes: &[(usize, Access)],
+        widest: Access,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.set_access(address, size, changes, widest)? };
+        keys::mark(address, size, widest);
+        for mapping in table::mappings(address..address + size) {
+            let (site, mut state) = (Site::here(), mapping.state.lock());
+            (state.access, state.granted) = (widest, Some(site));
+        }
+        Ok(())
+    }
+
+    fn allocate_host(&self, device: usize, size: usize, kind: HostKind) -> Result<Address> {
+        let site = Site::here();
+        let buffer =
+            table::add_guarded(|| Some(Buffer::guarded(Guarded::host(size)?, size, Sort::Host, site)));
+        let address = match buffer.inspect(|buffer| buffer.lay_canaries()) {
+            Some(buffer) => buffer.base,
+            None => self.inner.allocate_host(device, size, kind)?,
+        };
+        holdings::gain(Thing::Host(address), site, size);
+        Ok(address)
+    }
+
+    unsafe fn free_host(&self, device: usize, address: Address, size: usize, kind: HostKind) -> Result<()> {
+        holdings::lose(Thing::Host(address));
+        let Some(buffer) = table::find(address) else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.inner.free_host(device, address, size, kind) };
+        };
+        buffer.state.lock().freed = Some(Site::here());
+        misuse::check_canaries(&buffer, None);
+        table::retire(&buffer);
+        Ok(())
+    }
+
+    unsafe fn register_host(&self, device: usize, address: Address, size: usize) -> Result<Address> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.register_host(device, address, size) }
+    }
+
+    unsafe fn unregister_host(&self, device: usize, address: Address) -> Result<()> {
+        holdings::lose(Thing::Registration(address));
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.unregister_host(device, address) }
+    }
+
+    fn advise(&self, device: usize, address: Address, size: usize, advice: Advice) -> Result<()> {
+        self.inner.advise(device, address, size, advice)
+    }
+
+    fn locate(&self, address: Address) -> Option<Foreign> {
+        self.inner.locate(address)
+    }
+
+    fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CheckedQueue::new(self.inner.default_queue(device)?)))
+    }
+
+    fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CheckedQueue::new(self.inner.create_queue(device, priority)?)))
+    }
+
+    fn create_fence(&self, device: usize, timed: bool) -> Result<Box<dyn Fence>> {
+        Ok(Box::new(CheckedFence::new(self.inner.create_fence(device, timed)?)))
+    }
+
+    unsafe fn compile(&self, _device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(Graph::new(nodes)))
+    }
+
+    unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
+        // SAFETY: the caller's promise.
+        Ok(Arc::new(NamingModule(unsafe { self.inner.load(image)? })))
+    }
+}

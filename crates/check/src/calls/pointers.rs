@@ -1,0 +1,173 @@
+//! Device memory, which the program knows by an alias and the runtime by its own address.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use hipshare_runtime::backend::Address;
+use hipshare_runtime::{Export, MemoryKind, Result, Runtime, Stream};
+
+use crate::holdings::{self, Thing};
+use crate::journal::report;
+use crate::memory::buffer::{Buffer, Sort};
+use crate::memory::guard::Guarded;
+use crate::memory::{misuse, table};
+use crate::order::Purpose;
+use crate::order::queue::as_errand;
+use crate::record::{Finding, Kind};
+use crate::site::Site;
+
+/// The runtime's address for one in a buffer.
+pub(super) fn original(buffer: &Buffer, address: Address) -> Address {
+    if let Sort::Device { original, .. } = buffer.sort { original + (address - buffer.base) } else { address }
+}
+
+/// The alias that has an address, unless the program has freed it.
+fn live_alias(address: Address) -> Option<Arc<Buffer>> {
+    let is_live = |it: &Arc<Buffer>| it.contains(address) && it.state.lock().freed.is_none();
+    table::find(address).filter(|buffer| matches!(buffer.sort, Sort::Device { .. }) && is_live(buffer))
+}
+
+/// Gives the program one more claim on the runtime's allocation at `address`. Returns the program's address
+/// for it, and its alias if it has one.
+fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Address, Option<Arc<Buffer>>) {
+    let located = runtime.locate(address).ok().flatten().filter(|located| located.kind == MemoryKind::Device);
+    let Some(located) = located else { return (address, None) };
+    let (site, size, sort) = (Site::here(), located.size, Sort::Device { original: address, imported });
+    let has_no_alias = holdings::count(Thing::Device(address)) > 0;
+    let buffer = table::alias_of(address).or_else(|| {
+        let make = || Some(Buffer::guarded(Guarded::alias(address, size)?, size, sort, site));
+        (!has_no_alias)
+            .then(|| table::add_guarded(make))?
+            .inspect(|buffer| runtime.add_alias(buffer.base, located))
+    });
+    let address = buffer.as_ref().map_or(address, |buffer| buffer.base);
+    holdings::gain(Thing::Device(address), site, size);
+    (address, buffer)
+}
+
+/// The address to give the program for a new allocation, which is usable in the order of `stream`.
+pub fn adopt(runtime: &'static Runtime, address: Address, stream: Option<&'static Stream>) -> Address {
+    if stream.is_some_and(Stream::is_capturing) {
+        return address;
+    }
+    let (address, buffer) = claim(runtime, address, false);
+    match (buffer, stream) {
+        // The stream's earlier work may still be using the same memory. If this fails there are no canaries.
+        (Some(buffer), Some(stream)) => {
+            let laid = buffer.clone();
+            let _ = as_errand(Purpose::Allocation, &buffer, || {
+                runtime.in_order(stream, move || laid.lay_canaries())
+            });
+        }
+        (buffer, _) => buffer.iter().for_each(|buffer| buffer.lay_canaries()),
+    }
+    address
+}
+
+fn identify(buffer: &Buffer, token: &[u8; 64]) {
+    let mut identity = DefaultHasher::new();
+    token.hash(&mut identity);
+    let _ = buffer.identity.set(identity.finish());
+}
+
+/// The address to give the program for what it has imported with `token`.
+pub fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> Address {
+    // Two threads that import one token must not each make an alias.
+    static IMPORTING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _importing = IMPORTING.lock();
+    let (address, buffer) = claim(runtime, address, true);
+    buffer.inspect(|buffer| identify(buffer, token));
+    address
+}
+
+/// Runs `export` on the runtime's address for the program's `address`.
+pub fn export(address: Address, export: impl FnOnce(Address) -> Result<[u8; 64]>) -> Result<[u8; 64]> {
+    let Some(buffer) = live_alias(address) else {
+        return export(address).inspect_err(|_| report_stale(address));
+    };
+    let token = export(original(&buffer, address))?;
+    identify(&buffer, &token);
+    if matches!(buffer.sort, Sort::Device { imported: true, .. }) {
+        let site = Site::here();
+        let summary =
+            "an import is exported again; elsewhere only the process that allocated memory can export it";
+        report(Kind::Portability, buffer.explain(Finding::new(summary.into()).at(site.call, site)));
+    }
+    Ok(token)
+}
+
+/// Reports a call that has failed on an address, if that is because it was freed.
+fn report_stale(address: Address) {
+    if let Some(buffer) =
+        table::find(address).filter(|it| it.contains(address) && it.state.lock().freed.is_some())
+    {
+        let site = Site::here();
+        let summary = format!("{} is given {} that was freed before", site.call, buffer.describe());
+        report(Kind::UseAfterFree, buffer.explain(Finding::new(summary).at(site.call, site)));
+    }
+}
+
+/// Takes an alias from the program for a free at `site`, or gives it back if there is none after all.
+pub(super) fn withdraw(runtime: &'static Runtime, buffer: &Arc<Buffer>, site: Option<Site>) {
+    buffer.state.lock().freed = site;
+    table::set_current(buffer, site.is_none());
+    match runtime.locate(original(buffer, buffer.base)) {
+        Ok(Some(located)) if site.is_none() => runtime.add_alias(buffer.base, located),
+        _ => runtime.remove_alias(buffer.base),
+    }
+}
+
+/// Runs `release`, which frees or closes memory now or in the order of `stream`, on the runtime's address for
+/// the program's `address`.
+pub fn free(
+    runtime: &'static Runtime,
+    address: Address,
+    stream: Option<&'static Stream>,
+    release: impl FnOnce(Address) -> Result<()>,
+) -> Result<()> {
+    let thing = Thing::Device(address);
+    let Some(buffer) = live_alias(address) else {
+        return release(address).inspect(|()| holdings::lose(thing)).inspect_err(|_| report_stale(address));
+    };
+    let (site, target) = (Site::here(), original(&buffer, address));
+    let is_opened = holdings::origin(thing).is_some_and(|origin| origin.call == "hipIpcOpenMemHandle");
+    let is_last = holdings::count(thing) == 1;
+    if !is_last || stream.is_some_and(|stream| is_opened || stream.is_capturing()) {
+        // It stays open: either it has another claim, or the runtime refuses.
+        return release(target).inspect(|()| holdings::lose(thing));
+    }
+    let export = runtime.export_of(target);
+    let Some(stream) = stream else {
+        // The heap may reuse the memory, canaries and all, as soon as it has it.
+        runtime.wait_to_free()?;
+        misuse::check_canaries(&buffer, None);
+        withdraw(runtime, &buffer, Some(site));
+        release(target).inspect_err(|_| withdraw(runtime, &buffer, None))?;
+        holdings::lose(thing);
+        close(runtime, &buffer, export, site);
+        return Ok(());
+    };
+    withdraw(runtime, &buffer, Some(site));
+    let closed = buffer.clone();
+    let action = move || {
+        misuse::check_canaries(&closed, None);
+        close(runtime, &closed, export, site);
+    };
+    as_errand(Purpose::Free, &buffer, || runtime.in_order(stream, action))
+        .inspect_err(|_| withdraw(runtime, &buffer, None))?;
+    holdings::lose(thing);
+    release(target)
+}
+
+fn close(runtime: &'static Runtime, buffer: &Arc<Buffer>, export: Option<Export>, site: Site) {
+    table::retire(buffer);
+    if export.is_some_and(|export| runtime.is_held(export).unwrap_or(false)) {
+        let summary = format!(
+            "{} is freed while another process has it imported; elsewhere that one would lose the memory, so it \
+             must free or close it first",
+            buffer.describe()
+        );
+        let finding = Finding::new(summary).at(site.call, site).at(buffer.origin.call, buffer.origin);
+        report(Kind::Portability, finding);
+    }
+}

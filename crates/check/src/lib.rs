@@ -1,0 +1,84 @@
+//! Finds the mistakes that `hipshare check` reports, inside the checked process. Internal to hipshare.
+//!
+//! Programs are not recompiled. The library puts [`backend`] around the cpu back end, and tells
+//! [`calls`] what the program gains and gives up.
+//!
+//! - `memory` gives each allocation addresses of its own between guards, and explains faults.
+//! - `order` holds queued work back, and finds work that conflicts with no order between it.
+//! - `journal` tells the command, in the terms of [`record`].
+
+mod backend;
+pub mod calls;
+mod exit;
+mod holdings;
+mod journal;
+mod memory;
+mod options;
+mod order;
+pub mod record;
+mod site;
+pub mod uses;
+
+use std::ffi::OsString;
+use std::sync::{LazyLock, OnceLock};
+
+use hipshare_runtime::backend::{Backend, Kind as BackendKind};
+use hipshare_runtime::{Result, error};
+pub use options::{Options, VARIABLE};
+
+use crate::record::{Kind, Record};
+
+static OPTIONS: OnceLock<Options> = OnceLock::new();
+static REQUEST: LazyLock<Option<OsString>> =
+    LazyLock::new(|| std::env::var_os(VARIABLE).filter(|text| !text.is_empty()));
+
+/// Whether `hipshare check` started this process, or an ancestor of it.
+pub fn is_asked_for() -> bool {
+    REQUEST.is_some()
+}
+
+/// Whether this process is being checked. That is settled when its runtime starts.
+#[inline(always)]
+pub fn is_on() -> bool {
+    OPTIONS.get().is_some()
+}
+
+fn options() -> &'static Options {
+    OPTIONS.get().expect("only a process that is checked gets here")
+}
+
+/// Whether the user wants to hear of this kind of mistake.
+fn looks_for(kind: Kind) -> bool {
+    !options().allowed.contains(&kind)
+}
+
+/// The back end that `hipshare check` wants, if it started this process. `required` is the one that the
+/// program was built for.
+pub fn backend(required: Option<BackendKind>) -> Result<Option<Box<dyn Backend>>> {
+    let Some(text) = &*REQUEST else { return Ok(None) };
+    let options = Options::decode(text).map_err(|why| error!(InvalidValue, "{VARIABLE}: {why}"))?;
+    let command = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
+    if let Some(kind) = required.filter(|&kind| kind != BackendKind::Cpu) {
+        let why = format!(
+            "{command} was built for the {kind} back end, and `hipshare check` needs the cpu one; build it with \
+             `hipshare cc --backend cpu`"
+        );
+        let _ = journal::append(&options, &Record::Refused { why: why.clone() });
+        return Err(error!(NotSupported, "{why}"));
+    }
+    let inner = hipshare_runtime::backend::open(BackendKind::Cpu)?;
+    let (has_keys, sees_exit) = (memory::keys::start(), exit::watch());
+    if let Err(error) = journal::append(&options, &Record::Began { command, has_keys, sees_exit }) {
+        // It has outlived the command, or become a user who cannot reach it.
+        journal::complain(format_args!(
+            "this process is not checked: {}: {error}",
+            options.journal().display()
+        ));
+        return Ok(Some(inner));
+    }
+    OPTIONS.get_or_init(|| options);
+    hipshare_grid::set_strict_barriers(looks_for(Kind::Barrier));
+    order::escort().install();
+    memory::signals::claim();
+    Ok(Some(Box::new(backend::Checked::new(inner))))
+}

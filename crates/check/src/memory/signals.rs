@@ -1,0 +1,169 @@
+//! The handlers of faults and single steps.
+//!
+//! They take locks and allocate. That is sound because these signals come from the program's own
+//! instructions, at which the thread is in neither this library's locks nor the allocator.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use hipshare_runtime::backend::Address;
+use libc::{REG_EFL, REG_ERR, REG_RIP, SIGABRT, SIGSEGV, SIGTRAP, sigaction, siginfo_t, ucontext_t};
+use parking_lot::Mutex;
+
+use super::buffer::Buffer;
+use super::misuse::Attempt;
+use super::{keys, table, watch};
+use crate::order::{self, Op, Sample};
+use crate::site::{Site, is_in_libc};
+
+const SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGABRT];
+const SEGV_PKUERR: c_int = 4;
+/// Where `si_pkey` is in the details of such a fault.
+const KEY_OFFSET: usize = 32;
+const TRAP_FLAG: i64 = 0x100;
+const WRITE_FAULT: i64 = 2;
+/// A watch may end between a fault and its handling. A fault that keeps coming has another cause.
+const MOST_RETRIES: u32 = 64;
+
+/// What the program had for each of [`SIGNALS`].
+// SAFETY: all zeros is the default action.
+static PREVIOUS: Mutex<[sigaction; 3]> = Mutex::new(unsafe { std::mem::zeroed() });
+
+thread_local! {
+    /// The accesses that this thread is being stepped over, with the work that watches for each.
+    static STEPS: RefCell<Vec<(Sample, Vec<Arc<Op>>)>> = const { RefCell::new(Vec::new()) };
+    static RETRIES: Cell<(Address, u32)> = const { Cell::new((0, 0)) };
+}
+
+/// Puts our handlers in front. Test frameworks install their own for each test, so this is done again
+/// before anything that may fault.
+pub(crate) fn claim() {
+    let ours = handle as *const () as usize;
+    for (index, signal) in SIGNALS.into_iter().enumerate() {
+        // SAFETY: all zeros is a valid action, and the handler has the form that SA_SIGINFO calls for.
+        unsafe {
+            let (mut action, mut before): (sigaction, sigaction) = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_SIGINFO | libc::SA_RESTART);
+            // Another signal's handler must not run, and fault, while this one holds locks.
+            libc::sigfillset(&mut action.sa_mask);
+            libc::sigaction(signal, &action, &mut before);
+            if before.sa_sigaction != ours {
+                PREVIOUS.lock()[index] = before;
+            }
+        }
+    }
+}
+
+extern "C" fn handle(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes valid details and context, and each thread has its errno.
+    let (code, address, registers, errno) = unsafe {
+        let registers = &mut (*context.cast::<ucontext_t>()).uc_mcontext.gregs;
+        ((*details).si_code, (*details).si_addr() as Address, registers, *libc::__errno_location())
+    };
+    // SAFETY: as above. The C library has no name for this field.
+    let key = unsafe { *details.byte_add(KEY_OFFSET).cast::<u32>() };
+    let is_handled = match signal {
+        // Somebody sent it.
+        SIGSEGV | SIGTRAP if code <= 0 => false,
+        SIGSEGV if hipshare_os::fork::in_child() => watch::abandon(address),
+        SIGSEGV => fault(address, code == SEGV_PKUERR && keys::is_ours(key), registers),
+        SIGTRAP => end_step(registers),
+        _ => {
+            crate::exit::finish_work();
+            false
+        }
+    };
+    if !is_handled {
+        pass_on(signal, details);
+    }
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
+}
+
+/// Gives a signal to the program's own handler, or lets it end the process, as soon as ours returns.
+fn pass_on(signal: c_int, details: *mut siginfo_t) {
+    let index = SIGNALS.iter().position(|&known| known == signal).unwrap_or(0);
+    // SAFETY: the action is the default or one that the kernel gave us, and `details` is valid.
+    unsafe {
+        let action = PREVIOUS.try_lock().map_or(std::mem::zeroed(), |previous| previous[index]);
+        libc::sigaction(signal, &action, std::ptr::null_mut());
+        // A real fault comes again by itself.
+        if signal != SIGSEGV || (*details).si_code <= 0 {
+            libc::raise(signal);
+        }
+    }
+}
+
+/// Reports what is wrong with an access, or lets it through. False if it cannot go on.
+fn fault(address: Address, lacks_right: bool, registers: &mut [i64; 23]) -> bool {
+    let (instruction, write) =
+        (registers[REG_RIP as usize] as usize, registers[REG_ERR as usize] & WRITE_FAULT != 0);
+    let (op, buffer) = (order::current(), table::find(address));
+    let op = op.as_deref();
+    let attempt = Attempt { address, size: 1, write, site: Site::of_fault(instruction), op };
+    match buffer {
+        buffer if lacks_right => attempt.report_host_access(buffer.as_deref()),
+        Some(buffer) => return fault_in(&buffer, &attempt, registers),
+        None if attempt.is_in_reservation() => {}
+        None if op.is_some_and(Op::is_on_device) => attempt.report_wild(),
+        None => {}
+    }
+    false
+}
+
+fn fault_in(buffer: &Arc<Buffer>, attempt: &Attempt, registers: &mut [i64; 23]) -> bool {
+    let &Attempt { address, write, site, op, .. } = attempt;
+    let instruction = registers[REG_RIP as usize] as usize;
+    let in_margin = !buffer.contains(address) && buffer.shares_page_with(address);
+    // The C library's string functions read on to the end of a page.
+    let is_excused = in_margin && !write && is_in_libc(instruction);
+    if !is_excused && attempt.is_misuse_of(buffer, false) && !(in_margin && buffer.is_open()) {
+        return false;
+    }
+    let watchers = watch::admit(address, op);
+    let (last, retries) = RETRIES.get();
+    let retries = if last == address && watchers.is_empty() { retries + 1 } else { 0 };
+    RETRIES.set((address, retries));
+    if !watchers.is_empty() {
+        let sample = Sample {
+            buffer: buffer.clone(),
+            address,
+            write,
+            atomic: is_atomic(instruction),
+            value: None,
+            site,
+        };
+        STEPS.with_borrow_mut(|steps| steps.push((sample, watchers)));
+        registers[REG_EFL as usize] |= TRAP_FLAG;
+    }
+    retries < MOST_RETRIES
+}
+
+fn end_step(registers: &mut [i64; 23]) -> bool {
+    let steps = STEPS.try_with(RefCell::take).unwrap_or_default();
+    if steps.is_empty() {
+        return false;
+    }
+    registers[REG_EFL as usize] &= !TRAP_FLAG;
+    for (mut sample, watchers) in steps {
+        let address = sample.address;
+        // SAFETY: the instruction has just written this word, and its page is open until it is shut below.
+        let read = || unsafe { ((address & !3) as *const u32).read_volatile() >> (8 * (address % 4)) };
+        sample.value = sample.write.then(|| keys::with_right(read));
+        watch::shut(address);
+        if sample.buffer.contains(address) {
+            watchers.iter().for_each(|op| op.observe(&sample));
+        }
+    }
+    true
+}
+
+/// Whether an instruction that accesses memory has the lock prefix, or is an exchange.
+fn is_atomic(instruction: usize) -> bool {
+    // SAFETY: the instruction is being run, and is not read past its opcode.
+    let mut bytes = (instruction..).map(|address| unsafe { *(address as *const u8) });
+    let is_other_prefix =
+        |byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
+    matches!(bytes.find(|&byte| !is_other_prefix(byte)), Some(0xf0 | 0x86 | 0x87))
+}

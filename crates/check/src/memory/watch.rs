@@ -1,0 +1,140 @@
+//! Pages whose accesses are looked at one by one: each faults, and is then let through by a single step.
+//!
+//! A step takes some ten microseconds, so every watch has a budget of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hipshare_runtime::backend::{Access, Address};
+use parking_lot::Mutex;
+
+use super::buffer::{Buffer, State};
+use super::{PAGE, page_of, protect};
+use crate::order::Op;
+
+/// Whose accesses a watch is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    /// The running kernel's own.
+    Kernel,
+    /// The host's, while the work is still queued. The host may do this much unseen.
+    Host(Access),
+}
+
+struct Watch {
+    op: Arc<Op>,
+    subject: Subject,
+    budget: usize,
+}
+
+struct Page {
+    buffer: Arc<Buffer>,
+    watches: Vec<Watch>,
+    /// How many steps, and how much work that is not watched, need it open.
+    openers: usize,
+}
+
+static PAGES: Mutex<BTreeMap<Address, Page>> = Mutex::new(BTreeMap::new());
+
+/// Gives a page the access that its watches allow, and forgets it if it has none.
+fn apply(pages: &mut BTreeMap<Address, Page>, address: Address) {
+    let Some(page) = pages.get_mut(&address) else { return };
+    page.watches.retain(|watch| watch.budget > 0);
+    let unseen =
+        |watch: &Watch| if let Subject::Host(access) = watch.subject { access } else { Access::None };
+    let state = page.buffer.state.lock();
+    let access =
+        page.watches.iter().filter(|_| page.openers == 0).map(unseen).fold(state.access, Access::min);
+    // SAFETY: it is a page of the program's buffer. If the process is out of mappings, only a check is lost.
+    let _ = unsafe { protect(address, PAGE, access) };
+    drop(state);
+    if page.watches.is_empty() && page.openers == 0 {
+        pages.remove(&address);
+    }
+}
+
+/// Watches the page around `address` for `op`, until [`end`].
+pub(crate) fn begin(op: &Arc<Op>, buffer: &Arc<Buffer>, address: Address, subject: Subject, budget: usize) {
+    let (mut pages, address) = (PAGES.lock(), page_of(address));
+    let page = pages.entry(address).or_insert_with(|| Page {
+        buffer: buffer.clone(),
+        watches: Vec::new(),
+        openers: 0,
+    });
+    match page.watches.iter_mut().find(|watch| Arc::ptr_eq(&watch.op, op) && watch.subject == subject) {
+        Some(watch) => watch.budget = watch.budget.max(budget),
+        None => {
+            page.watches.push(Watch { op: op.clone(), subject, budget });
+            op.notes.lock().watched.push(address);
+            apply(&mut pages, address);
+        }
+    }
+}
+
+/// Ends the watches for `op`, and shuts the pages that were opened for it.
+pub(crate) fn end(op: &Op) {
+    let (watched, opened) = {
+        let mut notes = op.notes.lock();
+        (std::mem::take(&mut notes.watched), std::mem::take(&mut notes.opened))
+    };
+    for address in watched {
+        let mut pages = PAGES.lock();
+        if let Some(page) = pages.get_mut(&address) {
+            page.watches.retain(|watch| !std::ptr::eq(&*watch.op, op));
+            apply(&mut pages, address);
+        }
+    }
+    opened.into_iter().for_each(shut);
+}
+
+/// Opens a watched page for an access that has faulted, which is part of `running` or else the host's.
+///
+/// Returns the work that is watching for it, and then the caller must [`shut`] the page after one step.
+/// With none, the page is open for as long as need be.
+pub(crate) fn admit(address: Address, running: Option<&Op>) -> Vec<Arc<Op>> {
+    let (mut pages, address) = (PAGES.lock(), page_of(address));
+    let Some(page) = pages.get_mut(&address) else { return Vec::new() };
+    let is_for_it = |watch: &&mut Watch| match running {
+        Some(op) => watch.subject == Subject::Kernel && std::ptr::eq(&*watch.op, op),
+        None => watch.subject != Subject::Kernel,
+    };
+    let spend = |watch: &mut Watch| {
+        watch.budget -= 1;
+        watch.op.clone()
+    };
+    let watchers: Vec<_> = page.watches.iter_mut().filter(is_for_it).map(spend).collect();
+    match running {
+        _ if !watchers.is_empty() => page.openers += 1,
+        Some(op) => {
+            page.openers += 1;
+            op.notes.lock().opened.push(address);
+        }
+        // The host is at work beside a kernel, and nothing tells when it has done.
+        None => page.watches.clear(),
+    }
+    apply(&mut pages, address);
+    watchers
+}
+
+pub(crate) fn shut(address: Address) {
+    let (mut pages, address) = (PAGES.lock(), page_of(address));
+    if let Some(page) = pages.get_mut(&address) {
+        page.openers -= 1;
+        apply(&mut pages, address);
+    }
+}
+
+/// Runs `look` on a buffer whose first and last pages are not watched, and stay so meanwhile.
+pub(crate) fn unless_watched<T>(buffer: &Buffer, look: impl FnOnce(&mut State) -> T) -> Option<T> {
+    let pages = PAGES.lock();
+    let is_watched =
+        [buffer.base, buffer.end() - 1].into_iter().any(|edge| pages.contains_key(&page_of(edge)));
+    (!is_watched).then(|| look(&mut buffer.state.lock()))
+}
+
+/// In a forked child, which has its parent's host memory and none of its work: opens a watched page.
+pub(crate) fn abandon(address: Address) -> bool {
+    let was_watched = PAGES.try_lock().is_some_and(|pages| pages.contains_key(&page_of(address)));
+    // SAFETY: it is a page of the program's buffer.
+    was_watched && unsafe { protect(page_of(address), PAGE, Access::ReadWrite) }.is_ok()
+}

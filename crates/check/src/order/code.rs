@@ -1,0 +1,73 @@
+//! Kernels that know their names, and the memory that their arguments point into.
+
+use std::any::Any;
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+
+use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result};
+
+use super::op::Touch;
+use crate::memory::table;
+use crate::uses::Extent;
+
+/// How many different pointers of one launch are followed.
+const MOST_POINTERS: usize = 32;
+
+pub(crate) struct NamingModule(pub Arc<dyn Module>);
+
+impl Module for NamingModule {
+    fn kernel(&self, device: usize, name: &CStr) -> Result<Arc<dyn Kernel>> {
+        Ok(Arc::new(Named { inner: self.0.kernel(device, name)?, name: name.to_string_lossy().into() }))
+    }
+
+    fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)> {
+        self.0.variable(device, name)
+    }
+}
+
+pub(super) struct Named {
+    pub inner: Arc<dyn Kernel>,
+    pub name: Arc<str>,
+}
+
+impl Named {
+    pub fn of(kernel: &dyn Kernel) -> &Self {
+        (kernel as &dyn Any).downcast_ref().expect("a kernel of the checked back end")
+    }
+
+    /// The buffers that words of the arguments point into. Any word may only look like a pointer.
+    ///
+    /// # Safety
+    /// `arguments` holds a pointer to a value for each parameter.
+    pub unsafe fn touches(&self, arguments: *const *const c_void) -> Vec<Touch> {
+        let words = self.parameters().iter().enumerate().flat_map(|(index, parameter)| {
+            // SAFETY: the word is within the caller's value. It is read as it is, padding and all.
+            let word =
+                move |word| unsafe { (*arguments.add(index)).cast::<[u8; 8]>().add(word).read_volatile() };
+            (0..parameter.size / 8).map(word).map(Address::from_ne_bytes)
+        });
+        let touch = |address| {
+            let buffer = table::find(address).filter(|buffer| buffer.contains(address))?;
+            Some(Touch { extent: Extent::run(address - buffer.base, 1), buffer, write: None })
+        };
+        words.filter(|&word| word > u32::MAX as usize).filter_map(touch).take(MOST_POINTERS).collect()
+    }
+}
+
+impl Kernel for Named {
+    fn parameters(&self) -> &[Parameter] {
+        self.inner.parameters()
+    }
+
+    fn info(&self) -> KernelInfo {
+        self.inner.info()
+    }
+
+    fn allow_dynamic_shared(&self, bytes: usize) -> Result<()> {
+        self.inner.allow_dynamic_shared(bytes)
+    }
+
+    fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
+        self.inner.occupancy(threads, dynamic_shared)
+    }
+}

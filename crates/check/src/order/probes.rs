@@ -1,0 +1,129 @@
+//! Chooses the pages to watch for a piece of work. Only the first work from each place is watched.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use hipshare_runtime::backend::Access;
+use parking_lot::Mutex;
+
+use super::op::{Op, Touch};
+use crate::looks_for;
+use crate::memory::buffer::Sort;
+use crate::memory::watch::{self, Subject};
+use crate::memory::{PAGE, page_of};
+use crate::record::Kind;
+use crate::site::Site;
+
+/// The steps for a page that a rival uses, and at most for an allocation's last page.
+const WHOLE_PAGE: usize = 1100;
+/// The steps for a page where the first accesses are the telling ones.
+const GLIMPSE: usize = 24;
+const MOST_RIVAL_PAGES: usize = 4;
+/// How many pages of a copy are watched for the host.
+const MOST_HOST_PAGES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reason {
+    /// A kernel's first launch on an allocation of this size.
+    Size(usize),
+    Bounds,
+    Rival,
+    Host,
+    Peers,
+}
+
+/// Counts one more time for a place and a reason, and says whether that is among the first `most`.
+fn is_early(site: Site, reason: Reason, most: u32) -> bool {
+    static TIMES: LazyLock<Mutex<HashMap<(Site, Reason), u32>>> = LazyLock::new(Mutex::default);
+    let mut all = TIMES.lock();
+    let is_spent = |reason| all.get(&(site, reason)).is_some_and(|&times| times >= most);
+    let early = !is_spent(reason);
+    if early {
+        *all.entry((site, reason)).or_default() += 1;
+    }
+    early
+}
+
+/// Watches for the host's use of pinned and managed memory that queued work names.
+///
+/// A system call fails on a watched page. So a page is watched only where any use of it is a race, or for a
+/// kernel's first launch.
+pub(super) fn watch_host(op: &Arc<Op>) {
+    let mut touches = op.touches.iter().filter(|touch| touch.buffer.sort == Sort::Host).peekable();
+    // The host may be about to open a gate, when it has finished with the memory.
+    let is_free = op.point.let_go().is_some() && looks_for(Kind::Race);
+    if touches.peek().is_none()
+        || !is_free
+        || !is_early(op.site, Reason::Host, if op.is_kernel() { 1 } else { 4 })
+    {
+        return;
+    }
+    for Touch { buffer, extent, write } in touches {
+        let unseen = if *write == Some(false) { Access::Read } else { Access::None };
+        let begin = |offset| watch::begin(op, buffer, buffer.base + offset, Subject::Host(unseen), GLIMPSE);
+        if write.is_none() {
+            begin(extent.start);
+            continue;
+        }
+        let end = extent.start + extent.size[0];
+        let pages =
+            extent.start.div_ceil(PAGE)..if end == buffer.size { end.div_ceil(PAGE) } else { end / PAGE };
+        let spread = pages.clone().step_by(pages.len().div_ceil(MOST_HOST_PAGES).max(1));
+        spread.chain(pages.last()).for_each(|page| begin(page * PAGE));
+    }
+}
+
+/// Watches the pages in which work that is about to run may go out of bounds, or meet a rival or a peer.
+pub(super) fn watch_work(op: &Arc<Op>) {
+    let is_shared = |touch: &&Touch| touch.buffer.identity.get().is_some();
+    let is_told = looks_for(Kind::Race)
+        && op.touches.iter().any(|it| is_shared(&it))
+        && is_early(op.site, Reason::Peers, 4);
+    let (rivals, host_samples) = {
+        let mut notes = op.notes.lock();
+        (notes.has_begun, notes.is_told) = (true, is_told);
+        (notes.rivals.clone(), notes.host_samples.clone())
+    };
+    if !op.is_kernel() {
+        return;
+    }
+    let begin = |touch: &Touch, offset, budget| {
+        watch::begin(op, &touch.buffer, touch.buffer.base + offset, Subject::Kernel, budget);
+    };
+    if looks_for(Kind::OutOfBounds) {
+        watch_bounds(op, begin);
+    }
+    for touch in op.touches.iter().filter(|touch| is_told && is_shared(touch)) {
+        begin(touch, touch.extent.start, GLIMPSE);
+    }
+    for sample in host_samples {
+        watch::begin(op, &sample.buffer, sample.address, Subject::Kernel, WHOLE_PAGE);
+    }
+    if !rivals.is_empty() && is_early(op.site, Reason::Rival, 2) {
+        let theirs = || rivals.iter().flat_map(|rival| &rival.touches);
+        let pairs = op.touches.iter().flat_map(|own| theirs().map(move |its| (own, its)));
+        // A kernel goes on from its pointer, so two meet at the later start if they meet at all.
+        let meetings = pairs.filter(|(own, its)| own.may_meet(its));
+        for (own, its) in meetings.take(MOST_RIVAL_PAGES) {
+            begin(own, own.extent.start.max(its.extent.start), WHOLE_PAGE);
+        }
+    }
+}
+
+/// Watches the pages that an allocation has only a part of. The guards see to all others.
+fn watch_bounds(op: &Op, begin: impl Fn(&Touch, usize, usize)) {
+    let ragged = op.touches.iter().filter(|it| !(it.buffer.base | it.buffer.size).is_multiple_of(PAGE));
+    let sizes =
+        ragged.clone().fold(0usize, |sum, touch| sum.wrapping_mul(31).wrapping_add(touch.buffer.size));
+    if sizes == 0 || !is_early(op.site, Reason::Size(sizes), 1) || !is_early(op.site, Reason::Bounds, 32) {
+        return;
+    }
+    for touch @ Touch { buffer, .. } in ragged {
+        if buffer.base != page_of(buffer.base) {
+            begin(touch, 0, GLIMPSE);
+        }
+        if buffer.end() != page_of(buffer.end()) {
+            begin(touch, buffer.size - 1, WHOLE_PAGE.min(buffer.end() % PAGE + GLIMPSE));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds a piece of work's rivals when it is queued, and judges it against them when it has ended.
+
+use std::sync::Arc;
+
+use super::op::{Op, Purpose, Sample, Touch};
+use crate::journal::{self, report};
+use crate::memory::buffer::Buffer;
+use crate::record::{Finding, Kind, Record};
+use crate::site::Site;
+use crate::uses::{Access, Extent, Use};
+
+/// How many of a buffer's latest users new work is compared with.
+const MOST_USERS: usize = 16;
+/// How many of a kernel's samples go to the command, to be compared with those of other processes.
+const MOST_TOLD: usize = 32;
+
+impl Touch {
+    /// Whether the two may use one byte, and one of them write it.
+    pub(super) fn may_meet(&self, other: &Self) -> bool {
+        let end = |touch: &Self| if touch.write.is_some() { touch.extent.end() } else { usize::MAX };
+        Arc::ptr_eq(&self.buffer, &other.buffer)
+            && (self.write != Some(false) || other.write != Some(false))
+            && self.extent.start.max(other.extent.start) < end(self).min(end(other))
+    }
+}
+
+/// Pairs new work with the unfinished work that it is in no order with.
+pub(super) fn find_rivals(op: &Arc<Op>) {
+    let mut rivals: Vec<Arc<Op>> = Vec::new();
+    for touch in &op.touches {
+        let users = &mut touch.buffer.state.lock().users;
+        users.retain(|user| user.upgrade().is_some_and(|user| !user.has_ended() && !Arc::ptr_eq(&user, op)));
+        for user in users.iter().filter_map(std::sync::Weak::upgrade) {
+            let is_known = rivals.iter().any(|rival| Arc::ptr_eq(rival, &user));
+            if !is_known && !op.is_after(&user) && user.touches.iter().any(|its| touch.may_meet(its)) {
+                rivals.push(user);
+            }
+        }
+        users.drain(..users.len().saturating_sub(MOST_USERS));
+        users.push(Arc::downgrade(op));
+    }
+    for rival in &rivals {
+        let mut notes = rival.notes.lock();
+        if !rival.has_ended() {
+            notes.rivals.push(op.clone());
+        }
+    }
+    op.notes.lock().rivals.extend(rivals);
+}
+
+fn accesses<'a>(samples: &'a [Sample], buffer: &'a Arc<Buffer>) -> impl Iterator<Item = Access<Site>> {
+    samples.iter().filter(|sample| Arc::ptr_eq(&sample.buffer, buffer)).map(|sample| Access {
+        extent: Extent::run(sample.address - buffer.base, 1),
+        write: sample.write,
+        atomic: sample.atomic,
+        value: sample.value,
+        site: Some(sample.site),
+    })
+}
+
+impl Op {
+    /// What it did to a buffer, if it has ended.
+    fn use_of(&self, buffer: &Arc<Buffer>) -> Option<Use<Site>> {
+        let time = (self.queued.max(self.point.let_go()?), *self.ending.get()?);
+        let touches = self.touches.iter().filter(|touch| Arc::ptr_eq(&touch.buffer, buffer));
+        let exact = touches.filter_map(|&Touch { extent, write, .. }| {
+            Some(Access { extent, write: write?, atomic: false, value: None, site: None })
+        });
+        let accesses = exact.chain(accesses(&self.notes.lock().samples, buffer)).collect();
+        Some(Use { who: self.who(), queued: Some(self.site), time, accesses })
+    }
+}
+
+/// Reports the races of work that has just ended. Of two rivals, the second to end does.
+pub(super) fn judge(op: &Op) {
+    let (rivals, host_samples, was_awaited, is_told) = {
+        let mut notes = op.notes.lock();
+        (
+            std::mem::take(&mut notes.rivals),
+            std::mem::take(&mut notes.host_samples),
+            notes.was_awaited,
+            notes.is_told,
+        )
+    };
+    if rivals.is_empty() && host_samples.is_empty() && !is_told {
+        return;
+    }
+    for Touch { buffer, .. } in &op.touches {
+        let Some(mut own) = op.use_of(buffer) else { continue };
+        for (rival, its) in rivals.iter().filter_map(|rival| Some((rival, rival.use_of(buffer)?))) {
+            let (later, earlier) = if op.queued > rival.queued { (&own, &its) } else { (&its, &own) };
+            let Some(mut race) = later.race_with(earlier) else { continue };
+            if [op, rival].iter().any(|it| it.purpose == Purpose::Allocation) {
+                race.summary =
+                    format!("{} uses memory with no wait for the stream that allocates it", later.who);
+                race.places.pop();
+            }
+            tell(buffer, race);
+        }
+        let host = Use {
+            who: "the host".into(),
+            queued: None,
+            time: own.time,
+            accesses: accesses(&host_samples, buffer).collect(),
+        };
+        if !is_flag(op, &host.accesses, was_awaited)
+            && let Some(mut race) = host.race_with(&own)
+        {
+            race.summary =
+                race.summary.replace("nothing makes one wait for the other", "has not waited for it");
+            tell(buffer, race);
+        }
+        if let Some(&identity) = buffer.identity.get().filter(|_| is_told && !own.accesses.is_empty()) {
+            own.accesses.truncate(MOST_TOLD);
+            let origin = (buffer.origin.call.into(), buffer.origin.stack());
+            journal::send(&Record::Shared { identity, origin, used: own.map(Site::stack) });
+        }
+    }
+}
+
+fn tell(buffer: &Buffer, race: Finding<Site>) {
+    report(Kind::Race, race.at(buffer.origin.call, buffer.origin));
+}
+
+/// Whether the host may have been using one word as a flag: setting it for a kernel, or polling it.
+fn is_flag(op: &Op, accesses: &[Access<Site>], was_awaited: bool) -> bool {
+    let is_one_word = accesses.windows(2).all(|pair| pair[0].extent.start == pair[1].extent.start);
+    is_one_word && if accesses.iter().any(|access| access.write) { op.is_kernel() } else { !was_awaited }
+}

@@ -1,0 +1,189 @@
+//! Reads the journal as it grows, and prints what is in it on standard error.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use hipshare_check::Options;
+use hipshare_check::record::{Entry, Finding, Kind, Record};
+
+use super::peers::Peers;
+use super::symbols::Symbols;
+
+pub struct Report<'a> {
+    options: &'a Options,
+    journal: File,
+    /// The start of a line whose end has not been written yet.
+    unread: Vec<u8>,
+    symbols: Symbols,
+    peers: Peers,
+    /// The command of each process.
+    commands: HashMap<u64, String>,
+    /// Many processes may have one thing to say, and many instructions one line.
+    said: HashSet<String>,
+    errors: usize,
+    warnings: usize,
+    is_refused: bool,
+    has_failed_allocation: bool,
+    most_allocations: u64,
+}
+
+/// Prints a line. Names from the program cannot steer the terminal.
+fn say(line: &str) {
+    let shown = |letter: char| {
+        if letter.is_control() { letter.escape_debug().collect() } else { String::from(letter) }
+    };
+    let _ = io::stderr().write_all((line.chars().map(shown).collect::<String>() + "\n").as_bytes());
+}
+
+fn count(number: usize, noun: &str, nouns: &str) -> String {
+    format!("{number} {}", if number == 1 { noun } else { nouns })
+}
+
+impl<'a> Report<'a> {
+    pub fn new(journal: File, options: &'a Options) -> Self {
+        let (unread, peers, commands, said) = Default::default();
+        Self {
+            options,
+            journal,
+            unread,
+            symbols: Symbols::new(&options.folder),
+            peers,
+            commands,
+            said,
+            errors: 0,
+            warnings: 0,
+            is_refused: false,
+            has_failed_allocation: false,
+            most_allocations: 0,
+        }
+    }
+
+    /// Prints what has been written since the last call.
+    pub fn read_on(&mut self) {
+        if let Err(error) = self.journal.read_to_end(&mut self.unread) {
+            return self.refuse(&format!("cannot read the processes' reports: {error}"));
+        }
+        let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let lines: Vec<u8> = self.unread.drain(..whole).collect();
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            match serde_json::from_slice(line) {
+                Ok(entry) => self.take(entry),
+                Err(_) => self.refuse("a process's report is damaged; is the temporary folder's disk full?"),
+            }
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        if self.said.insert(text.into()) {
+            say(&format!("hipshare check: {text}"));
+        }
+    }
+
+    fn refuse(&mut self, why: &str) {
+        self.is_refused = true;
+        self.note(why);
+    }
+
+    fn take(&mut self, Entry { pid, process, record }: Entry) {
+        let who = |commands: &HashMap<u64, String>| {
+            format!("process {pid} ({})", commands.get(&process).map_or("", |it| it))
+        };
+        match record {
+            Record::Began { command, has_keys, sees_exit } => {
+                self.commands.insert(process, command);
+                if !has_keys && !self.options.allowed.contains(&Kind::HostAccess) {
+                    self.note("the host-access check is off: no memory protection key is to be had here");
+                }
+                if !sees_exit && !self.options.allowed.contains(&Kind::Leak) {
+                    self.note(
+                        "the leak check is off: this system does not let it watch for a process's exit",
+                    );
+                }
+            }
+            Record::Refused { why } => self.refuse(&why),
+            Record::Limited { why } => self.note(&format!("in {}, {why}", who(&self.commands))),
+            Record::Mistake(kind, finding) => self.mistake(kind, &finding, Some(who(&self.commands))),
+            Record::Failed(finding) => {
+                self.has_failed_allocation = true;
+                self.show("note", "fail-alloc", &finding, Some(who(&self.commands)));
+            }
+            Record::Shared { identity, origin, used } => {
+                let races = self.peers.add((process, pid), identity, origin, used);
+                races.iter().for_each(|race| self.mistake(Kind::Race, race, None));
+            }
+            Record::Ended { allocations } => self.most_allocations = self.most_allocations.max(allocations),
+        }
+    }
+
+    fn mistake(&mut self, kind: Kind, finding: &Finding, process: Option<String>) {
+        let is_warning = kind == Kind::Portability;
+        if self.show(if is_warning { "warning" } else { "error" }, kind.name(), finding, process) {
+            *if is_warning { &mut self.warnings } else { &mut self.errors } += 1;
+        }
+    }
+
+    /// Prints a finding, unless one of its kind at these same lines has been printed.
+    fn show(&mut self, weight: &str, kind: &str, finding: &Finding, process: Option<String>) -> bool {
+        let places: Vec<_> =
+            finding.places.iter().map(|(label, stack)| (label, self.symbols.lines(stack))).collect();
+        if !self
+            .said
+            .insert(format!("{kind} {:?}", places.iter().map(|(_, lines)| lines).collect::<Vec<_>>()))
+        {
+            return false;
+        }
+        let process = process.map(|process| format!(" in {process}")).unwrap_or_default();
+        say(&format!("hipshare check: {weight}: {kind}{process}"));
+        say(&format!("  {}", finding.summary));
+        let width = places.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
+        for (label, lines) in &places {
+            say(format!("    {label:width$}  {}", lines.first().map_or("", |line| line)).trim_end());
+            lines.iter().skip(1).for_each(|line| say(&format!("    {:width$}    from {line}", "")));
+        }
+        true
+    }
+
+    /// Prints the verdict, and returns how the command is to end.
+    pub fn conclude(mut self, status: ExitStatus, all_ended: bool) -> ExitStatus {
+        let (seed, found) = (self.options.seed, self.errors + self.warnings);
+        if !all_ended {
+            self.note("some of the program's children are still running, and are checked no further");
+        }
+        if self.symbols.lacks_lines {
+            self.note("some places have no source line: compile with -g, and do not strip the program");
+        }
+        if let Some(number) = self.options.fail_allocation.filter(|_| !self.has_failed_allocation) {
+            self.note(&format!(
+                "no process got to allocation {number}; the most in one was {}",
+                self.most_allocations
+            ));
+        }
+        if self.commands.is_empty() && !self.is_refused {
+            self.refuse(
+                "nothing was checked, because no process called HIP through hipshare's libamdhip64.so.7",
+            );
+        }
+        if !status.success() {
+            self.note(&format!("the program ended with {status}"));
+        }
+        let processes = count(self.commands.len(), "process", "processes");
+        if found > 0 {
+            let (errors, warnings) =
+                (count(self.errors, "error", "errors"), count(self.warnings, "warning", "warnings"));
+            self.note(&format!(
+                "{errors} and {warnings} in {processes}; --seed {seed} replays this schedule"
+            ));
+        } else if !self.is_refused && status.success() {
+            self.note(&format!("no mistakes in {processes}, with --seed {seed}"));
+        } else if !self.is_refused {
+            self.note(&format!(
+                "no mistakes in {processes}. If the program fails only here, it is likely to lack a wait; --seed \
+                 {seed} replays this schedule"
+            ));
+        }
+        if found > 0 || self.is_refused && status.success() { ExitStatus::from_raw(1 << 8) } else { status }
+    }
+}

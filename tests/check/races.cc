@@ -1,0 +1,160 @@
+#include "mistakes.hh"
+
+constexpr int kCount = 4096;
+
+namespace kernel_does_not_wait_for_a_kernel {  // race
+__global__ void produce(int* values) {
+  values[blockIdx.x * blockDim.x + threadIdx.x] = 7;  // @kernel produce writes
+}
+__global__ void consume(int* to, const int* values) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  to[i] = values[kCount - 1 - i];  // @kernel consume reads
+}
+CASE(kernel_does_not_wait_for_a_kernel) {
+  const hipStream_t one = new_stream(), other = new_stream();
+  const hipEvent_t produced = new_event();
+  int *values = device_ints(kCount), *result = device_ints(kCount);
+  produce<<<kCount / 256, 256, 0, one>>>(values);  // @launched
+  OK(hipEventRecord(produced, one));
+  if (fixed) OK(hipStreamWaitEvent(other, produced));
+  consume<<<kCount / 256, 256, 0, other>>>(result, values);  // @launched
+  OK(hipStreamSynchronize(one));
+  OK(hipStreamSynchronize(other));
+  CHECK(first_word(result) == (fixed ? 7 : 0));
+  OK(hipFree(values));
+  OK(hipFree(result));
+}
+}
+
+namespace copy_does_not_wait_and_the_program_aborts {  // race
+__global__ void produce(int* value) {
+  *value = 7;  // @kernel produce writes
+}
+CASE(copy_does_not_wait_and_the_program_aborts) {
+  int *value = device_ints(1), host;
+  produce<<<1, 1, 0, new_stream(fixed ? hipStreamDefault : hipStreamNonBlocking)>>>(value);
+  OK(hipMemcpy(&host, value, sizeof host, hipMemcpyDeviceToHost));  // @hipMemcpy reads
+  if (host != 7) std::abort();
+  OK(hipFree(value));
+}
+}
+
+namespace kernel_does_not_wait_for_a_fill {  // race
+__global__ void count(int* total) {
+  atomicAdd(total, 1);  // @kernel count writes
+}
+CASE(kernel_does_not_wait_for_a_fill) {
+  const hipStream_t one = new_stream(), other = fixed ? one : new_stream();
+  int* total = device_ints(1);
+  OK(hipMemsetAsync(total, 0, sizeof(int), one));  // @hipMemsetAsync writes
+  count<<<4, 64, 0, other>>>(total);
+  OK(hipFree(total));
+}
+}
+
+namespace stream_does_not_wait_for_an_allocation {  // race
+CASE(stream_does_not_wait_for_an_allocation) {
+  const hipStream_t one = new_stream(), other = fixed ? one : new_stream();
+  int *earlier = device_ints(1), *value;
+  OK(hipMemsetAsync(earlier, 0, 4, one));
+  OK(hipMallocAsync(&value, 4, one));      // @hipMallocAsync
+  OK(hipMemsetAsync(value, 0, 4, other));  // @hipMemsetAsync writes
+  OK(hipFree(value));
+  OK(hipFree(earlier));
+}
+}
+
+namespace host_reads_before_a_copy_is_done {  // race
+CASE(host_reads_before_a_copy_is_done) {
+  int *values = device_ints(kCount), *host = pinned_ints(kCount);
+  OK(hipMemcpyAsync(host, values, kCount * sizeof(int), hipMemcpyDeviceToHost));  // @hipMemcpyAsync writes
+  // A sleep is no wait.
+  fixed ? OK(hipStreamSynchronize(nullptr)) : linger();
+  use(host[42]);  // @the host reads
+  OK(hipFree(values));
+  OK(hipHostFree(host));
+}
+}
+
+namespace host_reuses_the_source_of_a_copy {  // race
+CASE(host_reuses_the_source_of_a_copy) {
+  int *values = device_ints(2), *host = pinned_ints(1);
+  for (int i = 0; i < 2; ++i) {
+    *host = i;                                                                 // @the host writes
+    OK(hipMemcpyAsync(values + i, host, sizeof(int), hipMemcpyHostToDevice));  // @hipMemcpyAsync reads
+    if (fixed) OK(hipStreamSynchronize(nullptr));
+  }
+  CHECK(first_word(values) == !fixed);
+  OK(hipFree(values));
+  OK(hipHostFree(host));
+}
+}
+
+namespace host_reads_before_a_kernel_is_done {  // race
+__global__ void produce(int* values) {
+  values[threadIdx.x] = 7;  // @kernel produce writes
+}
+CASE(host_reads_before_a_kernel_is_done) {
+  int* values;
+  OK(hipMallocManaged(&values, 256 * sizeof(int)));  // @hipMallocManaged
+  produce<<<1, 256>>>(values);
+  if (fixed) OK(hipDeviceSynchronize());
+  use(values[200]);  // @the host reads
+  OK(hipFree(values));
+}
+}
+
+namespace graph_lacks_an_edge {  // race
+__global__ void produce(int* value) {
+  *value = 7;  // @kernel produce writes
+}
+__global__ void consume(int* to, const int* value) {
+  *to = *value;  // @kernel consume reads
+}
+CASE(graph_lacks_an_edge) {
+  const hipStream_t one = new_stream(), other = new_stream();
+  const hipEvent_t event = new_event();
+  const auto wait = [&](hipStream_t waiter, hipStream_t stream) {
+    OK(hipEventRecord(event, stream));
+    OK(hipStreamWaitEvent(waiter, event));
+  };
+  int *value = device_ints(1), *result = device_ints(1);
+  hipGraph_t graph;
+  hipGraphExec_t executable;
+  OK(hipStreamBeginCapture(one, hipStreamCaptureModeGlobal));
+  wait(other, one);
+  produce<<<1, 1, 0, one>>>(value);
+  if (fixed) wait(other, one);
+  consume<<<1, 1, 0, other>>>(result, value);
+  wait(one, other);
+  OK(hipStreamEndCapture(one, &graph));
+  OK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+  OK(hipGraphLaunch(executable, one));  // @launched
+  OK(hipFree(value));
+  OK(hipFree(result));
+}
+}
+
+namespace exporter_does_not_wait_before_it_tells {  // race
+__global__ void produce(int* values) {
+  values[threadIdx.x] = 7;  // @kernel produce writes
+}
+CASE(exporter_does_not_wait_before_it_tells) {
+  const Peer child = Peer::fork_running([](Peer parent) {
+    void* values = opened(parent.get<hipIpcMemHandle_t>());  // @hipIpcOpenMemHandle
+    parent.nudge();
+    parent.await();
+    int host[64];
+    OK(hipMemcpy(host, values, sizeof host, hipMemcpyDeviceToHost));  // @hipMemcpy reads
+    OK(hipIpcCloseMemHandle(values));
+  });
+  int* values = device_ints(64);  // @hipMalloc
+  child.put(ipc_handle(values));
+  child.await();
+  produce<<<1, 64>>>(values);
+  if (fixed) OK(hipDeviceSynchronize());
+  child.nudge();
+  child.join();
+  OK(hipFree(values));
+}
+}

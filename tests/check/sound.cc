@@ -1,0 +1,182 @@
+// Correct programs that look like mistakes, and programs for the command's flags.
+#include "mistakes.hh"
+
+#include <sys/mman.h>
+
+#include <thread>
+
+__global__ void fill(int* values, int count, int value) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) values[i] = value;
+}
+__global__ void add(int* total) { atomicAdd(total, 1); }
+__global__ void copy(int* to, const int* from) { to[threadIdx.x] = from[threadIdx.x]; }
+
+CASE(sound_streams_work_on_parts_of_one_page) {
+  int *values = device_ints(400), *host = pinned_ints(400);
+  for (int part = 0; part < 4; ++part) {
+    const hipStream_t stream = new_stream();
+    std::fill_n(host + 100 * part, 100, -1);
+    OK(hipMemcpyAsync(values + 100 * part, host + 100 * part, 400, hipMemcpyHostToDevice, stream));
+    fill<<<1, 128, 0, stream>>>(values + 100 * part, 100, part);
+    OK(hipMemcpyAsync(host + 100 * part, values + 100 * part, 400, hipMemcpyDeviceToHost, stream));
+  }
+  OK(hipDeviceSynchronize());
+  for (int i = 0; i < 400; ++i) CHECK(host[i] == i / 100);
+  OK(hipFree(values));
+  OK(hipHostFree(host));
+}
+
+CASE(sound_streams_share_an_input_a_counter_and_a_flag) {
+  int *input = device_ints(64), *output = device_ints(128), *total = device_ints(1), *flag = device_ints(1);
+  for (int part = 0; part < 2; ++part) {
+    const hipStream_t stream = new_stream();
+    copy<<<1, 64, 0, stream>>>(output + 64 * part, input);
+    add<<<2, 64, 0, stream>>>(total);
+    fill<<<1, 1, 0, stream>>>(flag, 1, 1);
+  }
+  OK(hipDeviceSynchronize());
+  CHECK(first_word(total) == 256);
+  for (int* buffer : {input, output, total, flag}) OK(hipFree(buffer));
+}
+
+CASE(sound_host_polls) {
+  int *flag = pinned_ints(1), *value = device_ints(1);
+  fill<<<1, 1>>>(flag, 1, 1);
+  while (!*static_cast<volatile int*>(flag)) continue;
+  OK(hipDeviceSynchronize());
+  OK(hipMemcpyAsync(flag, value, sizeof(int), hipMemcpyDeviceToHost));
+  while (*static_cast<volatile int*>(flag)) usleep(200'000);
+  fill<<<1, 1>>>(flag, 1, 2);
+  while (hipStreamQuery(nullptr) == hipErrorNotReady) continue;
+  CHECK(*flag == 2);
+  OK(hipFree(value));
+  OK(hipHostFree(flag));
+}
+
+CASE(sound_host_waits_for_a_host_function) {
+  int* value = pinned_ints(1);
+  std::atomic<bool> done{false};
+  fill<<<1, 1>>>(value, 1, 5);
+  OK(hipLaunchHostFunc(nullptr, [](void* done) { *static_cast<std::atomic<bool>*>(done) = true; }, &done));
+  CHECK(eventually([&] { return done.load(); }) && *value == 5);
+  OK(hipHostFree(value));
+}
+
+CASE(sound_words_and_host_functions_put_work_in_order) {
+  const hipStream_t one = new_stream(), other = new_stream();
+  int *value = device_ints(1), *word = device_ints(1), *host = pinned_ints(1);
+  OK(hipStreamWaitValue32(other, word, 1, hipStreamWaitValueEq));
+  OK(hipMemcpyAsync(host, value, sizeof(int), hipMemcpyDeviceToHost, other));
+  fill<<<1, 1, 0, one>>>(value, 1, 9);
+  OK(hipStreamWriteValue32(one, word, 1, 0));
+  OK(hipStreamSynchronize(other));
+  CHECK(*host == 9);
+  Gate gate;
+  gate.block(one);
+  OK(hipMemcpyAsync(value, host, sizeof(int), hipMemcpyHostToDevice, one));
+  *host = 10;
+  gate.open();
+  OK(hipStreamSynchronize(one));
+  CHECK(first_word(value) == 10);
+  for (int* buffer : {value, word, host}) OK(hipFree(buffer));
+}
+
+__global__ void await_flag(int* flag) {
+  while (atomicAdd(flag, 0) == 0) continue;
+}
+CASE(sound_kernel_waits_for_an_earlier_one) {
+  int* flag = device_ints(1);
+  add<<<1, 1, 0, new_stream()>>>(flag);
+  await_flag<<<1, 1, 0, new_stream()>>>(flag);
+  OK(hipFree(flag));
+}
+
+CASE(sound_threads_allocate_and_free_in_order) {
+  std::vector<std::thread> threads;
+  for (int id = 0; id < 3; ++id) {
+    threads.emplace_back([id] {
+      const hipStream_t stream = new_stream();
+      for (int count = 1; count < 300; ++count) {
+        int *values, last = -1;
+        OK(hipMallocAsync(&values, count * sizeof(int), stream));
+        fill<<<3, 128, 0, stream>>>(values, count, id);
+        if (count % 50 == 0) OK(hipMemcpyWithStream(&last, values + count - 1, 4, hipMemcpyDeviceToHost, stream));
+        CHECK(count % 50 != 0 || last == id);
+        OK(hipFreeAsync(values, stream));
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+CASE(sound_program_has_a_handler_of_its_own) {
+  static char* page = static_cast<char*>(mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  int* values = device_ints(10);
+  signal(SIGSEGV, [](int) { mprotect(page, 4096, PROT_READ | PROT_WRITE); });
+  fill<<<1, 10>>>(values, 10, 3);
+  CHECK(first_word(values) == 3);
+  *static_cast<volatile char*>(page) = 1;
+  OK(hipFree(values));
+}
+
+CASE(sound_destructors_and_resets_free_memory) {
+  static struct Owner {
+    void* at;
+    ~Owner() { OK(hipFree(at)); }
+  } owner;
+  device_ints(1);
+  from_pool(new_pool(), 4, 0);
+  OK(hipDeviceReset());
+  owner.at = device_ints(1);
+}
+
+CASE(sound_killed_importer_neither_leaks_nor_holds) {
+  const Peer child = Peer::fork_running([](Peer parent) {
+    opened(parent.get<hipIpcMemHandle_t>());
+    parent.nudge();
+    pause();
+  });
+  int* value = device_ints(1);
+  child.put(ipc_handle(value));
+  child.await();
+  child.slay();
+  OK(hipFree(value));
+}
+
+CASE(sound_program_has_more_allocations_than_guards) {
+  std::vector<void*> all(17'000);
+  for (void*& at : all) OK(hipMalloc(&at, 4));
+  fill<<<1, 1>>>(static_cast<int*>(all.back()), 1, 4);
+  CHECK(first_word(all.back()) == 4);
+  for (void* at : all) OK(hipFree(at));
+}
+
+// Prints the order in which independent streams ran.
+__global__ void say(int number) { printf("%d ", number); }
+CASE(prints_its_schedule) {
+  for (int number = 0; number < 8; ++number) say<<<1, 1, 0, new_stream()>>>(number);
+  OK(hipDeviceSynchronize());
+  std::puts("in that order");
+}
+
+CASE(forgets_the_first_if_the_second_fails) {
+  void *first, *second;
+  if (hipMalloc(&first, 4) != hipSuccess) return;
+  if (hipHostMalloc(&second, 4) != hipSuccess) return;
+  OK(hipHostFree(second));
+  OK(hipFree(first));
+}
+
+CASE(takes_all_keys_and_overruns) {
+  while (pkey_alloc(0, 0) >= 0) continue;
+  int* values = device_ints(10);
+  use(values[0]);
+  fill<<<1, 11>>>(values, 11, 0);
+  OK(hipFree(values));
+}
+
+CASE(fails_by_itself) {
+  OK(hipDeviceSynchronize());
+  std::exit(3);
+}

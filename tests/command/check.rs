@@ -1,0 +1,142 @@
+//! `hipshare check`, on the programs in tests/check. It always uses the cpu back end.
+
+use std::fs;
+use std::process::Command;
+
+use crate::sandbox::{Expect, FIRST_CALL, Sandbox, Toolchain, has};
+use crate::support::{Finished, finish};
+
+const NO_KEYS: &str = "the host-access check is off";
+
+/// Builds a file of tests/check as `app`, and returns its text.
+fn build(sandbox: &Sandbox, file: &str, flags: &str) -> String {
+    let source = std::path::absolute("tests/check").unwrap().join(file);
+    sandbox.hipshare(&format!("cc {flags} -pthread -o app")).arg(&source).succeeds();
+    fs::read_to_string(source).unwrap()
+}
+
+fn check(sandbox: &Sandbox, flags: &str, case: &str) -> Command {
+    sandbox.hipshare(&format!("check {flags} -- ./app {case}"))
+}
+
+/// Each place in a report: its label with no process in it, and its lines.
+fn places(report: &str) -> Vec<(String, Vec<&str>)> {
+    let mut places: Vec<(String, Vec<&str>)> = Vec::new();
+    for line in report.lines().filter_map(|line| line.strip_prefix("    ")) {
+        match line.split_once("  ").unwrap_or((line, "")) {
+            ("", caller) => places.last_mut().unwrap().1.push(caller),
+            (label, place) => {
+                let (who, rest) = label.split_once(" in process ").unwrap_or((label, ""));
+                places.push((format!("{who}{}", rest.trim_start_matches(char::is_numeric)), vec![place]));
+            }
+        }
+    }
+    places
+}
+
+/// Every program in a file must be caught at its marked lines, and for nothing else, and its twin must pass.
+fn catches_each_mistake(host: &'static str, file: &str, flags: &str) {
+    let sandbox = Sandbox::with(Toolchain { host, ..Toolchain::CPU });
+    let text = build(&sandbox, file, flags);
+    let lines: Vec<_> = (1..).zip(text.lines()).collect();
+    let programs: Vec<_> = lines.chunk_by(|_, (_, line)| !line.starts_with("namespace ")).skip(1).collect();
+    assert_eq!(programs.len(), text.matches("\nCASE(").count());
+    for program in programs {
+        let (name, kind) = program[0].1["namespace ".len()..].split_once(" {  // ").unwrap();
+        let twin = check(&sandbox, "", name).env("FIXED", "1").succeeds();
+        assert!(twin.contains("no mistakes"), "{twin}");
+        if kind == "host-access" && twin.contains(NO_KEYS) {
+            continue;
+        }
+        let Finished { status, output } = finish(&mut check(&sandbox, "", name));
+        let titles: Vec<_> =
+            output.lines().filter(|line| line.contains("error: ") || line.contains("warning: ")).collect();
+        let is_expected = |title: &&str| title.contains(&format!(": {kind}"));
+        assert!(
+            status.code() == Some(1) && !titles.is_empty() && titles.iter().all(is_expected),
+            "{name}\n{output}"
+        );
+        assert!(!output.contains("not true"), "{name}\n{output}");
+        for (number, label) in
+            program.iter().filter_map(|(number, line)| Some((number, line.split_once("// @")?.1)))
+        {
+            let is_there =
+                |text: &&str| text.split([' ', ',']).any(|word| word.ends_with(&format!("{file}:{number}")));
+            let is_labelled = |(its, lines): &(String, Vec<&str>)| its == label && lines.iter().any(is_there);
+            let found =
+                if label.is_empty() { is_there(&&*output) } else { places(&output).iter().any(is_labelled) };
+            assert!(found, "{name}: line {number} is not given as {label:?}\n{output}");
+        }
+    }
+}
+
+#[test]
+fn misused_memory_is_caught_at_its_line() {
+    catches_each_mistake("g++", "memory.cc", "");
+}
+
+#[test]
+fn misused_memory_is_caught_at_its_line_with_clang_and_no_optimisation() {
+    if has("clang++") {
+        catches_each_mistake("clang++", "memory.cc", "-O0 -g");
+    }
+}
+
+#[test]
+fn leaks_and_code_that_is_safe_only_here_are_caught_at_their_lines() {
+    catches_each_mistake("g++", "lifetimes.cc", "-O1");
+}
+
+#[test]
+fn missing_waits_are_caught_at_their_lines() {
+    catches_each_mistake("g++", "races.cc", "-O2");
+}
+
+#[test]
+fn sound_programs_pass_and_the_flags_do_what_they_say() {
+    let sandbox = Sandbox::new();
+    build(&sandbox, "sound.cc", "-O2");
+    let cases = sandbox.program("app").arg("--list").succeeds();
+    for case in cases.lines().filter(|case| case.starts_with("sound_")) {
+        let output = check(&sandbox, "", case).succeeds();
+        assert_eq!(output.contains("only for leaks"), case.ends_with("than_guards"), "{case}\n{output}");
+    }
+
+    let order = |seed: u32| {
+        let output = check(&sandbox, &format!("--seed {seed}"), "prints_its_schedule").succeeds();
+        output.lines().find(|line| line.ends_with("in that order")).unwrap().to_owned()
+    };
+    assert!((0..3).all(|seed| order(seed) == order(seed)) && (1..4).any(|seed| order(seed) != order(0)));
+
+    let failing = |flags| check(&sandbox, flags, "forgets_the_first_if_the_second_fails");
+    assert!(failing("--fail-alloc 1").succeeds().contains("allocation 1 was made to fail"));
+    failing("--fail-alloc 2").fails_with("1 allocation of 4 bytes has no hipFree");
+    failing("--fail-alloc 2 --allow portability,leak").succeeds();
+    assert!(failing("--fail-alloc 3").succeeds().contains("the most in one was 2"));
+
+    let keyless = finish(&mut check(&sandbox, "", "takes_all_keys_and_overruns")).output;
+    assert!(keyless.contains(NO_KEYS) && keyless.contains("kernel fill writes byte 40 "), "{keyless}");
+    assert_eq!(finish(&mut check(&sandbox, "", "fails_by_itself")).status.code(), Some(3));
+}
+
+#[test]
+fn a_program_that_is_compiled_and_deleted_under_the_check_has_its_lines() {
+    let sandbox = Sandbox::new();
+    let source =
+        "#include <hip/hip_runtime_api.h>\nint main() {\n  void* at;\n  return hipMalloc(&at, 8) * 2;\n}\n";
+    sandbox.write("a \u{1b}[2J.hip", source);
+    sandbox.shell("\"$0\" check -- \"$0\" run a*.hip").fails_with("a \\u{1b}[2J.hip:4 in main");
+    assert_eq!(sandbox.list("../tmp"), [""; 0]);
+}
+
+#[test]
+fn what_cannot_be_checked_does_not_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.hipshare("check -- true").fails_with("nothing was checked");
+    sandbox.hipshare("check -- ./absent").fails_with("cannot run ./absent");
+    sandbox.hipshare("check --allow everything -- true").fails_with("use-after-free");
+    sandbox.hipshare("check --fail-alloc 0 -- true").fails_with("--fail-alloc");
+    sandbox.write("first.c", FIRST_CALL);
+    sandbox.hipshare("cc --backend cuda first.c -o app").succeeds();
+    check(&sandbox, "", "").fails_with("was built for the cuda back end");
+}
