@@ -19,6 +19,10 @@ struct Step {
 }
 
 impl Step {
+    fn is_launch(&self) -> bool {
+        self.is_in(&["/hip/detail/cpu/kernel.h"]) && plain(&self.function).ends_with("launch")
+    }
+
     fn is_in(&self, folders: &[&str]) -> bool {
         self.line
             .as_ref()
@@ -73,7 +77,7 @@ impl Symbols {
         'stack: for frame in stack.iter().filter(|frame| !is_system(&own_name(frame))) {
             for step in self.steps(frame) {
                 // A launch goes through a function with the kernel's name and line, which is not the user's.
-                let was_stub = std::mem::replace(&mut is_stub, step.is_in(&["/hip/detail/cpu/kernel.h"]));
+                let was_stub = std::mem::replace(&mut is_stub, step.is_launch());
                 if was_stub || step.is_in(&["/include/hip/", "/include/c++/", "/usr/include/", "/usr/lib/"]) {
                     continue;
                 }

@@ -182,6 +182,7 @@ impl Backend for Checked {
 
     unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
         // SAFETY: the caller's promise.
-        Ok(Arc::new(NamingModule(unsafe { self.inner.load(image)? })))
+        let (inner, kernel) = unsafe { (self.inner.load(image)?, hipshare_grid::Kernel::from_raw(image)) };
+        Ok(Arc::new(NamingModule { inner, stub: kernel.map_or(0, |kernel| kernel.stub()) }))
     }
 }

@@ -65,7 +65,8 @@ impl Site {
     }
 
     /// From a signal's handler: the instruction that it interrupted, and its callers up to this library.
-    pub fn of_fault(instruction: usize) -> Self {
+    /// After them comes the `definition` of the kernel, for when none of them has a line of the user's.
+    pub fn of_fault(instruction: usize, definition: Option<usize>) -> Self {
         let (mut frames, mut count) = ([0; DEPTH], 0);
         frames[0] = instruction;
         walk(|next| {
@@ -80,6 +81,7 @@ impl Site {
             count += 1;
             count < DEPTH
         });
+        frames[count.clamp(1, DEPTH - 1)] = definition.unwrap_or(0);
         Self { call: "", frames }
     }
 

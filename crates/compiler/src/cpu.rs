@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use hipshare_rewrite::Family;
 use memchr::memmem::find;
 
 use crate::driver::{Unit, words};
@@ -37,10 +38,15 @@ impl Driver<'_> {
         let mut rewritten = hipshare_rewrite::rewrite(&text.map_or_else(|| read(&[RUNTIME]), Ok)?)?;
         rewritten.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
         files::write(&file, rewritten)?;
-        // `hipshare check` reads the line tables.
-        let lines = if self.request.has_flag(&["-g"]) { vec![] } else { words!["-g1"] };
         let files = words![stage.flag(), "-x", "c++-cpp-output", &file, "-o", &unit.output];
-        self.run_host([flags(&needed.compile), lines, files].concat())
+        self.run_host([self.line_flags(), flags(&needed.compile), files].concat())
+    }
+
+    /// `hipshare check` needs line tables, in which two kernels that do the same each have their own lines.
+    fn line_flags(&self) -> Vec<OsString> {
+        let tables = (!self.request.has_flag(&["-g"])).then_some("-g1");
+        let apart = (self.host.family == Family::Gcc).then_some("-fno-ipa-icf");
+        tables.into_iter().chain(apart).map(OsString::from).collect()
     }
 }
 

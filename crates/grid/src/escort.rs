@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::Fault;
+use crate::{Fault, Launch};
 
 static ESCORT: OnceLock<Escort> = OnceLock::new();
 
@@ -12,6 +12,8 @@ pub struct Escort {
     pub context: fn() -> usize,
     /// Gives a helping thread that context, and afterwards 0.
     pub enter: fn(usize),
+    /// Whether this launch is to run one of its threads at a time, on one core and unvectorised.
+    pub wants_plain: fn(&Launch) -> bool,
     /// Tells the launching thread why its launch failed.
     pub fault: fn(&Fault),
 }
@@ -29,6 +31,10 @@ pub(crate) fn context() -> usize {
 
 pub(crate) fn enter(context: usize) {
     ESCORT.get().inspect(|escort| (escort.enter)(context));
+}
+
+pub(crate) fn wants_plain(launch: &Launch) -> bool {
+    ESCORT.get().is_some_and(|escort| (escort.wants_plain)(launch))
 }
 
 pub(crate) fn tell(fault: &Fault) {

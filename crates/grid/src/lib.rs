@@ -83,6 +83,8 @@ struct Job {
     launch: Launch,
     arguments: *const *const c_void,
     strict_barriers: bool,
+    /// Whether it runs on one core, and is not vectorised.
+    plain: bool,
     /// The first fault, which ends the launch.
     fault: OnceLock<Fault>,
 }
@@ -99,8 +101,9 @@ unsafe impl Sync for Job {}
 pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_void) -> Result<(), Fault> {
     let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why))?;
     let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
-    let job = Job { kernel, launch: *launch, arguments, strict_barriers, fault: OnceLock::new() };
-    pool::share(blocks, &|blocks| {
+    let plain = escort::wants_plain(launch);
+    let job = Job { kernel, launch: *launch, arguments, strict_barriers, plain, fault: OnceLock::new() };
+    pool::share(blocks, plain, &|blocks| {
         if let Err(fault) = runner::run(&job, blocks) {
             let _ = job.fault.set(fault);
         }

@@ -110,14 +110,15 @@ pub fn workers() -> usize {
 
 /// Calls `body` once for each index below `count`, on this thread and on idle workers.
 pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
-    share(count as u64, &|part| {
+    share(count as u64, false, &|part| {
         part.for_each(|index| body(index as usize));
         true
     });
 }
 
-/// Calls `body` on parts of `0..count` until all are done or it returns false.
-pub fn share(count: u64, body: &Body<'_>) {
+/// Calls `body` on parts of `0..count` until all are done or it returns false. Work that is to be done
+/// `alone` gets no worker, only the guests that it invites.
+pub fn share(count: u64, alone: bool, body: &Body<'_>) {
     if count <= 1 {
         body(0..count);
         return;
@@ -132,17 +133,19 @@ pub fn share(count: u64, body: &Body<'_>) {
         context: escort::context(),
         panic: Mutex::new(None),
     });
-    let mut pool = lock(&POOL);
-    pool.tasks.push(task.clone());
-    OFFERS.fetch_add(1, Ordering::Relaxed);
-    recruit(pool, 1);
+    if !alone {
+        let mut pool = lock(&POOL);
+        pool.tasks.push(task.clone());
+        OFFERS.fetch_add(1, Ordering::Relaxed);
+        recruit(pool, 1);
+    }
 
     task.work(Some(0));
 
     lock(&POOL).tasks.retain(|other| !Arc::ptr_eq(other, &task));
-    let alone = || task.helpers.load(Ordering::Acquire) == 0;
-    poll(alone);
-    while !alone() {
+    let has_no_helper = || task.helpers.load(Ordering::Acquire) == 0;
+    poll(has_no_helper);
+    while !has_no_helper() {
         thread::park();
     }
     if let Some(panic) = lock(&task.panic).take() {

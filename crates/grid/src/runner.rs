@@ -80,7 +80,7 @@ unsafe fn run_blocks(scheduler: *mut Scheduler, job: &Job, mut blocks: Range<u64
         *variables.grid_size = launch.grid;
         *variables.warp_size = launch.warp_size;
         (*scheduler).job = job;
-        (*scheduler).vectorised = launch.grid[0] <= abi::ROW_LIMIT && fiber::has_wide_vectors();
+        (*scheduler).vectorised = !job.plain && launch.grid[0] <= abi::ROW_LIMIT && fiber::has_wide_vectors();
         while !blocks.is_empty() && !(*scheduler).abandoned && job.fault.get().is_none() {
             let (x, rest) = (blocks.start % width, blocks.start / width);
             *variables.block_index = [x, rest % height, rest / height].map(|index| index as u32);

@@ -101,7 +101,13 @@ fn fault(address: Address, lacks_right: bool, registers: &mut [i64; 23]) -> bool
         (registers[REG_RIP as usize] as usize, registers[REG_ERR as usize] & WRITE_FAULT != 0);
     let (op, buffer) = (order::current(), table::find(address));
     let op = op.as_deref();
-    let attempt = Attempt { address, size: 1, write, site: Site::of_fault(instruction), op };
+    let attempt = Attempt {
+        address,
+        size: 1,
+        write,
+        site: Site::of_fault(instruction, op.and_then(Op::definition)),
+        op,
+    };
     match buffer {
         buffer if lacks_right => attempt.report_host_access(buffer.as_deref()),
         Some(buffer) => return fault_in(&buffer, &attempt, registers),

@@ -13,21 +13,34 @@ use crate::uses::Extent;
 /// How many different pointers of one launch are followed.
 const MOST_POINTERS: usize = 32;
 
-pub(crate) struct NamingModule(pub Arc<dyn Module>);
+/// A kernel, as the program wrote it.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Source {
+    pub name: String,
+    /// The host function, which has the line of its definition.
+    pub stub: Address,
+}
+
+/// One kernel's module.
+pub(crate) struct NamingModule {
+    pub inner: Arc<dyn Module>,
+    pub stub: Address,
+}
 
 impl Module for NamingModule {
     fn kernel(&self, device: usize, name: &CStr) -> Result<Arc<dyn Kernel>> {
-        Ok(Arc::new(Named { inner: self.0.kernel(device, name)?, name: name.to_string_lossy().into() }))
+        let source = Arc::new(Source { name: name.to_string_lossy().into(), stub: self.stub });
+        Ok(Arc::new(Named { inner: self.inner.kernel(device, name)?, source }))
     }
 
     fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)> {
-        self.0.variable(device, name)
+        self.inner.variable(device, name)
     }
 }
 
 pub(super) struct Named {
     pub inner: Arc<dyn Kernel>,
-    pub name: Arc<str>,
+    pub source: Arc<Source>,
 }
 
 impl Named {

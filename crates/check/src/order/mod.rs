@@ -15,7 +15,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 pub(crate) use graph::Graph;
-use hipshare_grid::{Escort, Fault, FaultKind};
+use hipshare_grid::{Escort, Fault, FaultKind, Launch};
 pub(crate) use op::{Op, Purpose, Sample};
 
 use crate::journal::report;
@@ -53,8 +53,17 @@ pub(crate) fn escort() -> Escort {
             report(Kind::Barrier, Finding::new(fault.message.clone()).at("launched", op.site));
         }
     }
+    fn wants_plain(launch: &Launch) -> bool {
+        let threads = launch.grid.iter().chain(&launch.block).map(|&size| u128::from(size)).product();
+        current().is_some_and(|op| probes::runs_plain(&op, threads))
+    }
     // SAFETY: the thread that shares work out waits for its helpers, and so keeps its context alive.
-    Escort { context: || CURRENT.get() as usize, enter: |op| unsafe { enter(op as *const Op) }, fault }
+    Escort {
+        context: || CURRENT.get() as usize,
+        enter: |op| unsafe { enter(op as *const Op) },
+        wants_plain,
+        fault,
+    }
 }
 
 /// Nanoseconds on a clock that all processes share.

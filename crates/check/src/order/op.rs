@@ -6,6 +6,7 @@ use hipshare_runtime::backend::Address;
 use parking_lot::Mutex;
 
 use super::clock::{Ending, Point};
+use super::code::Source;
 use crate::memory::buffer::Buffer;
 use crate::site::Site;
 use crate::uses::Extent;
@@ -15,7 +16,7 @@ const POLLS: usize = 8;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    Kernel(Arc<str>),
+    Kernel(Arc<Source>),
     /// A copy or a fill.
     Bytes,
     Allocation,
@@ -90,6 +91,11 @@ impl Op {
         matches!(self.purpose, Purpose::Kernel(_))
     }
 
+    /// Where its kernel is defined, if it is one.
+    pub fn definition(&self) -> Option<Address> {
+        if let Purpose::Kernel(source) = &self.purpose { Some(source.stub) } else { None }
+    }
+
     pub fn is_on_device(&self) -> bool {
         self.purpose != Purpose::Host
     }
@@ -101,7 +107,7 @@ impl Op {
     /// What reports call it.
     pub fn who(&self) -> String {
         match &self.purpose {
-            Purpose::Kernel(name) => format!("kernel {name}"),
+            Purpose::Kernel(source) => format!("kernel {}", source.name),
             Purpose::Host => "a host function".into(),
             _ => self.site.call.into(),
         }

@@ -18,6 +18,7 @@ use crate::site::Site;
 const WHOLE_PAGE: usize = 1100;
 /// The steps for a page where the first accesses are the telling ones.
 const GLIMPSE: usize = 24;
+const MOST_PLAIN_THREADS: u128 = 1 << 16;
 const MOST_RIVAL_PAGES: usize = 4;
 /// How many pages of a copy are watched for the host.
 const MOST_HOST_PAGES: usize = 8;
@@ -27,6 +28,7 @@ enum Reason {
     /// A kernel's first launch on an allocation of this size.
     Size(usize),
     Bounds,
+    Plain,
     Rival,
     Host,
     Peers,
@@ -36,12 +38,16 @@ enum Reason {
 fn is_early(site: Site, reason: Reason, most: u32) -> bool {
     static TIMES: LazyLock<Mutex<HashMap<(Site, Reason), u32>>> = LazyLock::new(Mutex::default);
     let mut all = TIMES.lock();
-    let is_spent = |reason| all.get(&(site, reason)).is_some_and(|&times| times >= most);
-    let early = !is_spent(reason);
-    if early {
-        *all.entry((site, reason)).or_default() += 1;
-    }
-    early
+    let times = all.entry((site, reason)).or_default();
+    *times = times.saturating_add(1);
+    *times <= most
+}
+
+/// Whether a launch of so many threads is to run them one at a time. A vector's access may start in bounds and
+/// end outside them, a store that is moved out of the loop over threads loses its line, and a second core
+/// slips through a page that is open for the first one's step.
+pub(super) fn runs_plain(op: &Op, threads: u128) -> bool {
+    threads <= MOST_PLAIN_THREADS && is_early(op.site, Reason::Plain, 2)
 }
 
 /// Watches for the host's use of pinned and managed memory that queued work names.

@@ -147,7 +147,7 @@ impl CheckedQueue {
             match work {
                 Work::Kernel { kernel, shape, arguments } => {
                     let (named, arguments) = (Named::of(&**kernel), arguments.as_ptr());
-                    let plan = plan(Purpose::Kernel(named.name.clone()), named.touches(arguments));
+                    let plan = plan(Purpose::Kernel(named.source.clone()), named.touches(arguments));
                     self.submit(plan, None, |queue| queue.launch(&named.inner, *shape, arguments))
                 }
                 Work::Copy(transfer) => {
@@ -181,7 +181,7 @@ impl Queue for CheckedQueue {
         let named = Named::of(&**kernel);
         // SAFETY: the caller's promise.
         unsafe {
-            let plan = Plan::new(Purpose::Kernel(named.name.clone()), named.touches(arguments));
+            let plan = Plan::new(Purpose::Kernel(named.source.clone()), named.touches(arguments));
             self.submit(plan, None, |queue| queue.launch(&named.inner, shape, arguments))
         }
     }
