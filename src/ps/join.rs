@@ -84,9 +84,9 @@ fn holds(survey: &Survey) -> Vec<Hold> {
         survey.reports().flat_map(|(who, report)| report.imports.iter().map(move |it| (who, it)))
     {
         let (owner, heap) = heaps.get(&import.heap).cloned().unwrap_or_else(|| {
-            // A living owner does not finish with a heap while anything in it is held.
+            // A living owner does not finish with a heap while it has a block.
             let owner = match import.abandoned {
-                true => survey.departed(import.owner, import.held.count > 0),
+                true => survey.departed(import.owner, !import.blocks.is_empty()),
                 false => survey.party(import.owner),
             };
             (owner, HeapName { id: import.heap.clone(), kind: import.kind, number: None })
@@ -180,7 +180,8 @@ fn channels(survey: &Survey) -> Vec<Channel> {
             channels.push(Channel {
                 name: channel.name.clone(),
                 sender: survey.party(who),
-                queue: Some(Queue { capacity, drops_oldest, closed, sent, backlog: channel.backlog.clone() }),
+                closed,
+                queue: Some(Queue { capacity, drops_oldest, sent, backlog: channel.backlog.clone() }),
                 subscribers: channel.subscribers.iter().map(subscriber).collect(),
             });
         }
@@ -197,6 +198,7 @@ fn channels(survey: &Survey) -> Vec<Channel> {
             None => channels.push(Channel {
                 name: name.clone(),
                 sender,
+                closed: abandoned,
                 queue: None,
                 subscribers: vec![subscriber],
             }),
@@ -215,7 +217,7 @@ impl Channel {
     fn awaited(&self, waiter: &Party, wait: &report::Wait) -> Vec<Party> {
         let Some(name) = &wait.name else { return Vec::new() };
         let own =
-            self.queue.as_ref().filter(|queue| self.name == *name && self.sender == *waiter && !queue.closed);
+            self.queue.as_ref().filter(|_| self.name == *name && self.sender == *waiter && !self.closed);
         let least = match (wait.kind, own) {
             (WaitKind::Frame, _) if self.has(name, waiter) => return vec![self.sender.clone()],
             (WaitKind::Room, Some(queue)) => queue.capacity as u64,

@@ -125,6 +125,8 @@ pub struct Set {
 pub struct Channel {
     pub name: String,
     pub sender: Party,
+    /// Whether no more frames will be sent.
+    pub closed: bool,
     /// `None` unless the sender answered, and still has the channel.
     pub queue: Option<Queue>,
     pub subscribers: Vec<Subscriber>,
@@ -134,7 +136,6 @@ pub struct Channel {
 pub struct Queue {
     pub capacity: usize,
     pub drops_oldest: bool,
-    pub closed: bool,
     pub sent: u64,
     pub backlog: Amount,
 }

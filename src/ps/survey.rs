@@ -77,10 +77,10 @@ impl Survey {
         self.parties.borrow_mut().entry(who).or_insert_with(|| self.identify(who)).clone()
     }
 
-    /// A process that has died, or has at least let go of something.
+    /// A process that has hung up. Unless it surely `has_died`, it is dead only if its pid is free.
     pub fn departed(&self, who: Who, has_died: bool) -> Party {
         match self.party(who) {
-            party if has_died || party.state == State::Unidentified => {
+            party if has_died || party.pid.is_some() && party.state == State::Unidentified => {
                 let pid = Some(who.pid).filter(|_| who.namespace == Who::me().namespace);
                 Party { pid, name: None, state: State::Dead, foreign: foreign(who) }
             }

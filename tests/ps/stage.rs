@@ -10,17 +10,18 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::rig::{LONG, Peer};
-use crate::support::{Finished, command_path, finish};
+use crate::support::{Finished, checkout, command_path, finish};
 
 pub const MIB: usize = 1 << 20;
 
 static SCENES: LazyLock<PathBuf> = LazyLock::new(|| {
-    // Tests run in the package's folder. The program goes beside this one, where the next run replaces it.
+    // The program goes beside this one, where the next run replaces it.
     let folder = std::env::current_exe().unwrap().with_extension("files");
     std::fs::create_dir_all(&folder).unwrap();
     let (program, data) = (folder.join("scenes"), tempfile::tempdir().unwrap());
     let mut compiler = Command::new(command_path());
-    compiler.args(["cc", "-std=c++17", "--relocatable", "tests/ps/scenes.cc", "-ldl", "-o"]).arg(&program);
+    compiler.args(["cc", "-std=c++17", "--relocatable", "-o"]).arg(&program);
+    compiler.arg(checkout().join("tests/ps/scenes.cc")).arg("-ldl");
     printed(compiler.env("XDG_DATA_HOME", data.path()));
     program
 });

@@ -110,7 +110,7 @@ fn the_ends_of_a_channel_wait_on_each_other() {
     sender.stop();
     stage.shows(json!({"waits": [wait(b, "frame", &[party(a, "stopped")])]}));
     drop(sender);
-    stage.shows(json!({"channels": [{"sender": party(a, "dead"), "queue": null,
+    stage.shows(json!({"channels": [{"sender": party(a, "dead"), "closed": true, "queue": null,
         "subscribers": [{"pid": b}]}], "waits": []}));
 }
 

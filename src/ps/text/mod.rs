@@ -186,12 +186,12 @@ impl View<'_> {
     fn channels(&self) -> Table {
         let mut table =
             Table::new("Channels", &["NAME", "SENDER", ">SENT", ">BACKLOG", ">SIZE", "SUBSCRIBERS"]);
-        for Channel { name, sender, queue, subscribers } in &self.listing.channels {
+        for Channel { name, sender, closed, queue, subscribers } in &self.listing.channels {
             let subscribers = subscribers.iter().map(|subscriber| match subscriber.behind {
                 Some(behind @ 1..) => format!("{} {behind} behind", party(&subscriber.party)),
                 _ => party(&subscriber.party),
             });
-            let closed = if queue.as_ref().is_some_and(|queue| queue.closed) { " (closed)" } else { "" };
+            let closed = if *closed { " (closed)" } else { "" };
             let cell = |write: fn(&Queue) -> String| or_unknown(queue.as_ref().map(write));
             table.add([
                 self.clip(word(name)) + closed,
