@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
@@ -11,11 +12,13 @@ use hipshare_runtime::{Code, Error, check_not_forked};
 
 use crate::observe;
 use crate::status::{self, hipError_t, hipSuccess};
-use crate::traced::{self, Traced};
+use crate::traced::{self, Argument, Traced};
 
 thread_local! {
     static LAST_CODE: Cell<hipError_t> = const { Cell::new(hipSuccess) };
     static LAST_MESSAGE: RefCell<CString> = RefCell::default();
+    /// Carries a call's error to its [`Observed::leave`]. It has no destructor, so it works during exit too.
+    static FAILURE: Cell<Option<ManuallyDrop<Error>>> = const { Cell::new(None) };
 }
 
 /// Whether `HIPSHARE_LOG` asks for each failed call to be printed.
@@ -33,33 +36,19 @@ pub fn ready(done: bool) -> Result<()> {
     if done { Ok(()) } else { Err(Error::new(Code::NotReady, "")) }
 }
 
-/// Runs the body of the entry point `name`.
+/// Runs the body of the entry point `name`, with no arguments for the trace.
 #[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
-    run_traced(name, || traced::enter(name, &[]), body)
+    let observed = observe::is_wanted().then(|| Observed::enter(name, &[])).flatten();
+    let code = run_unobserved(name, body);
+    observed.into_iter().for_each(Observed::leave);
+    code
 }
 
-/// [`run`], where `trace` gives [`traced::enter`] the call's arguments.
+/// [`run`], for a caller that sees to the observers itself.
 #[inline(always)]
-pub fn run_traced(
-    name: &'static str,
-    trace: impl FnOnce() -> Option<Box<Traced>>,
-    body: impl FnOnce() -> Result<()>,
-) -> hipError_t {
-    let guarded = || {
-        check_not_forked()?;
-        let observed = observe::is_wanted().then(|| {
-            observe::enter(name);
-            trace()
-        });
-        let outcome = body();
-        if let Some(traced) = observed {
-            traced::leave(traced, outcome.as_ref().err());
-            observe::leave(outcome.as_ref().err());
-        }
-        outcome
-    };
-    match catch_unwind(AssertUnwindSafe(guarded)) {
+pub fn run_unobserved(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
+    match catch_unwind(AssertUnwindSafe(|| check_not_forked().and_then(|()| body()))) {
         Ok(Ok(())) => hipSuccess,
         Ok(Err(error)) => report(name, &error),
         Err(_) => report(
@@ -69,6 +58,36 @@ pub fn run_traced(
     }
 }
 
+/// A call whose beginning the observers have been told of.
+pub struct Observed(Option<Box<Traced>>);
+
+impl Observed {
+    /// `None` in a forked child, whose calls are refused.
+    #[cold]
+    pub fn enter(name: &'static str, arguments: &[Argument<'_>]) -> Option<Self> {
+        let enter = || {
+            swap_failure(None);
+            observe::enter(name);
+            Self(traced::enter(name, arguments))
+        };
+        if hipshare_os::fork::in_child() { None } else { catch_unwind(AssertUnwindSafe(enter)).ok() }
+    }
+
+    /// Tells them how it ended.
+    #[cold]
+    pub fn leave(self) {
+        let failure = swap_failure(None);
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            traced::leave(self.0, failure.as_ref());
+            observe::leave(failure.as_ref());
+        }));
+    }
+}
+
+fn swap_failure(error: Option<Error>) -> Option<Error> {
+    FAILURE.replace(error.map(ManuallyDrop::new)).map(ManuallyDrop::into_inner)
+}
+
 /// Prints a line on standard error, if that can be done.
 pub fn tell(line: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("hipshare: {line}\n").as_bytes());
@@ -76,6 +95,9 @@ pub fn tell(line: impl std::fmt::Display) {
 
 #[cold]
 fn report(name: &str, error: &Error) -> hipError_t {
+    if observe::is_wanted() {
+        swap_failure(Some(error.clone()));
+    }
     let code = status_of(error.code());
     if error.code() == Code::NotReady {
         return code;

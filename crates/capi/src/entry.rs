@@ -9,7 +9,7 @@
 /// }
 /// ```
 ///
-/// With no return type, the body gives a `call::Result<()>` and runs inside `call::run`, which makes a
+/// With no return type, the body gives a `call::Result<()>` and runs as in `call::run`, which makes a
 /// `hipError_t` of it. With one, the body runs bare, and must not panic. `unsafe` marks a function that
 /// trusts its caller's pointers. The version must be one that `build.rs` lists.
 macro_rules! entry {
@@ -38,22 +38,25 @@ macro_rules! entry_point {
             concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@", $version)
         );
     };
-    (@[$($head:tt)*] $version:literal $name:ident ($($parameter:tt: $type:ty),* $(,)?) $body:block) => {
+    (@[$($head:tt)*] $version:literal $name:ident ($($parameter:ident: $type:ty),* $(,)?) $body:block) => {
         entry_point! {
             @[$($head)*] $version $name ($($parameter: $type),*) -> $crate::status::hipError_t {
-                let trace = || $crate::traced::enter(stringify!($name), &[$(argument!($parameter)),*]);
-                $crate::call::run_traced(stringify!($name), trace, || $body)
+                // Two functions, so that the exported one is a test and a jump, and keeps nothing for later.
+                #[inline(never)]
+                extern "C" fn unobserved($($parameter: $type),*) -> $crate::status::hipError_t {
+                    $crate::call::run_unobserved(stringify!($name), || $body)
+                }
+                #[cold]
+                #[inline(never)]
+                extern "C" fn observed($($parameter: $type),*) -> $crate::status::hipError_t {
+                    let arguments: &[$crate::traced::Argument<'_>] = &[$((stringify!($parameter), &$parameter)),*];
+                    let call = $crate::call::Observed::enter(stringify!($name), arguments);
+                    let code = unobserved($($parameter),*);
+                    call.into_iter().for_each($crate::call::Observed::leave);
+                    code
+                }
+                if $crate::observe::is_wanted() { observed($($parameter),*) } else { unobserved($($parameter),*) }
             }
         }
-    };
-}
-
-/// A parameter, for the trace. It gets a copy, so that the parameter itself can stay in a register.
-macro_rules! argument {
-    (_) => {
-        ("", &())
-    };
-    ($name:ident) => {
-        (stringify!($name), &{ $name })
     };
 }

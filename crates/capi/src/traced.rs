@@ -72,7 +72,7 @@ pub fn leave(traced: Option<Box<Traced>>, failure: Option<&Error>) {
 fn describe(&(name, value): &Argument<'_>, fields: &mut Fields<'_>) {
     let name = match name {
         "number" => "device",
-        name => name,
+        name => name.trim_start_matches('_'),
     };
     if let Some(pointer) = value.downcast_ref::<*mut c_void>() {
         fields.address(name, pointer.addr());

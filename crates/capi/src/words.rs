@@ -45,11 +45,11 @@ fn batched(element: BatchElement) -> Result<Option<WordOperation>> {
 
 // HIP reserves the flags of a write, and ignores them.
 entry! {
-    "hip_4.4" fn hipStreamWriteValue32(stream: hipStream_t, address: *mut c_void, value: u32, _: c_uint) {
+    "hip_4.4" fn hipStreamWriteValue32(stream: hipStream_t, address: *mut c_void, value: u32, _flags: c_uint) {
         queue(stream, address, false, WordAction::Write(value.into()))
     }
 
-    "hip_4.4" fn hipStreamWriteValue64(stream: hipStream_t, address: *mut c_void, value: u64, _: c_uint) {
+    "hip_4.4" fn hipStreamWriteValue64(stream: hipStream_t, address: *mut c_void, value: u64, _flags: c_uint) {
         queue(stream, address, true, WordAction::Write(value))
     }
 
