@@ -9,7 +9,6 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::file::{Head, Log, encode, is_out_of_space};
 use crate::sharing::digest;
@@ -114,7 +113,9 @@ fn tell(line: &str) {
 
 /// The time of a record that is made now.
 pub(crate) fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one structure. rustix's own way to this clock crashes under Valgrind.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

@@ -124,7 +124,7 @@ fn work_is_on_its_stream_when_it_ran_and_calls_have_their_results() {
     }
     assert!([fill, kernel, graph].iter().all(|work| work.track == gate.track));
     assert!(wait.track == copy.track && copy.track != gate.track);
-    assert!(timeline.tracks[&gate.track].starts_with(&format!("{}:0 stream", sandbox.toolchain.backend)));
+    assert!(timeline.tracks[&gate.track] == format!("stream 0 ({}:0)", sandbox.toolchain.backend));
     let times = [asked.end, gate.end, fill.start, kernel.start, graph.start, copy.start, waited.end];
     assert!(times.is_sorted(), "{times:?}");
     assert_eq!(kernel.arguments, json!({"grid": "1 x 1 x 1", "block": "32 x 1 x 1", "shared": 16}));
@@ -143,6 +143,18 @@ fn work_is_on_its_stream_when_it_ran_and_calls_have_their_results() {
     );
     assert!(refusal["message"].as_str().unwrap().contains("0x123456789000"), "{refusal}");
     assert_eq!(asked.arguments["result"], "hipErrorNotReady");
+}
+
+#[test]
+fn a_checked_program_has_its_calls_traced_and_its_streams_left_alone() {
+    let sandbox = built();
+    if sandbox.toolchain.backend == "cpu" {
+        let mut check = sandbox.hipshare("check -- ./traced allocates_once");
+        check.env("HIPSHARE_TRACE", "checked/new").fails_with("leak");
+        let timeline = timeline(&sandbox, "checked");
+        assert_eq!(timeline.last("a kernel launch").arguments["result"], "hipSuccess");
+        assert!(timeline.all("stamp").is_empty());
+    }
 }
 
 #[test]

@@ -121,7 +121,13 @@ impl Runtime {
         self.devices[device].in_use.store(true, Relaxed);
         let place = (device, priority.unwrap_or(0));
         let index = self.streams.all.push_with(|index| {
-            let queue = hipshare_trace::watch_queue(self.backend(), device, priority.and(Some(index)), queue);
+            let queue = match self.settings.spaced {
+                // `hipshare check` would take the trace's polls for the program's own waits, and miss races.
+                true => queue,
+                false => {
+                    hipshare_trace::watch_queue(self.backend(), device, priority.and(Some(index)), queue)
+                }
+            };
             Stream::new(index as u32, place, queue, fences)
         });
         Ok(&self.streams.all[index])

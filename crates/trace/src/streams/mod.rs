@@ -44,7 +44,7 @@ pub fn watch_queue(
     }
     let index = TRACKS.push_with(|index| Track::new(index as u64, backend, device));
     let stream = number.map_or("null stream".into(), |number| format!("stream {number}"));
-    let name = format!("{}:{device} {stream}", backend.kind());
+    let name = format!("{stream} ({}:{device})", backend.kind());
     record(Head { kind: Kind::Stream, time: now(), subject: index as u64, name: &name }, &|_| {});
     Box::new(Traced { inner: queue, track: &TRACKS[index] })
 }
