@@ -167,7 +167,7 @@ CASE(event_waits) {
     parent.put(handle);
     parent.await();
     gate.open();
-    parent.await();
+    has_more(parent);
   });
   const Peer waiter = named("waiter", [](Peer parent) {
     hipEvent_t event;
@@ -176,7 +176,7 @@ CASE(event_waits) {
     for (int i = 0; i < 3; ++i) OK(hipStreamWaitEvent(stream, event, 0));
     OK(hipEventSynchronize(event));
     parent.nudge();
-    parent.await();
+    has_more(parent);
   });
   waiter.put(recorder.get<hipIpcEventHandle_t>());
   pose({recorder.pid, waiter.pid});
@@ -207,7 +207,7 @@ CASE(many_allocations) {
     hipMemPool_t pool = receive_pool(parent);
     for (int i = 0; i < kCount; i += 3) imported(pool, parent.get<Token>());
     parent.nudge();
-    parent.await();
+    has_more(parent);
   });
   hipMemPool_t pool = send_pool(holder);
   std::vector<void*> all(kCount);
