@@ -66,11 +66,11 @@ void produce(int socket) {
     HIP(hipStreamSynchronize(nullptr));
 
     hipMemPoolPtrExportData token;
-    char imported;
+    char done;
     HIP(hipMemPoolExportPointer(&token, pixels));
     CHECK(write(socket, &token, sizeof token) == sizeof token);
-    CHECK(read(socket, &imported, 1) == 1);
-    // The consumer may still be reading. hipshare reuses the frame only when it has freed it too, or died.
+    CHECK(read(socket, &done, 1) == 1);
+    // HIP wants the consumer to free first. hipshare would keep the frame for it even if it had not.
     HIP(hipFreeAsync(pixels, nullptr));
   }
   HIP(hipMemPoolDestroy(pool));
@@ -87,12 +87,12 @@ void consume(int socket) {
     void* pixels;
     CHECK(read(socket, &token, sizeof token) == sizeof token);
     HIP(hipMemPoolImportPointer(&pixels, pool, &token));
-    CHECK(write(socket, "!", 1) == 1);
 
     std::vector<int> seen(kPixels);
     HIP(hipMemcpy(seen.data(), pixels, kPixels * sizeof(int), hipMemcpyDeviceToHost));
     CHECK(seen == std::vector<int>(kPixels, frame));
     HIP(hipFree(pixels));
+    CHECK(write(socket, "!", 1) == 1);
   }
   HIP(hipMemPoolDestroy(pool));
 }

@@ -44,6 +44,11 @@ pub fn entries() -> Vec<Entry> {
     headers.chain([library, Entry::new("lib/libamdhip64.so", Content::Link(LIBRARY))]).collect()
 }
 
+/// Whether `root` has a library of the right size.
+pub fn has_library(root: &Path) -> bool {
+    root.join("lib").join(LIBRARY).metadata().is_ok_and(|found| found.len() == LIBRARY_BYTES.len() as u64)
+}
+
 /// A name that changes with any of the files.
 pub fn name() -> String {
     format!("{}-{HASH}", env!("CARGO_PKG_VERSION"))

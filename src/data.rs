@@ -21,13 +21,23 @@ pub fn installation(scratch: &Path) -> Result<Installation> {
     Ok(Installation { root, temporary: true })
 }
 
-/// Unpacks into the user's data folder, or mends what is there, and returns the place.
-pub fn unpack_for_good() -> Result<PathBuf> {
+/// A folder with the library. One that is there already is taken on trust, as the programs that load it take it.
+pub fn library_folder(scratch: &Path) -> Result<PathBuf> {
+    let unpacked = place().and_then(|root| check(&root)).ok().filter(|root| bundle::has_library(root));
+    Ok(unpacked.map_or_else(|| installation(scratch).map(|made| made.root), Ok)?.join("lib"))
+}
+
+fn place() -> Result<PathBuf> {
     let absolute = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let data = absolute("XDG_DATA_HOME").or_else(|| Some(absolute("HOME")?.join(".local/share")));
     let data =
         data.ok_or_else(|| Error::Refused("neither XDG_DATA_HOME nor HOME is an absolute path".into()))?;
-    let root = data.join("hipshare").join(bundle::name());
+    Ok(data.join("hipshare").join(bundle::name()))
+}
+
+/// Unpacks into the user's data folder, or mends what is there, and returns the place.
+pub fn unpack_for_good() -> Result<PathBuf> {
+    let root = place()?;
     // The first check keeps us from writing in another user's folders, and the second from losing a race.
     check(root.ancestors().find(|folder| folder.exists()).unwrap_or(&root))?;
     DirBuilder::new().recursive(true).mode(0o755).create(&root).map_err(Error::file("create", &root))?;

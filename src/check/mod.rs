@@ -63,7 +63,7 @@ pub fn main(Options { seed, fail_alloc, allow, command }: Options) -> Result<Exi
         .env(hipshare_check::VARIABLE, options.encode())
         .env("HIPSHARE_BACKEND", "cpu");
     // Whichever release built the program, it must load this one's library.
-    let mut libraries = data::installation(&options.folder)?.root.join("lib").into_os_string();
+    let mut libraries = data::library_folder(&options.folder)?.into_os_string();
     if let Some(others) = env::var_os("LD_LIBRARY_PATH").filter(|others| !others.is_empty()) {
         libraries.extend([":".into(), others]);
     }

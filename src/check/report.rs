@@ -163,7 +163,7 @@ impl<'a> Report<'a> {
         }
         if self.commands.is_empty() && !self.is_refused {
             self.refuse(
-                "nothing was checked, because no process called HIP through hipshare's libamdhip64.so.7",
+                "nothing was checked, because no process reported that it had started hipshare's libamdhip64.so.7",
             );
         }
         if !status.success() {

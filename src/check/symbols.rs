@@ -82,7 +82,10 @@ impl Symbols {
                     continue;
                 }
                 let name = plain(&step.function);
-                let function = if name.is_empty() || step.function.contains("__hipshare") {
+                let function = if name.is_empty()
+                    || name.ends_with("operator")
+                    || step.function.contains("__hipshare")
+                {
                     String::new()
                 } else {
                     format!(" in {name}")

@@ -39,6 +39,8 @@ pub fn leave(failure: Option<&Error>) {
 }
 
 /// Counts an allocation that is about to be made, and fails if it is the one that was asked to.
+#[cold]
+#[inline(never)]
 pub fn admit_allocation() -> Result<()> {
     let number = ALLOCATIONS.fetch_add(1, Relaxed) + 1;
     if options().fail_allocation != Some(number) {

@@ -46,6 +46,8 @@ fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Addres
 }
 
 /// The address to give the program for a new allocation, which is usable in the order of `stream`.
+#[cold]
+#[inline(never)]
 pub fn adopt(runtime: &'static Runtime, address: Address, stream: Option<&'static Stream>) -> Address {
     if stream.is_some_and(Stream::is_capturing) {
         return address;
@@ -71,6 +73,8 @@ fn identify(buffer: &Buffer, token: &[u8; 64]) {
 }
 
 /// The address to give the program for what it has imported with `token`.
+#[cold]
+#[inline(never)]
 pub fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> Address {
     // Two threads that import one token must not each make an alias.
     static IMPORTING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
@@ -81,6 +85,8 @@ pub fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> 
 }
 
 /// Runs `export` on the runtime's address for the program's `address`.
+#[cold]
+#[inline(never)]
 pub fn export(address: Address, export: impl FnOnce(Address) -> Result<[u8; 64]>) -> Result<[u8; 64]> {
     let Some(buffer) = live_alias(address) else {
         return export(address).inspect_err(|_| report_stale(address));
@@ -119,6 +125,8 @@ pub(super) fn withdraw(runtime: &'static Runtime, buffer: &Arc<Buffer>, site: Op
 
 /// Runs `release`, which frees or closes memory now or in the order of `stream`, on the runtime's address for
 /// the program's `address`.
+#[cold]
+#[inline(never)]
 pub fn free(
     runtime: &'static Runtime,
     address: Address,

@@ -57,9 +57,9 @@ pub(crate) fn escort() -> Escort {
         let threads = launch.grid.iter().chain(&launch.block).map(|&size| u128::from(size)).product();
         current().is_some_and(|op| probes::runs_plain(&op, threads))
     }
-    // SAFETY: the thread that shares work out waits for its helpers, and so keeps its context alive.
     Escort {
         context: || CURRENT.get() as usize,
+        // SAFETY: the thread that shares work out waits for its helpers, and so keeps its context alive.
         enter: |op| unsafe { enter(op as *const Op) },
         wants_plain,
         fault,

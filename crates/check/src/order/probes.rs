@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use hipshare_runtime::backend::Access;
 use parking_lot::Mutex;
 
-use super::op::{Op, Touch};
+use super::op::{Op, Purpose, Touch};
 use crate::looks_for;
 use crate::memory::buffer::Sort;
 use crate::memory::watch::{self, Subject};
@@ -19,15 +19,16 @@ const WHOLE_PAGE: usize = 1100;
 /// The steps for a page where the first accesses are the telling ones.
 const GLIMPSE: usize = 24;
 const MOST_PLAIN_THREADS: u128 = 1 << 16;
+/// How many launches from one place have their bounds watched, at most. It is prime.
+const SIZES: usize = 61;
 const MOST_RIVAL_PAGES: usize = 4;
 /// How many pages of a copy are watched for the host.
 const MOST_HOST_PAGES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Reason {
-    /// A kernel's first launch on an allocation of this size.
+    /// A kernel's first launch on allocations of some sizes, as one of [`SIZES`] numbers.
     Size(usize),
-    Bounds,
     Plain,
     Rival,
     Host,
@@ -82,7 +83,9 @@ pub(super) fn watch_host(op: &Arc<Op>) {
 /// Watches the pages in which work that is about to run may go out of bounds, or meet a rival or a peer.
 pub(super) fn watch_work(op: &Arc<Op>) {
     let is_shared = |touch: &&Touch| touch.buffer.identity.get().is_some();
+    // An importer's free is none of its peers' business.
     let is_told = looks_for(Kind::Race)
+        && (op.is_kernel() || op.purpose == Purpose::Bytes)
         && op.touches.iter().any(|it| is_shared(&it))
         && is_early(op.site, Reason::Peers, 4);
     let (rivals, host_samples) = {
@@ -121,7 +124,7 @@ fn watch_bounds(op: &Op, begin: impl Fn(&Touch, usize, usize)) {
     let ragged = op.touches.iter().filter(|it| !(it.buffer.base | it.buffer.size).is_multiple_of(PAGE));
     let sizes =
         ragged.clone().fold(0usize, |sum, touch| sum.wrapping_mul(31).wrapping_add(touch.buffer.size));
-    if sizes == 0 || !is_early(op.site, Reason::Size(sizes), 1) || !is_early(op.site, Reason::Bounds, 32) {
+    if sizes == 0 || !is_early(op.site, Reason::Size(sizes % SIZES), 1) {
         return;
     }
     for touch @ Touch { buffer, .. } in ragged {

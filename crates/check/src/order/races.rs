@@ -90,10 +90,11 @@ pub(super) fn judge(op: &Op) {
         for (rival, its) in rivals.iter().filter_map(|rival| Some((rival, rival.use_of(buffer)?))) {
             let (later, earlier) = if op.queued > rival.queued { (&own, &its) } else { (&its, &own) };
             let Some(mut race) = later.race_with(earlier) else { continue };
-            if [op, rival].iter().any(|it| it.purpose == Purpose::Allocation) {
-                race.summary =
-                    format!("{} uses memory with no wait for the stream that allocates it", later.who);
-                race.places.pop();
+            let is_errand = |it: &&Op| matches!(it.purpose, Purpose::Allocation | Purpose::Free);
+            if let Some(errand) = [op, rival].into_iter().find(is_errand) {
+                race.summary = format!("nothing makes {} wait for {} of this memory", later.who, earlier.who);
+                race.places.retain(|(_, site)| *site != errand.site);
+                race.places.extend((errand.site != buffer.origin).then(|| (errand.who(), errand.site)));
             }
             tell(buffer, race);
         }

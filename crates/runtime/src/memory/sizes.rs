@@ -48,13 +48,20 @@ impl Class {
 /// whole unit ends a page, which leaves few of its bytes in the page where an overrun lands.
 #[inline(always)]
 pub(crate) fn lead(size: usize, spaced: bool) -> usize {
-    if spaced && size <= LARGEST_SMALL { (size & !0xff).wrapping_neg() % PAGE } else { 0 }
+    if spaced { spacing(size).0 } else { 0 }
+}
+
+#[cold]
+#[inline(never)]
+fn spacing(size: usize) -> (usize, usize) {
+    let lead = if size <= LARGEST_SMALL { (size & !0xff).wrapping_neg() % PAGE } else { 0 };
+    (lead, Class::of(size).round((lead + size).next_multiple_of(PAGE)))
 }
 
 /// The size of an allocation's range.
 #[inline(always)]
 pub(crate) fn room(size: usize, spaced: bool) -> usize {
-    Class::of(size).round(if spaced { (lead(size, spaced) + size).next_multiple_of(PAGE) } else { size })
+    if spaced { spacing(size).1 } else { Class::of(size).round(size) }
 }
 
 /// The least block that holds an allocation.
