@@ -9,6 +9,8 @@ use std::process::ExitStatus;
 use hipshare_check::Options;
 use hipshare_check::record::{Entry, Finding, Kind, Record};
 
+use libc::{SIGINT, SIGTERM};
+
 use super::peers::Peers;
 use super::symbols::Symbols;
 
@@ -176,13 +178,15 @@ impl<'a> Report<'a> {
             self.note(&format!(
                 "{errors} and {warnings} in {processes}; --seed {seed} replays this schedule"
             ));
-        } else if !self.is_refused && status.success() {
-            self.note(&format!("no mistakes in {processes}, with --seed {seed}"));
         } else if !self.is_refused {
-            self.note(&format!(
-                "no mistakes in {processes}. If the program fails only here, it is likely to lack a wait; --seed \
-                 {seed} replays this schedule"
-            ));
+            self.note(&format!("no mistakes in {processes}, with --seed {seed}"));
+            let is_explained =
+                self.has_failed_allocation || matches!(status.signal(), Some(SIGINT | SIGTERM));
+            if !status.success() && !is_explained && !self.options.allowed.contains(&Kind::Race) {
+                self.note(
+                    "if it passes with --allow race, the schedule made it fail: look for a missing wait",
+                );
+            }
         }
         if found > 0 || self.is_refused && status.success() { ExitStatus::from_raw(1 << 8) } else { status }
     }

@@ -151,3 +151,13 @@ CASE(unmap_does_not_wait) {
   OK(hipMemRelease(memory));
 }
 }
+
+namespace kernel_is_given_ordinary_memory {  // portability
+__global__ void set(size_t, int* value) { *value = 1; }
+CASE(kernel_is_given_ordinary_memory) {
+  std::vector<int> values(1);
+  if (fixed) OK(hipHostRegister(values.data(), sizeof(int), 0));
+  set<<<1, 1>>>(size_t{1} << 40, values.data());  // @launched
+  OK(fixed ? hipHostUnregister(values.data()) : hipDeviceSynchronize());
+}
+}

@@ -191,7 +191,7 @@ namespace memory_is_freed_twice {  // use-after-free
 CASE(memory_is_freed_twice) {
   int* value = device_ints(1);
   OK(hipFree(value));                // @hipFree
-  if (!fixed) use(hipFree(value));   // @hipFree
+  if (!fixed) use(hipFree(value));   // @hipFree fails
 }
 }
 

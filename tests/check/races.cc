@@ -158,3 +158,62 @@ CASE(exporter_does_not_wait_before_it_tells) {
   OK(hipFree(values));
 }
 }
+
+namespace importer_does_not_wait_for_the_event {  // race
+__global__ void produce(int* values) {
+  values[threadIdx.x] = 7;  // @kernel produce writes
+}
+CASE(importer_does_not_wait_for_the_event) {
+  const Peer child = Peer::fork_running([](Peer parent) {
+    void* values = opened(parent.get<hipIpcMemHandle_t>());
+    hipEvent_t produced;
+    OK(hipIpcOpenEventHandle(&produced, parent.get<hipIpcEventHandle_t>()));
+    parent.nudge();
+    parent.await();
+    usleep(10'000);
+    while (fixed && hipEventQuery(produced) == hipErrorNotReady) continue;
+    use(first_word(values));  // @hipMemcpy reads
+    OK(hipIpcCloseMemHandle(values));
+  });
+  int* values = device_ints(64);
+  const hipEvent_t produced = new_event(hipEventInterprocess | hipEventDisableTiming);
+  hipIpcEventHandle_t handle;
+  OK(hipIpcGetEventHandle(&handle, produced));
+  child.put(ipc_handle(values));
+  child.put(handle);
+  child.await();
+  produce<<<1, 64>>>(values);
+  OK(hipEventRecord(produced));
+  child.nudge();
+  child.join();
+  OK(hipFree(values));
+}
+}
+
+namespace host_waits_for_one_stream_of_two {  // race
+__global__ void produce(int* values) {
+  values[threadIdx.x] = 7;  // @kernel produce writes
+}
+CASE(host_waits_for_one_stream_of_two) {
+  const hipStream_t one = new_stream(), other = new_stream();
+  int *values = device_ints(128), host[128];
+  produce<<<1, 64, 0, one>>>(values);
+  produce<<<1, 64, 0, other>>>(values + 64);  // @launched
+  OK(hipStreamSynchronize(one));
+  if (fixed) OK(hipStreamSynchronize(other));
+  OK(hipMemcpy(host, values, sizeof host, hipMemcpyDeviceToHost));  // @hipMemcpy reads
+  CHECK(host[127] == (fixed ? 7 : 0));
+  OK(hipFree(values));
+}
+}
+
+namespace host_reads_before_a_small_copy_is_done {  // race
+CASE(host_reads_before_a_small_copy_is_done) {
+  int *value = device_ints(1), *host = pinned_ints(kCount);
+  OK(hipMemcpyAsync(host + 5, value, sizeof(int), hipMemcpyDeviceToHost));  // @hipMemcpyAsync writes
+  if (fixed) OK(hipStreamSynchronize(nullptr));
+  use(host[5]);  // @the host reads
+  OK(hipFree(value));
+  OK(hipHostFree(host));
+}
+}

@@ -92,6 +92,21 @@ CASE(sound_kernel_waits_for_an_earlier_one) {
   OK(hipFree(flag));
 }
 
+__global__ void add_under_lock(int* lock, int* total) {
+  while (atomicCAS(lock, 0, 1) != 0) continue;
+  *total += 1;
+  atomicExch(lock, 0);
+}
+CASE(sound_kernels_take_a_lock_with_all_signals_blocked) {
+  sigset_t all;
+  CHECK(sigfillset(&all) == 0 && pthread_sigmask(SIG_BLOCK, &all, nullptr) == 0);
+  int *lock = device_ints(1), *total = device_ints(1);
+  for (int i = 0; i < 2; ++i) add_under_lock<<<1, 1, 0, new_stream()>>>(lock, total);
+  OK(hipFree(lock));
+  CHECK(first_word(total) == 2);
+  OK(hipFree(total));
+}
+
 CASE(sound_threads_allocate_and_free_in_order) {
   std::vector<std::thread> threads;
   for (int id = 0; id < 3; ++id) {
@@ -176,7 +191,20 @@ CASE(takes_all_keys_and_overruns) {
   OK(hipFree(values));
 }
 
-CASE(fails_by_itself) {
+// As test frameworks do.
+CASE(reports_a_signal_and_raises_it_again) {
+  static struct sigaction own, before;
   OK(hipDeviceSynchronize());
+  own.sa_handler = [](int signal) {
+    CHECK(sigaction(signal, &before, nullptr) == 0 && write(1, "caught\n", 7) == 7);
+    raise(signal);
+  };
+  CHECK(sigaction(SIGSEGV, &own, &before) == 0);
+  fill<<<1, 65>>>(device_ints(64), 65, 0);
+  OK(hipDeviceSynchronize());
+}
+
+CASE(fails_by_itself) {
+  device_ints(1);
   std::exit(3);
 }

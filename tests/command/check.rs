@@ -116,6 +116,10 @@ fn sound_programs_pass_and_the_flags_do_what_they_say() {
 
     let keyless = finish(&mut check(&sandbox, "", "takes_all_keys_and_overruns")).output;
     assert!(keyless.contains(NO_KEYS) && keyless.contains("kernel fill writes byte 40 "), "{keyless}");
+    // A fault that ends the process is explained even if its kind is allowed.
+    let handled =
+        finish(&mut check(&sandbox, "--allow out-of-bounds", "reports_a_signal_and_raises_it_again")).output;
+    assert!(handled.matches("caught").count() == 1 && handled.contains("writes byte 256 "), "{handled}");
     assert_eq!(finish(&mut check(&sandbox, "", "fails_by_itself")).status.code(), Some(3));
 }
 

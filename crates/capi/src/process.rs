@@ -36,7 +36,7 @@ fn start() -> Result<&'static Runtime> {
     }
     let made = Settings::from_environment().and_then(|settings| {
         let backend = open_backend()?;
-        Ok(Runtime::new(backend, Settings { spaced: hipshare_check::is_on(), ..settings }))
+        Ok(Runtime::new(backend, Settings { checked: hipshare_check::is_on(), ..settings }))
     });
     // Many programs ignore the codes of their first calls, and nothing at all will work.
     static TOLD: Once = Once::new();

@@ -13,6 +13,7 @@ use hipshare_runtime::backend::{
 use crate::holdings::{self, Thing};
 use crate::memory::buffer::{Buffer, Sort};
 use crate::memory::guard::Guarded;
+use crate::memory::pageable::RESERVED;
 use crate::memory::{keys, misuse, table};
 use crate::order::code::NamingModule;
 use crate::order::fence::CheckedFence;
@@ -27,8 +28,11 @@ pub(crate) struct Checked {
 
 impl Checked {
     pub fn new(inner: Box<dyn Backend>) -> Self {
-        let devices =
-            inner.devices().iter().map(|info| DeviceInfo { open_to_host: false, ..info.clone() }).collect();
+        let devices = inner
+            .devices()
+            .iter()
+            .map(|info| DeviceInfo { open_to_host: false, reaches_pageable: false, ..info.clone() })
+            .collect();
         Self { inner, devices }
     }
 }
@@ -83,12 +87,15 @@ impl Backend for Checked {
     }
 
     fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
-        self.inner.reserve(size, alignment, hint)
+        self.inner
+            .reserve(size, alignment, hint)
+            .inspect(|&address| _ = RESERVED.lock().insert(address, size))
     }
 
     unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()> {
         table::forget_mappings(address..address + size);
         holdings::lose(Thing::Reservation(address));
+        RESERVED.lock().remove(&address);
         // SAFETY: the caller's promise.
         unsafe { self.inner.unreserve(address, size) }
     }

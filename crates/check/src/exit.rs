@@ -10,7 +10,7 @@ use rustix::mm::{MprotectFlags, mprotect};
 
 use crate::memory::{PAGE, page_of};
 use crate::record::Record;
-use crate::{calls, holdings, is_on, journal, order};
+use crate::{calls, holdings, is_on, journal, options, order};
 
 /// A child of `vfork` has our memory and runs no fork handler, so only its id tells it from us.
 static CHECKED: AtomicU32 = AtomicU32::new(0);
@@ -30,7 +30,10 @@ extern "C" fn leave(status: c_int) -> ! {
     if is_checked_process() {
         finish_work();
         CHECKED.store(0, Relaxed);
-        holdings::report_leaks();
+        // The leaks of a process that gives up would only bury the cause, unless its failing is what is tested.
+        if status == 0 || options().fail_allocation.is_some() {
+            holdings::report_leaks();
+        }
         journal::send(&Record::Ended { allocations: calls::allocations() });
     }
     loop {

@@ -68,13 +68,14 @@ pub(crate) fn origin(thing: Thing) -> Option<Site> {
     HELD.lock().get(&thing).map(|times| times[0].0)
 }
 
-/// The start of the reservation that has this address, and where it was made.
-pub(crate) fn reservation_around(address: usize) -> Option<(usize, Site)> {
+/// The start of the thing of one sort that has this address, and where it was got.
+pub(crate) fn around(sort: fn(usize) -> Thing, address: usize) -> Option<(usize, Site)> {
     let held = HELD.lock();
-    match held.range(..=Thing::Reservation(address)).next_back()? {
-        (&Thing::Reservation(start), times) if address - start < times[0].1 => Some((start, times[0].0)),
-        _ => None,
-    }
+    let (&thing, times) = held.range(sort(0)..=sort(address)).next_back()?;
+    let (Thing::Host(start) | Thing::Registration(start) | Thing::Reservation(start)) = thing else {
+        return None;
+    };
+    (address - start < times[0].1).then_some((start, times[0].0))
 }
 
 /// Forgets the things that have gone by other means.

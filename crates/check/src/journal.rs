@@ -42,10 +42,14 @@ pub(crate) fn resolve(Finding { summary, places }: Finding<Site>) -> Finding {
 
 /// Reports a mistake, unless it is allowed, or one of its kind has been made at these same places.
 pub(crate) fn report(kind: Kind, finding: Finding<Site>) {
-    static SEEN: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
-    if !looks_for(kind) {
-        return;
+    if looks_for(kind) {
+        report_anyway(kind, finding);
     }
+}
+
+/// [`report`], even if the kind is allowed.
+pub(crate) fn report_anyway(kind: Kind, finding: Finding<Site>) {
+    static SEEN: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
     let mut key = DefaultHasher::new();
     (kind, &finding.places).hash(&mut key);
     // Held to the end, so that a thread with the same fatal mistake does not end the process too soon.

@@ -79,6 +79,6 @@ pub fn backend(required: Option<BackendKind>) -> Result<Option<Box<dyn Backend>>
     OPTIONS.get_or_init(|| options);
     hipshare_grid::set_strict_barriers(looks_for(Kind::Barrier));
     order::escort().install();
-    memory::signals::claim();
+    memory::handlers::claim_all();
     Ok(Some(Box::new(backend::Checked::new(inner))))
 }

@@ -94,6 +94,11 @@ impl Site {
     }
 }
 
+/// Whether an address is in the code or the variables of a program or library.
+pub(crate) fn is_in_module(address: usize) -> bool {
+    Module::around(address).is_some()
+}
+
 /// Whether an instruction is the C library's.
 pub(crate) fn is_in_libc(instruction: usize) -> bool {
     Module::around(instruction).is_some_and(|module| {
@@ -136,11 +141,25 @@ impl Module {
         search.1
     }
 
+    fn file(&self) -> Option<PathBuf> {
+        if self.path.is_absolute() {
+            return Some(self.path.clone());
+        }
+        if self.path.as_os_str().is_empty() {
+            return Some("/proc/self/exe".into());
+        }
+        // The program may have changed its directory since it loaded this.
+        fs::read_dir("/proc/self/map_files").ok()?.flatten().find_map(|entry| {
+            let name = entry.file_name();
+            let end = usize::from_str_radix(name.to_str()?.split_once('-')?.1, 16).ok()?;
+            (end > self.code.start).then(|| fs::read_link(entry.path()).ok())?
+        })
+    }
+
     /// Links the file into the journal's folder, since it may be deleted before it is read, and returns
     /// its name there.
     fn keep(&self) -> Option<String> {
-        let path = if self.path.as_os_str().is_empty() { "/proc/self/exe".as_ref() } else { &*self.path };
-        let path = path.canonicalize().ok()?;
+        let path = self.file()?.canonicalize().ok()?;
         let (facts, own_name) = (path.metadata().ok()?, path.file_name()?.to_string_lossy());
         let name = format!("{}.{}-{own_name:.48}", facts.dev(), facts.ino());
         let link = options().folder.join(&name);

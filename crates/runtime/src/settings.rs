@@ -13,13 +13,13 @@ pub struct Settings {
     pub interior_means_base: bool,
     /// How many of a device's free bytes it does not report.
     pub hidden_free: usize,
-    /// Whether no two allocations share a page, so that `hipshare check` can guard each.
-    pub spaced: bool,
+    /// Whether the process is under `hipshare check`.
+    pub checked: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { malloc_cache: 256 << 20, interior_means_base: false, hidden_free: 0, spaced: false }
+        Self { malloc_cache: 256 << 20, interior_means_base: false, hidden_free: 0, checked: false }
     }
 }
 

@@ -48,7 +48,7 @@ fn unshared(sandbox: &Sandbox, script: &str) -> Option<String> {
         command.args(["--map-root-user", "--mount", "sh", "-ec", script]).arg(sandbox.path("traced"));
         command
     };
-    if !shell("mount -t tmpfs none . && unshare --pid --fork true")
+    if !shell("mount -t tmpfs none . && unshare --pid --fork --mount-proc true")
         .output()
         .is_ok_and(|probe| probe.status.success())
     {
@@ -221,8 +221,7 @@ fn processes_and_runtimes_with_one_pid_stay_apart() {
         case(&sandbox, name).succeeds();
         assert_eq!(allocations(&timeline(&sandbox, name)), sizes, "{name}");
     }
-    let script =
-        r#"for _ in 1 2; do HIPSHARE_TRACE=containers/new unshare --pid --fork "$0" allocates_once; done"#;
+    let script = r#"for _ in 1 2; do HIPSHARE_TRACE=containers/new unshare --pid --fork --mount-proc "$0" allocates_once; done"#;
     if unshared(&sandbox, script).is_some() {
         let timeline = timeline(&sandbox, "containers");
         assert_eq!(allocations(&timeline), [[5], [5]]);

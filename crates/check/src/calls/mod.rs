@@ -12,7 +12,7 @@ pub use virtual_memory::{map, share_physical, unmap};
 
 pub use crate::holdings::Thing;
 use crate::memory::misuse::Attempt;
-use crate::memory::{signals, table};
+use crate::memory::{handlers, table};
 use crate::record::{Finding, Record};
 use crate::site::{CALL, Site};
 use crate::{holdings, journal, options};
@@ -30,9 +30,9 @@ pub fn enter(name: &'static str) {
 
 /// A call ends. One that refused to use some memory has been asked to misuse it.
 pub fn leave(failure: Option<&Error>) {
-    signals::claim();
+    handlers::claim();
     if let Some(Refused { address, size, write }) = failure.and_then(Error::refused) {
-        let attempt = Attempt { address, size, write, site: Site::here(), op: None };
+        let attempt = Attempt::by_call(address, size, write, Site::here());
         let _ = table::find(address)
             .map_or_else(|| attempt.is_in_reservation(), |it| attempt.is_misuse_of(&it, true));
     }

@@ -109,7 +109,10 @@ fn report_stale(address: Address) {
     {
         let site = Site::here();
         let summary = format!("{} is given {} that was freed before", site.call, buffer.describe());
-        report(Kind::UseAfterFree, buffer.explain(Finding::new(summary).at(site.call, site)));
+        report(
+            Kind::UseAfterFree,
+            buffer.explain(Finding::new(summary).at(format!("{} fails", site.call), site)),
+        );
     }
 }
 

@@ -77,12 +77,12 @@ impl Buffer {
         (self.base..self.end()).contains(&address)
     }
 
-    pub fn shares_page_with(&self, address: Address) -> bool {
-        (page_of(self.base)..=page_of(self.end() - 1)).contains(&page_of(address))
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.state.lock().access != Access::None
+    /// Whether an address is outside it, and in one of its pages, which are still there.
+    pub fn is_margin(&self, address: Address) -> bool {
+        let pages = page_of(self.base)..=page_of(self.end() - 1);
+        !self.contains(address)
+            && pages.contains(&page_of(address))
+            && self.state.lock().access != Access::None
     }
 
     /// Its addresses, with those of its guards.

@@ -5,7 +5,7 @@ use hipshare_runtime::backend::{Access, Address};
 use super::buffer::{Buffer, Sort};
 use super::table;
 use crate::holdings::{self, Thing};
-use crate::journal::report;
+use crate::journal::{report, report_anyway};
 use crate::order::Op;
 use crate::record::{Finding, Kind};
 use crate::site::Site;
@@ -21,9 +21,20 @@ pub(crate) struct Attempt<'a> {
     pub site: Site,
     /// The queued work that it is part of.
     pub op: Option<&'a Op>,
+    /// Whether it ends the process if it is wrong. Then it is reported even if its kind is allowed.
+    pub is_fatal: bool,
 }
 
 impl Attempt<'_> {
+    /// An access that the call at `site` asks for.
+    pub fn by_call(address: Address, size: usize, write: bool, site: Site) -> Self {
+        Self { address, size, write, site, op: None, is_fatal: false }
+    }
+
+    fn report(&self, kind: Kind, finding: Finding<Site>) {
+        if self.is_fatal { report_anyway(kind, finding) } else { report(kind, finding) }
+    }
+
     fn finding(&self, object: String) -> Finding<Site> {
         let who = match (self.op, self.site.call) {
             (Some(op), _) => op.who(),
@@ -81,25 +92,25 @@ impl Attempt<'_> {
             },
         };
         buffer.state.lock().overrun |= kind == Kind::OutOfBounds && self.write;
-        report(kind, buffer.explain(self.finding(format!("{}, {wrong}", self.bytes_of(buffer)))));
+        self.report(kind, buffer.explain(self.finding(format!("{}, {wrong}", self.bytes_of(buffer)))));
         true
     }
 
     /// Reports it if it is in a reservation where nothing is mapped, and says whether it did.
     pub fn is_in_reservation(&self) -> bool {
-        let Some((start, site)) = holdings::reservation_around(self.address) else { return false };
+        let Some((start, site)) = holdings::around(Thing::Reservation, self.address) else { return false };
         let mut finding =
             self.finding(format!("byte {} of a reservation, where nothing is mapped", self.address - start));
         let before = table::mappings(start..self.address).into_iter().next();
         if let Some(site) = before.and_then(|mapping| holdings::origin(Thing::Mapping(mapping.base))) {
             finding = finding.at("the hipMemMap before it", site);
         }
-        report(Kind::OutOfBounds, finding.at(site.call, site));
+        self.report(Kind::OutOfBounds, finding.at(site.call, site));
         true
     }
 
     pub fn report_wild(&self) {
-        report(
+        self.report(
             Kind::OutOfBounds,
             self.finding(format!("address {:#x}, which is in no allocation", self.address)),
         );
@@ -121,7 +132,7 @@ impl Attempt<'_> {
 pub(crate) fn check_canaries(buffer: &Buffer, op: Option<&Op>) {
     let Some(address) = buffer.take_damage() else { return };
     if let Some(op) = op {
-        Attempt { address, size: 1, write: true, site: op.site, op: Some(op) }.is_misuse_of(buffer, false);
+        Attempt { op: Some(op), ..Attempt::by_call(address, 1, true, op.site) }.is_misuse_of(buffer, false);
     } else {
         let offset = address.wrapping_sub(buffer.base) as isize;
         let summary = format!("by its free, something has written byte {offset} of {}", buffer.describe());

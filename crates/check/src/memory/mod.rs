@@ -2,9 +2,11 @@
 
 pub(crate) mod buffer;
 pub(crate) mod guard;
+pub(crate) mod handlers;
 pub(crate) mod keys;
 pub(crate) mod misuse;
-pub(crate) mod signals;
+pub(crate) mod pageable;
+mod signals;
 pub(crate) mod table;
 pub(crate) mod watch;
 

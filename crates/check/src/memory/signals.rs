@@ -8,16 +8,14 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use hipshare_runtime::backend::Address;
-use libc::{REG_EFL, REG_ERR, REG_RIP, SIGABRT, SIGSEGV, SIGTRAP, sigaction, siginfo_t, ucontext_t};
-use parking_lot::Mutex;
+use libc::{REG_EFL, REG_ERR, REG_RIP, SIGSEGV, SIGTRAP, siginfo_t, ucontext_t};
 
 use super::buffer::Buffer;
 use super::misuse::Attempt;
-use super::{keys, table, watch};
+use super::{handlers, keys, table, watch};
 use crate::order::{self, Op, Sample};
 use crate::site::{Site, is_in_libc};
 
-const SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGABRT];
 const SEGV_PKUERR: c_int = 4;
 /// Where `si_pkey` is in the details of such a fault.
 const KEY_OFFSET: usize = 32;
@@ -26,36 +24,13 @@ const WRITE_FAULT: i64 = 2;
 /// A watch may end between a fault and its handling. A fault that keeps coming has another cause.
 const MOST_RETRIES: u32 = 64;
 
-/// What the program had for each of [`SIGNALS`].
-// SAFETY: all zeros is the default action.
-static PREVIOUS: Mutex<[sigaction; 3]> = Mutex::new(unsafe { std::mem::zeroed() });
-
 thread_local! {
     /// The accesses that this thread is being stepped over, with the work that watches for each.
     static STEPS: RefCell<Vec<(Sample, Vec<Arc<Op>>)>> = const { RefCell::new(Vec::new()) };
     static RETRIES: Cell<(Address, u32)> = const { Cell::new((0, 0)) };
 }
 
-/// Puts our handlers in front. Test frameworks install their own for each test, so this is done again
-/// before anything that may fault.
-pub(crate) fn claim() {
-    let ours = handle as *const () as usize;
-    for (index, signal) in SIGNALS.into_iter().enumerate() {
-        // SAFETY: all zeros is a valid action, and the handler has the form that SA_SIGINFO calls for.
-        unsafe {
-            let (mut action, mut before): (sigaction, sigaction) = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) = (ours, libc::SA_SIGINFO | libc::SA_RESTART);
-            // Another signal's handler must not run, and fault, while this one holds locks.
-            libc::sigfillset(&mut action.sa_mask);
-            libc::sigaction(signal, &action, &mut before);
-            if before.sa_sigaction != ours {
-                PREVIOUS.lock()[index] = before;
-            }
-        }
-    }
-}
-
-extern "C" fn handle(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
+pub(super) extern "C" fn handle(signal: c_int, details: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes valid details and context, and each thread has its errno.
     let (code, address, registers, errno) = unsafe {
         let registers = &mut (*context.cast::<ucontext_t>()).uc_mcontext.gregs;
@@ -75,24 +50,10 @@ extern "C" fn handle(signal: c_int, details: *mut siginfo_t, context: *mut c_voi
         }
     };
     if !is_handled {
-        pass_on(signal, details);
+        handlers::pass_on(signal, signal == SIGSEGV && code > 0);
     }
     // SAFETY: as above.
     unsafe { *libc::__errno_location() = errno };
-}
-
-/// Gives a signal to the program's own handler, or lets it end the process, as soon as ours returns.
-fn pass_on(signal: c_int, details: *mut siginfo_t) {
-    let index = SIGNALS.iter().position(|&known| known == signal).unwrap_or(0);
-    // SAFETY: the action is the default or one that the kernel gave us, and `details` is valid.
-    unsafe {
-        let action = PREVIOUS.try_lock().map_or(std::mem::zeroed(), |previous| previous[index]);
-        libc::sigaction(signal, &action, std::ptr::null_mut());
-        // A real fault comes again by itself.
-        if signal != SIGSEGV || (*details).si_code <= 0 {
-            libc::raise(signal);
-        }
-    }
 }
 
 /// Reports what is wrong with an access, or lets it through. False if it cannot go on.
@@ -107,6 +68,7 @@ fn fault(address: Address, lacks_right: bool, registers: &mut [i64; 23]) -> bool
         write,
         site: Site::of_fault(instruction, op.and_then(Op::definition)),
         op,
+        is_fatal: buffer.as_ref().is_none_or(|buffer| !buffer.is_margin(address)),
     };
     match buffer {
         buffer if lacks_right => attempt.report_host_access(buffer.as_deref()),
@@ -121,10 +83,9 @@ fn fault(address: Address, lacks_right: bool, registers: &mut [i64; 23]) -> bool
 fn fault_in(buffer: &Arc<Buffer>, attempt: &Attempt, registers: &mut [i64; 23]) -> bool {
     let &Attempt { address, write, site, op, .. } = attempt;
     let instruction = registers[REG_RIP as usize] as usize;
-    let in_margin = !buffer.contains(address) && buffer.shares_page_with(address);
     // The C library's string functions read on to the end of a page.
-    let is_excused = in_margin && !write && is_in_libc(instruction);
-    if !is_excused && attempt.is_misuse_of(buffer, false) && !(in_margin && buffer.is_open()) {
+    let is_excused = !attempt.is_fatal && !write && is_in_libc(instruction);
+    if !is_excused && attempt.is_misuse_of(buffer, false) && attempt.is_fatal {
         return false;
     }
     let watchers = watch::admit(address, op);

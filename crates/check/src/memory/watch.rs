@@ -55,6 +55,7 @@ fn apply(pages: &mut BTreeMap<Address, Page>, address: Address) {
 
 /// Watches the page around `address` for `op`, until [`end`].
 pub(crate) fn begin(op: &Arc<Op>, buffer: &Arc<Buffer>, address: Address, subject: Subject, budget: usize) {
+    super::handlers::claim_all();
     let (mut pages, address) = (PAGES.lock(), page_of(address));
     let page = pages.entry(address).or_insert_with(|| Page {
         buffer: buffer.clone(),

@@ -7,7 +7,12 @@ use std::sync::Arc;
 use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result};
 
 use super::op::Touch;
+use super::probes;
+use crate::journal::report;
+use crate::memory::pageable::is_pageable;
 use crate::memory::table;
+use crate::record::{Finding, Kind};
+use crate::site::Site;
 use crate::uses::Extent;
 
 /// How many different pointers of one launch are followed.
@@ -64,6 +69,30 @@ impl Named {
             Some(Touch { extent: Extent::run(address - buffer.base, 1), buffer, write: None })
         };
         words.filter(|&word| word > u32::MAX as usize).filter_map(touch).take(MOST_POINTERS).collect()
+    }
+
+    /// Warns of an argument that points at ordinary host memory, at the first launch from a place.
+    ///
+    /// # Safety
+    /// As for [`Self::touches`].
+    pub unsafe fn check_pointers(&self, arguments: *const *const c_void, site: Site) {
+        // A larger value's padding may hold anything.
+        let words = self.parameters().iter().enumerate().filter(|(_, it)| (it.size, it.alignment) == (8, 8));
+        let is_wrong = |&index: &usize| {
+            // SAFETY: the caller vouches for the value.
+            is_pageable(unsafe { (*arguments.add(index)).cast::<Address>().read_unaligned() })
+        };
+        if probes::is_first_launch(site)
+            && let Some(index) = words.map(|(index, _)| index).find(is_wrong)
+        {
+            let summary = format!(
+                "argument {} of kernel {} points at ordinary host memory, which most GPUs cannot reach; copy it to the \
+                 device, or use pinned or managed memory",
+                index + 1,
+                self.source.name
+            );
+            report(Kind::Portability, Finding::new(summary).at("launched", site));
+        }
     }
 }
 

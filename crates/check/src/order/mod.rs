@@ -4,6 +4,7 @@ mod clock;
 pub(crate) mod code;
 pub(crate) mod fence;
 mod graph;
+mod holds;
 mod op;
 mod probes;
 pub(crate) mod queue;
@@ -50,7 +51,10 @@ unsafe fn enter(op: *const Op) {
 pub(crate) fn escort() -> Escort {
     fn fault(fault: &Fault) {
         if let Some(op) = current().filter(|_| fault.kind == FaultKind::Divergence) {
-            report(Kind::Barrier, Finding::new(fault.message.clone()).at("launched", op.site));
+            // Hardware lets this one pass.
+            let hint =
+                if fault.message.contains("never reach") { ", or else pass --allow barrier" } else { "" };
+            report(Kind::Barrier, Finding::new(format!("{fault}{hint}")).at("launched", op.site));
         }
     }
     fn wants_plain(launch: &Launch) -> bool {

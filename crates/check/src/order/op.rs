@@ -25,7 +25,9 @@ pub(crate) enum Purpose {
     Host,
     /// A store that somebody may be waiting for, with no call that we see.
     Signal,
-    /// A wait for such a store.
+    /// Of an interprocess event, with its counter.
+    Record(Address),
+    /// A wait for either.
     Wait,
 }
 

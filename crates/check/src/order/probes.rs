@@ -30,6 +30,8 @@ enum Reason {
     /// A kernel's first launch on allocations of some sizes, as one of [`SIZES`] numbers.
     Size(usize),
     Plain,
+    Launch,
+    PartOfPage,
     Rival,
     Host,
     Peers,
@@ -44,6 +46,10 @@ fn is_early(site: Site, reason: Reason, most: u32) -> bool {
     *times <= most
 }
 
+pub(super) fn is_first_launch(site: Site) -> bool {
+    is_early(site, Reason::Launch, 1)
+}
+
 /// Whether a launch of so many threads is to run them one at a time. A vector's access may start in bounds and
 /// end outside them, a store that is moved out of the loop over threads loses its line, and a second core
 /// slips through a page that is open for the first one's step.
@@ -53,8 +59,8 @@ pub(super) fn runs_plain(op: &Op, threads: u128) -> bool {
 
 /// Watches for the host's use of pinned and managed memory that queued work names.
 ///
-/// A system call fails on a watched page. So a page is watched only where any use of it is a race, or for a
-/// kernel's first launch.
+/// A system call fails on a watched page. So a page is watched only where any use of it is a race, or the first
+/// time that a kernel or a small copy is queued from a place.
 pub(super) fn watch_host(op: &Arc<Op>) {
     let mut touches = op.touches.iter().filter(|touch| touch.buffer.sort == Sort::Host).peekable();
     // The host may be about to open a gate, when it has finished with the memory.
@@ -70,11 +76,18 @@ pub(super) fn watch_host(op: &Arc<Op>) {
         let begin = |offset| watch::begin(op, buffer, buffer.base + offset, Subject::Host(unseen), GLIMPSE);
         if write.is_none() {
             begin(extent.start);
+            // System calls are rare on managed memory.
+            if buffer.origin.call == "hipMallocManaged" {
+                begin(buffer.size - 1);
+            }
             continue;
         }
         let end = extent.start + extent.size[0];
         let pages =
             extent.start.div_ceil(PAGE)..if end == buffer.size { end.div_ceil(PAGE) } else { end / PAGE };
+        if pages.is_empty() && is_early(op.site, Reason::PartOfPage, 1) {
+            begin(extent.start);
+        }
         let spread = pages.clone().step_by(pages.len().div_ceil(MOST_HOST_PAGES).max(1));
         spread.chain(pages.last()).for_each(|page| begin(page * PAGE));
     }

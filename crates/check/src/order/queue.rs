@@ -17,7 +17,7 @@ use super::op::{Node, Op, Purpose, Touch};
 use super::transfers::{self, Staging};
 use super::{Graph, enter, now, probes, races, schedule};
 use crate::memory::buffer::Buffer;
-use crate::memory::{misuse, signals, watch};
+use crate::memory::{handlers, misuse, watch};
 use crate::site::Site;
 use crate::uses::Extent;
 
@@ -63,7 +63,7 @@ impl Plan {
 }
 
 fn begin(op: &Arc<Op>) {
-    signals::claim();
+    handlers::claim();
     watch::end(op);
     probes::watch_work(op);
     // SAFETY: `end` follows on this thread, and is given the same `Arc`.
@@ -182,6 +182,7 @@ impl Queue for CheckedQueue {
         // SAFETY: the caller's promise.
         unsafe {
             let plan = Plan::new(Purpose::Kernel(named.source.clone()), named.touches(arguments));
+            named.check_pointers(arguments, plan.site);
             self.submit(plan, None, |queue| queue.launch(&named.inner, shape, arguments))
         }
     }
@@ -266,7 +267,7 @@ impl Queue for CheckedQueue {
 
     unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::Signal, |queue| unsafe { queue.write_counter(counter, value) })
+        self.submit_plain(Purpose::Record(counter), |queue| unsafe { queue.write_counter(counter, value) })
     }
 
     unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {

@@ -24,6 +24,28 @@ impl Touch {
     }
 }
 
+/// The rivals of `op` that are to run before it: later ones that start on its very bytes, since running others
+/// early would hide a missing wait for them. A free goes first in any case, and then any use of it faults.
+pub(super) fn to_go_before(op: &Op) -> Vec<Arc<Op>> {
+    let rank = |op: &Op| (op.purpose == Purpose::Free, op.queued);
+    let overlap = |own: &Touch, its: &Touch| {
+        own.may_meet(its) && own.extent.start.max(its.extent.start) < own.extent.end().min(its.extent.end())
+    };
+    let is_first = |rival: &&Arc<Op>| {
+        (rival.point.lane != op.point.lane && !rival.has_ended() && rank(rival) > rank(op))
+            && op.touches.iter().any(|own| rival.touches.iter().any(|its| overlap(own, its)))
+    };
+    op.notes.lock().rivals.iter().filter(is_first).cloned().collect()
+}
+
+/// Whether two kernels meet at an atomic anywhere, by which they may be taking turns with the rest.
+fn take_turns(one: &Op, other: &Op) -> bool {
+    let own: Vec<_> = one.notes.lock().samples.iter().map(|sample| (sample.address, sample.atomic)).collect();
+    let meets =
+        |its: &Sample| own.iter().any(|&(address, atomic)| address == its.address && (atomic || its.atomic));
+    other.notes.lock().samples.iter().any(meets)
+}
+
 /// Pairs new work with the unfinished work that it is in no order with.
 pub(super) fn find_rivals(op: &Arc<Op>) {
     let mut rivals: Vec<Arc<Op>> = Vec::new();
@@ -39,12 +61,13 @@ pub(super) fn find_rivals(op: &Arc<Op>) {
         users.drain(..users.len().saturating_sub(MOST_USERS));
         users.push(Arc::downgrade(op));
     }
-    for rival in &rivals {
+    // Work that has begun may have told the host, through memory, that it is done with this.
+    rivals.retain(|rival| {
         let mut notes = rival.notes.lock();
-        if !rival.has_ended() {
-            notes.rivals.push(op.clone());
-        }
-    }
+        let is_waiting = !notes.has_begun;
+        notes.rivals.extend(is_waiting.then(|| op.clone()));
+        is_waiting
+    });
     op.notes.lock().rivals.extend(rivals);
 }
 
@@ -73,7 +96,7 @@ impl Op {
 
 /// Reports the races of work that has just ended. Of two rivals, the second to end does.
 pub(super) fn judge(op: &Op) {
-    let (rivals, host_samples, was_awaited, is_told) = {
+    let (mut rivals, host_samples, was_awaited, is_told) = {
         let mut notes = op.notes.lock();
         (
             std::mem::take(&mut notes.rivals),
@@ -82,6 +105,7 @@ pub(super) fn judge(op: &Op) {
             notes.is_told,
         )
     };
+    rivals.retain(|rival| rival.has_ended() && !take_turns(op, rival));
     if rivals.is_empty() && host_samples.is_empty() && !is_told {
         return;
     }

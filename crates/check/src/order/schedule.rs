@@ -2,29 +2,27 @@
 //!
 //! Work is held until somebody waits for it. Of the work that is wanted, one piece runs at a time, and
 //! of two that name the same memory with no order between them the later goes first. The seed makes the
-//! other choices. A program may also wait in ways that we cannot see, so no work is held for ever.
+//! other choices.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::clock::Point;
+use super::holds::Holds;
+use super::races::to_go_before;
 use super::{Op, Purpose};
 use crate::record::Kind;
-use crate::site::Site;
 
-/// How long work is held that nobody waits for. It is a quarter of that after each time that it runs out
-/// for one place in the program.
-const HOLD: Duration = Duration::from_millis(500);
-/// The same for host functions and signals, which a program often waits for by its own means.
-const SHORT_HOLD: Duration = Duration::from_millis(2);
 /// How long a kernel or host function runs before other work starts beside it, in case it waits for that.
 const KERNEL_TURN: Duration = Duration::from_millis(200);
 const HOST_TURN: Duration = Duration::from_millis(10);
 /// How much work a queue holds before its oldest half runs.
 const MOST_HELD: usize = 1024;
+/// Among how many pieces of work the seed chooses.
+const MOST_CHOICES: usize = 8;
 /// How long an exit waits for work.
 const LAST_WAIT: Duration = Duration::from_millis(500);
 
@@ -45,15 +43,13 @@ struct Lane {
 struct Schedule {
     lanes: Vec<Lane>,
     busy: BTreeSet<usize>,
+    /// The lanes' next pieces of work that are wanted, by when they were queued.
+    next: BTreeMap<(u64, usize), Arc<Op>>,
     /// How many threads wait for all work.
     drainers: usize,
     /// The work whose turn it is, and when that ends if it may.
     turn: Option<(Arc<Op>, Option<Instant>)>,
-    /// When work is wanted anyway, with its lane and ticket.
-    deadlines: BTreeMap<(Instant, usize, u64), Arc<Op>>,
-    due: HashMap<(usize, u64), Instant>,
-    /// How often a hold has run out for each place.
-    lapses: HashMap<Site, u32>,
+    holds: Holds,
     /// When the timer wakes; `None` while there is none.
     alarm: Option<Instant>,
     choices: Option<fastrand::Rng>,
@@ -66,10 +62,11 @@ static PROGRESS: Condvar = Condvar::new();
 impl Schedule {
     /// Lets the work up to `point` run, when its turn comes.
     fn want(&mut self, point: &Point, awaited: bool) {
-        for (lane, ticket) in point.awaited().chain([(point.lane, point.ticket)]) {
-            let lane = &mut self.lanes[lane];
+        for (index, ticket) in point.awaited().chain([(point.lane, point.ticket)]) {
+            let lane = &mut self.lanes[index];
             lane.wanted = lane.wanted.max(ticket);
             lane.awaited = lane.awaited.max(if awaited { ticket } else { 0 });
+            self.list(index);
         }
     }
 
@@ -79,33 +76,40 @@ impl Schedule {
         last.iter().for_each(|op| self.want(&op.point, true));
     }
 
-    /// The work that is wanted and has nothing to wait for.
-    fn ready(&self) -> Vec<Arc<Op>> {
-        let next = |lane: &Lane| {
-            lane.held
-                .front()
-                .filter(|op| (lane.released + 1..=lane.wanted).contains(&op.point.ticket))
-                .cloned()
-        };
-        let wanted = self.busy.iter().filter_map(|&lane| next(&self.lanes[lane]));
-        wanted.filter(|op| op.point.awaited().next().is_none()).collect()
+    /// Lists a lane's next piece of work if that is wanted and has not been let run.
+    fn list(&mut self, lane: usize) {
+        let Lane { held, wanted, released, .. } = &self.lanes[lane];
+        if let Some(op) = held.front().filter(|op| (released + 1..=*wanted).contains(&op.point.ticket)) {
+            self.next.insert((op.queued, lane), op.clone());
+        }
     }
 
     fn random(&mut self, below: usize) -> usize {
         self.choices.get_or_insert_with(|| fastrand::Rng::with_seed(crate::options().seed)).usize(..below)
     }
 
+    /// The work to run next, of that which is wanted and has nothing to wait for.
+    fn choose(&mut self) -> Option<Arc<Op>> {
+        loop {
+            let ready = self.next.values().rev().filter(|op| op.point.awaited().next().is_none());
+            let ready: Vec<_> = ready.take(MOST_CHOICES).map(|op| (op.clone(), to_go_before(op))).collect();
+            let is_unwanted = |op: &&Arc<Op>| self.lanes[op.point.lane].wanted < op.point.ticket;
+            if let Some(rival) = ready.iter().flat_map(|(_, first)| first).find(is_unwanted) {
+                self.want(&rival.point, true);
+                continue;
+            }
+            let free: Vec<_> = ready.iter().filter(|(_, first)| first.is_empty()).collect();
+            // The last to be queued is the likeliest to be early. The seed is used only where there is a choice.
+            let pick = if free.len() > 1 && self.random(2) == 0 { self.random(free.len()) } else { 0 };
+            return free.get(pick).copied().or(ready.first()).map(|(op, _)| op.clone());
+        }
+    }
+
     /// Starts the next piece of work, if it is time for one.
     fn advance(&mut self) {
         while self.turn.is_none() {
-            let first: Vec<_> = self.ready().iter().flat_map(|op| to_go_before(op)).collect();
-            first.iter().for_each(|rival| self.want(&rival.point, true));
-            let mut ready = self.ready();
-            ready.sort_by_cached_key(|op| (to_go_before(op).is_empty(), op.queued));
-            let equals = ready.iter().filter(|op| to_go_before(op).is_empty()).count().max(1);
-            // The last to be queued is the likeliest to be early. The seed is used only where there is a choice.
-            let back = if equals > 1 && self.random(2) == 0 { self.random(equals) } else { 0 };
-            let Some(op) = ready.into_iter().nth_back(back) else { return };
+            let Some(op) = self.choose() else { return };
+            self.next.remove(&(op.queued, op.point.lane));
             let lane = &mut self.lanes[op.point.lane];
             op.notes.lock().was_awaited = lane.awaited >= op.point.ticket;
             lane.released = op.point.ticket;
@@ -134,28 +138,19 @@ impl Schedule {
     }
 }
 
-/// The rivals of `op` that are to run before it. A free goes first, since then any use of it faults.
-fn to_go_before(op: &Op) -> Vec<Arc<Op>> {
-    let rank = |op: &Op| (op.purpose == Purpose::Free, op.queued);
-    let notes = op.notes.lock();
-    let others = notes.rivals.iter().filter(|rival| rival.point.lane != op.point.lane && !rival.has_ended());
-    others.filter(|rival| rank(rival) > rank(op)).cloned().collect()
-}
-
 fn keep_time() {
     let mut schedule = SCHEDULE.lock();
     loop {
         let now = Instant::now();
-        while let Some(entry) = schedule.deadlines.first_entry().filter(|entry| entry.key().0 <= now) {
-            let op = entry.remove();
+        while let Some(op) = schedule.holds.take_due(now) {
             if schedule.lanes[op.point.lane].wanted < op.point.ticket {
-                *schedule.lapses.entry(op.site).or_default() += 1;
+                schedule.holds.shorten(&op);
                 schedule.want(&op.point, false);
             }
         }
         schedule.turn.take_if(|(_, end)| end.is_some_and(|end| end <= now));
         schedule.advance();
-        let next = schedule.deadlines.first_key_value().map(|(key, _)| key.0);
+        let next = schedule.holds.next();
         let alarm = next.into_iter().chain(schedule.turn.as_ref().and_then(|(_, end)| *end)).min();
         let alarm = *schedule.alarm.insert(alarm.unwrap_or(now + Duration::from_secs(3600)));
         TIMER.wait_until(&mut schedule, alarm);
@@ -175,7 +170,7 @@ pub(super) fn random(below: usize) -> usize {
 
 /// Takes in work that its queue has, behind a call of [`await_turn`].
 pub(super) fn admit(op: &Arc<Op>) {
-    let (mut schedule, Point { lane: index, ticket, .. }) = (SCHEDULE.lock(), &op.point);
+    let (mut schedule, Point { lane: index, .. }) = (SCHEDULE.lock(), &op.point);
     schedule.busy.insert(*index);
     let is_drained = schedule.drainers > 0 || !crate::looks_for(Kind::Race);
     let lane = &mut schedule.lanes[*index];
@@ -184,13 +179,10 @@ pub(super) fn admit(op: &Arc<Op>) {
     if is_drained || lane.drainers > 0 {
         schedule.want(&op.point, false);
     } else {
-        let hold = if matches!(op.purpose, Purpose::Host | Purpose::Signal) { SHORT_HOLD } else { HOLD };
-        let lapses = schedule.lapses.get(&op.site).map_or(0, |&lapses| lapses.min(15));
-        let deadline = Instant::now() + hold / 4u32.pow(lapses);
-        schedule.deadlines.insert((deadline, *index, *ticket), op.clone());
-        schedule.due.insert((*index, *ticket), deadline);
-        schedule.wake_by(deadline);
+        schedule.holds.begin(op);
+        schedule.holds.next().into_iter().for_each(|time| schedule.wake_by(time));
     }
+    schedule.list(*index);
     middle.iter().for_each(|op| schedule.want(&op.point, false));
     schedule.advance();
 }
@@ -206,11 +198,10 @@ pub(super) fn await_turn(op: &Op) {
 
 /// Takes out work that has ended.
 pub(super) fn dismiss(op: &Arc<Op>) {
-    let (mut schedule, &Point { lane, ticket, .. }) = (SCHEDULE.lock(), &op.point);
-    if let Some(deadline) = schedule.due.remove(&(lane, ticket)) {
-        schedule.deadlines.remove(&(deadline, lane, ticket));
-    }
+    let (mut schedule, &Point { lane, .. }) = (SCHEDULE.lock(), &op.point);
+    schedule.holds.end(op);
     schedule.lanes[lane].held.pop_front();
+    schedule.list(lane);
     if schedule.lanes[lane].held.is_empty() {
         schedule.busy.remove(&lane);
     }

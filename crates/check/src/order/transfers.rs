@@ -22,9 +22,7 @@ static STAGED: AtomicUsize = AtomicUsize::new(0);
 fn touch(addresses: Extent, write: bool, site: Site) -> Result<Option<Touch>> {
     let address = addresses.start;
     let Some(buffer) = table::find(address) else { return Ok(None) };
-    if (Attempt { address, size: addresses.end() - address, write, site, op: None })
-        .is_misuse_of(&buffer, true)
-    {
+    if Attempt::by_call(address, addresses.end() - address, write, site).is_misuse_of(&buffer, true) {
         let message = format!("{address:#x} has been freed, or is outside its allocation");
         return Err(Error::new(ErrorKind::Invalid, message));
     }

@@ -26,7 +26,8 @@ fn resources(pool: &Pool) -> [usize; 5] {
 
 fn assert_flat(who: &str, early: [usize; 5], late: [usize; 5]) {
     eprintln!("{who}: descriptors, mappings, threads, resident KiB, reserved: {early:?} then {late:?}");
-    let allowed = [8, 24, 3, 4096, 2 << 20];
+    // A pool grows by doubling, and one burst of frames in flight is enough. A leak would double it twice.
+    let allowed = [8, 24, 3, 4096, early[4].max(2 << 20)];
     assert!((0..5).all(|kind| late[kind] <= early[kind] + allowed[kind]), "{who}'s resources grew");
 }
 

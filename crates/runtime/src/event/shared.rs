@@ -17,6 +17,7 @@ use crate::{Code, Error, Map, Result, Runtime, Stream, ensure, error};
 
 /// How long a host wait looks without sleeping.
 const SPIN: Duration = Duration::from_micros(50);
+const CHECKED_NAP: Duration = Duration::from_micros(500);
 const LONGEST_NAP: Duration = Duration::from_millis(20);
 
 pub(super) struct SharedEvent {
@@ -151,7 +152,12 @@ impl SharedEvent {
     }
 
     pub(super) fn query(&self) -> Result<bool> {
-        self.beacon().latest().map_or(Ok(true), |record| is_done(self.examine(record)))
+        let Some(record) = self.beacon().latest() else { return Ok(true) };
+        if self.runtime.settings.checked {
+            // The recorder holds its work back until it sees somebody asleep on the counter.
+            self.beacon().nap(record, CHECKED_NAP);
+        }
+        is_done(self.examine(record))
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {

@@ -94,7 +94,7 @@ pub(crate) struct Memory {
     /// The heaps that a synchronisation must look at.
     pub(crate) unsettled: Vec<HeapKey>,
     pub(crate) chores: Chores,
-    /// See [`Settings::spaced`].
+    /// Whether no two allocations share a page, so that `hipshare check` can guard each.
     pub(crate) spaced: bool,
     hints: hints::HintMap,
     devices: Vec<DeviceMemory>,
@@ -103,8 +103,8 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(device_count: usize, Settings { malloc_cache, spaced, .. }: Settings) -> Self {
-        let mut memory = Self { spaced, ..Self::default() };
+    pub(crate) fn new(device_count: usize, Settings { malloc_cache, checked, .. }: Settings) -> Self {
+        let mut memory = Self { spaced: checked, ..Self::default() };
         for device in 0..device_count {
             let mut heap = |role, keep| memory.heaps.insert(Heap::new(role, device, device_count, keep));
             let (malloc, events) = (heap(Role::Malloc, malloc_cache), heap(Role::Events, GRANULARITY));

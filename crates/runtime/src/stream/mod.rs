@@ -121,7 +121,7 @@ impl Runtime {
         self.devices[device].in_use.store(true, Relaxed);
         let place = (device, priority.unwrap_or(0));
         let index = self.streams.all.push_with(|index| {
-            let queue = match self.settings.spaced {
+            let queue = match self.settings.checked {
                 // `hipshare check` would take the trace's polls for the program's own waits, and miss races.
                 true => queue,
                 false => {
