@@ -29,15 +29,25 @@ pub fn allocate(runtime: &'static Runtime, make: impl FnOnce() -> Result<Address
     Ok(adopt(runtime, attempt(make)?, None))
 }
 
-/// Frees or closes what the program knows by `address`, with `release`, in the order of `stream`.
+/// Frees or closes what the program knows by `address`, with `release`.
 #[inline(always)]
 pub fn free(
     runtime: &'static Runtime,
     address: Address,
-    stream: Option<&'static Stream>,
     release: impl FnOnce(Address) -> Result<()>,
 ) -> Result<()> {
-    if is_on() { calls::free(runtime, address, stream, release) } else { release(address) }
+    if is_on() { calls::free(runtime, address, None, release) } else { release(address) }
+}
+
+/// Frees what the program knows by `address` when `stream` gets here.
+#[inline(always)]
+pub fn free_async(runtime: &'static Runtime, address: Address, stream: &'static Stream) -> Result<()> {
+    if is_on() {
+        return calls::free(runtime, address, Some(stream), move |address| {
+            runtime.free_async(address, stream)
+        });
+    }
+    runtime.free_async(address, stream)
 }
 
 /// The token that `make` gives for what the program knows by `address`.

@@ -27,7 +27,7 @@ entry! {
 
     "hip_4.2" fn hipIpcCloseMemHandle(pointer: *mut c_void) {
         let runtime = runtime()?;
-        checked::free(runtime, pointer as usize, None, |address| runtime.close_ipc_handle(address))
+        checked::free(runtime, pointer as usize, |address| runtime.close_ipc_handle(address))
     }
 
     "hip_4.2" fn hipIpcGetEventHandle(out: Out<hipIpcEventHandle_t>, event: hipEvent_t) {

@@ -90,7 +90,7 @@ entry! {
 
     "hip_5.1" fn hipFreeAsync(pointer: *mut c_void, stream: hipStream_t) {
         let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
-        checked::free(runtime, pointer as usize, Some(stream), |address| runtime.free_async(address, stream))
+        checked::free_async(runtime, pointer as usize, stream)
     }
 
     "hip_5.1" fn hipMemPoolTrimTo(pool: hipMemPool_t, floor: usize) { runtime()?.trim_pool(handle(pool), floor) }

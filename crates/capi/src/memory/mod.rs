@@ -31,7 +31,7 @@ fn allocate_pinned(out: Out<*mut c_void>, size: usize, flags: c_uint) -> Result<
 
 fn free_pinned(pointer: *mut c_void) -> Result<()> {
     let runtime = runtime()?;
-    checked::free(runtime, pointer as usize, None, |address| runtime.free_host(address))
+    checked::free(runtime, pointer as usize, |address| runtime.free_host(address))
 }
 
 fn allocate_rows(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize) -> Result<()> {
@@ -99,7 +99,7 @@ entry! {
 
     "hip_4.2" fn hipFree(pointer: *mut c_void) {
         let runtime = runtime()?;
-        checked::free(runtime, pointer as usize, None, |address| runtime.free(address))
+        checked::free(runtime, pointer as usize, |address| runtime.free(address))
     }
 
     "hip_4.2" fn hipMemGetInfo(free: Out<usize>, total: Out<usize>) {

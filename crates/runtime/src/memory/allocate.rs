@@ -210,11 +210,12 @@ impl Memory {
 
     #[inline(always)]
     fn take_quickly(&mut self, Request { heap: key, size, stream }: Request) -> Option<Address> {
-        let heap = self.heaps.get_mut(key).filter(|heap| heap.has_room_for(size))?;
+        // Spacing is left to the search, so that it costs this path nothing.
+        let heap = self.heaps.get_mut(key).filter(|heap| heap.has_room_for(size) && !self.spaced)?;
         let class = Class::of(size);
         let lane = stream.map_or(READY, |stream| lane_of(stream.index));
-        let range = heap.arenas[class as usize].take(lane, room(size, self.spaced))?;
-        let address = heap.occupy(range, size, self.spaced);
+        let range = heap.arenas[class as usize].take(lane, class.round(size))?;
+        let address = heap.occupy(range, size, false);
         Some(self.admit(address, key, range, size))
     }
 

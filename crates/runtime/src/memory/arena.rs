@@ -137,10 +137,8 @@ impl Arena {
     /// wins: always preferring the lane would chop up every large range as soon as it is freed.
     #[inline]
     pub(crate) fn take(&mut self, lane: LaneId, size: usize) -> Option<RangeId> {
-        let find =
-            |lane| self.bins(lane).filter(|bins| !bins.is_empty())?.find(&self.ranges, size, QUICK_TRIES);
-        let own = if lane == READY { None } else { find(lane) };
-        let (lane, id) = match (own, find(READY)) {
+        let own = if lane == READY { None } else { self.find_quickly(lane, size) };
+        let (lane, id) = match (own, self.find_quickly(READY, size)) {
             (Some(own), Some(ready)) if self.range(ready).size < self.range(own).size => (READY, ready),
             (Some(own), _) => (lane, own),
             (None, ready) => (READY, ready?),
@@ -148,6 +146,11 @@ impl Arena {
         self.ensure_spare();
         self.in_lane(lane).cut(id, size);
         Some(id)
+    }
+
+    #[inline(always)]
+    fn find_quickly(&self, lane: LaneId, size: usize) -> Option<RangeId> {
+        self.bins(lane).filter(|bins| !bins.is_empty())?.find(&self.ranges, size, QUICK_TRIES)
     }
 
     /// Finds any `size` adjacent bytes that are ready or that `usable(lane, ticket)` accepts. The

@@ -47,7 +47,7 @@ impl Runtime {
     }
 
     /// Frees device memory when `stream` gets here.
-    #[inline]
+    #[inline(always)]
     pub fn free_async(&'static self, address: Address, stream: &'static Stream) -> Result<()> {
         if address == 0 {
             return Ok(());

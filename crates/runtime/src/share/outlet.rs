@@ -116,28 +116,35 @@ impl Locked {
     }
 
     /// A heap's outlet, which is made on first use.
+    #[inline(always)]
     pub(super) fn outlet(&mut self, key: HeapKey) -> Result<&mut Outlet> {
         if self.heaps[key].outlet.is_none() {
-            self.keeper()?;
-            let id = u64::from_ne_bytes(hipshare_os::random().to("name a heap")?);
-            let outlet = Outlet {
-                id,
-                ledger: Arc::new(Ledger::create()?),
-                slots: Vec::with_capacity(128),
-                vacant: VecDeque::new(),
-                closing: 0,
-                generation: 0,
-                mailbox: None,
-                door: None,
-                announced: None,
-                owes_notice: false,
-                mourner: Arc::new(Mutex::new(Mourner::new(self.runtime.backend.afterlife()))),
-                membership: None,
-            };
-            self.heaps[key].outlet = Some(Box::new(outlet));
-            self.peers.insert(id, Peer::Own(key));
+            self.open_outlet(key)?;
         }
         Ok(self.heaps[key].outlet.as_mut().expect("it was just made"))
+    }
+
+    #[cold]
+    fn open_outlet(&mut self, key: HeapKey) -> Result<()> {
+        self.keeper()?;
+        let id = u64::from_ne_bytes(hipshare_os::random().to("name a heap")?);
+        let outlet = Outlet {
+            id,
+            ledger: Arc::new(Ledger::create()?),
+            slots: Vec::with_capacity(128),
+            vacant: VecDeque::new(),
+            closing: 0,
+            generation: 0,
+            mailbox: None,
+            door: None,
+            announced: None,
+            owes_notice: false,
+            mourner: Arc::new(Mutex::new(Mourner::new(self.runtime.backend.afterlife()))),
+            membership: None,
+        };
+        self.heaps[key].outlet = Some(Box::new(outlet));
+        self.peers.insert(id, Peer::Own(key));
+        Ok(())
     }
 
     /// Ends the sharing of a heap that has gone.
