@@ -184,7 +184,8 @@ impl<'a> Report<'a> {
                 self.has_failed_allocation || matches!(status.signal(), Some(SIGINT | SIGTERM));
             if !status.success() && !is_explained && !self.options.allowed.contains(&Kind::Race) {
                 self.note(
-                    "if it passes with --allow race, the schedule made it fail: look for a missing wait",
+                    "if it passes with --allow race, it is likely to lack a wait. A system call that fails with \"Bad \
+                     address\" was given device memory, or pinned memory that is being watched",
                 );
             }
         }

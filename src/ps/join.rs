@@ -18,6 +18,7 @@ pub fn join(survey: &Survey) -> Listing {
         processes: survey.runtimes.iter().map(|found| process(survey, found)).collect(),
         orphans: orphans(&holds),
         holds,
+        virtual_memory: super::virtual_memory::link(survey),
         sets: sets(survey),
         waits: waits(survey, &channels),
         channels,

@@ -14,6 +14,7 @@ pub struct Listing {
     pub processes: Vec<Process>,
     pub holds: Vec<Hold>,
     pub orphans: Vec<Orphan>,
+    pub virtual_memory: Vec<SharedMemory>,
     pub sets: Vec<Set>,
     pub channels: Vec<Channel>,
     pub waits: Vec<Wait>,
@@ -109,6 +110,15 @@ pub struct Orphan {
     pub holders: Vec<Party>,
 }
 
+/// A piece of virtual memory that has been imported.
+#[derive(Default, Serialize)]
+pub struct SharedMemory {
+    pub bytes: Option<usize>,
+    /// While it has a handle or a mapping, and answers.
+    pub creator: Option<Party>,
+    pub importers: Vec<Party>,
+}
+
 #[derive(Serialize)]
 pub struct Set {
     pub name: String,
@@ -165,6 +175,7 @@ impl Listing {
         self.processes.retain(|process| chosen(&process.party));
         self.holds.retain(|hold| chosen(&hold.holder) || chosen(&hold.owner));
         self.orphans.retain(|orphan| orphan.holders.iter().chain([&orphan.owner]).any(chosen));
+        self.virtual_memory.retain(|piece| piece.importers.iter().chain(&piece.creator).any(chosen));
         self.sets.retain(|set| set.attached.iter().chain(&set.publisher).any(chosen));
         self.channels.retain(|channel| {
             channel

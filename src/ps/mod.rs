@@ -6,6 +6,7 @@ mod procfs;
 mod survey;
 mod table;
 mod text;
+mod virtual_memory;
 mod words;
 
 use std::io::{self, IsTerminal};

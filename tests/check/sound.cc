@@ -82,14 +82,23 @@ CASE(sound_words_and_host_functions_put_work_in_order) {
   for (int* buffer : {value, word, host}) OK(hipFree(buffer));
 }
 
-__global__ void await_flag(int* flag) {
+__global__ void post(int* flag, int* value) {
+  *value = 5;
+  __threadfence();
+  atomicExch(flag, 1);
+}
+__global__ void await_flag(int* flag, int* value) {
   while (atomicAdd(flag, 0) == 0) continue;
+  __threadfence();
+  *value += 1;
 }
 CASE(sound_kernel_waits_for_an_earlier_one) {
-  int* flag = device_ints(1);
-  add<<<1, 1, 0, new_stream()>>>(flag);
-  await_flag<<<1, 1, 0, new_stream()>>>(flag);
+  int *flag = device_ints(1), *value = device_ints(1);
+  post<<<1, 1, 0, new_stream()>>>(flag, value);
+  await_flag<<<1, 1, 0, new_stream()>>>(flag, value);
   OK(hipFree(flag));
+  CHECK(first_word(value) == 6);
+  OK(hipFree(value));
 }
 
 __global__ void add_under_lock(int* lock, int* total) {

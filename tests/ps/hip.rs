@@ -235,3 +235,19 @@ fn many_allocations_are_counted_exactly() {
         "holds": [{"held": {"count": 10_000}, "kept": {"count": 5_000}}],
     }));
 }
+
+#[test]
+fn virtual_memory_is_linked_from_its_creator_to_its_importers() {
+    let stage = Stage::new();
+    let (mut scene, [a, b, c]) = stage.play("virtual_memory_outlives_its_creator");
+    let [creator, first, second] =
+        [(a, "creator"), (b, "encoder"), (c, "viewer")].map(|(pid, name)| party(pid, name, "running"));
+    let pieces = |creator: &Value| {
+        json!({"virtual_memory": [{"bytes": 4 * MIB, "creator": creator, "importers": [first, second]},
+            {"bytes": 2 * MIB, "creator": creator, "importers": [second]}]})
+    };
+    stage.shows(pieces(&creator));
+    stage.has_rows("", &[format!("{a} creator 1 2.0 MiB {c} viewer")]);
+    scene.advance();
+    stage.shows(pieces(&Value::Null));
+}

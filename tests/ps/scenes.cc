@@ -155,6 +155,36 @@ CASE(every_kind_of_memory) {
   pose();
 }
 
+CASE(virtual_memory_outlives_its_creator) {
+  const Peer creator = named("creator", [](Peer parent) {
+    for (const size_t size : {2 * kGranule, kGranule}) parent.put_descriptor(descriptor_of(new_memory(size)));
+    has_more(parent);
+  });
+  const auto importer = [](Peer parent) {
+    while (has_more(parent)) {
+      const int descriptor = parent.get_descriptor();
+      Memory memory;
+      OK(hipMemImportFromShareableHandle(&memory, as_handle(descriptor), kDescriptor));
+      mapped(memory, parent.get<size_t>());
+      CHECK(close(descriptor) == 0);
+      parent.nudge();
+    }
+  };
+  const Peer first = named("encoder", importer), second = named("viewer", importer);
+  const int large = creator.get_descriptor(), small = creator.get_descriptor();
+  const auto pass = [](const Peer& to, int descriptor, size_t size) {
+    to.put_descriptor(descriptor);
+    to.put(size);
+    to.await();
+  };
+  pass(first, large, 2 * kGranule);
+  pass(second, large, 2 * kGranule);
+  pass(second, small, kGranule);
+  pose({creator.pid, first.pid, second.pid});
+  creator.slay();
+  pose();
+}
+
 CASE(event_waits) {
   const Peer recorder = named("recorder", [](Peer parent) {
     hipEvent_t event = new_event(hipEventInterprocess | hipEventDisableTiming);

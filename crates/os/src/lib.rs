@@ -8,6 +8,7 @@ pub mod exit;
 mod fail;
 mod fd;
 pub mod fork;
+mod identity;
 mod mapping;
 pub mod memfd;
 mod probe;
@@ -16,6 +17,7 @@ pub mod thread;
 
 pub use fail::{fail_point, sabotaged};
 pub use fd::{Fd, explain, is_out_of_descriptors};
+pub use identity::identify;
 pub use mapping::Mapping;
 pub use probe::read_if_mapped;
 pub use size::parse_size;

@@ -1,17 +1,14 @@
 //! Exports and imports, each with a number that is the same in every process and gives no access.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use hipshare_ipc::{Token, TokenKind};
 use parking_lot::Mutex;
-use rustix::fs::{FileType, fstat};
 
 use crate::Kind;
 use crate::file::Head;
 use crate::recorder::{now, record};
 
-/// A mark is a lock on one byte from here on, far from any that a program would lock.
-const FIRST_MARK: u64 = 1 << 62;
 const TOKENS: [(TokenKind, &str); 3] =
     [(TokenKind::Pool, "pool pointer"), (TokenKind::Memory, "IPC memory"), (TokenKind::Event, "IPC event")];
 
@@ -57,7 +54,12 @@ impl Shared<'_> {
                 (what, "", &identity[..])
             }
             Self::Descriptor(descriptor) => {
-                let Some(found) = identify(descriptor, way) else { return };
+                // Two threads that export one descriptor must not each mark it.
+                static MARKING: Mutex<()> = Mutex::new(());
+                let _marking = MARKING.lock();
+                let Some(&found) = hipshare_os::identify(descriptor, way == Way::Export).first() else {
+                    return;
+                };
                 identity = found;
                 ("descriptor", "", &identity[..])
             }
@@ -78,53 +80,4 @@ fn mix(sum: u64, bytes: &[u8]) -> u64 {
 
 pub(crate) fn digest(bytes: &[u8]) -> u64 {
     mix(BASIS, bytes)
-}
-
-/// What tells an open file from all others. NVIDIA's descriptors are all of one device node, so the exporter
-/// marks each with a lock, which belongs to the open file and goes wherever that is sent.
-fn identify(descriptor: BorrowedFd<'_>, way: Way) -> Option<[u64; 2]> {
-    static MARKING: Mutex<()> = Mutex::new(());
-    let facts = fstat(descriptor).ok()?;
-    if FileType::from_raw_mode(facts.st_mode) != FileType::CharacterDevice {
-        return Some([facts.st_dev, facts.st_ino]);
-    }
-    let _marking = MARKING.lock();
-    if way == Way::Export && find_mark(descriptor).is_none() {
-        let byte = FIRST_MARK | (u64::from_ne_bytes(hipshare_os::random().ok()?) >> 3);
-        let (l_type, l_whence) = (libc::F_RDLCK as _, libc::SEEK_SET as _);
-        let lock = libc::flock { l_type, l_whence, l_start: byte as _, l_len: 1, l_pid: 0 };
-        // SAFETY: the descriptor is open, and the call only reads `lock`.
-        unsafe { libc::fcntl(descriptor.as_raw_fd(), libc::F_OFD_SETLK, &lock) };
-    }
-    find_mark(descriptor).map(|byte| [0, byte])
-}
-
-fn find_mark(descriptor: BorrowedFd<'_>) -> Option<u64> {
-    let facts = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).ok()?;
-    // Such a line ends with the last byte that is locked.
-    let locks = facts.lines().filter(|line| line.starts_with("lock:") && line.contains("OFDLCK"));
-    locks
-        .filter_map(|line| line.split_whitespace().next_back()?.parse().ok())
-        .find(|&byte| byte >= FIRST_MARK)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs::File;
-    use std::os::fd::AsFd;
-
-    use super::*;
-
-    #[test]
-    fn open_files_of_one_device_are_told_apart() {
-        let [one, other] = [(); 2].map(|()| File::open("/dev/null").unwrap());
-        assert_eq!(identify(one.as_fd(), Way::Import), None);
-        let exported = identify(one.as_fd(), Way::Export).unwrap();
-        assert_ne!(identify(other.as_fd(), Way::Export).unwrap(), exported);
-        let received = one.try_clone().unwrap();
-        drop(one);
-        for way in [Way::Import, Way::Export] {
-            assert_eq!(identify(received.as_fd(), way), Some(exported));
-        }
-    }
 }

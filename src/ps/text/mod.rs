@@ -15,7 +15,7 @@ const MOST_PARTIES: usize = 6;
 pub fn render(listing: &Listing, verbose: bool) -> String {
     let view = View { listing, verbose };
     let mut tables = vec![view.processes(), view.memory(), view.holds(), view.orphans()];
-    tables.extend([view.sets(), view.channels(), view.waits()]);
+    tables.extend([view.shared_virtual_memory(), view.sets(), view.channels(), view.waits()]);
     if verbose {
         tables.extend([view.blocks(), view.handles(), view.devices()]);
     }
@@ -163,6 +163,23 @@ impl View<'_> {
                     self.some(holders.iter().map(party)),
                 ]);
             }
+        }
+        table
+    }
+
+    fn shared_virtual_memory(&self) -> Table {
+        let mut table = Table::new("Shared virtual memory", &["CREATOR", ">PIECES", ">SIZE", "IMPORTED BY"]);
+        let have_same_holders = |one: &SharedMemory, other: &SharedMemory| {
+            one.creator == other.creator && one.importers == other.importers
+        };
+        for pieces in self.listing.virtual_memory.chunk_by(have_same_holders) {
+            let size = pieces.iter().try_fold(0usize, |sum, piece| Some(sum.saturating_add(piece.bytes?)));
+            table.add([
+                pieces[0].creator.as_ref().map_or("(dead, stopped or done with it)".into(), party),
+                pieces.len().to_string(),
+                or_unknown(size.map(bytes)),
+                self.some(pieces[0].importers.iter().map(party)),
+            ]);
         }
         table
     }

@@ -27,8 +27,8 @@ fn identity(PhysicalHandle(handle): PhysicalHandle) -> Identity {
 
 /// Physical memory has been exported or imported as `descriptor`.
 pub fn share_physical(handle: PhysicalHandle, descriptor: BorrowedFd<'_>) {
-    if let Ok(facts) = rustix::fs::fstat(descriptor) {
-        let _ = identity(handle).set(facts.st_ino);
+    if let Some(&[_, number]) = hipshare_os::identify(descriptor, false).first() {
+        let _ = identity(handle).set(number);
     }
 }
 

@@ -32,7 +32,8 @@ enum Reason {
     Plain,
     Launch,
     PartOfPage,
-    Rival,
+    /// With work that was queued from this other place.
+    Rival(Site),
     Host,
     Peers,
 }
@@ -121,14 +122,15 @@ pub(super) fn watch_work(op: &Arc<Op>) {
     for sample in host_samples {
         watch::begin(op, &sample.buffer, sample.address, Subject::Kernel, WHOLE_PAGE);
     }
-    if !rivals.is_empty() && is_early(op.site, Reason::Rival, 2) {
-        let theirs = || rivals.iter().flat_map(|rival| &rival.touches);
-        let pairs = op.touches.iter().flat_map(|own| theirs().map(move |its| (own, its)));
-        // A kernel goes on from its pointer, so two meet at the later start if they meet at all.
-        let meetings = pairs.filter(|(own, its)| own.may_meet(its));
-        for (own, its) in meetings.take(MOST_RIVAL_PAGES) {
-            begin(own, own.extent.start.max(its.extent.start), WHOLE_PAGE);
-        }
+    let mut places: Vec<_> = rivals.iter().map(|rival| rival.site).collect();
+    places.dedup();
+    places.retain(|&place| is_early(op.site, Reason::Rival(place), 2));
+    let theirs =
+        || rivals.iter().rev().filter(|rival| places.contains(&rival.site)).flat_map(|rival| &rival.touches);
+    let pairs = op.touches.iter().flat_map(|own| theirs().map(move |its| (own, its)));
+    // A kernel goes on from its pointer, so two meet at the later start if they meet at all.
+    for (own, its) in pairs.filter(|(own, its)| own.may_meet(its)).take(MOST_RIVAL_PAGES) {
+        begin(own, own.extent.start.max(its.extent.start), WHOLE_PAGE);
     }
 }
 

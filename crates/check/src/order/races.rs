@@ -38,12 +38,14 @@ pub(super) fn to_go_before(op: &Op) -> Vec<Arc<Op>> {
     op.notes.lock().rivals.iter().filter(is_first).cloned().collect()
 }
 
-/// Whether two kernels meet at an atomic anywhere, by which they may be taking turns with the rest.
+/// Whether two kernels may be taking turns: one uses an atomic in memory that the other names too.
 fn take_turns(one: &Op, other: &Op) -> bool {
-    let own: Vec<_> = one.notes.lock().samples.iter().map(|sample| (sample.address, sample.atomic)).collect();
-    let meets =
-        |its: &Sample| own.iter().any(|&(address, atomic)| address == its.address && (atomic || its.atomic));
-    other.notes.lock().samples.iter().any(meets)
+    let signals = |from: &Op, to: &Op| {
+        let is_named =
+            |sample: &Sample| to.touches.iter().any(|touch| Arc::ptr_eq(&touch.buffer, &sample.buffer));
+        to.is_kernel() && from.notes.lock().samples.iter().any(|sample| sample.atomic && is_named(sample))
+    };
+    signals(one, other) || signals(other, one)
 }
 
 /// Pairs new work with the unfinished work that it is in no order with.

@@ -105,6 +105,8 @@ records! {
         released: bool,
         /// The addresses of the first [`MOST_LISTED`] mappings.
         mapped_at: Vec<String>,
+        /// If it is shared: names of which every handle for the same memory, in any process, has one too.
+        ids: Vec<String>,
     }
 
     GraphMemory {

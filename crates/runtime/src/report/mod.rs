@@ -96,7 +96,7 @@ impl Runtime {
         self.report_imports(&mut report);
         self.report_host_memory(&mut report.memory);
         report.memory.virtual_memory =
-            self.virtual_memory.try_lock_for(LOCK_PATIENCE).map(|tables| tables.report());
+            self.virtual_memory.try_lock_for(LOCK_PATIENCE).map(crate::memory::VirtualMemory::report);
         report.memory.graphs = self.report_graph_memory();
         let notices: Vec<_> = self.reporter.notices.lock().values().cloned().collect();
         notices.iter().for_each(|describe| describe(&mut report));

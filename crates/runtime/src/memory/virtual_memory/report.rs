@@ -1,11 +1,31 @@
 //! Virtual memory's part of a report.
 
-use super::VirtualMemory;
+use std::os::fd::AsFd;
+
+use parking_lot::MutexGuard;
+
+use super::{Physical, VirtualMemory};
 use crate::Map;
 use crate::report::{self, MOST_LISTED};
 
 impl VirtualMemory {
-    pub(crate) fn report(&self) -> report::VirtualMemory {
+    /// Describes the tables, and unlocks them before the slow part.
+    pub(crate) fn report(tables: MutexGuard<'_, Self>) -> report::VirtualMemory {
+        let mut report = tables.describe();
+        // Both back ends keep the descriptor of what was exported or imported, so this makes no driver call.
+        let descriptor =
+            |(_, it): (_, &Physical)| (it.exported || it.imported).then(|| it.block.export().ok())?;
+        let descriptors: Vec<_> = tables.physical.iter().take(MOST_LISTED).map(descriptor).collect();
+        drop(tables);
+        for (handle, descriptor) in report.handles.iter_mut().zip(descriptors) {
+            let ids =
+                descriptor.iter().flat_map(|descriptor| hipshare_os::identify(descriptor.as_fd(), true));
+            handle.ids = ids.map(|[volume, number]| format!("{volume:x}-{number:x}")).collect();
+        }
+        report
+    }
+
+    fn describe(&self) -> report::VirtualMemory {
         let mut report = report::VirtualMemory {
             reservations: self.reservations.values().copied().collect(),
             mappings: self.mappings.values().map(|mapping| mapping.size).collect(),
@@ -33,6 +53,7 @@ impl VirtualMemory {
                     imported: physical.imported,
                     released: physical.references == 0,
                     mapped_at: addresses.remove(&handle).unwrap_or_default(),
+                    ids: Vec::new(),
                 });
             }
         }
