@@ -6,6 +6,7 @@ mod cc;
 mod check;
 mod data;
 mod info;
+mod names;
 mod ps;
 mod run;
 mod sdk;
@@ -102,6 +103,12 @@ fn choose_backend(flag: Option<Kind>) -> Result<Kind> {
             .map_err(|error| Error::Refused(format!("HIPSHARE_BACKEND: {error}"))),
         _ => Ok(flag.unwrap_or(Kind::Cpu)),
     }
+}
+
+/// Such as "1 error" or "2 processes".
+fn counted(count: usize, noun: &str) -> String {
+    let ending = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { ending })
 }
 
 /// Writes to standard output, whose reader may have had enough.

@@ -13,6 +13,7 @@ use libc::{SIGINT, SIGTERM};
 
 use super::peers::Peers;
 use super::symbols::Symbols;
+use crate::counted;
 
 pub struct Report<'a> {
     options: &'a Options,
@@ -38,10 +39,6 @@ fn say(line: &str) {
         if letter.is_control() { letter.escape_debug().collect() } else { String::from(letter) }
     };
     let _ = io::stderr().write_all((line.chars().map(shown).collect::<String>() + "\n").as_bytes());
-}
-
-fn count(number: usize, noun: &str, nouns: &str) -> String {
-    format!("{number} {}", if number == 1 { noun } else { nouns })
 }
 
 impl<'a> Report<'a> {
@@ -171,10 +168,9 @@ impl<'a> Report<'a> {
         if !status.success() {
             self.note(&format!("the program ended with {status}"));
         }
-        let processes = count(self.commands.len(), "process", "processes");
+        let processes = counted(self.commands.len(), "process");
         if found > 0 {
-            let (errors, warnings) =
-                (count(self.errors, "error", "errors"), count(self.warnings, "warning", "warnings"));
+            let (errors, warnings) = (counted(self.errors, "error"), counted(self.warnings, "warning"));
             self.note(&format!(
                 "{errors} and {warnings} in {processes}; --seed {seed} replays this schedule"
             ));

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use addr2line::Loader;
 use hipshare_check::record::Frame;
 
+use crate::names::readable;
+
 /// How many of a stack's lines are shown.
 const MOST_LINES: usize = 4;
 /// What the rewrite calls a kernel's body. Only hipshare's code calls it.
@@ -51,17 +53,15 @@ impl Symbols {
         let mut steps = Vec::new();
         if let Some(mut frames) = loader.and_then(|loader| loader.find_frames(*address).ok()) {
             while let Ok(Some(frame)) = frames.next() {
-                let function = frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned()));
+                let function =
+                    frame.function.and_then(|name| Some(readable(name.raw_name().ok()?.into_owned())));
                 let line = frame.location.and_then(|place| Some((place.file?.into(), place.line?)));
                 steps.push(Step { function: function.unwrap_or_default(), line });
             }
         }
         if steps.is_empty() {
             let symbol = loader.and_then(|loader| loader.find_symbol(*address)).unwrap_or_default();
-            steps.push(Step {
-                function: addr2line::demangle_auto(symbol.into(), None).into_owned(),
-                line: None,
-            });
+            steps.push(Step { function: readable(symbol.into()), line: None });
         }
         steps
     }

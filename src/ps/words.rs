@@ -27,10 +27,6 @@ pub fn bytes(size: usize) -> String {
     if size == 0 { "0".into() } else { readable(size) }
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 pub fn time(seconds: f64) -> String {
     match seconds as u64 {
         0 => format!("{:.0} ms", seconds * 1e3),

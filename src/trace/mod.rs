@@ -3,7 +3,6 @@
 //! The files are read twice and never held: first for their exports and times, then to write the events.
 
 mod json;
-mod kernels;
 mod process;
 mod survey;
 
@@ -15,6 +14,8 @@ use hipshare_compiler::{Error, Result};
 use hipshare_trace::EXTENSION;
 use process::Timeline;
 use survey::Survey;
+
+use crate::counted;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -69,21 +70,19 @@ fn merge(survey: &Survey, out: impl Write) -> io::Result<String> {
     let mut timeline = Timeline::begin(survey, BufWriter::with_capacity(1 << 16, out))?;
     survey.processes.iter().try_for_each(|process| timeline.add(process))?;
     let totals = timeline.finish()?;
-    let count =
-        |number: usize, one: &str, many: &str| format!("{number} {}", if number == 1 { one } else { many });
     let aside =
         |number: usize, what: &str| if number == 0 { String::new() } else { format!(" ({number} {what})") };
     let running = survey.processes.iter().filter(|process| process.is_live).count();
     Ok(format!(
         "{}{} over {:.3} s: {}{}, {} of stream work{}, {} linked to an export{}.",
-        count(survey.processes.len(), "process", "processes"),
+        counted(survey.processes.len(), "process"),
         aside(running, "still running"),
         (survey.end - survey.start) as f64 / 1e9,
-        count(totals.calls, "call", "calls"),
+        counted(totals.calls, "call"),
         aside(totals.unfinished, "unfinished"),
-        count(totals.work, "piece", "pieces"),
+        counted(totals.work, "piece"),
         aside(totals.untimed, "more not seen to run"),
-        count(totals.imports, "import", "imports"),
+        counted(totals.imports, "import"),
         aside(totals.unmatched, "more with none recorded"),
     ))
 }

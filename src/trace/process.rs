@@ -7,7 +7,7 @@ use hipshare_trace::{Kind, Reader, Record, Value};
 
 use super::json::{Json, Place, Track};
 use super::survey::{Process, Survey, Time};
-use super::{kernels, warn};
+use super::warn;
 
 /// No slice is shorter, so that an arrow's end fits inside each.
 const SHORTEST: Time = 2;
@@ -129,7 +129,7 @@ impl<'a, W: Write> Timeline<'a, W> {
                 }
                 None => self.totals.unmatched += 1,
             },
-            Kind::Kernel => _ = open.kernels.insert(record.subject, kernels::readable(record.name)),
+            Kind::Kernel => _ = open.kernels.insert(record.subject, crate::names::readable(record.name)),
             Kind::Queued => {
                 if let Some(name) = record.take_number("kernel").and_then(|kernel| open.kernels.get(&kernel))
                 {

@@ -46,7 +46,7 @@ CASE(sound_host_polls) {
   while (!*static_cast<volatile int*>(flag)) continue;
   OK(hipDeviceSynchronize());
   OK(hipMemcpyAsync(flag, value, sizeof(int), hipMemcpyDeviceToHost));
-  while (*static_cast<volatile int*>(flag)) usleep(200'000);
+  while (*static_cast<volatile int*>(flag)) usleep(1000);
   fill<<<1, 1>>>(flag, 1, 2);
   while (hipStreamQuery(nullptr) == hipErrorNotReady) continue;
   CHECK(*flag == 2);

@@ -4,13 +4,13 @@ use std::fs;
 use std::process::Command;
 
 use crate::sandbox::{Expect, FIRST_CALL, Sandbox, Toolchain, has};
-use crate::support::{Finished, finish};
+use crate::support::{Finished, checkout, finish};
 
 const NO_KEYS: &str = "the host-access check is off";
 
 /// Builds a file of tests/check as `app`, and returns its text.
 fn build(sandbox: &Sandbox, file: &str, flags: &str) -> String {
-    let source = std::path::absolute("tests/check").unwrap().join(file);
+    let source = checkout().join("tests/check").join(file);
     sandbox.hipshare(&format!("cc {flags} -pthread -o app")).arg(&source).succeeds();
     fs::read_to_string(source).unwrap()
 }
@@ -121,6 +121,15 @@ fn sound_programs_pass_and_the_flags_do_what_they_say() {
         finish(&mut check(&sandbox, "--allow out-of-bounds", "reports_a_signal_and_raises_it_again")).output;
     assert!(handled.matches("caught").count() == 1 && handled.contains("writes byte 256 "), "{handled}");
     assert_eq!(finish(&mut check(&sandbox, "", "fails_by_itself")).status.code(), Some(3));
+}
+
+#[test]
+fn the_examples_have_no_mistakes() {
+    let sandbox = Sandbox::new();
+    for example in ["share_ipc_handle", "share_pool", "share_virtual_memory"] {
+        sandbox.hipshare("cc -O0 -o app").arg(checkout().join(format!("examples/{example}.cc"))).succeeds();
+        assert!(check(&sandbox, "", "").succeeds().contains("no mistakes in 2 processes"));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! parent's death. So every descriptor that the runtime keeps is an [`Fd`], and every shared
 //! mapping is made with [`Mapping`] or under [`fork::exclude`] with `MADV_DONTFORK`.
 
+mod clock;
 pub mod exit;
 mod fail;
 mod fd;
@@ -15,6 +16,7 @@ mod probe;
 mod size;
 pub mod thread;
 
+pub use clock::now;
 pub use fail::{fail_point, sabotaged};
 pub use fd::{Fd, explain, is_out_of_descriptors};
 pub use identity::identify;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 use std::{env, fs};
 
+pub(crate) use hipshare_os::now;
 use parking_lot::Mutex;
 
 use crate::file::{Head, Log, encode, is_out_of_space};
@@ -109,14 +110,6 @@ fn open(folder: &Path, limit: usize) -> io::Result<Log> {
 
 fn tell(line: &str) {
     let _ = io::stderr().write_all(format!("hipshare: {line}\n").as_bytes());
-}
-
-/// The time of a record that is made now.
-pub(crate) fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes one structure. rustix's own way to this clock crashes under Valgrind.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 fn thread_id() -> u32 {

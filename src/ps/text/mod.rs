@@ -7,6 +7,7 @@ use hipshare_runtime::report::{Amount, HeapKind, Memory, WaitKind};
 use super::listing::*;
 use super::table::Table;
 use super::words::*;
+use crate::counted;
 
 /// Without `--verbose`: how many characters of a command or a name, and how many processes of a list.
 const LONGEST: usize = 48;

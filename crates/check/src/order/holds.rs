@@ -11,8 +11,11 @@ use rustix::thread::futex;
 use super::{Op, Purpose};
 use crate::site::Site;
 
-/// It is a quarter of this after each time that it has ended for one place in the program.
-const HOLD: Duration = Duration::from_millis(500);
+/// Longer than the `sleep(1)` that stands in for a wait. It is a quarter of this after each time that it has
+/// been in the way at one place in the program.
+const HOLD: Duration = Duration::from_millis(1500);
+/// After this many times, nothing is left of it.
+pub(super) const MOST_LAPSES: u32 = 15;
 /// The same for host functions and written words, which a program often waits for by its own means.
 const SHORT_HOLD: Duration = Duration::from_millis(2);
 /// How often the records of interprocess events are looked at, for a peer that waits.
@@ -44,7 +47,7 @@ fn has_sleeper(counter: Address) -> bool {
 impl Holds {
     pub fn begin(&mut self, op: &Arc<Op>) {
         let hold = if matches!(op.purpose, Purpose::Host | Purpose::Signal) { SHORT_HOLD } else { HOLD };
-        let lapses = self.lapses.get(&op.site).map_or(0, |&lapses| lapses.min(15));
+        let lapses = self.lapses.get(&op.site).copied().unwrap_or(0);
         let deadline = Instant::now() + hold / 4u32.pow(lapses);
         self.by_deadline.insert((deadline, key(op)), op.clone());
         self.deadlines.insert(key(op), deadline);
@@ -70,10 +73,10 @@ impl Holds {
         self.take(late.or_else(awaited)?)
     }
 
-    /// Notes that holding this work was in the program's way.
-    pub fn shorten(&mut self, op: &Op) {
+    /// Notes that holding this work was in the program's way, as much as so many `times`.
+    pub fn shorten(&mut self, op: &Op, times: u32) {
         let lapses = self.lapses.entry(op.site).or_default();
-        *lapses = lapses.saturating_add(1);
+        *lapses = MOST_LAPSES.min(*lapses + times);
     }
 
     /// When to call [`Self::take_due`].

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use graph::Graph;
 use hipshare_grid::{Escort, Fault, FaultKind, Launch};
+use hipshare_os::now;
 pub(crate) use op::{Op, Purpose, Sample};
 
 use crate::journal::report;
@@ -68,10 +69,4 @@ pub(crate) fn escort() -> Escort {
         wants_plain,
         fault,
     }
-}
-
-/// Nanoseconds on a clock that all processes share.
-fn now() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

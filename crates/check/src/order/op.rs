@@ -27,8 +27,9 @@ pub(crate) enum Purpose {
     Signal,
     /// Of an interprocess event, with its counter.
     Record(Address),
-    /// A wait for either.
-    Wait,
+    WordWait,
+    /// For an interprocess event.
+    EventWait,
 }
 
 /// Memory that a piece of work names.
@@ -135,7 +136,7 @@ impl Op {
             notes.host_samples.clear();
             drop(notes);
             crate::memory::watch::end(self);
-            super::schedule::want(&self.point, false);
+            super::schedule::stop_holding(self);
         }
     }
 }

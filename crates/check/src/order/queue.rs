@@ -111,7 +111,7 @@ impl CheckedQueue {
             end(&last);
             schedule::dismiss(&last);
         }))?;
-        if matches!(op.purpose, Purpose::Host | Purpose::Wait) {
+        if matches!(op.purpose, Purpose::Host | Purpose::WordWait | Purpose::EventWait) {
             point.add_gate(&op.ending);
         }
         *mark = Mark { point, ending: op.ending.clone(), queued: op.queued, is_asked_about: false };
@@ -272,7 +272,7 @@ impl Queue for CheckedQueue {
 
     unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::Wait, |queue| unsafe { queue.wait_counter(counter, value) })
+        self.submit_plain(Purpose::EventWait, |queue| unsafe { queue.wait_counter(counter, value) })
     }
 
     unsafe fn write_word(&self, word: Word, value: u64) -> Result<()> {
@@ -282,7 +282,7 @@ impl Queue for CheckedQueue {
 
     unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::Wait, |queue| unsafe { queue.wait_word(word, condition) })
+        self.submit_plain(Purpose::WordWait, |queue| unsafe { queue.wait_word(word, condition) })
     }
 
     fn is_idle(&self) -> Result<bool> {

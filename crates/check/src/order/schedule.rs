@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::clock::Point;
-use super::holds::Holds;
+use super::holds::{Holds, MOST_LAPSES};
 use super::races::to_go_before;
 use super::{Op, Purpose};
 use crate::record::Kind;
@@ -70,10 +70,10 @@ impl Schedule {
         }
     }
 
-    fn want_all(&mut self) {
+    fn want_all(&mut self, awaited: bool) {
         let last: Vec<_> =
             self.busy.iter().filter_map(|&lane| self.lanes[lane].held.back().cloned()).collect();
-        last.iter().for_each(|op| self.want(&op.point, true));
+        last.iter().for_each(|op| self.want(&op.point, awaited));
     }
 
     /// Lists a lane's next piece of work if that is wanted and has not been let run.
@@ -115,7 +115,12 @@ impl Schedule {
             lane.released = op.point.ticket;
             lane.gate.notify_one();
             let turn = match op.purpose {
-                Purpose::Wait => continue,
+                Purpose::EventWait => continue,
+                // Any kernel may be the one that writes the word.
+                Purpose::WordWait => {
+                    self.want_all(false);
+                    continue;
+                }
                 Purpose::Kernel(_) => Some(KERNEL_TURN),
                 Purpose::Host => Some(HOST_TURN),
                 _ => None,
@@ -132,7 +137,7 @@ impl Schedule {
             Some(_) => _ = TIMER.notify_one(),
             None if hipshare_os::thread::spawn("hipshare-check", 1 << 20, keep_time).is_ok() => {}
             // With no timer nothing may be held.
-            None => return self.want_all(),
+            None => return self.want_all(false),
         }
         self.alarm = Some(time);
     }
@@ -144,7 +149,7 @@ fn keep_time() {
         let now = Instant::now();
         while let Some(op) = schedule.holds.take_due(now) {
             if schedule.lanes[op.point.lane].wanted < op.point.ticket {
-                schedule.holds.shorten(&op);
+                schedule.holds.shorten(&op, 1);
                 schedule.want(&op.point, false);
             }
         }
@@ -217,10 +222,16 @@ pub(super) fn want(point: &Point, awaited: bool) {
     schedule.advance();
 }
 
+/// Lets work run whose result the host polls for, and all that is queued from its place from now on.
+pub(super) fn stop_holding(op: &Op) {
+    SCHEDULE.lock().holds.shorten(op, MOST_LAPSES);
+    want(&op.point, false);
+}
+
 /// Lets all the work so far run.
 pub(crate) fn want_all() {
     let mut schedule = SCHEDULE.lock();
-    schedule.want_all();
+    schedule.want_all(true);
     schedule.advance();
 }
 
@@ -247,7 +258,7 @@ pub(crate) fn finish() {
     let Some(mut schedule) = SCHEDULE.try_lock_for(LAST_WAIT) else { return };
     // A queue's own thread cannot wait for it.
     if super::current().is_none() {
-        schedule.want_all();
+        schedule.want_all(true);
         schedule.advance();
         PROGRESS.wait_while_for(&mut schedule, |schedule| !schedule.busy.is_empty(), LAST_WAIT);
     }

@@ -1,4 +1,4 @@
-//! Kernels' names as their authors wrote them.
+//! Functions' names as their authors wrote them.
 
 use std::fmt;
 
