@@ -47,7 +47,7 @@ impl SeatRecord {
     }
 }
 
-/// One process's time in one seat, in [`Tenant::BITS`] bits.
+/// One process's time in one seat, in `Tenant::BITS` bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tenant(pub(crate) u32);
 
