@@ -168,6 +168,16 @@ fn two_containers_that_are_both_pid_1_are_told_apart() {
 }
 
 #[test]
+fn a_checked_process_has_its_device_memory_counted_once() {
+    if backend() != "cpu" {
+        return eprintln!("skipped: `hipshare check` needs the cpu back end");
+    }
+    let stage = Stage::new();
+    let (_scene, [pid]) = stage.play_checked("every_kind_of_memory");
+    stage.shows(json!({"processes": [{"pid": pid, "totals": {"live_bytes": 3 * MIB, "host_bytes": 0}}]}));
+}
+
+#[test]
 fn every_kind_of_memory_is_listed_for_each_runtime_of_a_process() {
     let stage = Stage::new();
     let (mut scene, [pid]) = stage.play("every_kind_of_memory");

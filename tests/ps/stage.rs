@@ -47,7 +47,18 @@ impl Stage {
 
     /// Starts a case of `scenes.cc`, and waits for its first pose, which names its processes.
     pub fn play<const N: usize>(&self, case: &str) -> (Scene, [u32; N]) {
-        let mut command = Command::new(&*SCENES);
+        self.start(Command::new(&*SCENES), case)
+    }
+
+    /// [`Self::play`] under `hipshare check`, whose files go with the stage.
+    pub fn play_checked<const N: usize>(&self, case: &str) -> (Scene, [u32; N]) {
+        let mut command = Command::new(command_path());
+        command.args(["check", "--"]).arg(&*SCENES);
+        command.env("TMPDIR", self.0.path()).env("XDG_DATA_HOME", self.0.path());
+        self.start(command, case)
+    }
+
+    fn start<const N: usize>(&self, mut command: Command, case: &str) -> (Scene, [u32; N]) {
         command
             .arg(case)
             .current_dir(&self.0)

@@ -121,7 +121,9 @@ impl Runtime {
                 match located.kind {
                     MemoryKind::Pinned => report.pinned.add(size),
                     MemoryKind::Registered => report.registered.add(size),
-                    _ => report.managed.add(size),
+                    MemoryKind::Managed => report.managed.add(size),
+                    // An alias of device memory, which its heap counts.
+                    _ => {}
                 }
             }
             next = regions.next().map(|(&start, _)| start);
