@@ -15,14 +15,17 @@ mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
 
 use clap::Parser;
 use hipshare_backend::Kind;
 use hipshare_compiler::process::exit_like;
 use hipshare_compiler::{Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Compiles and runs HIP C++ on the CPU or on an NVIDIA GPU.
 #[derive(Parser)]
@@ -109,6 +112,19 @@ fn choose_backend(flag: Option<Kind>) -> Result<Kind> {
 fn counted(count: usize, noun: &str) -> String {
     let ending = if noun.ends_with('s') { "es" } else { "s" };
     format!("{count} {noun}{}", if count == 1 { "" } else { ending })
+}
+
+/// A size as people read it.
+fn readable_size(bytes: usize) -> String {
+    match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(bits, _)| bytes >> bits > 0) {
+        Some((bits, unit)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << bits)),
+        None => format!("{bytes} bytes"),
+    }
+}
+
+/// Whether the other end of `file` is closed within `time`. A signal ends the wait too.
+fn hangs_up_within(file: impl AsFd, time: Duration) -> bool {
+    poll(&mut [PollFd::new(&file, PollFlags::empty())], Timespec::try_from(time).ok().as_ref()) == Ok(1)
 }
 
 /// Writes to standard output, whose reader may have had enough.

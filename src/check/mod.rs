@@ -6,7 +6,7 @@ mod symbols;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, PipeReader};
+use std::io;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -16,10 +16,9 @@ use std::{env, thread};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hipshare_check::record::Kind;
 use hipshare_compiler::{Error, Result, files, process};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::report::Report;
-use crate::data;
+use crate::{data, hangs_up_within};
 
 /// How often the journal is read while the program runs.
 const PACE: Duration = Duration::from_millis(50);
@@ -52,7 +51,7 @@ fn kind_parser() -> impl TypedValueParser<Value = Kind> {
 /// Returns how the command is to end: with 1 after a report, and otherwise as the program did.
 pub fn main(Options { seed, fail_alloc, allow, command }: Options) -> Result<ExitStatus> {
     let scratch = files::scratch()?;
-    let folder = std::path::absolute(scratch.path()).map_err(Error::file("find", scratch.path()))?;
+    let folder = scratch.path().to_owned();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000));
     let options = hipshare_check::Options { seed, fail_allocation: fail_alloc, allowed: allow, folder };
     let journal = File::create_new(options.journal()).map_err(Error::file("create", &options.journal()))?;
@@ -92,11 +91,5 @@ fn run(program: &mut Command) -> Result<(ExitStatus, bool)> {
     let _ = rustix::io::fcntl_setfd(&lifeline, rustix::io::FdFlags::empty());
     let status = process::supervise(program)?;
     drop(lifeline);
-    Ok((status, has_hung_up(&hang_up)))
-}
-
-fn has_hung_up(pipe: &PipeReader) -> bool {
-    let patience = Timespec::try_from(GRACE).unwrap_or_default();
-    // A signal ends the wait too.
-    poll(&mut [PollFd::new(pipe, PollFlags::empty())], Some(&patience)) == Ok(1)
+    Ok((status, hangs_up_within(hang_up, GRACE)))
 }

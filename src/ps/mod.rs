@@ -14,11 +14,10 @@ use std::time::{Duration, Instant};
 
 use hipshare_compiler::{Error, Result};
 use listing::Listing;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use survey::Survey;
 
-use crate::show;
+use crate::{hangs_up_within, show};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -97,7 +96,7 @@ impl Options {
                 () if self.json => text,
                 () => text + "\n",
             })?;
-            if is_closed_within(self.interval.saturating_sub(began.elapsed())) {
+            if hangs_up_within(io::stdout(), self.interval.saturating_sub(began.elapsed())) {
                 return Ok(());
             }
         }
@@ -130,11 +129,4 @@ fn screen(text: &str) -> String {
         lines.push(format!("and {hidden} more lines"));
     }
     format!("\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))
-}
-
-/// Sleeps for `time`, unless standard output has lost its reader by then.
-fn is_closed_within(time: Duration) -> bool {
-    let output = io::stdout();
-    let mut polled = [PollFd::new(&output, PollFlags::empty())];
-    poll(&mut polled, Timespec::try_from(time).ok().as_ref()).is_ok_and(|ready| ready > 0)
 }

@@ -3,7 +3,7 @@
 use hipshare_runtime::report::HeapKind;
 
 use super::listing::{Party, State};
-use crate::serve::readable;
+use crate::readable_size;
 
 /// What nobody could say, and what does not apply.
 pub const UNKNOWN: &str = "?";
@@ -24,7 +24,7 @@ pub fn word(text: &str) -> String {
 }
 
 pub fn bytes(size: usize) -> String {
-    if size == 0 { "0".into() } else { readable(size) }
+    if size == 0 { "0".into() } else { readable_size(size) }
 }
 
 pub fn time(seconds: f64) -> String {

@@ -16,7 +16,6 @@ use header::Shard;
 use hipshare::{DType, Device, Layout, Pool, Tensor, TensorSet};
 use hipshare_compiler::{Error, Result};
 use progress::Progress;
-pub use progress::readable;
 
 /// Tensors start where a GPU allocator would put them, so that libraries choose the same kernels for them.
 const ALIGNMENT: usize = 256;
@@ -47,7 +46,7 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
         "serving {name:?}, version {}: {} tensors, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
         set.version(),
         set.len(),
-        readable(size),
+        crate::readable_size(size),
         device.backend(),
         device.index(),
         began.elapsed().as_secs_f64()

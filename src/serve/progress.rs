@@ -3,6 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use crate::readable_size;
+
 const WIDTH: usize = 30;
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -28,7 +30,7 @@ impl Progress {
             self.due = Some(now + INTERVAL);
             let bar = "#".repeat(WIDTH * self.done / self.total.max(1));
             let rate = (self.done as f64 / (now - self.began).as_secs_f64()) as usize;
-            let [done, total, rate] = [self.done, self.total, rate].map(readable);
+            let [done, total, rate] = [self.done, self.total, rate].map(readable_size);
             let _ = write!(io::stderr(), "\r[{bar:WIDTH$}] {done} of {total}, {rate}/s\x1b[K");
         }
     }
@@ -39,13 +41,5 @@ impl Drop for Progress {
         if self.due.is_some() {
             let _ = write!(io::stderr(), "\r\x1b[K");
         }
-    }
-}
-
-/// A size as people read it.
-pub fn readable(bytes: usize) -> String {
-    match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(bits, _)| bytes >> bits > 0) {
-        Some((bits, unit)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << bits)),
-        None => format!("{bytes} bytes"),
     }
 }

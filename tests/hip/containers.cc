@@ -82,20 +82,13 @@ CASE(ipc_handles_cross_containers_through_a_folder_that_the_next_exporter_sweeps
   const SharedFolder folder;
   const Peer owner = contained([](Peer parent) {
     parent.put(ipc_handle(from_malloc(4, 7)));
-    hipEvent_t event = new_event(hipEventInterprocess | hipEventDisableTiming);
-    hipIpcEventHandle_t handle;
-    OK(hipIpcGetEventHandle(&handle, event));
     Gate never;
-    hipStream_t stream = new_stream();
-    never.block(stream);
-    OK(hipEventRecord(event, stream));
-    parent.put(handle);
+    send_pending_event(parent, never);
     parent.await();
   });
   const Peer importer = contained([](Peer parent) {
     void* word = opened(parent.get<hipIpcMemHandle_t>());
-    hipEvent_t event;
-    OK(hipIpcOpenEventHandle(&event, parent.get<hipIpcEventHandle_t>()));
+    hipEvent_t event = receive_event(parent);
     FAILS(hipErrorNotReady, hipEventQuery(event));
     parent.nudge();
     FAILS(hipErrorLaunchFailure, hipEventSynchronize(event));

@@ -7,25 +7,11 @@
 using Handle = hipIpcEventHandle_t;
 constexpr unsigned kShareable = hipEventInterprocess | hipEventDisableTiming;
 
-static Handle handle_of(hipEvent_t event) {
-  Handle handle;
-  OK(hipIpcGetEventHandle(&handle, event));
-  return handle;
-}
-
-static hipEvent_t event_from(Handle handle) {
-  hipEvent_t event;
-  OK(hipIpcOpenEventHandle(&event, handle));
-  return event;
-}
-
 static hipEvent_t send_new_event(const Peer& to) {
   hipEvent_t event = new_event(kShareable);
   to.put(handle_of(event));
   return event;
 }
-
-static hipEvent_t receive_event(const Peer& from) { return event_from(from.get<Handle>()); }
 
 // Records behind a gate once the waiter is ready, and says so.
 static void record_behind(Gate& gate, hipEvent_t event, const Peer& waiter) {

@@ -187,21 +187,14 @@ CASE(virtual_memory_outlives_its_creator) {
 
 CASE(event_waits) {
   const Peer recorder = named("recorder", [](Peer parent) {
-    hipEvent_t event = new_event(hipEventInterprocess | hipEventDisableTiming);
-    hipIpcEventHandle_t handle;
-    OK(hipIpcGetEventHandle(&handle, event));
     Gate gate;
-    hipStream_t stream = new_stream();
-    gate.block(stream);
-    OK(hipEventRecord(event, stream));
-    parent.put(handle);
+    send_pending_event(parent, gate);
     parent.await();
     gate.open();
     has_more(parent);
   });
   const Peer waiter = named("waiter", [](Peer parent) {
-    hipEvent_t event;
-    OK(hipIpcOpenEventHandle(&event, parent.get<hipIpcEventHandle_t>()));
+    hipEvent_t event = receive_event(parent);
     hipStream_t stream = new_stream();
     for (int i = 0; i < 3; ++i) OK(hipStreamWaitEvent(stream, event, 0));
     OK(hipEventSynchronize(event));

@@ -237,6 +237,30 @@ inline void* opened(hipIpcMemHandle_t handle, unsigned flags = hipIpcMemLazyEnab
   return at;
 }
 
+inline hipIpcEventHandle_t handle_of(hipEvent_t event) {
+  hipIpcEventHandle_t handle;
+  OK(hipIpcGetEventHandle(&handle, event));
+  return handle;
+}
+
+inline hipEvent_t event_from(hipIpcEventHandle_t handle) {
+  hipEvent_t event;
+  OK(hipIpcOpenEventHandle(&event, handle));
+  return event;
+}
+
+inline hipEvent_t receive_event(const Peer& from) { return event_from(from.get<hipIpcEventHandle_t>()); }
+
+// Sends a new event whose record is pending until `gate` opens.
+inline void send_pending_event(const Peer& to, Gate& gate) {
+  hipEvent_t event = new_event(hipEventInterprocess | hipEventDisableTiming);
+  const hipIpcEventHandle_t handle = handle_of(event);
+  hipStream_t stream = new_stream();
+  gate.block(stream);
+  OK(hipEventRecord(event, stream));
+  to.put(handle);
+}
+
 template <class T> bool same_bytes(const T& one, const T& other) {
   return !std::memcmp(&one, &other, sizeof one);
 }

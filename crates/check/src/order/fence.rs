@@ -31,8 +31,9 @@ impl Mark {
 
     /// Answers `is_done`. The program's second query, or a late first one, makes the work run.
     pub fn query(mark: &Mutex<Self>, is_done: impl Fn() -> Result<bool>) -> Result<bool> {
-        if is_done()? || !CALL.get().contains("Query") {
-            return is_done();
+        let done = is_done()?;
+        if done || !CALL.get().contains("Query") {
+            return Ok(done);
         }
         let Self { point, ending, queued, is_asked_about } = {
             let mut mark = mark.lock();

@@ -14,10 +14,10 @@ use crate::site::Site;
 /// Longer than the `sleep(1)` that stands in for a wait. It is a quarter of this after each time that it has
 /// been in the way at one place in the program.
 const HOLD: Duration = Duration::from_millis(1500);
-/// After this many times, nothing is left of it.
-pub(super) const MOST_LAPSES: u32 = 15;
 /// The same for host functions and written words, which a program often waits for by its own means.
 const SHORT_HOLD: Duration = Duration::from_millis(2);
+/// After this many times, nothing is left of either.
+pub(super) const MOST_LAPSES: u32 = 15;
 /// How often the records of interprocess events are looked at, for a peer that waits.
 const LOOK: Duration = Duration::from_micros(200);
 

@@ -10,7 +10,6 @@ use hipshare_runtime::backend::{
 };
 use parking_lot::Mutex;
 
-use super::clock::Point;
 use super::code::Named;
 use super::fence::{CheckedFence, Mark};
 use super::op::{Node, Op, Purpose, Touch};
@@ -53,7 +52,10 @@ impl Plan {
         Self { purpose, touches, site: Site::here(), node: None }
     }
 
-    fn at(self, point: Point) -> Arc<Op> {
+    /// The work as the next of a queue that ends at `mark`.
+    fn after(self, mark: &Mark) -> Arc<Op> {
+        let mut point = mark.point.clone();
+        point.ticket += 1;
         let Self { purpose, touches, site, node } = self;
         let (ending, notes) = Default::default();
         let op = Arc::new(Op { purpose, site, point, node, touches, queued: now(), ending, notes });
@@ -95,9 +97,7 @@ impl CheckedQueue {
         work: impl FnOnce(&dyn Queue) -> Result<()>,
     ) -> Result<()> {
         let mut mark = self.end.lock();
-        let mut point = mark.point.clone();
-        point.ticket += 1;
-        let op = plan.at(point.clone());
+        let op = plan.after(&mark);
         let (first, last) = (op.clone(), op.clone());
         let gate = self.inner.call(Arc::new(move || {
             schedule::await_turn(&first);
@@ -111,6 +111,7 @@ impl CheckedQueue {
             end(&last);
             schedule::dismiss(&last);
         }))?;
+        let mut point = op.point.clone();
         if matches!(op.purpose, Purpose::Host | Purpose::WordWait | Purpose::EventWait) {
             point.add_gate(&op.ending);
         }
@@ -129,9 +130,7 @@ impl CheckedQueue {
             return self.synchronize();
         }
         // It ends before the queue's next work is queued, so it may have the same ticket.
-        let mut point = mark.point.clone();
-        point.ticket += 1;
-        let op = plan.at(point);
+        let op = plan.after(&mark);
         begin(&op);
         let outcome = work(&*self.inner, Pace::Finished);
         end(&op);
