@@ -37,15 +37,15 @@ def _source(array: Any, copy: bool | None) -> object:
         return array
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"cannot share a {type(array).__name__}; give an array that has __dlpack__")
-    capsule = _capsule(array)
+    capsule = _capsule(array, copy)
     if copy is not False and _native.needs_packing(capsule):
         pack = getattr(array, "contiguous", None) or getattr(array, "copy", None)
         if pack is not None:
-            return _capsule(pack())
+            return _capsule(pack(), copy)
     return capsule
 
 
-def _capsule(array: Any) -> object:
+def _capsule(array: Any, copy: bool | None) -> object:
     """The array's DLPack capsule, with the default stream ordered after the work on it."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
@@ -53,7 +53,10 @@ def _capsule(array: Any) -> object:
         array = array.detach().resolve_conj().resolve_neg()
         if array.is_cuda:
             with torch.cuda.device(array.device):
-                return _export(array, _DEFAULT_STREAM)
+                capsule = _export(array, _DEFAULT_STREAM)
+            if copy is not True:
+                _native.guard_cuda_storage(array.untyped_storage())
+            return capsule
     return _export(array, _DEFAULT_STREAM if array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES else None)
 
 

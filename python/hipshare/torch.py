@@ -4,12 +4,9 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from hipshare import _native
 
@@ -36,25 +33,35 @@ def allocator(device: int | None = None) -> Iterator[None]:
     On the cuda back end these are CUDA tensors, by default of PyTorch's current device. On the cpu
     back end they are CPU tensors.
     """
-    if _native.backend() == "cpu":
-        with _Rehousing(_cpu_pool(device or 0)):
-            yield
-        return
-    device = torch.cuda.current_device() if device is None else device
+    with _on_cpu(device) if _native.backend() == "cpu" else _on_cuda(device):
+        yield
+
+
+@contextmanager
+def _on_cpu(device: int | None) -> Iterator[None]:
+    outer = _native.place_cpu_storages(device or 0)
     try:
-        pool = _idle_pools[device].pop()
+        yield
+    finally:
+        _native.place_cpu_storages(outer)
+
+
+@contextmanager
+def _on_cuda(device: int | None) -> Iterator[None]:
+    device = torch.cuda.current_device() if device is None else device
+    with torch.cuda.device(device):
+        capturing = torch.cuda.is_current_stream_capturing()
+    # Each replay of a graph writes to the blocks that its capture freed, so nothing else may have that pool.
+    idle = [] if capturing else _idle_pools[device]
+    try:
+        pool = idle.pop()
     except IndexError:
         pool = _new_pool(device)
     try:
         with torch.cuda.use_mem_pool(pool, device):
             yield
     finally:
-        _idle_pools[device].append(pool)
-
-
-@cache
-def _cpu_pool(device: int) -> _native.Pool:
-    return _native.Pool(device)
+        idle.append(pool)
 
 
 def _new_pool(device: int) -> Any:
@@ -66,37 +73,3 @@ def _new_pool(device: int) -> Any:
     # PyTorch crashes if the allocator dies before the pool or its tensors, as it may at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((source, pool)))
     return pool
-
-
-class _Rehousing(TorchDispatchMode):  # type: ignore[misc]
-    """Stands in for the CPU allocator, which PyTorch does not let Python replace: moves each new result."""
-
-    def __init__(self, pool: _native.Pool) -> None:
-        super().__init__()
-        self._pool = pool
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        results = operator(*args, **(kwargs or {}))
-        # torch.tensor() shows its result here as an argument of lift_fresh.
-        given = [] if operator is torch.ops.aten.lift_fresh.default else _plain_tensors((args, kwargs))
-        old = {tensor.untyped_storage().data_ptr() for tensor in given}
-        for tensor in _plain_tensors(results):
-            storage = tensor.untyped_storage()
-            # A storage that cannot be resized is borrowed, as from NumPy, and must stay where it is.
-            if storage.nbytes() and storage.resizable() and storage.data_ptr() not in old:
-                home = torch.from_dlpack(self._pool.empty(storage.nbytes(), "uint8")).untyped_storage()
-                if operator is not torch.ops.aten.empty.memory_format:
-                    home.copy_(storage)
-                tensor.set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
-        return results
-
-
-def _plain_tensors(values: object) -> list[Any]:
-    return [
-        value
-        for value in tree_leaves(values)
-        if type(value) in (torch.Tensor, torch.nn.Parameter)
-        and value.is_cpu
-        and value.layout == torch.strided
-        and not value.is_quantized
-    ]

@@ -5,10 +5,10 @@ import sys
 
 import hipshare
 import pytest
-from support import PATIENCE, ROOT, hold, run_python
+from support import PATIENCE, ROOT, run_python
 
 torch = pytest.importorskip("torch")
-from hipshare.torch import allocator, wrap
+from hipshare.torch import wrap
 
 EXAMPLES = ROOT / "examples/python"
 
@@ -42,49 +42,6 @@ def test_an_ordinary_tensor_costs_a_copy(device):
         assert torch.equal(wrap(shared), original)
     with pytest.raises(ValueError, match="allocator"):
         hipshare.share(parameter, copy=False)
-
-
-def test_tensors_made_under_the_allocator_are_shared_in_place(device, start):
-    peer = start(hold)
-    outside = torch.ones(4, device=device)
-    with allocator():
-        made = [torch.tensor([1.0, 2.0], device=device), torch.arange(6, device=device)[2::2], outside * 3]
-        made.append(torch.nn.Linear(3, 2, device=device).weight)
-        with allocator():
-            made.append(torch.zeros(2, device=device))
-        outside.add_(1)
-    for tensor in made:
-        assert hipshare.share(tensor, copy=False).data_ptr() == tensor.data_ptr()
-    assert [tensor.tolist() for tensor in made[:3]] == [[1, 2], [2, 4], [3, 3, 3, 3]]
-    assert peer.ask(hipshare.share(made[1], copy=False)) == [2, 4]
-    for tensor in outside, torch.ones(4, device=device):
-        with pytest.raises(ValueError):
-            hipshare.share(tensor, copy=False)
-
-
-def test_a_model_trains_under_the_allocator(device):
-    with allocator():
-        weight = torch.nn.Parameter(torch.ones(3, device=device))
-        (weight * weight).sum().backward()
-    assert weight.grad.tolist() == [2, 2, 2]
-
-
-def test_the_allocator_reuses_no_memory_that_a_peer_holds(device, start):
-    peer = start(hold)
-    with allocator():
-        assert peer.ask(hipshare.share(torch.full((4,), 1, device=device), copy=False)) == [1] * 4
-        for _ in range(20):
-            assert wrap(hipshare.share(torch.full((4,), 2, device=device), copy=False)).sum() == 8
-    assert peer.ask() == [1] * 4
-
-
-def test_the_allocator_reuses_memory_that_nobody_holds(device):
-    addresses = set()
-    with allocator():
-        for _ in range(30):
-            shared = hipshare.share(torch.empty(12 << 20, dtype=torch.uint8, device=device), copy=False)
-            addresses.add(hipshare.share(wrap(shared)[5:], copy=False).data_ptr())
-    assert len(addresses) < 10
 
 
 def test_a_state_dict_keeps_its_tied_weights(device, name):

@@ -20,6 +20,8 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::allocator::{cpu::place_cpu_storages, cuda::guard_cuda_storage};
+    #[pymodule_export]
     use crate::channel::{Frame, Receiver, Sender};
     #[pymodule_export]
     use crate::error::{Error, ExpiredError, NotFoundError, PeerExitedError};

@@ -39,7 +39,6 @@ impl Source {
         let described = dlpack::describe(capsule)?;
         let layout = layout_of(&described)?;
         if let Some(tensor) = find_in_place(&described, &layout) {
-            allocator::keep_while_shared(&tensor, capsule);
             return Ok(Self::own(&tensor));
         }
         let device = match (described.device.kind, backend) {
@@ -102,7 +101,7 @@ pub fn share_all(
 ) -> PyResult<Vec<Tensor>> {
     let backend = py.detach(hipshare::backend).map_err(raise)?;
     let device = device.map(|number| find_device(py, number)).transpose()?;
-    allocator::release_unshared(py);
+    allocator::cuda::release_unshared(py)?;
     let (mut tensors, mut to_copy) = (Vec::new(), Vec::new());
     for (index, array) in arrays.iter().enumerate() {
         let source = match array.cast::<Tensor>() {
@@ -111,6 +110,9 @@ pub fn share_all(
         };
         match source.in_place {
             Some(tensor) if copy != Some(true) && device.is_none_or(|device| device == tensor.device()) => {
+                if let Ok(capsule) = array.cast() {
+                    allocator::cuda::keep_while_shared(&tensor, capsule);
+                }
                 tensors.push((index, tensor));
             }
             _ if copy == Some(false) && source.layout.size() > 0 => {

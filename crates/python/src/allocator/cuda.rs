@@ -1,0 +1,199 @@
+//! The segments that PyTorch's CUDA cache carves its blocks from.
+//!
+//! PyTorch reuses a block as soon as its storage lets go, and knows nothing of other processes. So a block
+//! that has been shared comes here instead, and goes back to PyTorch when nobody else holds its segment.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::time::Duration;
+use std::{mem, ptr};
+
+use hipshare::{Buffer, Device, ErrorKind, Event};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use super::c10::{DataPtr, Deleter};
+use crate::error::raise;
+use crate::pool;
+
+type Segments = BTreeMap<usize, Segment>;
+
+/// By address. PyTorch calls in with its own lock held, so nothing goes back to it under this one.
+static SEGMENTS: Mutex<Segments> = Mutex::new(BTreeMap::new());
+
+struct Segment {
+    buffer: Buffer,
+    /// PyTorch reuses a segment's blocks only on the stream that it was allocated for.
+    for_default_stream: bool,
+    /// The blocks that have been shared, by their start.
+    blocks: BTreeMap<usize, Block>,
+    /// The starts of those that their storages have let go of.
+    freed: Vec<usize>,
+    /// The end and the capsule of each shared array whose block is unknown, such as CuPy's view of a
+    /// tensor, by its start. All that we can do for it is to keep it alive.
+    arrays: BTreeMap<usize, (usize, Py<PyCapsule>)>,
+    /// What nobody holds any more, and the point at which the device is done with it.
+    leaving: Vec<(Event, Unshared)>,
+}
+
+struct Block {
+    start: usize,
+    end: usize,
+    /// What gives it back to PyTorch.
+    deleter: Deleter,
+}
+
+struct Unshared {
+    blocks: Vec<Block>,
+    arrays: BTreeMap<usize, (usize, Py<PyCapsule>)>,
+}
+
+/// Null tells PyTorch that memory has run out.
+#[unsafe(no_mangle)]
+extern "C" fn hipshare_torch_allocate(size: usize, device: c_int, stream: *mut c_void) -> *mut u8 {
+    match Segment::new(size, device as usize, stream.is_null()) {
+        Ok(segment) => {
+            let address = segment.buffer.as_ptr();
+            SEGMENTS.lock().insert(address.addr(), segment);
+            address
+        }
+        Err(error) => {
+            if error.kind() != ErrorKind::OutOfMemory {
+                eprintln!("hipshare: cannot allocate for PyTorch: {error}");
+            }
+            ptr::null_mut()
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipshare_torch_free(address: *mut u8, _size: usize, _device: c_int, _stream: *mut c_void) {
+    let segment = SEGMENTS.lock().remove(&address.addr());
+    drop(segment);
+}
+
+/// Takes over the freeing of a `torch.UntypedStorage`'s block, if that lies in one of the segments.
+///
+/// Keeping the storage alive would not do, since `resize_` frees the block of a living storage.
+#[pyfunction]
+pub fn guard_cuda_storage(storage: &Bound<'_, PyAny>) -> PyResult<()> {
+    let start: usize = storage.call_method0("data_ptr")?.extract()?;
+    if containing(&mut SEGMENTS.lock(), start).is_none_or(|segment| segment.blocks.contains_key(&start)) {
+        return Ok(());
+    }
+    let end = start + storage.call_method0("nbytes")?.extract::<usize>()?;
+    let pointer = DataPtr::of_storage(storage, start)?;
+    let mut segments = SEGMENTS.lock();
+    // SAFETY: the storage is alive, and only a program that races its own `share` changes it meanwhile.
+    let (context, deleter) = unsafe { ((*pointer).context, (*pointer).deleter) };
+    // A storage that only borrows the bytes, as one from DLPack does, has some other context.
+    if context.addr() == start
+        && let Some(deleter) = deleter
+        && let Some(segment) = containing(&mut segments, start)
+    {
+        segment.blocks.entry(start).or_insert(Block { start, end, deleter });
+        // SAFETY: as above. `note_freed` takes the same context.
+        unsafe { (*pointer).deleter = Some(note_freed) };
+    }
+    Ok(())
+}
+
+/// The deleter of a guarded block. It may run during a graph capture, so it makes no driver call.
+extern "C-unwind" fn note_freed(start: *mut c_void) {
+    // A forked child must not wait for a lock that nobody will release.
+    let forked = hipshare::backend().is_err();
+    if !forked && let Some(segment) = containing(&mut SEGMENTS.lock(), start.addr()) {
+        segment.freed.push(start.addr());
+    }
+}
+
+/// Keeps the array behind `capsule` alive, if `tensor`, its view, lies in a block that is not guarded.
+pub fn keep_while_shared(tensor: &hipshare::Tensor, capsule: &Bound<'_, PyCapsule>) {
+    let mut segments = SEGMENTS.lock();
+    let start = tensor.as_ptr().addr();
+    let end = start + tensor.layout().span().max(1);
+    let Some(segment) = containing(&mut segments, start) else { return };
+    if segment.blocks.range(..=start).next_back().is_some_and(|(_, block)| block.end > start) {
+        return;
+    }
+    // An array inside one that is kept may be our own export, and keeping that would hold the segment for ever.
+    match segment.arrays.range_mut(..=start).rev().find(|(_, (kept_end, _))| *kept_end > start) {
+        Some((_, (kept_end, _))) => *kept_end = end.max(*kept_end),
+        None => drop(segment.arrays.insert(start, (end, capsule.clone().unbind()))),
+    }
+}
+
+/// Gives PyTorch back what it has freed in the segments that nobody else holds any more.
+///
+/// This takes a fence over the whole device, which no graph capture survives. So it is for the calls that
+/// hand memory over, and not for those that allocate or free.
+pub fn release_unshared(_attached: Python<'_>) -> PyResult<()> {
+    let mut ready = Vec::new();
+    let outcome = SEGMENTS.lock().values_mut().try_for_each(|segment| segment.take_unshared(&mut ready));
+    for Unshared { blocks, arrays } in ready {
+        drop(arrays);
+        for block in blocks {
+            // SAFETY: this is the call that the block's storage would have made, and it is made once.
+            unsafe { (block.deleter)(block.start as *mut c_void) };
+        }
+    }
+    outcome.map_err(raise)
+}
+
+fn containing(segments: &mut Segments, address: usize) -> Option<&mut Segment> {
+    let (start, segment) = segments.range_mut(..=address).next_back()?;
+    (address - start < segment.buffer.size()).then_some(segment)
+}
+
+impl Segment {
+    fn new(size: usize, device: usize, for_default_stream: bool) -> hipshare::Result<Self> {
+        let buffer = pool::common(Device::from_native_index(device)?)?.allocate(size)?;
+        // The default stream may still be using these bytes for their last owner. Another stream may be
+        // capturing a graph, and then cannot wait for work outside it, so the host waits.
+        if !for_default_stream {
+            buffer.bytes().synchronize(Duration::MAX)?;
+        }
+        buffer.bytes().use_anywhere();
+        Ok(Self {
+            buffer,
+            for_default_stream,
+            blocks: BTreeMap::new(),
+            freed: Vec::new(),
+            arrays: BTreeMap::new(),
+            leaving: Vec::new(),
+        })
+    }
+
+    /// Adds to `ready` what PyTorch can reuse.
+    fn take_unshared(&mut self, ready: &mut Vec<Unshared>) -> hipshare::Result<()> {
+        let keeps_any = !self.freed.is_empty() || !self.arrays.is_empty();
+        if keeps_any && self.buffer.is_unique()? {
+            // Any stream may still be reading: through a view from DLPack, or after `record_stream`, which
+            // PyTorch ignores for a block with another's deleter.
+            let device = self.buffer.device();
+            let stream = device.default_stream()?;
+            self.buffer.bytes().use_on(&stream)?;
+            if self.for_default_stream {
+                ready.push(self.take_kept());
+            } else {
+                // The segment's own stream may have been destroyed, so it cannot be made to wait.
+                let done = Event::new(device)?;
+                done.record(&stream)?;
+                let kept = self.take_kept();
+                self.leaving.push((done, kept));
+            }
+        }
+        while let Some((done, _)) = self.leaving.first()
+            && done.is_done()?
+        {
+            ready.push(self.leaving.remove(0).1);
+        }
+        Ok(())
+    }
+
+    fn take_kept(&mut self) -> Unshared {
+        let blocks = self.freed.drain(..).filter_map(|start| self.blocks.remove(&start)).collect();
+        Unshared { blocks, arrays: mem::take(&mut self.arrays) }
+    }
+}
