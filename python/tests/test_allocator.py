@@ -591,3 +591,20 @@ def test_a_forked_child_frees_what_it_inherits_while_the_parent_allocates(cpu, s
         busy.result(PATIENCE)
     churn((4,), "cpu")
     assert tensors[0].tolist() == [5] * 4
+
+
+def double_inherited(pipe, tensor):
+    pipe.recv()
+    made = tensor * 2
+    pipe.send((in_place(made), made.tolist()))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_inside_the_block_goes_on_in_memory_of_its_own(cpu, start):
+    with allocator():
+        tensor = torch.full((4,), 5)
+        child = start(double_inherited, tensor, method="fork")
+    tensor.untyped_storage().resize_(0)
+    others = churn((4,), "cpu")
+    assert child.ask() == (True, [10] * 4)
+    assert all(other.eq(-7).all() for other in others)
