@@ -175,6 +175,7 @@ impl Runtime {
             }
             (Wait::ForHost, false) => {
                 self.order(stream)?;
+                // The work is over before any call can follow this one, so it needs no ticket of its own.
                 let ticket = stream.ticket();
                 submit(&*stream.queue, Pace::Finished)?;
                 stream.reached(ticket);

@@ -13,6 +13,7 @@ use shared::SharedEvent;
 
 use crate::graph::CapturePoint;
 use crate::handle::handle;
+use crate::stream::Submitted;
 use crate::{Result, Runtime, Stream, bail, ensure, error};
 
 handle!(
@@ -45,16 +46,16 @@ enum Signal {
 #[derive(Clone)]
 enum Last {
     Never,
-    Queued(&'static Stream, u64),
+    Queued(&'static Stream, Submitted),
     Captured(CapturePoint),
 }
 
 impl Event {
-    /// The stream and ticket of the latest record, which the host can wait for unless it was captured.
-    fn recorded(&self, runtime: &Runtime) -> Result<Option<(&'static Stream, u64)>> {
+    /// The stream and place of the latest record, which the host can wait for unless it was captured.
+    fn recorded(&self, runtime: &Runtime) -> Result<Option<(&'static Stream, Submitted)>> {
         let last = self.last.lock().clone();
         match last {
-            Last::Queued(stream, ticket) => Ok(Some((stream, ticket))),
+            Last::Queued(stream, record) => Ok(Some((stream, record))),
             Last::Captured(point) if runtime.invalidate_capture_at(&point) => {
                 bail!(
                     CapturedEvent,
@@ -62,6 +63,16 @@ impl Event {
                 )
             }
             _ => Ok(None),
+        }
+    }
+
+    /// Raises the mark of a record's stream, now that the fence has been seen done.
+    #[inline]
+    fn note_done(&self, stream: &Stream, record: Submitted) {
+        // If another thread has recorded the event since, the fence may have answered for that record.
+        let is_latest = |last: &Last| matches!(*last, Last::Queued(other, latest) if other.index == stream.index && latest == record);
+        if record.proves > stream.done() && is_latest(&self.last.lock()) {
+            stream.reached(record.proves);
         }
     }
 }
@@ -143,11 +154,11 @@ impl Runtime {
             return Ok(());
         }
         let mut last = event.last.lock();
-        let ticket = match &event.signal {
+        let record = match &event.signal {
             Signal::Local { fence, .. } => self.enqueue(stream, |queue| queue.signal(&**fence))?,
             Signal::Shared(shared) => shared.record(stream)?,
         };
-        *last = Last::Queued(stream, ticket);
+        *last = Last::Queued(stream, record);
         Ok(())
     }
 
@@ -179,9 +190,9 @@ impl Runtime {
         }
         match (&event.signal, &*last) {
             (Signal::Shared(shared), _) => shared.hold_back(stream),
-            (Signal::Local { fence, .. }, &Last::Queued(other, ticket)) if ticket > other.done() => {
+            (Signal::Local { fence, .. }, &Last::Queued(other, record)) if record.ticket > other.done() => {
                 self.enqueue(stream, |queue| queue.wait(&**fence))?;
-                stream.note_awaited(other, ticket);
+                stream.note_awaited(other, record.proves);
                 Ok(())
             }
             _ => Ok(()),
@@ -196,10 +207,10 @@ impl Runtime {
             Signal::Shared(shared) => return shared.query(),
             Signal::Local { fence, .. } => fence,
         };
-        let Some((stream, ticket)) = recorded else { return Ok(true) };
+        let Some((stream, record)) = recorded else { return Ok(true) };
         let done = fence.is_done()?;
         if done {
-            stream.reached(ticket);
+            event.note_done(stream, record);
             self.release_finished();
         }
         Ok(done)
@@ -221,9 +232,9 @@ impl Runtime {
                 shared.synchronize()?;
                 recorded.inspect(|(stream, _)| stream.poll());
             }
-            (Signal::Local { fence, .. }, Some((stream, ticket))) => {
+            (Signal::Local { fence, .. }, Some((stream, record))) => {
                 fence.synchronize()?;
-                stream.reached(ticket);
+                event.note_done(stream, record);
             }
             (Signal::Local { .. }, None) => {}
         }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use crate::memory::{Claim, Role};
 use crate::report::{Wait, WaitKind};
 use crate::share::Membership;
+use crate::stream::Submitted;
 use crate::{Code, Error, Map, Result, Runtime, Stream, ensure, error};
 
 /// How long a host wait looks without sleeping.
@@ -90,8 +91,8 @@ impl SharedEvent {
         self.device_address + self.beacon().counter_offset(record)
     }
 
-    /// Queues a record, and returns its ticket.
-    pub(super) fn record(&self, stream: &'static Stream) -> Result<u64> {
+    /// Queues a record.
+    pub(super) fn record(&self, stream: &'static Stream) -> Result<Submitted> {
         let (beacon, recorder) = (self.beacon(), self.membership.seat.tenant());
         let mut uses = self.uses.lock();
         let used = uses.entry(stream.index).or_default();
@@ -104,10 +105,10 @@ impl SharedEvent {
         let write = self
             .runtime
             .enqueue(stream, |queue| unsafe { queue.write_counter(self.counter(record), record.value) });
-        *used =
-            Use { ticket: write.inspect_err(|_| beacon.abandon(recorder, record))?, record: Some(record) };
+        let write = write.inspect_err(|_| beacon.abandon(recorder, record))?;
+        *used = Use { ticket: write.ticket, record: Some(record) };
         beacon.publish(record);
-        Ok(used.ticket)
+        Ok(write)
     }
 
     /// Holds `stream` back until the latest record has landed, or its recorder has died.
@@ -118,12 +119,12 @@ impl SharedEvent {
         }
         self.runtime.watch_wait(self, record, stream, || {
             // SAFETY: as in `record`.
-            let ticket = self
+            let wait = self
                 .runtime
                 .enqueue(stream, |queue| unsafe { queue.wait_counter(self.counter(record), record.value) })?;
             let mut uses = self.uses.lock();
             let used = uses.entry(stream.index).or_default();
-            used.ticket = used.ticket.max(ticket);
+            used.ticket = used.ticket.max(wait.ticket);
             Ok(())
         })
     }

@@ -17,6 +17,7 @@ use super::objects::Finalizer;
 use super::snapshot::{Snapshot, reverse};
 use super::uses::Uses;
 use super::{Action, NodeKind};
+use crate::stream::Touches;
 use crate::{EventHandle, Result, Runtime, Stream, ensure};
 
 #[derive(Clone)]
@@ -244,7 +245,8 @@ impl Drop for Staged {
         for (stream, _) in launches.unfinished() {
             let objects = Mutex::new(self.objects.clone());
             // A stream that takes no more work has failed, and runs none either.
-            let _ = stream.queue.call(Arc::new(move || objects.lock().clear()));
+            let _ =
+                stream.submit(Touches::Nothing, |queue| queue.call(Arc::new(move || objects.lock().clear())));
         }
     }
 }

@@ -46,11 +46,7 @@ impl Runtime {
                 self.release_finished();
             }
         });
-        let next = stream.ticket() + 1;
-        // A ticket that another thread took meanwhile may be for work that comes after this.
-        if self.enqueue(stream, |queue| queue.call(work))? == next {
-            let _ = ticket.set(next);
-        }
+        let _ = ticket.set(self.enqueue(stream, |queue| queue.call(work))?.proves);
         Ok(())
     }
 }

@@ -339,9 +339,7 @@ impl Runtime {
 
     /// Waits for the streams whose queued work could touch memory that is about to be taken away.
     fn finish_memory_work(&self) -> Result<()> {
-        let mut busy =
-            self.streams.iter().filter(|stream| stream.last_memory_work.load(Relaxed) > stream.done());
-        busy.try_for_each(|stream| stream.drain())
+        self.streams.iter().filter(|stream| stream.has_memory_work()).try_for_each(|stream| stream.drain())
     }
 
     /// Changes what some devices may do with whole, adjacent mappings.

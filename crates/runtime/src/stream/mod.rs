@@ -3,6 +3,7 @@
 mod hints;
 mod order;
 mod progress;
+mod tickets;
 mod words;
 
 use std::collections::VecDeque;
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 pub use progress::Stream;
+pub(crate) use tickets::{Submitted, Touches};
 pub use words::{MAX_WORD_OPERATIONS, WordAction, WordOperation};
 
 use crate::handle::{Handled, handle};
@@ -128,7 +130,7 @@ impl Runtime {
                     hipshare_trace::watch_queue(self.backend(), device, priority.and(Some(index)), queue)
                 }
             };
-            Stream::new(index as u32, place, queue, fences)
+            Stream::new(self.backend(), index as u32, place, queue, fences)
         });
         Ok(&self.streams.all[index])
     }

@@ -5,11 +5,11 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use hipshare_backend::{Arguments, HostFunction, Kernel, Queue, Shape, Work};
 
-use super::{Stream, StreamKind};
+use super::{Stream, StreamKind, Submitted, Touches};
 use crate::{EventHandle, Result, Runtime, ensure};
 
 impl Runtime {
@@ -33,35 +33,54 @@ impl Runtime {
                 self.forbid_implicit_capture(stream.device())?;
                 let count = device.blocking_work.load(Acquire);
                 if count != device.blocking_work_joined.load(Acquire) {
-                    self.join_blocking_streams(stream)?;
-                    device.blocking_work_joined.fetch_max(count, Release);
+                    let has_joined_all = self.join_blocking_streams(stream)?;
+                    if has_joined_all {
+                        device.blocking_work_joined.fetch_max(count, Release);
+                    }
                 }
                 Ok(())
             }
         }
     }
 
-    fn join_blocking_streams(&self, null: &Stream) -> Result<()> {
-        let ahead =
-            |other: &&Stream| other.unfinished().is_some_and(|ticket| ticket > null.awaited(other.index));
-        let blocking = self.streams.on(null.device()).filter(|other| other.kind() == StreamKind::Blocking);
-        blocking.filter(ahead).try_for_each(|other| follow_if_busy(null, other))
+    /// Returns false if some work that has been counted may not have been queued yet.
+    fn join_blocking_streams(&self, null: &Stream) -> Result<bool> {
+        let mut has_joined_all = true;
+        for other in self.streams.on(null.device()).filter(|other| other.kind() == StreamKind::Blocking) {
+            has_joined_all &= !other.is_submitting();
+            if other.unfinished().is_some_and(|ticket| ticket > null.awaited(other.index)) {
+                follow_if_busy(null, other)?;
+            }
+        }
+        Ok(has_joined_all)
     }
 
-    /// Queues work on a stream that is not capturing, and returns its ticket.
+    /// [`Stream::submit`] under the null stream's rules, for a stream that is not capturing.
+    #[inline(always)]
+    fn submit_in_order(
+        &'static self,
+        stream: &'static Stream,
+        touches: Touches,
+        work: impl FnOnce(&dyn Queue) -> hipshare_backend::Result<()>,
+    ) -> Result<Submitted> {
+        self.order(stream)?;
+        stream.submit(touches, |queue| {
+            // Counted first, since another thread may see the work run before this one goes on.
+            if stream.kind() == StreamKind::Blocking {
+                self.devices[stream.device()].blocking_work.fetch_add(1, Release);
+            }
+            work(queue)
+        })
+    }
+
+    /// Queues work that touches none of the program's memory, on a stream that is not capturing.
     #[inline]
     pub(crate) fn enqueue(
         &'static self,
         stream: &'static Stream,
         work: impl FnOnce(&dyn Queue) -> hipshare_backend::Result<()>,
-    ) -> Result<u64> {
-        self.order(stream)?;
-        work(&*stream.queue)?;
-        let ticket = stream.take_ticket();
-        if stream.kind() == StreamKind::Blocking {
-            self.devices[stream.device()].blocking_work.fetch_add(1, Release);
-        }
-        Ok(ticket)
+    ) -> Result<Submitted> {
+        self.submit_in_order(stream, Touches::Nothing, work)
     }
 
     /// [`Self::enqueue`] for work that may touch any memory.
@@ -71,8 +90,7 @@ impl Runtime {
         stream: &'static Stream,
         work: impl FnOnce(&dyn Queue) -> hipshare_backend::Result<()>,
     ) -> Result<()> {
-        stream.last_memory_work.fetch_max(self.enqueue(stream, work)?, Relaxed);
-        Ok(())
+        self.submit_in_order(stream, Touches::Memory, work).map(drop)
     }
 
     /// Queues host code.

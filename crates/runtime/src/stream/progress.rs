@@ -6,11 +6,12 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
-use hipshare_backend::{Fence, Queue};
+use hipshare_backend::{Backend, Fence, Queue};
 use parking_lot::Mutex;
 
 use super::StreamKind;
 use super::hints::Hints;
+use super::tickets::{Submitted, Tickets, Touches};
 use crate::{Map, Result};
 
 /// An ordered queue of work on one device.
@@ -19,7 +20,9 @@ use crate::{Map, Result};
 /// So a reference never dangles, and finding one takes no lock.
 pub struct Stream {
     pub(crate) index: u32,
+    /// Work is added to it through [`Self::submit`], unless it is done when its call returns.
     pub(crate) queue: Box<dyn Queue>,
+    backend: &'static dyn Backend,
     device: usize,
     priority: i32,
     /// Odd while a handle names it.
@@ -30,10 +33,8 @@ pub struct Stream {
     pub(crate) failed: AtomicBool,
     /// How many of its waits for other processes have an unknown outcome.
     pub(crate) open_waits: AtomicU32,
-    queued: AtomicU64,
+    tickets: Tickets,
     done: AtomicU64,
-    /// The ticket of the last kernel, copy, fill or graph.
-    pub(crate) last_memory_work: AtomicU64,
     /// The null stream's ticket that this stream last waited for.
     pub(super) null_joined: AtomicU64,
     /// For each stream that this one has waited for, the ticket that it waited for.
@@ -47,6 +48,7 @@ pub struct Stream {
 
 impl Stream {
     pub(super) fn new(
+        backend: &'static dyn Backend,
         index: u32,
         (device, priority): (usize, i32),
         queue: Box<dyn Queue>,
@@ -55,6 +57,7 @@ impl Stream {
         Self {
             index,
             queue,
+            backend,
             device,
             priority,
             generation: AtomicU32::new(0),
@@ -62,9 +65,8 @@ impl Stream {
             capturing: AtomicBool::new(false),
             failed: AtomicBool::new(false),
             open_waits: AtomicU32::new(0),
-            queued: AtomicU64::new(0),
+            tickets: Tickets::default(),
             done: AtomicU64::new(0),
-            last_memory_work: AtomicU64::new(0),
             null_joined: AtomicU64::new(0),
             awaited: Mutex::default(),
             link: Mutex::new(link),
@@ -98,16 +100,30 @@ impl Stream {
         self.kind.store(kind as u8, Relaxed);
     }
 
-    /// Takes a ticket for work that has just been queued.
-    #[inline]
-    pub(super) fn take_ticket(&self) -> u64 {
-        self.queued.fetch_add(1, Release) + 1
+    /// Queues work and gives it its ticket. It holds no lock, so `work` may wait.
+    #[inline(always)]
+    pub(crate) fn submit(
+        &self,
+        touches: Touches,
+        work: impl FnOnce(&dyn Queue) -> hipshare_backend::Result<()>,
+    ) -> Result<Submitted> {
+        Ok(self.tickets.submit(touches, || work(&*self.queue))?)
     }
 
-    /// The ticket that covers all the work queued so far.
+    /// Whether a thread is in [`Self::submit`].
+    pub(super) fn is_submitting(&self) -> bool {
+        self.tickets.settled().is_none()
+    }
+
+    /// A ticket that covers all the work queued so far.
     #[inline]
     pub(crate) fn ticket(&self) -> u64 {
-        self.queued.load(Acquire)
+        self.tickets.latest()
+    }
+
+    /// Whether it has a kernel, copy, fill or graph that is not known to be done.
+    pub(crate) fn has_memory_work(&self) -> bool {
+        self.tickets.has_memory_work_after(self.done())
     }
 
     /// The last ticket that is known to be done.
@@ -167,11 +183,17 @@ impl Stream {
 
     /// Holds later work back until `other` has done what it has queued so far.
     pub(crate) fn follow(&self, other: &Self) -> Result<()> {
-        let link = other.link.lock();
+        // The link's user may be held up by a full queue, for as long as the program likes.
+        match other.link.try_lock() {
+            Some(link) => self.follow_by(other, &**link),
+            None => self.follow_by(other, &*self.backend.create_fence(other.device, false)?),
+        }
+    }
+
+    fn follow_by(&self, other: &Self, fence: &dyn Fence) -> Result<()> {
         let ticket = other.ticket();
-        other.queue.signal(&**link)?;
-        self.queue.wait(&**link)?;
-        self.take_ticket();
+        other.queue.signal(fence)?;
+        self.submit(Touches::Nothing, |queue| queue.wait(fence))?;
         self.note_awaited(other, ticket);
         Ok(())
     }

@@ -7,4 +7,5 @@ mod order;
 mod rig;
 mod scenarios;
 mod spy;
+mod threads;
 mod virtual_memory;

@@ -1,8 +1,9 @@
-//! A back end that passes calls on, counts them and what they make, and fails one on request.
+//! A back end that passes calls on, counts them and what they make, and fails or pauses one on request.
 //!
 //! A new method of a trait needs one line in its `forward!`.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -44,6 +45,30 @@ pub struct Notes {
 
 pub type Spy = &'static Mutex<Notes>;
 
+/// The start or the end of a call with this name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    Before(&'static str),
+    After(&'static str),
+}
+
+type Watcher = Box<dyn FnMut(Moment)>;
+
+thread_local!(static WATCHER: RefCell<Option<Watcher>> = const { RefCell::new(None) });
+
+/// Runs `watcher` around each of this thread's calls that could fail.
+pub fn watch_this_thread(watcher: impl FnMut(Moment) + 'static) {
+    WATCHER.set(Some(Box::new(watcher)));
+}
+
+fn pass(moment: Moment) {
+    WATCHER.with_borrow_mut(|watcher| {
+        if let Some(watcher) = watcher {
+            watcher(moment);
+        }
+    });
+}
+
 pub struct Spied<T: ?Sized> {
     inner: Box<T>,
     spy: Spy,
@@ -56,6 +81,7 @@ pub fn backend(spy: Spy) -> Box<dyn Backend> {
 
 impl<T: ?Sized> Spied<T> {
     fn enter(&self, call: &'static str) -> Result<()> {
+        pass(Moment::Before(call));
         let mut notes = self.spy.lock();
         notes.calls.push(call);
         match notes.failure {
@@ -99,6 +125,7 @@ macro_rules! forward {
             $(let $fence = real($fence);)?
             // SAFETY: the contract is the same.
             let result = unsafe { self.inner.$name($($argument),*) };
+            pass(Moment::After(stringify!($name)));
             $(result.as_ref().map_err(Clone::clone)?; self.count(|live| &mut live.$counter, $change);)?
             $(let result = result.map(|made| self.adopt(made, |live| &mut live.$made) as $result);)?
             result
