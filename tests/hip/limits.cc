@@ -72,6 +72,31 @@ CASE(a_pool_has_two_million_live_exports_and_refuses_one_more) {
   CHECK(eventually([&] { return reserved_after_trim(pool) == 0; }));
 }
 
+CASE(only_living_streams_count_towards_their_limit) {
+  simulate_devices(2);
+  std::vector<hipStream_t> all(65536);
+  for (hipStream_t& stream : all) stream = new_stream();
+  hipStream_t more;
+  FAILS(hipErrorOutOfMemory, hipStreamCreate(&more));
+  CHECK(message_has("65536"));
+  OK(hipStreamSynchronize(nullptr));
+
+  // A destroyed stream gives way even if it is busy, or has another priority or device than the new one.
+  Gate gate;
+  gate.block(all[0]);
+  OK(hipStreamDestroy(all[0]));
+  OK(hipStreamSynchronize(new_stream()));
+  OK(hipStreamDestroy(all[1]));
+  OK(hipStreamCreateWithPriority(&more, hipStreamDefault, -1));
+  OK(hipStreamDestroy(all[2]));
+  OK(hipSetDevice(1));
+  OK(hipStreamSynchronize(new_stream()));
+  FAILS(hipErrorOutOfMemory, hipStreamCreate(&more));
+  gate.open();
+  OK(hipSetDevice(0));
+  OK(hipDeviceSynchronize());
+}
+
 CASE(a_shared_pool_can_fill_the_device) {
   const size_t device = is_full_length() ? 4 * GiB : 256 * MiB;
   simulate_devices(1, device);

@@ -15,12 +15,12 @@ pub(crate) use tickets::{Submitted, Touches};
 pub use words::{MAX_WORD_OPERATIONS, WordAction, WordOperation};
 
 use crate::handle::{Handled, handle};
-use crate::{Result, Runtime, bail, ensure};
+use crate::{Map, Result, Runtime, bail, ensure};
 
-/// How many streams can exist at once.
+/// How many streams can be alive at once, besides the null streams.
 const MAX_STREAMS: usize = 1 << 16;
 const GENERATIONS: u32 = (1 << 24) - 1;
-/// How many destroyed streams a creation asks the device about before it makes a new one.
+/// How many destroyed streams a creation usually asks the device about before it makes a new one.
 const REUSE_ATTEMPTS: usize = 8;
 
 handle!(
@@ -42,10 +42,17 @@ pub enum StreamKind {
 #[derive(Default)]
 pub(crate) struct Streams {
     all: boxcar::Vec<Stream>,
-    /// Destroyed streams, oldest first. Their work may still be running.
-    spare: Mutex<VecDeque<u32>>,
+    stock: Mutex<Stock>,
     /// Held while a null stream is made.
     starting: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// How many streams have a handle, or are about to get one.
+    alive: usize,
+    /// Destroyed streams, by device and priority. Their work may still be running.
+    spare: Map<(usize, i32), VecDeque<u32>>,
 }
 
 impl Streams {
@@ -74,7 +81,7 @@ impl Stream {
 
     /// A number that no other stream of this runtime has, or has had.
     pub fn id(&self) -> u64 {
-        u64::from(self.generation.load(Acquire)) * MAX_STREAMS as u64 + u64::from(self.index) + 1
+        (u64::from(self.generation.load(Acquire)) << 32) + u64::from(self.index) + 1
     }
 }
 
@@ -110,11 +117,6 @@ impl Runtime {
 
     /// Makes a stream object; the null stream's, if it has no priority.
     fn add_stream(&'static self, device: usize, priority: Option<i32>) -> Result<&'static Stream> {
-        ensure!(
-            self.streams.all.count() < MAX_STREAMS,
-            OutOfMemory,
-            "there are {MAX_STREAMS} streams already, which is the limit; destroy some"
-        );
         let fences = [self.backend.create_fence(device, false)?, self.backend.create_fence(device, false)?];
         let queue = match priority {
             Some(priority) => self.backend.create_queue(device, priority)?,
@@ -144,9 +146,20 @@ impl Runtime {
     ) -> Result<&'static Stream> {
         let range = &self.info(device).priorities;
         let priority = priority.clamp(*range.start(), *range.end());
-        let stream = match self.reuse_stream(device, priority) {
+        let mut stock = self.streams.stock.lock();
+        ensure!(
+            stock.alive < MAX_STREAMS,
+            OutOfMemory,
+            "there are {MAX_STREAMS} streams already, which is the limit; destroy some"
+        );
+        stock.alive += 1;
+        let reused = self.take_idle(stock.spare.entry((device, priority)).or_default());
+        drop(stock);
+        let stream = match reused {
             Some(stream) => stream,
-            None => self.add_stream(device, Some(priority))?,
+            None => self
+                .add_stream(device, Some(priority))
+                .inspect_err(|_| self.streams.stock.lock().alive -= 1)?,
         };
         // A failure that the object's last stream never reported is not this one's.
         let _ = self.take_failure(stream);
@@ -156,25 +169,30 @@ impl Runtime {
         Ok(stream)
     }
 
-    fn reuse_stream(&'static self, device: usize, priority: i32) -> Option<&'static Stream> {
-        let mut spare = self.streams.spare.lock();
-        let candidates = spare.iter().map(|&index| self.streams.at(index)).enumerate();
-        let (position, stream) = candidates
-            .filter(|(_, stream)| (stream.device(), stream.priority()) == (device, priority))
-            .take(REUSE_ATTEMPTS)
-            .find(|(_, stream)| stream.is_idle().unwrap_or(false))?;
-        spare.remove(position);
-        Some(stream)
+    /// Busy ones go to the back, so that a few that stay busy do not hide all the others.
+    fn take_idle(&'static self, spare: &mut VecDeque<u32>) -> Option<&'static Stream> {
+        // Asking about all of them at each doubling keeps their number within twice that of the busy ones.
+        let attempts =
+            if spare.len().is_power_of_two() { spare.len() } else { REUSE_ATTEMPTS.min(spare.len()) };
+        for _ in 0..attempts {
+            let stream = self.streams.at(spare.pop_front()?);
+            if stream.is_idle().unwrap_or(false) {
+                return Some(stream);
+            }
+            spare.push_back(stream.index);
+        }
+        None
     }
 
     /// Destroys a stream without waiting. Its work still runs, and a capture that it began is dropped.
     pub fn destroy_stream(&'static self, handle: StreamHandle) -> Result<()> {
         let stream = self.stream(handle)?;
         self.leave_capture(stream);
-        let mut spare = self.streams.spare.lock();
+        let mut stock = self.streams.stock.lock();
         // Of two threads that destroy one stream, the second finds it gone.
         self.stream(handle)?.generation.fetch_add(1, Release);
-        spare.push_back(stream.index);
+        stock.alive -= 1;
+        stock.spare.entry((stream.device(), stream.priority())).or_default().push_back(stream.index);
         Ok(())
     }
 

@@ -205,3 +205,19 @@ fn memory_is_reused_only_after_earlier_work() {
         importer.destroy_pool(imported).and_then(|()| owner.destroy_pool(pool)).unwrap();
     });
 }
+
+#[test]
+fn destroyed_streams_that_stay_busy_do_not_keep_idle_ones_from_reuse() {
+    let (spy, gate) = (new_spy(false), Gate::default());
+    let runtime = rig::start(spy);
+    for round in 0..1000 {
+        let stream = runtime.create_stream(0, false, 0).unwrap();
+        if round < 20 {
+            runtime.call_on_host(stream, gate.work()).unwrap();
+        }
+        runtime.destroy_stream(stream.handle()).unwrap();
+    }
+    let queues = spy.lock().live.queues;
+    gate.open();
+    assert!(queues < 40, "{queues} queues");
+}
