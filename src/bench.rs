@@ -34,14 +34,8 @@ const SOURCES: &[(&str, &str)] = sources![
 type Samples = BTreeMap<String, Vec<Vec<f64>>>;
 
 pub fn main(backend: Option<Kind>, runs: u32) -> Result<()> {
-    let open = |kind| hipshare_backend::open(kind).map_err(|error| Error::Refused(error.to_string()));
-    let asked =
-        backend.is_some() || std::env::var_os("HIPSHARE_BACKEND").is_some_and(|name| !name.is_empty());
-    let backend = if asked {
-        open(crate::choose_backend(backend)?)?
-    } else {
-        open(Kind::Cuda).or_else(|_| open(Kind::Cpu))?
-    };
+    let backend = backend.map_or_else(hipshare_backend::open_default, hipshare_backend::open);
+    let backend = backend.map_err(|error| Error::Refused(error.to_string()))?;
     let (kind, device) = (backend.kind(), &backend.devices()[0]);
 
     let scratch = files::scratch()?;

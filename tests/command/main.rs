@@ -2,6 +2,7 @@
 
 mod check;
 mod compile;
+mod driver;
 mod installation;
 mod link;
 mod run;

@@ -8,7 +8,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The classes of failure that callers treat differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// No driver, or no device.
+    /// The machine has no such device, or the process is meant to see none.
+    NoDevice,
+    /// There is a device, but it or its driver cannot be used.
     Unavailable,
     /// No memory or addresses left.
     OutOfMemory,

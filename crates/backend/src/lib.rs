@@ -39,6 +39,22 @@ pub fn open(kind: Kind) -> Result<Box<dyn Backend>> {
     }
 }
 
+/// Opens the back end that `HIPSHARE_BACKEND` names, or else the GPU's. Only a process that has no GPU
+/// gets cpu unasked: on one whose GPU is broken it would hide the fault, and share with no peer.
+pub fn open_default() -> Result<Box<dyn Backend>> {
+    if let Some(name) = std::env::var_os("HIPSHARE_BACKEND").filter(|name| !name.is_empty()) {
+        let kind = name.to_string_lossy().parse::<Kind>();
+        return open(kind.map_err(|error| Error::new(error.kind, format!("HIPSHARE_BACKEND: {error}")))?);
+    }
+    match open(Kind::Cuda) {
+        Err(error) if error.kind == ErrorKind::NoDevice => open(Kind::Cpu),
+        Err(error) => {
+            Err(Error::new(error.kind, format!("{error}. To run without the GPU, set HIPSHARE_BACKEND=cpu")))
+        }
+        opened => opened,
+    }
+}
+
 /// A set of devices of one kind.
 pub trait Backend: Send + Sync {
     /// Which back end this is.

@@ -24,7 +24,7 @@ pub(crate) fn devices(count: usize, lookup: impl Fn(&str) -> Option<OsString>) -
             let last = offered.len() - 1;
             let message =
                 format!("{name}={text:?} hides every device; list some of 0 to {last}, or unset it");
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(Error::new(ErrorKind::NoDevice, message));
         }
         Ok(chosen)
     })
@@ -50,7 +50,7 @@ mod tests {
     fn hiding_every_device_names_the_variable() {
         for (values, name) in [(["-1", ""], VARIABLES[0]), (["2", "1"], VARIABLES[1])] {
             let error = of_four(values).unwrap_err();
-            assert!(error.kind == ErrorKind::Unavailable && error.message.contains(name), "{error}");
+            assert!(error.kind == ErrorKind::NoDevice && error.message.contains(name), "{error}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Once, OnceLock};
 
-use hipshare_runtime::backend::{self, Backend, ErrorKind, Kind};
+use hipshare_runtime::backend::{self, Backend, Kind};
 use hipshare_runtime::{Registry, Runtime, Settings};
 use parking_lot::Mutex;
 
@@ -56,23 +56,16 @@ fn open_backend() -> Result<Box<dyn Backend>> {
     {
         return Ok(checked);
     }
-    match (first, second, hipshare_runtime::variable("HIPSHARE_BACKEND")) {
-        (Some(one), Some(other), _) => Err(mixed(one, other)),
-        (Some(kind), None, _) => backend::open(kind).map_err(|error| {
+    match (first, second) {
+        (Some(one), Some(other)) => Err(mixed(one, other)),
+        (Some(kind), None) => backend::open(kind).map_err(|error| {
             let error = hipshare_runtime::Error::from(error);
             hipshare_runtime::Error::new(
                 error.code(),
                 format_args!("this program was built for the {kind} back end: {error}"),
             )
         }),
-        (None, _, Some(name)) => {
-            let kind = name.parse().map_err(|error| error!(InvalidValue, "HIPSHARE_BACKEND: {error}"))?;
-            Ok(backend::open(kind)?)
-        }
-        (None, _, None) => match backend::open(Kind::Cuda) {
-            Err(error) if error.kind == ErrorKind::Unavailable => Ok(backend::open(Kind::Cpu)?),
-            opened => Ok(opened?),
-        },
+        (None, _) => Ok(backend::open_default()?),
     }
 }
 

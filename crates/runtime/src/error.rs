@@ -111,7 +111,7 @@ impl From<hipshare_backend::Error> for Error {
     #[cold]
     fn from(error: hipshare_backend::Error) -> Self {
         let code = match error.kind {
-            ErrorKind::Unavailable => Code::NoDevice,
+            ErrorKind::NoDevice | ErrorKind::Unavailable => Code::NoDevice,
             ErrorKind::OutOfMemory | ErrorKind::OutOfDescriptors => Code::OutOfMemory,
             ErrorKind::Invalid => Code::InvalidValue,
             ErrorKind::Unsupported => Code::NotSupported,

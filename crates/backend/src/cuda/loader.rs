@@ -1,39 +1,72 @@
 //! Finds NVIDIA's driver at run time, and says what is wrong when it cannot be used.
 
-use std::ffi::c_int;
+use std::env;
+use std::ffi::{c_int, c_uint};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use libloading::Library;
 
 use super::inheritance;
-use super::status::Status;
+use super::status::{self, Status};
 use super::sys::Driver;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, visible};
 
 const LIBRARY: &str = "libcuda.so.1";
 /// CUDA 12.4 brought `cuKernelGetParamInfo`.
 const OLDEST_VERSION: c_int = 12040;
 const UPGRADE: &str = "install driver 550 (CUDA 12.4) or later";
+const AFTER_FORK: &str = "it says that in a child that was forked after its parent had used the GPU, so fork \
+                          before that, or start the child with exec (spawn or forkserver in Python)";
+/// More than any machine has.
+const MOST_GPUS: usize = 1024;
 
-static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+static DRIVER: OnceLock<Driver> = OnceLock::new();
 
 /// The driver, if it has been loaded.
 pub(super) fn loaded() -> Option<&'static Driver> {
-    DRIVER.get()?.as_ref().ok()
+    DRIVER.get()
 }
 
 /// The driver, loaded and initialised.
 pub(super) fn start() -> Result<&'static Driver> {
-    let driver = DRIVER.get_or_init(load).as_ref().map_err(Error::clone)?;
+    let started = loaded().map_or_else(load_for_good, Ok).and_then(initialise);
+    // A GPU that the process is not meant to see may be as broken as it likes.
+    started.map_err(|error| if is_hidden() { Error { kind: ErrorKind::NoDevice, ..error } } else { error })
+}
+
+/// A failure is not remembered, since a lack of descriptors may pass.
+fn load_for_good() -> Result<&'static Driver> {
+    let driver = load()?;
+    Ok(DRIVER.get_or_init(|| driver))
+}
+
+fn initialise(driver: &'static Driver) -> Result<&'static Driver> {
     // SAFETY: it takes no pointer.
     match inheritance::withhold(|| unsafe { (driver.cuInit)(0) }) {
         Status::SUCCESS => Ok(driver),
         Status::NO_DEVICE => Err(no_device()),
         status => Err(match status.error("start the cuda back end") {
             error if error.kind == ErrorKind::OutOfDescriptors => error,
+            error if status == Status::NOT_INITIALIZED => {
+                Error::new(ErrorKind::Unavailable, format!("{error}; {AFTER_FORK}"))
+            }
             error => Error { kind: ErrorKind::Unavailable, ..error },
         }),
     }
+}
+
+/// Whether the environment hides every GPU, however many there are.
+fn is_hidden() -> bool {
+    let Some(list) = env::var_os("CUDA_VISIBLE_DEVICES") else {
+        return visible::devices(MOST_GPUS, |name| env::var_os(name)).is_err();
+    };
+    // The driver's list ends before its first entry that is neither an index nor a UUID.
+    let list = list.to_string_lossy();
+    let first = list.trim_start();
+    !(first.starts_with(|letter: char| letter.is_ascii_digit())
+        || first.starts_with("GPU-")
+        || first.starts_with("MIG-"))
 }
 
 /// A function that only newer drivers have.
@@ -46,26 +79,52 @@ pub(super) unsafe fn optional<F: Copy>(name: &[u8]) -> Option<F> {
 }
 
 pub(super) fn no_device() -> Error {
-    unavailable("NVIDIA's driver sees no GPU", "check CUDA_VISIBLE_DEVICES and nvidia-smi")
+    unavailable(false, "NVIDIA's driver sees no GPU", "check CUDA_VISIBLE_DEVICES and nvidia-smi")
 }
 
-fn unavailable(cause: &str, remedy: &str) -> Error {
+fn unavailable(has_gpu: bool, cause: &str, remedy: &str) -> Error {
     let message = format!("the cuda back end is unavailable: {cause}; {remedy}, or use the cpu back end");
-    Error::new(ErrorKind::Unavailable, message)
+    Error::new(if has_gpu { ErrorKind::Unavailable } else { ErrorKind::NoDevice }, message)
+}
+
+/// Whether the kernel offers a GPU. It decides when the library is too broken to ask: images for machines
+/// with no GPU often carry a stub or an empty file in its place.
+fn has_device_file() -> bool {
+    Path::new("/dev/nvidiactl").exists()
+}
+
+/// Whether a driver that we cannot use may have a GPU.
+fn may_have_gpu(library: &Library) -> bool {
+    // SAFETY: every driver has this signature.
+    let status = unsafe {
+        let start = library.get::<unsafe extern "C" fn(c_uint) -> Status>(b"cuInit");
+        start.map(|start| inheritance::withhold(|| start(0)))
+    };
+    status.map_or_else(|_| has_device_file(), |status| status != Status::NO_DEVICE)
 }
 
 fn load() -> Result<Driver> {
     // SAFETY: the driver's initialisers have no preconditions.
     let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
+        if let Some(shortage) = status::lack_of_descriptors() {
+            return Error::system("look for NVIDIA's driver", shortage);
+        }
+        // The loader's message starts with the name that it did not find, or else with a path.
+        let is_installed = !error.to_string().starts_with(LIBRARY);
         let cause = format!("no NVIDIA GPU driver could be loaded ({error})");
-        unavailable(&cause, "install the driver (in a container, pass the GPU in)")
+        unavailable(
+            is_installed && has_device_file(),
+            &cause,
+            "install the driver (in a container, pass the GPU in)",
+        )
     })?;
     // The driver starts threads, so it can never be unloaded.
     let library = Box::leak(Box::new(library));
     check_version(library)?;
     // SAFETY: it answered as the driver does, and stays loaded.
-    unsafe { Driver::resolve(library) }
-        .map_err(|name| unavailable(&format!("NVIDIA's driver ({LIBRARY}) lacks {name}"), UPGRADE))
+    unsafe { Driver::resolve(library) }.map_err(|name| {
+        unavailable(may_have_gpu(library), &format!("NVIDIA's driver ({LIBRARY}) lacks {name}"), UPGRADE)
+    })
 }
 
 fn check_version(library: &Library) -> Result<()> {
@@ -79,12 +138,17 @@ fn check_version(library: &Library) -> Result<()> {
         Ok(Status::SUCCESS) if version >= OLDEST_VERSION => Ok(()),
         Ok(Status::SUCCESS) => {
             let (major, minor) = (version / 1000, version % 1000 / 10);
-            Err(unavailable(&format!("NVIDIA's driver is too old (CUDA {major}.{minor})"), UPGRADE))
+            let cause = format!("NVIDIA's driver is too old (CUDA {major}.{minor})");
+            Err(unavailable(may_have_gpu(library), &cause, UPGRADE))
         }
         Ok(Status::STUB_LIBRARY) => Err(unavailable(
+            has_device_file(),
             &format!("the {LIBRARY} that was found is a CUDA toolkit's stub, not the GPU driver"),
             "take its `stubs` folder out of LD_LIBRARY_PATH",
         )),
-        _ => Err(unavailable(&format!("the {LIBRARY} that was found is not NVIDIA's driver"), UPGRADE)),
+        _ => {
+            let cause = format!("the {LIBRARY} that was found is not NVIDIA's driver");
+            Err(unavailable(has_device_file(), &cause, UPGRADE))
+        }
     }
 }

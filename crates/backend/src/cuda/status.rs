@@ -15,6 +15,7 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const INVALID_VALUE: Self = Self(1);
     pub const OUT_OF_MEMORY: Self = Self(2);
+    pub const NOT_INITIALIZED: Self = Self(3);
     pub const SHUT_DOWN: Self = Self(4);
     pub const STUB_LIBRARY: Self = Self(34);
     pub const NO_DEVICE: Self = Self(100);
@@ -52,8 +53,7 @@ impl Status {
     pub fn error(self, action: &str) -> Error {
         // The driver has no code of its own for a lack of descriptors.
         if matches!(self.0, 1..=3 | 46 | 304 | 999)
-            && let Err(error) = probe_descriptors()
-            && hipshare_os::is_out_of_descriptors(&error)
+            && let Some(error) = lack_of_descriptors()
         {
             return Error::system(action, error);
         }
@@ -96,7 +96,8 @@ impl Status {
     }
 }
 
-fn probe_descriptors() -> std::io::Result<()> {
-    rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC)?;
-    Ok(())
+/// The error, if the process can open no more descriptors.
+pub(super) fn lack_of_descriptors() -> Option<std::io::Error> {
+    let error = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).err()?.into();
+    hipshare_os::is_out_of_descriptors(&error).then_some(error)
 }
