@@ -79,16 +79,7 @@ fn start() -> Result<&'static Runtime> {
         return Ok(runtime);
     }
     let settings = Settings::from_environment().lift()?;
-    let backend = match hipshare_runtime::variable("HIPSHARE_BACKEND") {
-        Some(name) => {
-            backend::open(name.parse().map_err(|error| error!(Invalid, "HIPSHARE_BACKEND: {error}"))?)
-        }
-        None => match backend::open(Kind::Cuda) {
-            Err(error) if error.kind == backend::ErrorKind::Unavailable => backend::open(Kind::Cpu),
-            opened => opened,
-        },
-    };
-    let runtime = Runtime::new(backend.lift()?, settings);
+    let runtime = Runtime::new(backend::open_default().lift()?, settings);
     runtime.answer_inquiries("rust");
     Ok(RUNTIME.get_or_init(|| runtime))
 }
