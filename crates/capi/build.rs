@@ -17,7 +17,11 @@ fn main() -> io::Result<()> {
 
     // The runtime's threads outlive a `dlclose`, so the library is never unloaded.
     let script = format!("--version-script={}", script.display());
-    for argument in [&script, "--soname=libamdhip64.so.7", "-znodelete"] {
+    // glibc takes the loader's lock to note a thread-local's destructor, so our threads would stand still
+    // while a library's constructor or destructor waits for them. Without that function, Rust keeps the
+    // destructors under a pthread key, which is safe in a library that stays loaded.
+    let no_loader_lock = "--wrap=__cxa_thread_atexit_impl";
+    for argument in [&script, "--soname=libamdhip64.so.7", "-znodelete", no_loader_lock] {
         // Unlike -Wl, this does not split a path at its commas.
         println!("cargo::rustc-cdylib-link-arg=-Xlinker");
         println!("cargo::rustc-cdylib-link-arg={argument}");

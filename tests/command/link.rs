@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::sandbox::{Expect, FIRST_CALL, SQUARE, SQUARE_MAIN, Sandbox, with_each_toolchain};
+use crate::sandbox::{Expect, FIRST_CALL, SQUARE, SQUARE_MAIN, Sandbox, Toolchain, with_each_toolchain};
 
 #[test]
 fn kernels_work_from_shared_and_static_libraries() {
@@ -19,6 +19,87 @@ fn kernels_work_from_shared_and_static_libraries() {
             sandbox.check_square(library);
         }
     });
+}
+
+/// Each function leaves work queued that needs the library, and that ends by storing `ANSWER`.
+const PLUGIN: &str = r#"
+#include <hip/hip_runtime.h>
+__device__ int answer = ANSWER;
+__global__ void store(int* out) {
+  __shared__ int value;
+  value = answer;
+  __syncthreads();
+  *out = value;
+}
+extern "C" void launch(int* out, hipStream_t stream) { store<<<4, 64, 0, stream>>>(out); }
+extern "C" void copy(int* out, hipStream_t stream) {
+  (void)hipMemcpyFromSymbolAsync(out, HIP_SYMBOL(answer), 4, 0, hipMemcpyDeviceToDevice, stream);
+}
+extern "C" void replay(int* out, hipStream_t stream) {
+  hipGraph_t graph;
+  hipGraphExec_t exec;
+  (void)hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal);
+  launch(out, stream);
+  (void)hipStreamEndCapture(stream, &graph);
+  (void)hipGraphInstantiate(&exec, graph, nullptr, nullptr, 0);
+  (void)hipGraphLaunch(exec, stream);
+  (void)hipGraphExecDestroy(exec);
+  (void)hipGraphDestroy(graph);
+}
+"#;
+
+/// Runs a function of each plug-in behind slow work, and unloads the plug-in at once. On cpu it exits
+/// with a plug-in's work behind a wait that never ends; NVIDIA's driver would wait for that itself.
+const PLUGIN_HOST: &str = r#"
+#include <dlfcn.h>
+#include <hip/hip_runtime_api.h>
+#include <stdio.h>
+#include <unistd.h>
+typedef void Function(int*, hipStream_t);
+static void dawdle(void* unused) { usleep(200000); }
+int main(int count, char** arguments) {
+  int *out, *never, got;
+  hipStream_t stream;
+  if (hipMalloc((void**)&out, 4) || hipHostMalloc((void**)&never, 4, 0) || hipStreamCreate(&stream)) return 2;
+  for (int i = 2; i < count; ++i) {
+    void* plugin = dlopen(arguments[i], RTLD_NOW);
+    if (!plugin || hipLaunchHostFunc(stream, dawdle, NULL)) return 3;
+    ((Function*)dlsym(plugin, arguments[1]))(out, stream);
+    if (dlclose(plugin) || dlopen(arguments[i], RTLD_NOW | RTLD_NOLOAD)) return 4;
+    if (hipMemcpy(&got, out, 4, hipMemcpyDeviceToHost)) return 5;
+    printf("%d\n", got);
+  }
+#ifdef __HIPSHARE_CPU__
+  *never = 0;
+  if (hipStreamWaitValue32(stream, never, 1, hipStreamWaitValueEq, ~0u)) return 6;
+  ((Function*)dlsym(dlopen(arguments[2], RTLD_NOW), arguments[1]))(out, stream);
+#endif
+  return 0;
+}
+"#;
+
+#[test]
+fn a_library_can_be_unloaded_while_its_work_is_queued() {
+    let sandbox = Sandbox::with(if Toolchain::CUDA.has_device() { Toolchain::CUDA } else { Toolchain::CPU });
+    sandbox.write("plugin.hip", PLUGIN);
+    sandbox.write("host.c", PLUGIN_HOST);
+    for answer in [7, 8] {
+        sandbox.hipshare(&format!("cc -shared -fPIC -DANSWER={answer} plugin.hip -o {answer}.so")).succeeds();
+    }
+    sandbox.hipshare("cc host.c -ldl").succeeds();
+    for function in ["launch", "copy", "replay"] {
+        let output = sandbox.program("a.out").args([function, "./7.so", "./8.so", "./7.so"]).succeeds();
+        assert_eq!(output, "7\n8\n7\n", "{function}");
+    }
+}
+
+#[test]
+fn a_library_can_wait_for_its_kernel_while_it_is_being_loaded() {
+    let sandbox = Sandbox::new();
+    sandbox.write("early.hip", format!("{SQUARE}int early = square(7);"));
+    let host = "#include <dlfcn.h>\nint main(void) { return *(int*)dlsym(dlopen(\"./early.so\", RTLD_NOW), \"early\") != 49; }";
+    sandbox.write("host.c", host);
+    sandbox.shell(r#""$0" cc -shared -fPIC early.hip -o early.so; cc host.c -ldl; ./a.out"#).succeeds();
 }
 
 #[test]

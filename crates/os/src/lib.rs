@@ -15,6 +15,7 @@ pub mod memfd;
 mod probe;
 mod size;
 pub mod thread;
+pub mod unload;
 
 pub use clock::now;
 pub use fail::{fail_point, sabotaged};

@@ -7,6 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 
 use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
+use hipshare_os::unload;
 use parking_lot::{Mutex, RwLock};
 
 use crate::{Code, Map, Result, Runtime, bail, ensure};
@@ -116,7 +117,7 @@ impl Registry {
     }
 
     /// Undoes one registration at `host`: that of the image with `source`, if one is given. `runtime`
-    /// is the one that has been using the registry, if there is one.
+    /// is the one that has been using the registry, if there is one. Its library may be unloaded afterwards.
     pub fn remove(&self, host: Address, source: Option<*const c_void>, runtime: Option<&'static Runtime>) {
         let mut symbols = self.0.write();
         let Some(stack) = symbols.registered.get_mut(&host) else { return };
@@ -132,15 +133,18 @@ impl Registry {
             symbols.carveouts.remove(&host);
         }
         let Some(runtime) = runtime else { return };
-        let mut kernels = Vec::new();
+        let (mut kernels, mut was_used) = (Vec::new(), false);
         for device in 0..runtime.device_count() {
             kernels.extend(symbols.kernels.remove(&(host, device)));
-            symbols
-                .variables
-                .remove(&(host, device))
-                .inspect(|&(address, _)| runtime.remove_variable(address));
+            if let Some((address, _)) = symbols.variables.remove(&(host, device)) {
+                runtime.remove_variable(address);
+                was_used = true;
+            }
         }
         drop(symbols);
+        if was_used || !kernels.is_empty() {
+            prepare_to_unload(runtime);
+        }
         drop((removed, kernels));
     }
 
@@ -199,6 +203,7 @@ impl Registry {
         let kernel =
             kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
         hipshare_trace::name_kernel(&kernel, &name);
+        unload::watch();
         Ok(self.0.write().kernels.entry((stub, device)).or_insert(kernel).clone())
     }
 
@@ -222,8 +227,20 @@ impl Registry {
             ),
         };
         runtime.add_variable(device, address, size, managed);
+        unload::watch();
         self.0.write().variables.insert((shadow, device), (address, size));
         Ok((address, size))
+    }
+}
+
+/// Waits for the work that may need a library's code or variables. A GPU has its own copy of those. An exit
+/// unmaps nothing, and must not wait for a stream that is blocked for good.
+fn prepare_to_unload(runtime: &Runtime) {
+    if runtime.backend.kind() == Kind::Cpu && !unload::is_exit() {
+        for stream in runtime.streams.iter().filter(|stream| stream.has_memory_work()) {
+            // A plain fence of the cpu back end cannot fail.
+            let _ = stream.drain_quietly();
+        }
     }
 }
 
