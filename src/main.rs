@@ -75,7 +75,19 @@ enum Command {
     },
 }
 
+/// Makes a write past `ulimit -f` an error. Unlike an ignored signal, a handler does not pass to children.
+fn survive_file_size_limit() {
+    extern "C" fn carry_on(_signal: libc::c_int) {}
+    // SAFETY: the handler does nothing, and a signal that the caller has ignored stays so.
+    unsafe {
+        if libc::signal(libc::SIGXFSZ, carry_on as *const () as usize) == libc::SIG_IGN {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        }
+    }
+}
+
 fn main() -> ExitCode {
+    survive_file_size_limit();
     let outcome = match Command::parse() {
         Command::Cc { arguments } => cc::main(arguments),
         Command::Run { arguments } => run::main(arguments).map(|status| exit_like(status)),

@@ -160,6 +160,11 @@ impl<'a> Report<'a> {
                 self.most_allocations
             ));
         }
+        if self.options.overflow_mark().exists() {
+            self.refuse(
+                "some reports are lost, because a process may write no file so large; raise `ulimit -f`",
+            );
+        }
         if self.commands.is_empty() && !self.is_refused {
             self.refuse(
                 "nothing was checked, because no process reported that it had started hipshare's libamdhip64.so.7",

@@ -153,3 +153,14 @@ fn what_cannot_be_checked_does_not_pass() {
     sandbox.hipshare("cc --backend cuda first.c -o app").succeeds();
     check(&sandbox, "", "").fails_with("was built for the cuda back end");
 }
+
+#[test]
+fn a_report_that_a_limit_on_file_sizes_loses_fails_the_check() {
+    let sandbox = Sandbox::new();
+    let source = "#include <hip/hip_runtime_api.h>\n#include <sys/resource.h>\n\
+                  int main() { void* at; rlimit none{}; return hipMalloc(&at, 8) || setrlimit(RLIMIT_FSIZE, &none); }";
+    sandbox.write("leak.hip", source);
+    sandbox.hipshare("cc leak.hip -o app").succeeds();
+    let Finished { status, output } = finish(&mut check(&sandbox, "", ""));
+    assert!(status.code() == Some(1) && output.contains("raise `ulimit -f`"), "{status}\n{output}");
+}

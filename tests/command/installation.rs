@@ -70,3 +70,8 @@ fn with_no_private_folder_the_library_goes_beside_the_program() {
         assert_eq!(sandbox.list("open").len() + sandbox.list("../tmp").len(), 0);
     }
 }
+
+#[test]
+fn a_limit_on_file_sizes_is_an_error_that_names_it() {
+    Sandbox::new().shell(r#"ulimit -f 64; "$0" sdk sdk"#).fails_with("raise `ulimit -f`");
+}

@@ -2,6 +2,7 @@
 #include "support/users.hh"
 
 #include <array>
+#include <functional>
 
 CASE(a_pool_takes_256_importers_and_reuses_the_seats_of_the_dead) {
   std::vector<Peer> importers;
@@ -166,4 +167,44 @@ CASE(an_exporter_with_no_descriptor_left_still_answers) {
     parent.await();
   });
   CHECK(first_word(opened(owner.get<hipIpcMemHandle_t>())) == 7);
+}
+
+// Returns the limit as messages give it.
+static std::string limit_file_size(rlim_t bytes) {
+  const rlimit limit{bytes, RLIM_INFINITY};
+  CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+  return std::to_string(bytes);
+}
+
+CASE(a_limit_on_file_sizes_gives_errors_that_name_it_and_no_signal) {
+  int* word = from_malloc(4, 7);
+  hipGraph_t graph;
+  OK(hipGraphCreate(&graph, 0));
+  char path[] = "/tmp/hipshare-graph-XXXXXX";
+  close(mkstemp(path));
+  hipIpcMemHandle_t handle;
+  hipEvent_t event;
+  std::vector<std::function<hipError_t()>> calls{
+      [&] { return hipIpcGetMemHandle(&handle, word); },
+      [&] { return hipEventCreateWithFlags(&event, hipEventInterprocess | hipEventDisableTiming); },
+      [&] { return hipGraphDebugDotPrint(graph, path, 0); },
+  };
+#ifdef __HIPSHARE_CPU__
+  void* at;
+  Memory memory;
+  const hipMemAllocationProp properties = memory_properties();
+  calls.push_back([&] { return hipMalloc(&at, 128 * MiB); });
+  calls.push_back([&] { return hipMallocAsync(&at, 4, nullptr); });
+  calls.push_back([&] { return hipMemCreate(&memory, kGranule, &properties, 0); });
+#endif
+  for (const auto& call : calls) {
+    const std::string limit = limit_file_size(8);
+    const hipError_t outcome = call();
+    limit_file_size(RLIM_INFINITY);
+    CHECK(outcome != hipSuccess && message_has("ulimit -f") && message_has((limit + " bytes").c_str()));
+    OK(call());
+  }
+  unlink(path);
+  sigset_t blocked;
+  CHECK(sigprocmask(SIG_BLOCK, nullptr, &blocked) == 0 && !sigismember(&blocked, SIGXFSZ));
 }

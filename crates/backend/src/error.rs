@@ -59,6 +59,7 @@ impl Error {
         let error = error.into();
         let (kind, remedy) = match error.raw_os_error() {
             _ if hipshare_os::is_out_of_descriptors(&error) => (ErrorKind::OutOfDescriptors, ""),
+            _ if error.kind() == io::ErrorKind::FileTooLarge => (ErrorKind::OutOfMemory, ""),
             Some(libc::ENOMEM) => {
                 (ErrorKind::OutOfMemory, "; free some memory, or raise `ulimit -v` or vm.max_map_count")
             }

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
-use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
@@ -90,7 +89,7 @@ fn swap_failure(error: Option<Error>) -> Option<Error> {
 
 /// Prints a line on standard error, if that can be done.
 pub fn tell(line: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("hipshare: {line}\n").as_bytes());
+    hipshare_os::stdio::complain(format_args!("hipshare: {line}"));
 }
 
 #[cold]

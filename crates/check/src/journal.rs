@@ -7,6 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
+use hipshare_os::{file_size, stdio};
 use parking_lot::Mutex;
 
 use crate::record::{Entry, Finding, Kind, Record};
@@ -22,11 +23,16 @@ pub(crate) fn append(options: &Options, record: &Record) -> io::Result<()> {
     let mut line = serde_json::to_vec(&Entry { pid: std::process::id(), process: *PROCESS, record })?;
     line.push(b'\n');
     // One write, so that processes' lines do not mix.
-    File::options().append(true).open(options.journal())?.write_all(&line)
+    let write = || File::options().append(true).open(options.journal())?.write_all(&line);
+    let written = stdio::keeping_clear(|| file_size::within_limit(write));
+    if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::FileTooLarge) {
+        let _ = File::create(options.overflow_mark());
+    }
+    written
 }
 
 pub(crate) fn complain(line: impl Display) {
-    let _ = io::stderr().write_all(format!("hipshare check: {line}\n").as_bytes());
+    stdio::complain(format_args!("hipshare check: {line}"));
 }
 
 pub(crate) fn send(record: &Record) {

@@ -52,6 +52,11 @@ impl Options {
     pub fn journal(&self) -> PathBuf {
         self.folder.join("journal")
     }
+
+    /// An empty file, by which a process says that `ulimit -f` has kept a record out of the journal.
+    pub fn overflow_mark(&self) -> PathBuf {
+        self.folder.join("overflow")
+    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use hipshare_os::file_size;
+
 /// The result of a step of a compilation.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -30,6 +32,6 @@ pub enum Error {
 impl Error {
     /// For `map_err`: says what was being done to which file.
     pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.to_owned(), cause }
+        move |cause| Self::File { action, path: path.to_owned(), cause: file_size::name_limit(cause) }
     }
 }

@@ -8,12 +8,14 @@ mod clock;
 pub mod exit;
 mod fail;
 mod fd;
+pub mod file_size;
 pub mod fork;
 mod identity;
 mod mapping;
 pub mod memfd;
 mod probe;
 mod size;
+pub mod stdio;
 pub mod thread;
 pub mod unload;
 

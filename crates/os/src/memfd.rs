@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
 
-use crate::Fd;
+use crate::{Fd, file_size};
 
 /// A file of `size` zero bytes, sealed against resizing and further seals.
 pub fn create(name: &str, size: usize) -> io::Result<Fd> {
     let file = Fd::open(|| memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING))?;
-    ftruncate(&file, size as u64)?;
+    file_size::within_limit(|| Ok(ftruncate(&file, size as u64)?))?;
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(file)
 }

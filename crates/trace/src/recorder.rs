@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -109,7 +109,7 @@ fn open(folder: &Path, limit: usize) -> io::Result<Log> {
 }
 
 fn tell(line: &str) {
-    let _ = io::stderr().write_all(format!("hipshare: {line}\n").as_bytes());
+    hipshare_os::stdio::complain(format_args!("hipshare: {line}"));
 }
 
 fn thread_id() -> u32 {

@@ -243,6 +243,9 @@ fn a_lack_of_room_stops_the_trace_and_not_the_program() {
     let file = sandbox.path("allocates_often/new").join(&sandbox.list("allocates_often/new")[0]);
     assert_eq!(file.metadata().unwrap().len(), 100 << 10);
 
+    let output = case(&sandbox, "lowers_its_file_size_limit").succeeds();
+    assert!(output.contains("has stopped") && output.contains("raise `ulimit -f`"), "{output}");
+
     let script = r#"mkdir small; mount -t tmpfs -o size=200k none small; export HIPSHARE_TRACE=small
         "$0" allocates_often; cp -r small full; "$0" allocates_once"#;
     if let Some(output) = unshared(&sandbox, script) {

@@ -148,3 +148,14 @@ CASE(loads_a_second_runtime) {
   void* at;
   CHECK(reinterpret_cast<hipError_t (*)(void**, size_t)>(dlsym(second, "hipMalloc"))(&at, 6) == hipSuccess);
 }
+
+CASE(lowers_its_file_size_limit) {
+  void* at;
+  for (int round = 0; round < 5000; ++round) {
+    OK(hipMallocAsync(&at, 4, nullptr));
+    OK(hipFreeAsync(at, nullptr));
+    // The trace is past this size already.
+    const rlimit limit{KiB, KiB};
+    if (round == 100) CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+  }
+}

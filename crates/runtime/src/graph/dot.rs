@@ -114,7 +114,7 @@ impl Runtime {
         let snapshot = self.store().snapshot(graph)?;
         let mut drawing = Drawing { text: "digraph dot {\n".into(), code, shows, graph_count: 0 };
         drawing.graph(&snapshot);
-        std::fs::write(path, drawing.text + "}\n").map_err(|cause| {
+        hipshare_os::file_size::within_limit(|| std::fs::write(path, drawing.text + "}\n")).map_err(|cause| {
             error!(OperatingSystem, "cannot write {path:?}: {cause}; name a file in a writable folder")
         })
     }

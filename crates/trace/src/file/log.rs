@@ -4,10 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{Ordering, fence};
 
-use hipshare_os::{Fd, Mapping};
+use hipshare_os::{Fd, Mapping, file_size};
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, fstatfs, open};
 use rustix::io::{fcntl_dupfd_cloexec, pwrite, retry_on_intr};
-use rustix::process::{Resource, getrlimit};
 
 use super::{FILE_HEAD, Head, Kind, MAGIC, RECORD_HEAD, VERSION, encode};
 
@@ -80,8 +79,8 @@ impl Log {
         if needed <= self.room {
             return Ok(());
         }
-        // A write past this limit would raise SIGXFSZ.
-        let allowed = getrlimit(Resource::Fsize).current.map_or(usize::MAX, |bytes| bytes as usize);
+        // Known ahead, so that there is room left to say why recording has stopped.
+        let allowed = file_size::limit().map_or(usize::MAX, |bytes| bytes as usize);
         let most = self.limit.min(allowed);
         if needed > most {
             let setting = if most == self.limit { "HIPSHARE_TRACE_LIMIT" } else { "`ulimit -f`" };
@@ -100,7 +99,8 @@ impl Log {
     fn write_at(&self, bytes: &[u8], offset: usize) -> io::Result<()> {
         let mut done = 0;
         while done < bytes.len() {
-            match retry_on_intr(|| pwrite(&self.file, &bytes[done..], (offset + done) as u64))? {
+            let write = || pwrite(&self.file, &bytes[done..], (offset + done) as u64);
+            match file_size::within_limit(|| Ok(retry_on_intr(write)?))? {
                 0 => return Err(io::ErrorKind::WriteZero.into()),
                 written => done += written,
             }
