@@ -10,12 +10,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::sync::{Mutex, Once, PoisonError};
 
-use hipshare_os::fork;
+use hipshare_os::{fork, stdio};
 
 /// Each descriptor's device number. Locked only under an exclusion, so a child never finds it locked.
 static WITHHELD: Mutex<BTreeMap<RawFd, libc::dev_t>> = Mutex::new(BTreeMap::new());
 
-/// Runs a driver call, and keeps the descriptors that it opens from children forked afterwards.
+/// Runs a driver call, and keeps the descriptors that it opens from children forked afterwards, and from
+/// the standard streams' numbers.
 pub(super) fn withhold<T>(call: impl FnOnce() -> T) -> T {
     static ONCE: Once = Once::new();
     // SAFETY: the handler is a plain function, and glibc drops it if this library is unloaded.
@@ -23,7 +24,7 @@ pub(super) fn withhold<T>(call: impl FnOnce() -> T) -> T {
         libc::pthread_atfork(None, None, Some(in_child));
     });
     let before = nvidia_descriptors();
-    let result = call();
+    let result = stdio::keeping_clear(call);
     if let (Some(before), Some(mut opened)) = (before, nvidia_descriptors()) {
         opened.retain(|descriptor, _| !before.contains_key(descriptor));
         let _exclusion = fork::exclude();
