@@ -31,26 +31,50 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// Makes driver calls with this context current. A thread that had none keeps this one, which
-    /// makes its next call cheaper; one that had another gets it back, since its owner relies on that.
+    /// Makes driver calls with this context current. The thread then gets back what it had, even if that
+    /// was none: other libraries take their device from the current context.
     #[inline(always)]
     pub fn with(&self, call: impl FnOnce(&Driver) -> Status) -> Status {
-        let driver = self.driver;
-        let mut before = Handle::NULL;
-        // SAFETY: the driver writes one handle. If it fails, so does the switch below.
-        let _ = unsafe { (driver.cuCtxGetCurrent)(&mut before) };
-        if before != self.handle {
-            // SAFETY: the context is retained.
-            let switched = unsafe { (driver.cuCtxSetCurrent)(self.handle) };
-            if switched != Status::SUCCESS {
-                return switched;
+        self.switching_from(self.current(), call)
+    }
+
+    /// [`Self::with`] for recording, querying and waiting, on an event or a stream other than the null one.
+    /// The driver takes the context from the handle, and two switches would add a quarter to such a call.
+    /// It is not for work: with no context, the driver refuses a copy that spans two mappings.
+    #[inline(always)]
+    pub fn with_handle(&self, call: impl Fn(&Driver) -> Status) -> Status {
+        let before = self.current();
+        if before == Handle::NULL {
+            let status = call(self.driver);
+            if status != Status::INVALID_CONTEXT {
+                return status;
             }
         }
-        let status = call(driver);
-        if before != self.handle && before != Handle::NULL {
-            // SAFETY: it was current a moment ago.
-            let _ = unsafe { (driver.cuCtxSetCurrent)(before) };
+        self.switching_from(before, call)
+    }
+
+    #[inline(always)]
+    fn current(&self) -> Handle {
+        let mut current = Handle::NULL;
+        // SAFETY: the driver writes one handle. If it fails, so does the call that follows.
+        let _ = unsafe { (self.driver.cuCtxGetCurrent)(&mut current) };
+        current
+    }
+
+    #[inline(always)]
+    fn switching_from(&self, before: Handle, call: impl FnOnce(&Driver) -> Status) -> Status {
+        let driver = self.driver;
+        if before == self.handle {
+            return call(driver);
         }
+        // SAFETY: the context is retained.
+        let switched = unsafe { (driver.cuCtxSetCurrent)(self.handle) };
+        if switched != Status::SUCCESS {
+            return switched;
+        }
+        let status = call(driver);
+        // SAFETY: it was current a moment ago.
+        let _ = unsafe { (driver.cuCtxSetCurrent)(before) };
         status
     }
 
@@ -99,14 +123,17 @@ impl Contexts {
         self.slots[device].get().map_or_else(|| self.start(device), Ok)
     }
 
-    /// Makes a call that concerns no device, and gives it a context only if the driver insists.
+    /// Makes a call that concerns no device, and starts one for it only if the driver insists.
     pub fn with_any(&self, mut call: impl FnMut(&Driver) -> Status) -> Status {
-        let status = call(self.driver);
-        if status != Status::INVALID_CONTEXT {
-            return status;
+        if let Some(started) = self.slots.iter().find_map(OnceLock::get) {
+            return started.with(call);
         }
-        let started = self.slots.iter().position(|slot| slot.get().is_some());
-        self.get(started.unwrap_or(0)).map_or(status, |context| context.with(call))
+        match call(self.driver) {
+            Status::INVALID_CONTEXT => {
+                self.get(0).map_or(Status::INVALID_CONTEXT, |context| context.with(call))
+            }
+            status => status,
+        }
     }
 
     #[cold]

@@ -37,13 +37,15 @@ pub(super) fn event(fence: &dyn Fence) -> Handle {
 impl Fence for CudaFence {
     fn is_done(&self) -> Result<bool> {
         // SAFETY: the event is live.
-        self.context.with(|driver| unsafe { (driver.cuEventQuery)(self.event) }).is_ready("query an event")
+        self.context
+            .with_handle(|driver| unsafe { (driver.cuEventQuery)(self.event) })
+            .is_ready("query an event")
     }
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is live.
         self.context
-            .with(|driver| unsafe { (driver.cuEventSynchronize)(self.event) })
+            .with_handle(|driver| unsafe { (driver.cuEventSynchronize)(self.event) })
             .settle("wait for an event")
     }
 

@@ -37,6 +37,12 @@ impl CudaQueue {
         Ok(Self { contexts, context, stream: streams::create(context, priority)?, stall: OnceLock::new() })
     }
 
+    /// [`Context::with_handle`], if the stream has a handle.
+    #[inline(always)]
+    fn with_handle(&self, call: impl Fn(&Driver) -> Status) -> Status {
+        if self.stream == Handle::NULL { self.context.with(call) } else { self.context.with_handle(call) }
+    }
+
     /// Queues work that can hold the stream up for as long as the program likes.
     fn submit_stalling(&self, action: &str, work: impl FnOnce(&Driver) -> Status) -> Result<()> {
         stalls::prepare(self.context);
@@ -168,15 +174,14 @@ impl Queue for CudaQueue {
     fn signal(&self, fence: &dyn Fence) -> Result<()> {
         // SAFETY: both are live.
         let status =
-            self.context.with(|driver| unsafe { (driver.cuEventRecord)(fence::event(fence), self.stream) });
+            self.with_handle(|driver| unsafe { (driver.cuEventRecord)(fence::event(fence), self.stream) });
         status.settle("record an event")
     }
 
     fn wait(&self, fence: &dyn Fence) -> Result<()> {
         // SAFETY: both are live.
         let status = self
-            .context
-            .with(|driver| unsafe { (driver.cuStreamWaitEvent)(self.stream, fence::event(fence), 0) });
+            .with_handle(|driver| unsafe { (driver.cuStreamWaitEvent)(self.stream, fence::event(fence), 0) });
         status.settle("make a stream wait for an event")
     }
 
@@ -211,12 +216,12 @@ impl Queue for CudaQueue {
 
     fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is live.
-        self.context.with(|driver| unsafe { (driver.cuStreamQuery)(self.stream) }).is_ready("query a stream")
+        self.with_handle(|driver| unsafe { (driver.cuStreamQuery)(self.stream) }).is_ready("query a stream")
     }
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        let status = self.context.with(|driver| unsafe { (driver.cuStreamSynchronize)(self.stream) });
+        let status = self.with_handle(|driver| unsafe { (driver.cuStreamSynchronize)(self.stream) });
         stalls::release_postponed();
         callback::sweep();
         status.settle("finish a stream's work")
