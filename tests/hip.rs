@@ -8,11 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::{Arc, OnceLock};
 
-use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use hipshare_testing::{Test, case_has_skipped, skip};
 use support::{Finished, checkout, command_path, finish};
-
-/// The exit status of a case that cannot run here.
-const SKIPPED: i32 = 77;
 
 struct Program {
     source: PathBuf,
@@ -22,7 +19,7 @@ struct Program {
     /// The cases in the source, some of which the preprocessor may leave out. An example has none.
     written: Vec<String>,
     /// The cases in the binary, once it is built.
-    compiled: OnceLock<Result<Vec<String>, Failed>>,
+    compiled: OnceLock<Result<Vec<String>, String>>,
 }
 
 impl Program {
@@ -39,7 +36,7 @@ impl Program {
         })
     }
 
-    fn build(&self) -> Result<Vec<String>, Failed> {
+    fn build(&self) -> Result<Vec<String>, String> {
         let mut compiler = Command::new(command_path());
         compiler.env("XDG_DATA_HOME", &self.folder).args(["cc", "-std=c++17", "-O2"]);
         succeed(finish(compiler.arg(&self.source).arg("-o").arg(&self.binary)))?;
@@ -48,26 +45,25 @@ impl Program {
         }
         let listed = succeed(finish(Command::new(&self.binary).arg("--list")))?;
         match listed.lines().find(|case| !self.written.iter().any(|written| written == case)) {
-            Some(case) => Err(format!("CASE({case}) must start a line, or it is never run").into()),
+            Some(case) => Err(format!("CASE({case}) must start a line, or it is never run")),
             None => Ok(listed.lines().map(String::from).collect()),
         }
     }
 
-    fn run(&self, case: Option<&String>) -> Result<Completion, Failed> {
-        let compiled = self.compiled.get_or_init(|| self.build()).as_ref().map_err(Failed::clone)?;
+    fn run(&self, case: Option<&String>) {
+        let compiled = self.compiled.get_or_init(|| self.build());
+        let compiled = compiled.as_ref().unwrap_or_else(|failure| panic!("{failure}"));
         if case.is_some_and(|case| !compiled.contains(case)) {
-            return Ok(Completion::ignored_with("not compiled for this back end"));
+            return skip("not compiled for this back end");
         }
-        let finished = finish(Command::new(&self.binary).args(case).current_dir(&self.folder));
-        if finished.status.code() == Some(SKIPPED) {
-            return Ok(Completion::ignored_with(finished.output.lines().last().unwrap_or("skipped")));
-        }
-        succeed(finished).map(|_| Completion::Completed)
+        let Finished { status, output } =
+            finish(Command::new(&self.binary).args(case).current_dir(&self.folder));
+        assert!(status.success() || case_has_skipped(status, &output), "{status}\n{output}");
     }
 }
 
-fn succeed(Finished { status, output }: Finished) -> Result<String, Failed> {
-    if status.success() { Ok(output) } else { Err(format!("{status}\n{output}").into()) }
+fn succeed(Finished { status, output }: Finished) -> Result<String, String> {
+    if status.success() { Ok(output) } else { Err(format!("{status}\n{output}")) }
 }
 
 /// The `.cc` files in a folder of the checkout, each with its name.
@@ -83,7 +79,6 @@ fn sources(folder: &str) -> Vec<(String, PathBuf)> {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::from_args();
     let folder = tempfile::tempdir().unwrap();
     let mut trials = Vec::new();
     for (name, source) in sources("tests/hip") {
@@ -91,17 +86,14 @@ fn main() -> ExitCode {
         assert!(!program.written.is_empty(), "{} has no CASE", program.source.display());
         for (place, case) in program.written.iter().cloned().enumerate() {
             let program = Arc::clone(&program);
-            trials.push((
-                place,
-                Trial::ignorable_test(format!("{name}::{case}"), move || program.run(Some(&case))),
-            ));
+            trials.push((place, Test::new(format!("{name}::{case}"), move || program.run(Some(&case)))));
         }
     }
     for (name, source) in sources("examples") {
         let program = Program::new(source, folder.path(), &format!("example-{name}"));
-        trials.push((0, Trial::ignorable_test(format!("examples::{name}"), move || program.run(None))));
+        trials.push((0, Test::new(format!("examples::{name}"), move || program.run(None))));
     }
     // Every file's first case goes first, so that the threads compile different files at once.
     trials.sort_by_key(|(place, _)| *place);
-    libtest_mimic::run(&arguments, trials.into_iter().map(|(_, trial)| trial).collect()).exit_code()
+    hipshare_testing::run(trials.into_iter().map(|(_, trial)| trial))
 }

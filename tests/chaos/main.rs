@@ -1,5 +1,8 @@
 //! A short run of `chaos.cc`, and runs that show that it notices a broken protocol.
 
+#[macro_use]
+extern crate hipshare_testing;
+
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -7,9 +10,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use hipshare_testing::{case_has_skipped, main};
 use support::{Finished, checkout, command_path, finish};
-
-const SKIPPED: i32 = 77;
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     // Tests run in the package's folder. The program goes beside this one, where the next run replaces it.
@@ -48,7 +50,7 @@ fn survives(seed: u32, in_folder: bool) {
 
 fn notices(rule: &str, arguments: &str, verdict: &str) {
     let Finished { status, output } = chaos(&format!("--sabotage {rule} {arguments}"), false);
-    if status.code() != Some(SKIPPED) {
+    if !case_has_skipped(status, &output) {
         assert!(!status.success() && output.contains(&format!("FAILED: {verdict}")), "{output}");
     }
 }

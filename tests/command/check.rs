@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use crate::sandbox::{Expect, FIRST_CALL, Sandbox, Toolchain, has};
+use hipshare_testing::{has, skip};
+
+use crate::sandbox::{Expect, FIRST_CALL, Sandbox, Toolchain};
 use crate::support::{Finished, checkout, finish};
 
 const NO_KEYS: &str = "the host-access check is off";
@@ -46,6 +48,7 @@ fn catches_each_mistake(host: &'static str, file: &str, flags: &str) {
         let twin = check(&sandbox, "", name).env("FIXED", "1").succeeds();
         assert!(twin.contains("no mistakes"), "{twin}");
         if kind == "host-access" && twin.contains(NO_KEYS) {
+            skip(&format!("{name} needs memory protection keys"));
             continue;
         }
         let Finished { status, output } = finish(&mut check(&sandbox, "", name));

@@ -1,5 +1,8 @@
 //! The `hipshare` command, run as a user runs it.
 
+#[macro_use]
+extern crate hipshare_testing;
+
 mod check;
 mod compile;
 mod driver;
@@ -12,3 +15,5 @@ mod serve;
 #[path = "../support/mod.rs"]
 mod support;
 mod trace;
+
+use hipshare_testing::main;

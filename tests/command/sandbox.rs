@@ -2,10 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hipshare_compiler::Nvcc;
+use hipshare_testing::{has, skip_without};
 use tempfile::TempDir;
 
 use crate::support::{command_path, finish};
@@ -55,7 +57,8 @@ impl Toolchain {
     /// Every one that is installed. All compile and link; see [`Self::has_device`].
     pub fn all() -> Vec<Self> {
         let clang = has("clang++").then_some(Self { host: "clang++", ..Self::CPU });
-        [Some(Self::CPU), clang, Nvcc::find().is_ok().then_some(Self::CUDA)].into_iter().flatten().collect()
+        let cuda = Nvcc::find().inspect_err(|_| skip_without("nvcc")).ok().map(|_| Self::CUDA);
+        [Some(Self::CPU), clang, cuda].into_iter().flatten().collect()
     }
 
     /// Whether the tests may count on a device.
@@ -64,21 +67,12 @@ impl Toolchain {
     }
 }
 
-/// Runs `test` in a new sandbox for each installed toolchain.
+/// Runs `test` in a new sandbox for each installed toolchain. If one is missing, it counts as skipped.
 pub fn with_each_toolchain(test: impl Fn(&Sandbox)) {
     for toolchain in Toolchain::all() {
-        println!("{toolchain:?}");
-        test(&Sandbox::with(toolchain));
+        let outcome = catch_unwind(AssertUnwindSafe(|| test(&Sandbox::with(toolchain))));
+        assert!(outcome.is_ok(), "it failed with {toolchain:?}");
     }
-}
-
-/// Whether a tool is installed. If not, the test's output says so.
-pub fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    if !found {
-        eprintln!("skipped what needs {tool}, which is not installed");
-    }
-    found
 }
 
 /// A working folder, with a data folder and a temporary folder of its own beside it.

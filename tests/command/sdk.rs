@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use crate::sandbox::{Expect, FIRST_CALL, SQUARE, SQUARE_MAIN, Sandbox, has, with_each_toolchain};
+use hipshare_testing::has;
+
+use crate::sandbox::{Expect, FIRST_CALL, SQUARE, SQUARE_MAIN, Sandbox, with_each_toolchain};
 
 /// Writes an sdk with a copy of the command, deletes the copy, and moves the sdk to `the sdk`.
 fn prepare(sandbox: &Sandbox) {

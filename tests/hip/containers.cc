@@ -149,7 +149,7 @@ CASE(an_exporter_answers_only_its_own_user_with_the_secret) {
     return recvmsg(visit, &message, 0) > 0 && message.msg_flags & MSG_CTRUNC;
   };
   CHECK(is_granted(0) && !is_granted(1));
-  if (geteuid() != 0) return;
+  if (geteuid() != 0) SKIP("only root can become another user");
   drop_privileges();
   CHECK(!is_granted(0));
 }

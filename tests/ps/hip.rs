@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use hipshare_testing::{has, skip};
 use serde_json::{Value, json};
 
 use crate::stage::{MIB, Stage, backend, matches, printed, shows};
@@ -33,9 +34,12 @@ fn in_a_container() -> Option<Command> {
         command.args(["--map-root-user", "--pid", "--net", "--ipc", "--fork", "--mount-proc"]);
         command
     };
+    if !has("unshare") {
+        return None;
+    }
     let allowed = unshare().arg("true").output().is_ok_and(|output| output.status.success());
     if !allowed {
-        eprintln!("skipped what needs namespaces, which are refused here");
+        skip("needs namespaces, which are refused here");
     }
     allowed.then(unshare)
 }
@@ -170,7 +174,7 @@ fn two_containers_that_are_both_pid_1_are_told_apart() {
 #[test]
 fn a_checked_process_has_its_device_memory_counted_once() {
     if backend() != "cpu" {
-        return eprintln!("skipped: `hipshare check` needs the cpu back end");
+        return skip("`hipshare check` needs the cpu back end");
     }
     let stage = Stage::new();
     let (_scene, [pid]) = stage.play_checked("every_kind_of_memory");

@@ -1,5 +1,8 @@
 //! `hipshare ps`, on real processes of the back end that `HIPSHARE_BACKEND` names.
 
+#[macro_use]
+extern crate hipshare_testing;
+
 mod asking;
 mod hip;
 #[allow(dead_code, reason = "it serves the Rust API's tests too")]
@@ -9,3 +12,5 @@ mod stage;
 #[path = "../support/mod.rs"]
 mod support;
 mod tensors;
+
+use hipshare_testing::main;

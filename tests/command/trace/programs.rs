@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use hipshare_testing::{has, skip};
+
 use super::timeline::Timeline;
 use crate::sandbox::{Expect, Sandbox, Toolchain};
 use crate::support::{checkout, finish};
@@ -48,11 +50,14 @@ fn unshared(sandbox: &Sandbox, script: &str) -> Option<String> {
         command.args(["--map-root-user", "--mount", "sh", "-ec", script]).arg(sandbox.path("traced"));
         command
     };
+    if !has("unshare") {
+        return None;
+    }
     if !shell("mount -t tmpfs none . && unshare --pid --fork --mount-proc true")
         .output()
         .is_ok_and(|probe| probe.status.success())
     {
-        eprintln!("skipped what needs namespaces, which are refused");
+        skip("needs namespaces, which are refused here");
         return None;
     }
     Some(shell(script).succeeds())

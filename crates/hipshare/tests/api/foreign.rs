@@ -28,12 +28,11 @@ fn a_buffer_that_is_used_anywhere_waits_for_every_stream() {
 
 #[test]
 fn native_streams_are_ordered_both_ways() {
+    if device().backend() == Backend::Cpu {
+        assert_eq!(Stream::new(device()).unwrap().native(), 0);
+        return hipshare_testing::skip("the cpu back end has no native streams");
+    }
     alone(&[], || {
-        if device().backend() == Backend::Cpu {
-            let stream = Stream::new(device()).unwrap();
-            assert_eq!(stream.native(), 0, "the cpu back end has no native streams");
-            return;
-        }
         let [ours, theirs] = [(); 2].map(|()| Stream::new(device()).unwrap());
         let tensor = filled(&pool(), 100, 0);
         type Order<'a> = &'a dyn Fn() -> hipshare::Result<()>;

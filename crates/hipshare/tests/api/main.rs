@@ -1,5 +1,8 @@
 //! The crate's tests, on the back end that `HIPSHARE_BACKEND` names. Peers are real processes.
 
+#[macro_use]
+extern crate hipshare_testing;
+
 mod channels;
 mod foreign;
 mod memory;
@@ -7,3 +10,5 @@ mod passing;
 mod rig;
 mod sets;
 mod soak;
+
+use hipshare_testing::main;
