@@ -1,4 +1,5 @@
 // Processes share memory in every way while a supervisor kills and stops them. See docs/testing.md.
+#include "afterlife.hh"
 #include "lives.hh"
 
 namespace {
@@ -188,6 +189,7 @@ int main(int, char** arguments) {
   }
 
   const size_t shared_before = machine_shared_kib(), files_before = files_in_folder();
+  afterlife::check();
   Supervisor supervisor;
   supervisor.run();
   if (files_in_folder() > files_before) fail("leak: sockets are left in HIPSHARE_DIR");

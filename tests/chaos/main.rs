@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use hipshare_testing::{case_has_skipped, main};
+use hipshare_testing::{case_has_skipped, main, skip};
 use support::{Finished, checkout, command_path, finish};
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -34,9 +34,13 @@ fn chaos(arguments: &str, in_folder: bool) -> Finished {
     finish(command.envs(in_folder.then_some(("HIPSHARE_DIR", folder.path()))))
 }
 
+fn is_on_gpu() -> bool {
+    std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name == "cuda")
+}
+
 /// Each start of a GPU's context takes longer than a whole life on the cpu back end.
 fn kills(on_cpu: u32) -> u32 {
-    if std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name == "cuda") { on_cpu / 10 } else { on_cpu }
+    if is_on_gpu() { on_cpu / 10 } else { on_cpu }
 }
 
 fn survives(seed: u32, in_folder: bool) {
@@ -83,4 +87,12 @@ fn holds_that_outlive_their_process_leak() {
 #[test]
 fn a_wait_that_outlives_its_recorder_hangs() {
     notices("await-the-dead", "--kills 10000 --patience 5", "hang");
+}
+
+#[test]
+fn memory_that_is_reused_as_soon_as_its_holder_dies_gives_a_wrong_byte() {
+    if !is_on_gpu() {
+        return skip("only a GPU's kernels outlive their process");
+    }
+    notices("skip-afterlife", "--kills 1", "wrong byte");
 }
