@@ -156,7 +156,12 @@ impl Queue for CpuQueue {
                 self.push(stamp)?;
             }
         }
-        *fence.mark.lock() = Some(Mark { lane: self.lane.clone(), ticket: self.lane.last_ticket(), time });
+        let ticket = self.lane.last_ticket();
+        match &mut *fence.mark.lock() {
+            // The usual case, which is spared two atomic changes of the reference count.
+            Some(mark) if Arc::ptr_eq(&mark.lane, &self.lane) => (mark.ticket, mark.time) = (ticket, time),
+            mark => *mark = Some(Mark { lane: self.lane.clone(), ticket, time }),
+        }
         Ok(())
     }
 
