@@ -8,11 +8,11 @@ use hipshare_os::{Fd, fork};
 use parking_lot::Mutex;
 
 use super::bounce::Bounce;
-use super::inheritance;
 use super::status::Status;
 use super::streams::Stock;
 use super::sys::{Driver, Handle};
 use super::word;
+use super::{inheritance, loader};
 use crate::Result;
 
 /// A context that stays retained until the process ends.
@@ -76,6 +76,19 @@ impl Context {
         // SAFETY: it was current a moment ago.
         let _ = unsafe { (driver.cuCtxSetCurrent)(before) };
         status
+    }
+
+    /// Waits for all its work. Every `hipFree` does, so where the driver allows it no context is switched.
+    pub fn synchronize(&self) -> Status {
+        /// `cuCtxSynchronize_v2`, which came with CUDA 13.
+        static BY_HANDLE: OnceLock<Option<unsafe extern "C" fn(Handle) -> Status>> = OnceLock::new();
+        // SAFETY: that is the function's signature, and the context is retained.
+        unsafe {
+            match BY_HANDLE.get_or_init(|| loader::optional(b"cuCtxSynchronize_v2")) {
+                Some(synchronize) => synchronize(self.handle),
+                None => self.with(|driver| (driver.cuCtxSynchronize)()),
+            }
+        }
     }
 
     /// Makes a driver call that gives one value through a pointer.

@@ -151,8 +151,7 @@ impl Backend for Cuda {
     }
 
     fn synchronize(&self, device: usize) -> Result<()> {
-        // SAFETY: it takes no pointer.
-        let status = self.contexts.get(device)?.with(|driver| unsafe { (driver.cuCtxSynchronize)() });
+        let status = self.contexts.get(device)?.synchronize();
         stalls::release_postponed();
         callback::sweep();
         status.settle("finish the device's work")
