@@ -1,8 +1,9 @@
 """GPU tensors between processes: pass them, stream them, publish them by name.
 
-Importing this starts nothing, so a process may fork until its first call.
+Importing this starts nothing, so even on a GPU a process may fork until its first call.
 """
 
+from hipshare import _pickles as _pickles  # a first pickle may come too late to import it
 from hipshare._arrays import share
 from hipshare._native import (
     Error,

@@ -24,12 +24,12 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     which later writes to the array do not reach. `copy=False` raises ValueError rather than copy, and
     `copy=True` always copies. A copy is on `device`, else on the array's own, else on device 0.
     """
-    return share_all([array], copy, device)[0]
+    return share_all([array], copy, device, None)[0]
 
 
-def share_all(arrays: Iterable[Array], copy: bool | None, device: int | None) -> list[Tensor]:
+def share_all(arrays: Iterable[Array], copy: bool | None, device: int | None, timeout: float | None) -> list[Tensor]:
     """Like `share`, but arrays that overlap are copied together and still overlap."""
-    return _native.share_all([_source(array, copy) for array in arrays], copy, device)
+    return _native.share_all([_source(array, copy) for array in arrays], copy, device, timeout)
 
 
 def _source(array: Any, copy: bool | None) -> object:

@@ -1,11 +1,15 @@
 """Named, read-only, versioned sets of tensors."""
 
 from collections.abc import Iterator, Mapping
+from types import EllipsisType
 from typing import NoReturn
 
 from hipshare import _native
 from hipshare._arrays import Array, share_all
 from hipshare._native import Tensor
+
+# How long `publish` waits by default for a name whose holders are all stopped.
+_PATIENCE = 10.0
 
 
 class TensorSet(Mapping[str, Tensor]):
@@ -28,7 +32,7 @@ class TensorSet(Mapping[str, Tensor]):
         return self._set.version()
 
     def is_latest(self) -> bool:
-        """False once a newer version has been published; `attach` then gives that one."""
+        """False once a newer version has been published. `attach` gives the newest that anyone still holds."""
         return self._set.is_latest()
 
     def __getitem__(self, name: str) -> Tensor:
@@ -56,15 +60,20 @@ def publish(
     *,
     copy: bool | None = None,
     device: int | None = None,
-    timeout: float | None = None,
+    timeout: float | None | EllipsisType = ...,
 ) -> TensorSet:
     """Publishes the next version of `name`. Keep the result: a set ends with its last holder.
 
-    Arrays are taken as `share` takes them, so **those outside hipshare's memory cost one copy**. Tied
-    weights stay tied. Do not write to a tensor that was published in place.
+    The version is a snapshot, which **costs one copy**. With `copy=False` it is the arrays' own memory, which
+    must be hipshare's, and must not be written afterwards. Tied weights stay tied. By default it waits for the
+    work on the arrays, and ten seconds for a name whose other holders are all stopped.
     """
-    shared = share_all(tensors.values(), copy, device)
-    return TensorSet(_native.publish(name, list(zip(tensors, shared)), timeout))
+    for_work, for_holders = (None, _PATIENCE) if isinstance(timeout, EllipsisType) else (timeout, timeout)
+    takes_snapshot = copy is not False
+    shared = share_all(tensors.values(), takes_snapshot, device, for_work)
+    if not takes_snapshot:
+        _native.finish(shared, for_work)
+    return TensorSet(_native.publish(name, list(zip(tensors, shared)), takes_snapshot, for_holders))
 
 
 def attach(name: str, *, timeout: float | None = 0) -> TensorSet:

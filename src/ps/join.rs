@@ -134,9 +134,9 @@ fn orphans(holds: &[Hold]) -> Vec<Orphan> {
 fn sets(survey: &Survey) -> Vec<Set> {
     let mut sets = BTreeMap::new();
     for (who, report) in survey.reports() {
-        for &report::Set { ref name, version, ref sockets, published, tensors, bytes } in &report.sets {
-            let set = sets.entry((name, version, sockets)).or_insert_with(|| {
-                let offers = |found: &&Found| found.sockets.iter().any(|socket| socket.starts_with(sockets));
+        for &report::Set { ref name, version, ref holders, published, tensors, bytes } in &report.sets {
+            let set = sets.entry((name, version)).or_insert_with(|| {
+                let offers = |found: &&Found| holders.iter().any(|socket| found.sockets.contains(socket));
                 let silent = survey.runtimes.iter().filter(offers).map(|found| survey.party(found.who));
                 Set {
                     name: name.clone(),

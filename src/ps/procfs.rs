@@ -82,7 +82,7 @@ pub fn sockets(pid: u32) -> Option<BTreeSet<String>> {
     let name = |line: &str| {
         let [inode, address] = line.split_whitespace().skip(6).collect::<Vec<_>>()[..] else { return None };
         // One in a folder keeps the name of its draft.
-        let name = address.rsplit(['/', '@']).next()?.strip_prefix("hipshare-")?.trim_end_matches(".new");
+        let name = address.rsplit(['/', '@']).next()?.strip_prefix("hipshare-")?.split('.').next()?;
         open.contains(inode).then(|| name.to_owned())
     };
     Some(read(pid, "net/unix")?.lines().filter_map(name).collect())

@@ -91,7 +91,7 @@ fn load(shards: &[Shard], name: &str, device: Device) -> Result<(TensorSet, usiz
             tensors.push((alias, tensors[place].1.clone()));
         }
     }
-    Ok((hipshare::publish(name, &tensors, FOR_EVER).map_err(refused)?, total))
+    Ok((hipshare::publish_in_place(name, &tensors, FOR_EVER).map_err(refused)?, total))
 }
 
 /// A pipe that gets a byte when this process is asked to end, so that it can leave nothing behind.

@@ -23,7 +23,7 @@ use std::time::Duration;
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Access, Address, Advice, Block, Foreign, GRANULARITY, HostKind, MemoryInfo, Processor};
-pub use queue::{Fence, Pace, Program, Queue};
+pub use queue::{CaptureRule, Fence, ForeignWork, Pace, Program, Queue};
 pub use word::{Comparison, Condition, Word};
 pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
@@ -75,6 +75,15 @@ pub trait Backend: Send + Sync {
     fn synchronize(&self, device: usize) -> Result<()>;
     /// How long a device may go on writing after the kernel has reported a process's death.
     fn afterlife(&self) -> Duration;
+    /// Sets what this thread may do while another library captures a graph, and returns what held before.
+    fn exchange_capture_rule(&self, rule: CaptureRule) -> CaptureRule {
+        rule
+    }
+    /// What waits for other libraries' work on the device, if this back end has queues besides its own. The
+    /// first call may wait for the device.
+    fn foreign_work(&self, _device: usize) -> Result<Option<&'static dyn ForeignWork>> {
+        Ok(None)
+    }
 
     /// New memory of `size` bytes, a multiple of [`GRANULARITY`]. Unless it is `exportable` it
     /// holds no descriptor.

@@ -80,6 +80,10 @@ pub trait Queue: Send + Sync {
     fn is_idle(&self) -> Result<bool>;
     /// Waits for all the work queued so far, and reports a fault in it.
     fn synchronize(&self) -> Result<()>;
+    /// False while a question or a fence would spoil a capture that another library has begun.
+    fn may_be_asked(&self) -> bool {
+        true
+    }
     /// The driver's handle for this queue, for other libraries; 0 on cpu.
     fn native(&self) -> usize;
 }
@@ -119,3 +123,19 @@ pub trait Fence: Any + Send + Sync {
 
 /// A graph in the form in which the back end replays it.
 pub trait Program: Any + Send + Sync {}
+
+/// The driver's number for what a thread may do during another library's capture.
+#[derive(Clone, Copy, Debug)]
+pub struct CaptureRule(pub(crate) i32);
+
+impl CaptureRule {
+    /// It may ask about and wait for work that is not being captured.
+    pub const RELAXED: Self = Self(2);
+}
+
+/// Waits for all the work on a device, whoever queued it, and disturbs no capture.
+pub trait ForeignWork: Send + Sync {
+    /// Has another thread call `then` when the work queued so far is done, or has failed. This makes no driver
+    /// call.
+    fn after(&self, then: Box<dyn FnOnce() + Send>);
+}

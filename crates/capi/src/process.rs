@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Once, OnceLock};
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{self, Backend, Kind};
 use hipshare_runtime::{Registry, Runtime, Settings};
-use parking_lot::Mutex;
 
 use crate::call::{Result, tell};
 

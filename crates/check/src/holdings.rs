@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use crate::journal::report;
 use crate::record::{Finding, Kind};
@@ -85,7 +85,7 @@ pub(crate) fn forget(mut is_gone: impl FnMut(Thing) -> bool) {
 }
 
 pub(crate) fn report_leaks() {
-    let Some(held) = HELD.try_lock_for(PATIENCE) else { return };
+    let Some(held) = hipshare_os::sync::lock_within(&HELD, PATIENCE) else { return };
     let (mut leaks, mut by_site) = (Vec::new(), HashMap::new());
     for (&thing, &(site, size)) in
         held.iter().flat_map(|(thing, times)| times.iter().map(move |time| (thing, time)))

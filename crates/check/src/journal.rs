@@ -7,8 +7,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::sync::LazyLock;
 
+use hipshare_os::sync::Mutex;
 use hipshare_os::{file_size, stdio};
-use parking_lot::Mutex;
 
 use crate::record::{Entry, Finding, Kind, Record};
 use crate::site::Site;

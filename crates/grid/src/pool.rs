@@ -9,6 +9,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use hipshare_os::fork::PerProcess;
+
 use crate::deal::Deal;
 use crate::escort;
 
@@ -86,6 +88,7 @@ pub fn invite_guest() {
     }
 }
 
+#[derive(Default)]
 struct Pool {
     tasks: Vec<Arc<Task>>,
     started: usize,
@@ -93,8 +96,8 @@ struct Pool {
     asleep: usize,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { tasks: Vec::new(), started: 0, polling: 0, asleep: 0 });
-static WAKE: Condvar = Condvar::new();
+static POOL: PerProcess<Mutex<Pool>> = PerProcess::new();
+static WAKE: PerProcess<Condvar> = PerProcess::new();
 /// Counts the tasks ever offered, for workers that poll.
 static OFFERS: AtomicU64 = AtomicU64::new(0);
 

@@ -1,26 +1,31 @@
 //! Buffers: this process's hold on one allocation.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::Mutex;
+use hipshare_os::fork::{Generation, PerProcess};
+use hipshare_os::sync::{Mutex, MutexGuard};
 
 use crate::error::Lift;
-use crate::process::{runtime, started};
+use crate::imports::{self, Rights};
+use crate::process::{has_ever_started, runtime};
 use crate::range::Reservation;
+use crate::release::Release;
 use crate::stream::{self, Queue};
 use crate::users::{User, Users};
 use crate::wait::Deadline;
-use crate::{Device, Layout, Pool, Result, Tensor, janitor, passing};
+use crate::wire::Exported;
+use crate::{Device, Layout, Pool, Result, Tensor, fork, passing};
 
-/// How often a release is tried again while the device cannot be asked about its work.
-const RELEASE_ATTEMPTS: u32 = 300;
+/// The size and state of each live allocation, by its address. A range has the size 0.
+type Live = BTreeMap<usize, (usize, Weak<Memory>)>;
 
-/// The size and state of each live allocation, by its address. No `Memory` is dropped under this lock.
-static LIVE: Mutex<BTreeMap<usize, (usize, Weak<Memory>)>> = Mutex::new(BTreeMap::new());
+/// No `Memory` is dropped under this lock.
+static LIVE: PerProcess<Mutex<Live>> = PerProcess::new();
 
 /// Bytes of device memory. Clones and tensors share them.
 ///
@@ -42,6 +47,9 @@ struct Memory {
     users: Users,
     /// Whether this process was ever allowed to write it.
     writable: AtomicBool,
+    /// The mapping that can be written, if this is a protected one of memory that this process made.
+    original: OnceLock<Buffer>,
+    generation: Generation,
 }
 
 /// What a buffer's memory belongs to.
@@ -52,13 +60,21 @@ pub(crate) enum Origin {
 }
 
 impl Buffer {
-    fn new(address: usize, size: usize, origin: Origin, writable: bool) -> Result<Self> {
+    fn new(live: &mut Live, address: usize, size: usize, origin: Origin, writable: bool) -> Result<Self> {
         let device = match &origin {
             Origin::Pool(pool) => pool.device(),
             Origin::Range(reservation) => reservation.device,
         };
-        let users = Users::new(device.default_queue()?, writable);
-        let memory = Arc::new(Memory { address, device, origin, users, writable: writable.into() });
+        let memory = Arc::new(Memory {
+            address,
+            device,
+            origin,
+            users: Users::new(device.default_queue()?, writable),
+            writable: writable.into(),
+            original: OnceLock::new(),
+            generation: Generation::current(),
+        });
+        live.insert(address, (size, Arc::downgrade(&memory)));
         Ok(Self { memory, size, read_only: !writable, set: None })
     }
 
@@ -66,9 +82,7 @@ impl Buffer {
     pub(crate) fn of_pool(pool: &Pool, address: usize, size: usize, writable: bool) -> Result<Self> {
         let mut live = LIVE.lock();
         let Some(memory) = live.get(&address).and_then(|(_, memory)| memory.upgrade()) else {
-            let buffer = Self::new(address, size, Origin::Pool(pool.clone()), writable)?;
-            live.insert(address, (size, Arc::downgrade(&buffer.memory)));
-            return Ok(buffer);
+            return Self::new(&mut live, address, size, Origin::Pool(pool.clone()), writable);
         };
         drop(live);
         runtime()?.free_after(address, &[]).lift()?;
@@ -80,19 +94,22 @@ impl Buffer {
 
     /// The part of a range that is mapped so far: none.
     pub(crate) fn of_range(reservation: Arc<Reservation>) -> Result<Self> {
-        Self::new(reservation.address, 0, Origin::Range(reservation), true)
+        Self::new(&mut LIVE.lock(), reservation.address, 0, Origin::Range(reservation), true)
+    }
+
+    fn whole(size: usize, memory: Arc<Memory>) -> Self {
+        Self { size, read_only: !memory.writable.load(Relaxed), memory, set: None }
     }
 
     /// The live buffer that `pointer` points into, if it was allocated from a pool or received. It is
     /// read-only if it only ever came that way. This starts nothing.
     pub fn containing(pointer: *const u8) -> Option<Self> {
-        started()?;
+        has_ever_started().then_some(())?;
         let live = LIVE.lock();
         let (start, (size, memory)) = live.range(..=pointer.addr()).next_back()?;
         let (size, memory) = (pointer.addr() - start < *size).then(|| (*size, memory.clone()))?;
         drop(live);
-        let memory = memory.upgrade()?;
-        Some(Self { size, read_only: !memory.writable.load(Relaxed), memory, set: None })
+        Some(Self::whole(size, memory.upgrade()?))
     }
 
     /// The device that it is on.
@@ -111,14 +128,18 @@ impl Buffer {
         self.memory.address as *mut u8
     }
 
-    /// Whether this crate refuses to write it. That guards against accidents: a kernel is not stopped.
+    /// Whether this crate refuses to write it. A set's tensors and a channel's frames are also mapped so that
+    /// a write by any other means faults.
     pub fn is_read_only(&self) -> bool {
         self.read_only
     }
 
-    /// Whether both are the same allocation.
+    /// Whether both are the same allocation, which a process may have at two addresses.
     pub fn same_memory(&self, other: &Self) -> bool {
+        let may_be_mapped_twice = |buffer: &Self| buffer.pool().is_ok_and(|pool| pool.has_had_export());
+        let token = |buffer: &Self| may_be_mapped_twice(buffer).then(|| buffer.export().ok()).flatten();
         Arc::ptr_eq(&self.memory, &other.memory)
+            || token(self).zip(token(other)).is_some_and(|(one, other)| one.token == other.token)
     }
 
     /// Whether nothing else holds the memory: no clone, tensor, unopened bytes or other process. Memory
@@ -126,7 +147,8 @@ impl Buffer {
     pub fn is_unique(&self) -> Result<bool> {
         let runtime = runtime()?;
         passing::end_opened_pins();
-        let alone = Arc::strong_count(&self.memory) == 1 && matches!(self.memory.origin, Origin::Pool(_));
+        let is_ours = matches!(self.memory.origin, Origin::Pool(_)) && !self.is_inherited();
+        let alone = is_ours && Arc::strong_count(&self.memory) == 1;
         Ok(alone && !runtime.is_shared(self.memory.address).lift()?)
     }
 
@@ -158,10 +180,27 @@ impl Buffer {
         Ok(())
     }
 
+    /// The buffer that this process's runtime knows: itself, unless it was inherited through a fork.
+    #[inline]
+    pub(crate) fn here(&self) -> Result<Cow<'_, Self>> {
+        if !self.is_inherited() {
+            return Ok(Cow::Borrowed(self));
+        }
+        Ok(Cow::Owned(Self { memory: fork::twin(self.memory.address)?.memory, ..self.clone() }))
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.memory.generation.is_inherited()
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.memory.origin
+    }
+
     /// The pool through which other processes import it.
-    pub(crate) fn pool(&self) -> Result<&Pool> {
-        match &self.memory.origin {
-            Origin::Pool(pool) => Ok(pool),
+    pub(crate) fn pool(&self) -> Result<Pool> {
+        match self.here()?.origin() {
+            Origin::Pool(pool) => Ok(pool.clone()),
             Origin::Range(_) => Err(error!(
                 Invalid,
                 "this tensor is in a VirtualRange; share the range's segments, or copy it into a pool"
@@ -169,13 +208,42 @@ impl Buffer {
         }
     }
 
-    /// The busy streams that `user` must come after.
-    pub(crate) fn ahead_of(&self, user: User, writes: bool) -> Result<Vec<Queue>> {
-        self.memory.users.ahead_of(user, writes, self.memory.device)
+    /// What another process holds it by.
+    pub(crate) fn export(&self) -> Result<Exported> {
+        Ok(Exported { token: self.pool()?.export(self.here()?.memory.address)?, size: self.size })
     }
 
-    pub(crate) fn add_user(&self, user: User, writes: bool) {
-        self.memory.users.add(user, writes);
+    /// What those whom it is passed to may do with it.
+    pub(crate) fn rights(&self) -> Rights {
+        match self.origin() {
+            _ if !self.read_only => Rights::Write,
+            Origin::Pool(pool) if self.set.is_some() || pool.is_protected() => Rights::Protected,
+            _ => Rights::Read,
+        }
+    }
+
+    /// The same memory, mapped so that a write faults. The work on it must be done.
+    pub(crate) fn protected(&self) -> Result<Self> {
+        let exported = self.export()?;
+        let held = match imports::hold_known(&exported, Rights::Protected)? {
+            None => imports::hold(&exported, Rights::Protected, [&*self.pool()?.descriptor()?])?,
+            held => held,
+        };
+        let protected = held.ok_or(hipshare_ipc::Error::Stale).lift()?;
+        if !Arc::ptr_eq(&protected.memory, &self.memory) {
+            protected.memory.original.get_or_init(|| self.clone());
+        }
+        Ok(protected)
+    }
+
+    /// The busy streams that `user` must come after.
+    pub(crate) fn ahead_of(&self, user: User, writes: bool) -> Result<Vec<Queue>> {
+        self.here()?.memory.users.ahead_of(user, writes, self.memory.device)
+    }
+
+    pub(crate) fn add_user(&self, user: User, writes: bool) -> Result<()> {
+        self.here()?.memory.users.add(user, writes);
+        Ok(())
     }
 
     /// Orders a stream after the work so far, and counts it as a user.
@@ -184,8 +252,7 @@ impl Buffer {
         for other in self.ahead_of(User::Ours(queue), writes)? {
             runtime.follow_stream(queue, other).lift()?;
         }
-        self.add_user(User::Ours(queue), writes);
-        Ok(())
+        self.add_user(User::Ours(queue), writes)
     }
 
     /// Waits until the host can read it, or write it too.
@@ -203,31 +270,50 @@ impl fmt::Debug for Buffer {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let Some(runtime) = started() else { return };
-        let (address, device, origin, users) =
-            (self.address, self.device, self.origin.clone(), self.users.take());
+        let (address, device) = (self.address, self.device);
         let mut live = LIVE.lock();
         // A later import of the same allocation may have taken the entry over.
         if live.get(&address).is_some_and(|(_, memory)| memory.strong_count() == 0) {
             live.remove(&address);
         }
         drop(live);
+        if self.generation.is_inherited() {
+            return fork::release(address);
+        }
+        let release = Release { address, device, origin: self.origin.clone(), users: self.users.take() };
         let _ = traced!("Buffer::drop", [address: address as *mut u8], {
-            let mut attempts = 0;
-            janitor::persist(move || {
-                attempts += 1;
-                let busy = users.ahead_of(User::Anyone, true, device);
-                if busy.is_err() && attempts < RELEASE_ATTEMPTS {
-                    return false;
-                }
-                match (&origin, busy.unwrap_or_default()) {
-                    (Origin::Pool(_), busy) => drop(runtime.free_after(address, &busy)),
-                    (Origin::Range(reservation), busy) => reservation.release_after(busy),
-                }
-                janitor::rouse(janitor::LATER);
-                true
-            });
+            release.begin();
             Ok(())
         });
+    }
+}
+
+/// Every live buffer. While this lives no other can be made.
+pub(crate) struct Census {
+    live: MutexGuard<'static, Live>,
+    /// Declared last, so that they are dropped after the lock.
+    buffers: Vec<Buffer>,
+}
+
+pub(crate) fn census() -> Census {
+    let live = LIVE.lock();
+    let buffers =
+        live.values().filter_map(|(size, memory)| Some(Buffer::whole(*size, memory.upgrade()?))).collect();
+    Census { live, buffers }
+}
+
+impl Census {
+    pub(crate) fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    pub(crate) fn into_buffers(self) -> Vec<Buffer> {
+        self.buffers
+    }
+
+    /// Starts a forked child's table with the buffers that it has inherited.
+    pub(crate) fn continue_in_child(mut self) {
+        self.live.retain(|_, (_, memory)| memory.strong_count() > 0);
+        LIVE.lock().append(&mut self.live);
     }
 }

@@ -1,23 +1,29 @@
 //! Devices.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use hipshare_runtime::backend::DeviceInfo;
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::Lazy;
+use hipshare_runtime::backend::{DeviceInfo, ForeignWork};
 
 use crate::error::Lift;
-use crate::process::{Lazy, known, runtime};
+use crate::process::{known, runtime};
 use crate::stream::{self, Queue};
 use crate::wait::Deadline;
-use crate::{Backend, Result, Stream};
+use crate::{Backend, Pool, Result, Stream};
 
 /// A GPU, or one of the cpu back end's devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Device(pub(crate) usize);
 
-/// For each device, a stream that no other library knows.
-type Private = [Lazy<Queue>; hipshare_ipc::MAX_DEVICES];
-static TAILS: Private = [const { Lazy::new() }; _];
-static COPIERS: Private = [const { Lazy::new() }; _];
+/// What this process has made for a device, on first use.
+#[derive(Default)]
+struct Own {
+    tail: Lazy<Queue>,
+    copier: Lazy<Queue>,
+    common_pool: Lazy<Pool>,
+}
 
 impl Device {
     /// The device with this index, counting from 0.
@@ -101,12 +107,12 @@ impl Device {
 
     /// A stream that waits for others, so that one point stands for the work of all.
     pub(crate) fn tail(self) -> Result<Queue> {
-        self.private(&TAILS)
+        self.private(&self.own().tail)
     }
 
     /// A stream for copies that the host waits for, which is never behind other work.
     pub(crate) fn copier(self) -> Result<Queue> {
-        self.private(&COPIERS)
+        self.private(&self.own().copier)
     }
 
     /// A stream that is behind all the device's work so far, unless that is done.
@@ -115,8 +121,25 @@ impl Device {
         Ok(runtime()?.follow_device(tail).lift()?.then_some(tail))
     }
 
-    fn private(self, streams: &Private) -> Result<Queue> {
+    /// What waits for other libraries' work on it, if there can be any.
+    #[inline]
+    pub(crate) fn foreign_work(self) -> Result<Option<&'static dyn ForeignWork>> {
+        runtime()?.backend().foreign_work(self.0).lift()
+    }
+
+    pub(crate) fn common_pool(self) -> Result<Pool> {
+        runtime()?;
+        self.own().common_pool.get_or_make(|| Pool::new(self)).cloned()
+    }
+
+    fn own(self) -> &'static Own {
+        static OWN: PerProcess<OnceLock<Box<[Own]>>> = PerProcess::new();
+        &OWN.get_or_init(|| (0..hipshare_ipc::MAX_DEVICES).map(|_| Own::default()).collect())[self.0]
+    }
+
+    /// A stream that no other library knows.
+    fn private(self, stream: &Lazy<Queue>) -> Result<Queue> {
         let runtime = runtime()?;
-        streams[self.0].get_or_make(|| runtime.create_stream(self.0, false, 0).lift()).copied()
+        stream.get_or_make(|| runtime.create_stream(self.0, false, 0).lift()).copied()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use hipshare_ipc::Cause;
 use hipshare_runtime::Code;
 
 /// The result of a call to this crate.
@@ -27,7 +28,7 @@ pub enum ErrorKind {
     PeerExited,
     /// A channel's sender was dropped, and all its frames have been received.
     Closed,
-    /// This process was forked after its parent's first call.
+    /// This process was forked, and the call is on its parent's GPU, stream, event, range or channel.
     Forked,
     /// The back end or the device is missing.
     Unavailable,
@@ -50,6 +51,16 @@ impl Error {
         Self { kind, message: message.to_string().into() }
     }
 
+    /// The same, as the answer to another process.
+    pub(crate) fn for_peer(self) -> hipshare_ipc::Error {
+        let cause = match self.kind {
+            ErrorKind::Invalid => Cause::Invalid,
+            ErrorKind::OutOfMemory => Cause::Shortage,
+            _ => Cause::System,
+        };
+        hipshare_ipc::Error::Refused { cause, message: self.message.into() }
+    }
+
     /// What sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -69,11 +80,34 @@ pub(crate) trait Lift<T> {
     fn lift(self) -> Result<T>;
 }
 
-impl<T, E: Into<hipshare_runtime::Error>> Lift<T> for std::result::Result<T, E> {
+impl<T> Lift<T> for hipshare_ipc::Result<T> {
+    #[inline]
+    fn lift(self) -> Result<T> {
+        use hipshare_ipc::Error::{Interrupted, Timeout};
+        self.map_err(|error| {
+            let kind = match error.cause() {
+                _ if matches!(error, Timeout { .. } | Interrupted) => ErrorKind::Timeout,
+                Cause::Gone => ErrorKind::PeerExited,
+                Cause::Nothing => ErrorKind::Expired,
+                Cause::Invalid => ErrorKind::Invalid,
+                Cause::Shortage => ErrorKind::OutOfMemory,
+                Cause::System => ErrorKind::System,
+            };
+            Error::new(kind, error)
+        })
+    }
+}
+
+impl<T> Lift<T> for hipshare_runtime::backend::Result<T> {
+    fn lift(self) -> Result<T> {
+        self.map_err(hipshare_runtime::Error::from).lift()
+    }
+}
+
+impl<T> Lift<T> for hipshare_runtime::Result<T> {
     #[inline]
     fn lift(self) -> Result<T> {
         self.map_err(|error| {
-            let error = error.into();
             let kind = match error.code() {
                 Code::OutOfMemory => ErrorKind::OutOfMemory,
                 Code::NoDevice | Code::InvalidDevice | Code::NotSupported => ErrorKind::Unavailable,

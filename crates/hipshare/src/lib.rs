@@ -8,24 +8,26 @@ mod traced;
 
 mod buffer;
 mod channel;
-mod clerk;
+mod chores;
 mod device;
 mod dtype;
-mod janitor;
+mod endpoint;
+mod escrow;
+mod fork;
+mod imports;
 mod layout;
-mod names;
-mod note;
 mod passing;
 mod pool;
 mod process;
 mod range;
+mod release;
 mod set;
+mod snapshot;
 mod stream;
 mod tensor;
 mod users;
 mod wait;
 mod wire;
-mod words;
 
 pub use buffer::Buffer;
 pub use channel::{Frame, Receiver, Sender, WhenFull};
@@ -33,11 +35,21 @@ pub use device::Device;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use layout::Layout;
-#[doc(hidden)]
-pub use note::as_one_wait;
+pub use passing::before_exit;
 pub use pool::{Pool, PoolOptions, PoolUsage, free_raw};
 pub use process::{Backend, backend};
 pub use range::VirtualRange;
-pub use set::{TensorSet, attach, publish};
+pub use set::{TensorSet, attach, publish, publish_in_place};
 pub use stream::{Event, Stream};
 pub use tensor::Tensor;
+
+/// What the Python package needs beyond the released interface.
+#[doc(hidden)]
+pub mod binding {
+    pub use hipshare_ipc::Host;
+
+    pub use crate::passing::open_from_running_sender;
+    pub use crate::set::publish_copies;
+    pub use crate::snapshot::{Source, snapshot};
+    pub use crate::wait::interruptible;
+}

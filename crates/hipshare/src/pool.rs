@@ -1,31 +1,31 @@
-//! Pools: this process's own, and other processes' that it has received from.
+//! Pools: where buffers are allocated, and through which other processes' are held.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::os::fd::AsFd;
-use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use hipshare_ipc::{HeapId, Token, TokenKind, link};
+use hipshare_ipc::{HeapId, Ledger, Token, TokenKind};
 use hipshare_os::Fd;
-use hipshare_runtime::{Code, Direction, PoolAttribute, PoolHandle};
-use parking_lot::Mutex;
+use hipshare_os::fork::{Generation, PerProcess};
+use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_runtime::{Code, Direction, ImportOptions, PoolAttribute, PoolHandle};
 
 use crate::error::Lift;
+use crate::imports::{self, Rights};
 use crate::process::{runtime, started};
-use crate::{Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, janitor, passing, tensor};
+use crate::wire::Exported;
+use crate::{
+    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, passing, release, tensor,
+};
 
-/// How long another process's pool stays mapped with nothing held in it, while its owner lives.
-const LINGER: Duration = Duration::from_secs(10);
+/// How long a look at the counters, and an allocation that would fail, wait for drops that are under way.
+const SHORT_PATIENCE: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The pools that tokens name. No pool is dropped under this lock.
-static KNOWN: Mutex<BTreeMap<HeapId, Known>> = Mutex::new(BTreeMap::new());
 /// What [`Pool::allocate_raw`] has handed out.
-static RAW: Mutex<BTreeMap<usize, Buffer>> = Mutex::new(BTreeMap::new());
-
-enum Known {
-    Own(Weak<Inner>),
-    Imported { pool: Pool, idle_since: Option<Instant> },
-}
+static RAW: PerProcess<Mutex<BTreeMap<usize, Buffer>>> = PerProcess::new();
 
 /// The settings of a new [`Pool`].
 #[derive(Clone, Debug)]
@@ -70,15 +70,25 @@ pub struct PoolUsage {
 ///
 /// A process that is given one buffer can reach all of the pool's shared memory, so use a pool for each
 /// group of processes that trust each other.
-#[derive(Clone, Debug)]
-pub struct Pool(Arc<Inner>);
+///
+/// In a child that is forked on the cpu back end, it is a new pool with the same options.
+#[derive(Clone)]
+pub struct Pool(pub(crate) Arc<Inner>);
 
-#[derive(Debug)]
-struct Inner {
+pub(crate) struct Inner {
     handle: PoolHandle,
     device: Device,
+    made: Made,
     /// Known from its first export or its import.
     heap: OnceLock<HeapId>,
+    generation: Generation,
+    /// What stands for it in a forked child.
+    in_child: PerProcess<Lazy<Pool>>,
+}
+
+enum Made {
+    Here(PoolOptions),
+    Elsewhere { is_protected: bool },
 }
 
 impl Pool {
@@ -94,10 +104,15 @@ impl Pool {
             let limit = options.limit;
             let fixed = hipshare_runtime::PoolOptions { device: device.0, shareable: true, limit };
             let handle = runtime.create_pool(fixed).lift()?;
-            let pool = Self(Arc::new(Inner { handle, device, heap: OnceLock::new() }));
+            let pool = Self::own(handle, device, Made::Here(options.clone()))?;
             runtime.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, options.keep as u64).lift()?;
             Ok(pool)
         })
+    }
+
+    /// The pool for a device's copies, which this crate makes at its first use.
+    pub fn common(device: Device) -> Result<Self> {
+        device.common_pool()
     }
 
     /// The device that its memory is on.
@@ -108,18 +123,18 @@ impl Pool {
     /// A buffer with whatever bytes were there before.
     pub fn allocate(&self, size: usize) -> Result<Buffer> {
         traced!("Pool::allocate", [size], {
-            let (runtime, queue) = (runtime()?, self.device().default_queue()?);
+            let (runtime, pool, queue) = (runtime()?, self.here()?, self.device().default_queue()?);
             // An empty buffer has an address too, so that it is passed like any other.
-            let attempt = || runtime.malloc_async(Some(self.0.handle), size.max(1), queue).lift();
+            let attempt = || runtime.malloc_async(Some(pool.0.handle), size.max(1), queue).lift();
             passing::end_opened_pins();
             let address = attempt().or_else(|error| match error.kind() {
                 ErrorKind::OutOfMemory => {
-                    janitor::let_go();
+                    take_back(PATIENCE);
                     attempt()
                 }
                 _ => Err(error),
             })?;
-            Buffer::of_pool(self, address, size, true)
+            Buffer::of_pool(pool, address, size, true)
         })
     }
 
@@ -152,7 +167,7 @@ impl Pool {
             tensor.use_on(stream)?;
             let sides = (tensor.as_ptr(), source);
             // SAFETY: the caller's promise.
-            unsafe { tensor::copy(stream.queue, sides, layout.span(), Direction::Inferred)? };
+            unsafe { tensor::copy(stream.queue()?, sides, layout.span(), Direction::Inferred)? };
             Ok(tensor)
         })
     }
@@ -178,8 +193,9 @@ impl Pool {
 
     /// Its counters.
     pub fn usage(&self) -> Result<PoolUsage> {
-        let (runtime, handle) = (runtime()?, self.0.handle);
-        janitor::let_go();
+        let (runtime, handle) = (runtime()?, self.here()?.0.handle);
+        let _beside = runtime.beside_captures();
+        take_back(SHORT_PATIENCE);
         runtime.catch_up();
         let occupied = runtime.pool_occupied(handle).lift()?;
         let counter =
@@ -192,8 +208,8 @@ impl Pool {
     pub fn trim(&self) -> Result<()> {
         traced!("Pool::trim", [], {
             let runtime = runtime()?;
-            janitor::let_go();
-            runtime.trim_pool(self.0.handle, 0).lift()
+            take_back(SHORT_PATIENCE);
+            runtime.trim_pool(self.here()?.0.handle, 0).lift()
         })
     }
 }
@@ -206,91 +222,134 @@ impl Pool {
 pub unsafe fn free_raw(pointer: *mut u8) -> Result<()> {
     runtime()?;
     let buffer = RAW.lock().remove(&pointer.addr());
-    ensure!(buffer.is_some(), Invalid, "{pointer:p} is not from Pool::allocate_raw, or has been freed");
+    // What a forked child inherited this way stays until the child ends.
+    let is_inherited =
+        || Buffer::containing(pointer).is_some_and(|it| it.as_ptr() == pointer && it.is_inherited());
+    ensure!(
+        buffer.is_some() || is_inherited(),
+        Invalid,
+        "{pointer:p} is not from Pool::allocate_raw, or has been freed"
+    );
     Ok(())
 }
 
+/// Frees all that is on its way back.
+fn take_back(patience: Duration) {
+    chores::let_go();
+    release::await_earlier(patience);
+}
+
 impl Pool {
-    /// The pool that tokens with this heap's name are imported from, if this process has it.
-    pub(crate) fn find(heap: HeapId) -> Option<Self> {
-        match KNOWN.lock().get_mut(&heap)? {
-            Known::Own(pool) => pool.upgrade().map(Self),
-            Known::Imported { pool, idle_since } => {
-                *idle_since = None;
-                Some(pool.clone())
-            }
-        }
+    fn own(handle: PoolHandle, device: Device, made: Made) -> Result<Self> {
+        let (heap, generation, in_child) = (OnceLock::new(), Generation::current(), PerProcess::new());
+        let pool = Self(Arc::new(Inner { handle, device, made, heap, generation, in_child }));
+        // Both may wait for the device, which a drop must not.
+        device.default_queue()?;
+        device.foreign_work().map(|_| pool)
     }
 
-    /// Imports a pool that a peer sent, unless this process has it.
-    pub(crate) fn import(heap: HeapId, descriptor: &Fd) -> Result<Self> {
-        static IMPORTING: Mutex<()> = Mutex::new(());
-        let _importing = IMPORTING.lock();
-        if let Some(pool) = Self::find(heap) {
-            return Ok(pool);
-        }
-        let runtime = runtime()?;
-        let handle = runtime.import_pool(descriptor.as_fd()).lift()?;
-        let device = Device(runtime.pool_device(handle).lift()?);
-        let pool = Self(Arc::new(Inner { handle, device, heap: heap.into() }));
-        KNOWN.lock().insert(heap, Known::Imported { pool: pool.clone(), idle_since: None });
-        janitor::rouse(janitor::LATER);
+    /// Imports a pool that a peer sent.
+    pub(crate) fn import(heap: HeapId, descriptor: &Fd, is_protected: bool) -> Result<Self> {
+        let (runtime, options) = (runtime()?, ImportOptions { read_only: is_protected, is_cache: true });
+        let handle = runtime.import_pool_with(descriptor.as_fd(), options).lift()?;
+        let pool =
+            Self::own(handle, Device(runtime.pool_device(handle).lift()?), Made::Elsewhere { is_protected })?;
+        pool.0.heap.get_or_init(|| heap);
         Ok(pool)
     }
 
-    /// What another process imports it through, also after its owner's death.
-    pub(crate) fn descriptor(&self) -> Result<Fd> {
-        Fd::open(|| runtime()?.export_pool(self.0.handle).lift())
-    }
-
-    /// The name of the pool's heap, and the token of one of its buffers.
-    pub(crate) fn export(&self, buffer: &Buffer) -> Result<(HeapId, [u8; 64])> {
-        let token = runtime()?.export_pointer(buffer.as_ptr().addr()).lift()?;
-        if let Some(&heap) = self.0.heap.get() {
-            return Ok((heap, token));
-        }
-        // Offered now, so that a lack of descriptors is reported to the sender.
-        self.descriptor()?;
-        let heap = decode(&token)?.heap;
-        KNOWN.lock().insert(heap, Known::Own(Arc::downgrade(&self.0)));
-        Ok((*self.0.heap.get_or_init(|| heap), token))
-    }
-
-    /// Holds the first `size` bytes of what a token names. `None` if it has been freed.
-    pub(crate) fn hold(&self, token: &[u8; 64], size: usize, writable: bool) -> Result<Option<Buffer>> {
-        ensure!(size.max(1) == decode(token)?.size, Invalid, "another process sent a damaged buffer");
-        match runtime()?.try_import_pointer(self.0.handle, token) {
-            Err(error) if error.code() == Code::InvalidHandle => Ok(None),
-            held => Buffer::of_pool(self, held.lift()?, size, writable).map(Some),
-        }
-    }
-}
-
-pub(crate) fn decode(token: &[u8; 64]) -> Result<Token> {
-    Token::decode(token, TokenKind::Pool).lift()
-}
-
-/// Lets go of the idle imported pools whose owner has gone, or that have lingered for long enough.
-pub(crate) fn tidy() {
-    let mut unwanted = Vec::new();
-    KNOWN.lock().retain(|_, known| match known {
-        Known::Own(pool) => pool.strong_count() > 0,
-        Known::Imported { pool, .. } if Arc::strong_count(&pool.0) > 1 => true,
-        Known::Imported { pool, idle_since } => {
-            let fresh = idle_since.get_or_insert_with(Instant::now).elapsed() < LINGER;
-            let wanted = fresh && !pool.descriptor().is_ok_and(link::has_hung_up);
-            if wanted {
-                janitor::rouse(janitor::LATER)
-            } else {
-                unwanted.push(pool.clone())
+    /// The pool that this process's runtime knows: itself, unless it was inherited through a fork.
+    #[inline]
+    fn here(&self) -> Result<&Self> {
+        match &self.0.made {
+            Made::Here(options) if self.0.generation.is_inherited() => {
+                self.0.in_child.get_or_make(|| Self::with_options(self.device(), options.clone()))
             }
-            wanted
+            _ => Ok(self),
         }
-    });
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_imported(&self) -> bool {
+        matches!(self.0.made, Made::Elsewhere { .. })
+    }
+
+    pub(crate) fn is_protected(&self) -> bool {
+        matches!(self.0.made, Made::Elsewhere { is_protected: true })
+    }
+
+    pub(crate) fn has_had_export(&self) -> bool {
+        self.0.heap.get().is_some()
+    }
+
+    pub(crate) fn is_abandoned(&self) -> Result<bool> {
+        runtime()?.is_abandoned(self.0.handle).lift()
+    }
+
+    pub(crate) fn is_seat_wanted(&self) -> bool {
+        self.ledger().is_ok_and(|ledger| ledger.is_seat_wanted())
+    }
+
+    pub(crate) fn ledger(&self) -> Result<Arc<Ledger>> {
+        runtime()?.pool_ledger(self.0.handle).lift()
+    }
+
+    /// What another process imports it through, also after its owner's death.
+    pub(crate) fn descriptor(&self) -> Result<Arc<Fd>> {
+        runtime()?.pool_descriptor(self.0.handle).lift()
+    }
+
+    /// A descriptor that keeps only these blocks.
+    pub(crate) fn descriptor_of_blocks(&self, blocks: &BTreeSet<u32>) -> Result<Arc<Fd>> {
+        runtime()?.descriptor_of_blocks(self.0.handle, |index| blocks.contains(&index)).lift()
+    }
+
+    /// The token of one of its buffers.
+    pub(crate) fn export(&self, address: usize) -> Result<[u8; 64]> {
+        let token = runtime()?.export_pointer(address).lift()?;
+        if !self.has_had_export() {
+            // Offered now, so that a lack of descriptors is reported to the sender.
+            self.descriptor()?;
+            let heap = Token::decode(&token, TokenKind::Pool).lift()?.heap;
+            self.0.heap.get_or_init(|| {
+                imports::add_own(heap, self);
+                heap
+            });
+        }
+        Ok(token)
+    }
+
+    /// Holds a buffer. `None` if it has been freed, or if its pool has been abandoned and neither this process
+    /// nor the `other` descriptor has its block.
+    pub(crate) fn hold(
+        &self,
+        buffer: &Exported,
+        rights: Rights,
+        other: Option<&Fd>,
+    ) -> Result<Option<Buffer>> {
+        buffer.read_token()?;
+        match runtime()?.try_import_pointer(self.0.handle, &buffer.token, other) {
+            Err(error) if error.code() == Code::InvalidHandle => Ok(None),
+            held => Buffer::of_pool(self, held.lift()?, buffer.size, rights == Rights::Write).map(Some),
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Pool {{ {:?} }}", self.device())
+    }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        let _ = started().map(|runtime| runtime.destroy_pool(self.handle));
+        if let Some(runtime) = started().filter(|_| !self.generation.is_inherited()) {
+            let _ = runtime.destroy_pool(self.handle);
+            // Its entry among the known pools goes in a round.
+            self.heap.get().inspect(|_| chores::rouse(chores::LATER));
+        }
     }
 }

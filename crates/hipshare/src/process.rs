@@ -1,17 +1,20 @@
 //! The process's one runtime, which starts at the first call that needs it.
+//!
+//! A child that is forked on the cpu back end starts one of its own. What it inherits belongs to the parent's,
+//! whose threads and descriptors it lacks; [`crate::fork`] has what it can do with that.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
+use hipshare_os::fork::{Generation, PerProcess};
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{self, Kind};
 use hipshare_runtime::{Runtime, Settings};
-use parking_lot::Mutex;
 
+use crate::Result;
 use crate::error::Lift;
-use crate::{Error, ErrorKind, Result};
-
-/// Enough for the driver's calls, and for a host program's thread-local storage.
-const STACK: usize = 4 << 20;
 
 /// What runs the work. `HIPSHARE_BACKEND` chooses; by default it is the GPU, if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,69 +54,113 @@ pub fn backend() -> Result<Backend> {
     runtime().map(Backend::of)
 }
 
-static RUNTIME: OnceLock<&'static Runtime> = OnceLock::new();
+struct Started {
+    runtime: &'static Runtime,
+    settings: Settings,
+    generation: Generation,
+}
+
+/// This process's, or else its nearest ancestor's.
+static LATEST: AtomicPtr<Started> = AtomicPtr::new(std::ptr::null_mut());
+
+#[inline]
+fn latest() -> Option<&'static Started> {
+    // SAFETY: it is null, or a box that is never freed.
+    unsafe { LATEST.load(Acquire).as_ref() }
+}
 
 /// The runtime. Every call that takes a lock or touches shared memory asks for it first.
 #[inline]
 pub(crate) fn runtime() -> Result<&'static Runtime> {
-    hipshare_runtime::check_not_forked().map_err(|error| Error::new(ErrorKind::Forked, error))?;
-    RUNTIME.get().copied().map_or_else(start, Ok)
+    started().map_or_else(start, Ok)
 }
 
-/// The runtime, if it has started in this very process. Destructors do nothing without it.
+/// The runtime, if it has started in this very process.
 #[inline]
 pub(crate) fn started() -> Option<&'static Runtime> {
-    RUNTIME.get().copied().filter(|_| !hipshare_os::fork::in_child())
+    latest().filter(|started| !started.generation.is_inherited()).map(|started| started.runtime)
+}
+
+/// Whether this process or an ancestor has made a call.
+pub(crate) fn has_ever_started() -> bool {
+    latest().is_some()
 }
 
 /// The runtime for facts that hold in a forked child too, asked by something that it has made.
 pub(crate) fn known() -> &'static Runtime {
-    RUNTIME.wait()
+    latest().expect("a runtime made the caller").runtime
 }
 
 #[cold]
 fn start() -> Result<&'static Runtime> {
-    static STARTING: Mutex<()> = Mutex::new(());
+    static STARTING: PerProcess<Mutex<()>> = PerProcess::new();
     let _starting = STARTING.lock();
-    if let Some(runtime) = RUNTIME.get() {
+    if let Some(runtime) = started() {
         return Ok(runtime);
     }
-    let settings = Settings::from_environment().lift()?;
-    let runtime = Runtime::new(backend::open_default().lift()?, settings);
-    runtime.answer_inquiries("rust");
-    Ok(RUNTIME.get_or_init(|| runtime))
-}
-
-/// Starts a thread that takes none of the program's signals.
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<std::thread::Thread> {
-    use crate::error::Context;
-    Ok(hipshare_os::thread::spawn(name, STACK, body).to("start a thread")?.thread().clone())
-}
-
-/// A value that is made on first use, by one thread, in a way that may fail.
-pub(crate) struct Lazy<T>(OnceLock<T>, Mutex<()>);
-
-impl<T> Lazy<T> {
-    pub(crate) const fn new() -> Self {
-        Self(OnceLock::new(), Mutex::new(()))
-    }
-
-    #[inline]
-    pub(crate) fn get(&self) -> Option<&T> {
-        self.0.get()
-    }
-
-    #[inline]
-    pub(crate) fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        if let Some(value) = self.get() {
-            return Ok(value);
+    let (settings, backend) = match latest() {
+        Some(parent) => {
+            check_usable_here(parent.runtime.backend().kind())?;
+            (parent.settings, backend::open(Kind::Cpu).lift()?)
         }
-        let _making = self.1.lock();
-        self.get().map_or_else(|| make().map(|value| self.0.get_or_init(|| value)), Ok)
+        None => (Settings::from_environment().lift()?, backend::open_default().lift()?),
+    };
+    check_usable_here(backend.kind())?;
+    if backend.kind() == Kind::Cpu {
+        crate::fork::watch();
+    }
+    let runtime = Runtime::new(backend, settings);
+    runtime.answer_inquiries("rust");
+    LATEST.store(
+        Box::leak(Box::new(Started { runtime, settings, generation: Generation::current() })),
+        Release,
+    );
+    Ok(runtime)
+}
+
+fn check_usable_here(kind: Kind) -> Result<()> {
+    ensure!(
+        kind == Kind::Cpu || !hipshare_os::fork::in_child(),
+        Forked,
+        "this process was forked after its parent had started the GPU, which cannot be used in such a child; \
+         fork before the first call, or start the child with exec (spawn or forkserver in Python)"
+    );
+    Ok(())
+}
+
+/// Something that only the process which made it can use. A forked child does not even drop it.
+#[derive(Debug)]
+pub(crate) struct Local<T>(ManuallyDrop<T>, Generation);
+
+impl<T> Local<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value), Generation::current())
     }
 
-    /// Waits for another thread to finish making it.
-    pub(crate) fn wait(&self) -> &T {
-        self.0.wait()
+    /// `None` in a forked child.
+    #[inline]
+    pub(crate) fn here(&self) -> Option<&T> {
+        (!self.1.is_inherited()).then_some(&self.0)
+    }
+
+    /// `what` names it in the error that a forked child gets.
+    #[inline]
+    pub(crate) fn get(&self, what: &str) -> Result<&T> {
+        self.here().ok_or_else(|| {
+            let own = error!(
+                Forked,
+                "this {what} belongs to the process that this one was forked from; make one here"
+            );
+            runtime().err().unwrap_or(own)
+        })
+    }
+}
+
+impl<T> Drop for Local<T> {
+    fn drop(&mut self) {
+        if !self.1.is_inherited() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+        }
     }
 }

@@ -2,18 +2,16 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
-use hipshare_runtime::PhysicalHandle;
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Access, GRANULARITY};
+use hipshare_runtime::{EventKind, PhysicalHandle};
 use hipshare_trace::{Shared, Way};
-use parking_lot::Mutex;
 
 use crate::error::Lift;
-use crate::process::{self, runtime, started};
-use crate::stream::{self, Queue};
-use crate::wait::Deadline;
-use crate::{Buffer, Device, Result};
+use crate::process::{Local, runtime};
+use crate::stream::Queue;
+use crate::{Buffer, Device, Event, Result, Stream, chores};
 
 /// Reserved addresses, to which memory is added in segments without moving what is there.
 ///
@@ -43,7 +41,7 @@ pub(crate) struct Reservation {
     pub(crate) address: usize,
     capacity: usize,
     /// Each segment and its size, in the order of their addresses.
-    segments: Mutex<Vec<(PhysicalHandle, usize)>>,
+    segments: Local<Mutex<Vec<(PhysicalHandle, usize)>>>,
 }
 
 impl VirtualRange {
@@ -51,8 +49,10 @@ impl VirtualRange {
     pub fn reserve(device: Device, capacity: usize) -> Result<Self> {
         traced!("VirtualRange::reserve", [capacity], {
             let capacity = capacity.clamp(1, isize::MAX as usize).next_multiple_of(GRANULARITY);
+            device.foreign_work()?;
             let address = runtime()?.reserve(capacity, 0, 0).lift()?;
-            let reservation = Arc::new(Reservation { device, address, capacity, segments: Mutex::default() });
+            let segments = Local::new(Mutex::default());
+            let reservation = Arc::new(Reservation { device, address, capacity, segments });
             Ok(Self { buffer: Buffer::of_range(reservation.clone())?, reservation })
         })
     }
@@ -79,7 +79,7 @@ impl VirtualRange {
 
     /// How many segments it has.
     pub fn segments(&self) -> usize {
-        started().map_or(0, |_| self.reservation.segments.lock().len())
+        self.reservation.segments.here().map_or(0, |segments| segments.lock().len())
     }
 
     /// Makes [`Self::size`] at least `size`, by adding a segment that is a multiple of 2 MiB.
@@ -99,7 +99,7 @@ impl VirtualRange {
     pub fn export(&self, segment: usize) -> Result<(OwnedFd, usize)> {
         traced!("VirtualRange::export", [range: self.as_ptr(), segment], {
             let runtime = runtime()?;
-            let found = self.reservation.segments.lock().get(segment).copied();
+            let found = self.reservation.segments.get("range")?.lock().get(segment).copied();
             let (handle, size) = found.ok_or_else(|| error!(Invalid, "the range has no segment {segment}"))?;
             let descriptor = runtime.export_physical(handle).lift()?;
             Shared::Descriptor(descriptor.as_fd()).passed(Way::Export);
@@ -118,6 +118,7 @@ impl VirtualRange {
     }
 
     fn check_room(&self, added: usize) -> Result<()> {
+        self.reservation.segments.get("range")?;
         let (size, capacity) = (self.size(), self.capacity());
         ensure!(
             added <= capacity - size,
@@ -137,25 +138,45 @@ impl VirtualRange {
             .and_then(open)
             .inspect_err(|_| drop(runtime.release_physical(handle)))
             .lift()?;
-        self.reservation.segments.lock().push((handle, size));
+        self.reservation.segments.get("range")?.lock().push((handle, size));
         self.buffer.size += size;
         Ok(())
     }
 }
 
 impl Reservation {
-    /// Unmaps it once the streams have done what they have now. Unmapping may wait for other
-    /// streams too, so it gets a thread of its own.
-    pub(crate) fn release_after(&self, busy: Vec<Queue>) {
-        let segments = std::mem::take(&mut *self.segments.lock());
-        let (address, capacity) = (self.address, self.capacity);
-        // Without the thread the memory stays mapped, which is safe.
-        let _ = process::spawn("hipshare-unmap", move || {
-            let runtime = process::known();
-            busy.into_iter().for_each(|queue| drop(stream::finish(queue, Deadline::after(Duration::MAX))));
-            let _ = runtime.unmap(address, segments.iter().map(|(_, size)| size).sum());
-            segments.into_iter().for_each(|(handle, _)| drop(runtime.release_physical(handle)));
+    /// The bytes that have memory.
+    pub(crate) fn mapped(&self) -> usize {
+        self.segments.here().map_or(0, |segments| segments.lock().iter().map(|(_, size)| size).sum())
+    }
+
+    /// Each segment's descriptor and size.
+    pub(crate) fn export_all(&self) -> Result<Vec<(OwnedFd, usize)>> {
+        let (runtime, segments) = (runtime()?, self.segments.get("range")?.lock());
+        segments.iter().map(|&(handle, size)| Ok((runtime.export_physical(handle).lift()?, size))).collect()
+    }
+
+    /// Unmaps it once the streams have done what they have now.
+    pub(crate) fn release_after(&self, busy: &[Queue]) -> Result<()> {
+        let mark = |&queue| {
+            let stream = Stream::unowned(queue);
+            let event = Event::of_kind(stream.device(), EventKind::Plain)?;
+            event.record(&stream).map(|()| event)
+        };
+        let (runtime, marks) = (runtime()?, busy.iter().map(mark).collect::<Result<Vec<_>>>()?);
+        let (address, mapped, capacity) = (self.address, self.mapped(), self.capacity);
+        let segments = std::mem::take(&mut *self.segments.get("range")?.lock());
+        chores::repeat(move || {
+            // After a fault nothing runs any more.
+            if marks.iter().any(|mark| matches!(mark.is_done(), Ok(false))) {
+                return false;
+            }
+            // SAFETY: the work on it is done.
+            let _ = unsafe { runtime.unmap_unused(address, mapped) };
+            segments.iter().for_each(|&(handle, _)| drop(runtime.release_physical(handle)));
             let _ = runtime.unreserve(address, capacity);
+            true
         });
+        Ok(())
     }
 }

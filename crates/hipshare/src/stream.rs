@@ -5,15 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hipshare_os::fork::Generation;
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::report::WaitKind;
 use hipshare_runtime::{EventHandle, EventKind};
 use hipshare_trace::{Shared, Way};
-use parking_lot::Mutex;
 
 use crate::error::Lift;
-use crate::note::Note;
-use crate::process::{runtime, started};
-use crate::wait::Deadline;
+use crate::process::{Local, runtime, started};
+use crate::wait::{self, Deadline, Note};
 use crate::{Device, Result};
 
 /// The runtime's stream. It stays valid, and its work runs on, after it is destroyed.
@@ -22,8 +22,11 @@ pub(crate) type Queue = &'static hipshare_runtime::Stream;
 /// An ordered queue of work on one device. Clones are the same stream. Dropping it does not wait.
 #[derive(Clone)]
 pub struct Stream {
-    pub(crate) queue: Queue,
-    _owner: Option<Arc<Owner>>,
+    /// What it was in the process that made it.
+    pub(crate) made: Queue,
+    generation: Generation,
+    /// `None` for a default stream.
+    owner: Option<Arc<Local<Owner>>>,
 }
 
 struct Owner(Queue);
@@ -39,32 +42,42 @@ impl Stream {
     pub fn new(device: Device) -> Result<Self> {
         traced!("Stream::new", [device: device.0], {
             let queue = runtime()?.create_stream(device.0, false, 0).lift()?;
-            Ok(Self { queue, _owner: Some(Arc::new(Owner(queue))) })
+            Ok(Self { owner: Some(Arc::new(Local::new(Owner(queue)))), ..Self::unowned(queue) })
         })
     }
 
     pub(crate) fn unowned(queue: Queue) -> Self {
-        Self { queue, _owner: None }
+        Self { made: queue, generation: Generation::current(), owner: None }
+    }
+
+    /// The runtime's stream. A forked child has default streams of its own, and none of its parent's others.
+    #[inline]
+    pub(crate) fn queue(&self) -> Result<Queue> {
+        match &self.owner {
+            Some(owner) => Ok(owner.get("stream")?.0),
+            None if self.generation.is_inherited() => self.device().default_queue(),
+            None => Ok(self.made),
+        }
     }
 
     /// The device that runs its work.
     pub fn device(&self) -> Device {
-        Device(self.queue.device())
+        Device(self.made.device())
     }
 
     /// Its `CUstream`, for your own kernels. It is 0 for the default stream, and on the cpu back end.
     pub fn native(&self) -> usize {
-        self.queue.native()
+        self.made.native()
     }
 
     /// Waits for the work that has been queued so far, by any library.
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
-        traced!("Stream::synchronize", [stream: self], finish(self.queue, Deadline::after(timeout)))
+        traced!("Stream::synchronize", [stream: self], finish(self.queue()?, Deadline::after(timeout)))
     }
 
     /// Holds later work back until what the event stands for now is done.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
-        traced!("Stream::wait_event", [stream: self], runtime()?.wait_for_event(self.queue, event.0).lift())
+        traced!("Stream::wait_event", [stream: self], runtime()?.wait_for_event(self.queue()?, event.handle()?).lift())
     }
 
     /// Queues host code, which holds up later work while it runs. It must not use the device, nor drop
@@ -75,7 +88,7 @@ impl Stream {
             // A panic has been printed, and must not take the stream's thread with it.
             let once =
                 move || drop(function.lock().take().map(|function| catch_unwind(AssertUnwindSafe(function))));
-            runtime()?.call_on_host(self.queue, Arc::new(once)).lift()
+            runtime()?.call_on_host(self.queue()?, Arc::new(once)).lift()
         })
     }
 
@@ -87,7 +100,7 @@ impl Stream {
     /// legacy default stream, and 2 is the calling thread's.
     pub unsafe fn wait_native(&self, native: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { runtime()?.follow_native(self.queue, native) }.lift()
+        unsafe { runtime()?.follow_native(self.queue()?, native) }.lift()
     }
 
     /// Holds the later work of another library's stream back until this one has done what it has now.
@@ -96,7 +109,7 @@ impl Stream {
     /// As for [`Self::wait_native`].
     pub unsafe fn hold_back_native(&self, native: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { runtime()?.hold_back_native(self.queue, native) }.lift()
+        unsafe { runtime()?.hold_back_native(self.queue()?, native) }.lift()
     }
 }
 
@@ -113,14 +126,23 @@ pub(crate) fn finish(queue: Queue, deadline: Deadline) -> Result<()> {
         return Ok(());
     }
     let mark = Event::of_kind(Device(queue.device()), EventKind::Plain)?;
-    runtime.record_event(mark.0, queue).lift()?;
-    deadline.poll("work on the device", None, || mark.is_done())?;
+    runtime.record_event(mark.handle()?, queue).lift()?;
+    wait::poll((deadline, "work on the device"), || (), || mark.is_done())?;
     runtime.query_stream(queue).lift().map(drop)
 }
 
 /// A point in a stream. One that was never recorded is done.
 #[derive(Debug)]
-pub struct Event(EventHandle, EventKind);
+pub struct Event(Local<OwnedEvent>, EventKind);
+
+#[derive(Debug)]
+struct OwnedEvent(EventHandle);
+
+impl Drop for OwnedEvent {
+    fn drop(&mut self) {
+        let _ = started().map(|runtime| runtime.destroy_event(self.0));
+    }
+}
 
 impl Event {
     /// An event for this process, which also keeps the time.
@@ -135,13 +157,21 @@ impl Event {
     }
 
     pub(crate) fn of_kind(device: Device, kind: EventKind) -> Result<Self> {
-        runtime()?.create_event(device.0, kind).lift().map(|handle| Self(handle, kind))
+        runtime()?.create_event(device.0, kind).lift().map(|handle| Self::own(handle, kind))
+    }
+
+    fn own(handle: EventHandle, kind: EventKind) -> Self {
+        Self(Local::new(OwnedEvent(handle)), kind)
+    }
+
+    fn handle(&self) -> Result<EventHandle> {
+        Ok(self.0.get("event")?.0)
     }
 
     /// The bytes by which another process opens a [`Self::shared`] event.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         traced!("Event::to_bytes", [], {
-            match runtime()?.event_ipc_handle(self.0) {
+            match runtime()?.event_ipc_handle(self.handle()?) {
                 Err(error) if error.code() == hipshare_runtime::Code::InvalidConfiguration => {
                     Err(error!(Invalid, "this event is private to the process; make it with Event::shared"))
                 }
@@ -160,39 +190,39 @@ impl Event {
                 .map_err(|_| error!(Invalid, "these are not the bytes of a hipshare event"))?;
             let event = runtime()?.open_event_ipc_handle(device.0, handle).lift()?;
             Shared::Token(handle).passed(Way::Import);
-            Ok(Self(event, EventKind::Interprocess))
+            Ok(Self::own(event, EventKind::Interprocess))
         })
     }
 
     /// Makes it stand for the work queued on `stream` so far.
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        traced!("Event::record", [stream], runtime()?.record_event(self.0, stream.queue).lift())
+        traced!("Event::record", [stream], runtime()?.record_event(self.handle()?, stream.queue()?).lift())
     }
 
     /// Whether what it stands for is done.
     pub fn is_done(&self) -> Result<bool> {
-        runtime()?.query_event(self.0).lift()
+        let runtime = runtime()?;
+        let _beside = runtime.beside_captures();
+        runtime.query_event(self.handle()?).lift()
     }
 
     /// Waits until [`Self::is_done`].
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
         traced!("Event::synchronize", [], {
-            let runtime = runtime()?;
-            let recorder = || Vec::from_iter(runtime.event_recorder(self.0));
-            let note = (self.1 == EventKind::Interprocess).then(|| Note::on(WaitKind::Event, &recorder));
-            Deadline::after(timeout).poll("an event", note, || self.is_done())
+            let (runtime, handle, deadline) = (runtime()?, self.handle()?, Deadline::after(timeout));
+            let mut note = Note::new(WaitKind::Event, None, deadline);
+            let before_sleep = || {
+                if self.1 == EventKind::Interprocess {
+                    note.post(|| Vec::from_iter(runtime.event_recorder(handle)));
+                }
+            };
+            wait::poll((deadline, "an event"), before_sleep, || self.is_done())
         })
     }
 
     /// The time from an earlier event to this one, or zero if it was not earlier. Both must be done.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
-        let milliseconds = runtime()?.elapsed_milliseconds(earlier.0, self.0).lift()?;
+        let milliseconds = runtime()?.elapsed_milliseconds(earlier.handle()?, self.handle()?).lift()?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        let _ = started().map(|runtime| runtime.destroy_event(self.0));
     }
 }

@@ -6,7 +6,7 @@ use hipshare_runtime::backend::Fill;
 use hipshare_runtime::{Direction, Rows, Wait};
 
 use crate::error::Lift;
-use crate::process::{runtime, started};
+use crate::process::runtime;
 use crate::stream::Queue;
 use crate::users::User;
 use crate::wait::Deadline;
@@ -84,7 +84,7 @@ impl Tensor {
             self.buffer.finish(true, Deadline::after(timeout))?;
             let copier = self.device().copier()?;
             // SAFETY: the source is a slice of this size, and the call waits.
-            unsafe { copy(copier, (self.as_ptr(), bytes.as_ptr()), bytes.len(), Direction::HostToDevice) }
+            unsafe { copy(copier, (self.address()?, bytes.as_ptr()), bytes.len(), Direction::HostToDevice) }
         })
     }
 
@@ -96,7 +96,7 @@ impl Tensor {
             let copier = self.device().copier()?;
             // SAFETY: the destination is a slice of this size, and the call waits.
             let fetch = |to: &mut [u8]| unsafe {
-                copy(copier, (to.as_mut_ptr(), self.as_ptr()), to.len(), Direction::DeviceToHost)
+                copy(copier, (to.as_mut_ptr(), self.address()?), to.len(), Direction::DeviceToHost)
             };
             if self.layout.is_contiguous() {
                 return fetch(bytes);
@@ -119,9 +119,9 @@ impl Tensor {
         traced!("Tensor::fill", [tensor: self, stream], {
             self.check_writable()?;
             self.use_on(stream)?;
-            let (address, count) = (self.as_ptr() as usize, self.layout.size());
+            let (address, count) = (self.address()?.addr(), self.layout.size());
             let fill = Fill { address, value: byte.into(), element: 1, count, rows: 1, row_pitch: 0 };
-            runtime()?.fill(stream.queue, fill, Wait::No).lift()
+            runtime()?.fill(stream.queue()?, fill, Wait::No).lift()
         })
     }
 
@@ -135,9 +135,9 @@ impl Tensor {
             let (size, apart) = (self.layout.size(), self.as_ptr().addr().abs_diff(source.as_ptr().addr()));
             ensure!(apart >= size, Invalid, "the source and the destination of a copy must not overlap");
             self.use_on(stream)?;
-            source.buffer.use_on(stream.queue, false)?;
+            source.buffer.use_on(stream.queue()?, false)?;
             // SAFETY: both sides are device memory, which is kept until the stream has finished with it.
-            unsafe { copy(stream.queue, (self.as_ptr(), source.as_ptr()), size, Direction::DeviceToDevice) }
+            unsafe { copy(stream.queue()?, (self.address()?, source.address()?), size, Direction::DeviceToDevice) }
         })
     }
 
@@ -145,7 +145,8 @@ impl Tensor {
     pub fn use_on(&self, stream: &Stream) -> Result<()> {
         let (here, there) = (self.device().0, stream.device().0);
         ensure!(here == there, Invalid, "the tensor is on device {here}, and the stream on device {there}");
-        self.buffer.use_on(stream.queue, !self.is_read_only())
+        let _beside = runtime()?.beside_captures();
+        self.buffer.use_on(stream.queue()?, !self.is_read_only())
     }
 
     /// [`Self::use_on`] for another library's stream, as DLPack asks. That stream may be destroyed at any
@@ -155,6 +156,7 @@ impl Tensor {
     /// As for [`Stream::wait_native`].
     pub unsafe fn use_on_native(&self, native: usize) -> Result<()> {
         let (runtime, writes) = (runtime()?, !self.is_read_only());
+        let _beside = runtime.beside_captures();
         let user = match native {
             _ if self.device().backend() == Backend::Cpu => return Ok(()),
             0 | LEGACY_STREAM => return self.buffer.use_on(self.device().default_queue()?, writes),
@@ -165,16 +167,14 @@ impl Tensor {
             // SAFETY: the caller's promise.
             unsafe { runtime.hold_back_native(queue, native) }.lift()?;
         }
-        self.buffer.add_user(user, writes);
-        Ok(())
+        self.buffer.add_user(user, writes)
     }
 
     /// Counts every stream of the device as a user from now on, whichever library made it. What comes
     /// after the buffer's work then comes after all the work that this process has queued on the device.
     pub fn use_anywhere(&self) {
-        if started().is_some() {
-            self.buffer.add_user(User::Anyone, !self.is_read_only());
-        }
+        // It fails only for a buffer that a forked child cannot use, and then so does every other call.
+        let _ = self.buffer.add_user(User::Anyone, !self.is_read_only());
     }
 
     /// Waits for the work on its buffer so far: for the writes, if it is read-only.
@@ -182,6 +182,11 @@ impl Tensor {
         traced!("Tensor::synchronize", [tensor: self], {
             self.buffer.finish(!self.is_read_only(), Deadline::after(timeout))
         })
+    }
+
+    /// Where this process's runtime finds its first element.
+    fn address(&self) -> Result<*mut u8> {
+        Ok(self.buffer.here()?.as_ptr().wrapping_add(self.layout.offset()))
     }
 
     fn check_writable(&self) -> Result<()> {

@@ -9,7 +9,8 @@ use crate::{
     VirtualRange,
 };
 
-/// Runs `body` as the call `name`, with these variables or named values as its arguments.
+/// Runs `body` as the call `name`, with these variables or named values as its arguments. It starts the
+/// runtime, and lets the body ask the driver questions while another library captures a graph.
 macro_rules! traced {
     ($name:literal, [$($key:ident $(: $value:expr)?),*], $body:expr) => {{
         let call = match hipshare_trace::is_on() {
@@ -28,6 +29,7 @@ macro_rules! traced {
 
 #[inline(always)]
 pub(crate) fn run<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _beside = crate::process::runtime()?.beside_captures();
     body()
 }
 
@@ -57,6 +59,7 @@ impl Shown for Receiver {}
 impl Shown for Sender {}
 /// Bytes may be a tensor's contents, or a secret.
 impl Shown for Vec<u8> {}
+impl Shown for Vec<Tensor> {}
 impl Shown for (OwnedFd, usize) {}
 
 impl<T: Shown + ?Sized> Shown for &T {
@@ -85,9 +88,9 @@ impl Shown for usize {
 
 impl Shown for Stream {
     fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        match self.queue.handle().into() {
+        match self.made.handle().into() {
             0u64 => fields.text(name, "null stream"),
-            _ => fields.text(name, format_args!("stream {}", self.queue.number())),
+            _ => fields.text(name, format_args!("stream {}", self.made.number())),
         };
     }
 }

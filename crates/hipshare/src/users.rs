@@ -4,7 +4,7 @@
 //! Their streams may be destroyed at any time, so those are never touched again: the whole device's work
 //! stands in for theirs.
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use crate::error::Lift;
 use crate::process::runtime;
@@ -44,6 +44,16 @@ impl Users {
 
     pub(crate) fn take(&mut self) -> Self {
         Self(std::mem::take(&mut self.0))
+    }
+
+    /// Whether a stream that we cannot name may have work on the buffer.
+    pub(crate) fn has_foreign(&self) -> bool {
+        self.0.lock().iter().any(|(user, _)| !matches!(user, User::Ours(_)))
+    }
+
+    /// Says that all the work on the buffer's own device is done.
+    pub(crate) fn forget_those_on(&mut self, device: Device) {
+        self.0.get_mut().retain(|(user, _)| matches!(user, User::Ours(queue) if queue.device() != device.0));
     }
 
     pub(crate) fn add(&self, user: User, writes: bool) {

@@ -1,65 +1,100 @@
-//! Waiting with a deadline.
+//! Waits, and telling `hipshare ps` what a thread waits for. A wait that never sleeps tells nothing.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub(crate) use hipshare_ipc::Deadline;
+use hipshare_runtime::report::{Notice, Wait, WaitKind, Who};
+
 use crate::Result;
-use crate::note::Note;
+use crate::error::Lift;
+use crate::process::known;
 
 /// How long a wait looks without sleeping. A GPU takes some 150 µs to turn to another process.
-const SPIN: Duration = Duration::from_micros(400);
+pub(crate) const SPIN: Duration = Duration::from_micros(400);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
-/// The least time that a process which exists gets to answer, however short the caller's timeout.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// The time between looks for a name that nobody has.
+const PAUSE: Duration = Duration::from_millis(10);
+/// The most bytes in a name.
+const LONGEST_NAME: usize = 1 << 16;
 
-/// A timeout that is running.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline {
-    pub(crate) began: Instant,
-    timeout: Duration,
+/// What a wait is for. Once it is posted, it stays up until it is dropped.
+pub(crate) struct Note<'a> {
+    kind: WaitKind,
+    name: Option<&'a str>,
+    since: Instant,
+    posted: Option<Notice>,
 }
 
-impl Deadline {
-    pub(crate) fn after(timeout: Duration) -> Self {
-        Self { began: Instant::now(), timeout }
+impl<'a> Note<'a> {
+    /// `name` is that of the set or the channel, if the wait is at one.
+    pub(crate) fn new(kind: WaitKind, name: Option<&'a str>, deadline: Deadline) -> Self {
+        Self { kind, name, since: deadline.began, posted: None }
     }
 
-    /// The deadline for a question to another process, which a later call would have to ask anew.
-    pub(crate) fn for_answer(self) -> Self {
-        Self::after(self.left().max(LEAST_PATIENCE))
+    /// Call it before each sleep. `on` gives the processes that are waited for.
+    #[cold]
+    pub(crate) fn post(&mut self, on: impl FnOnce() -> Vec<Who>) {
+        self.posted.get_or_insert_with(|| {
+            let wait =
+                Wait { kind: self.kind, name: self.name.map(String::from), on: on(), ..Wait::default() };
+            known().post_wait(wait, self.since)
+        });
     }
+}
 
-    pub(crate) fn left(self) -> Duration {
-        self.timeout.saturating_sub(self.began.elapsed())
-    }
+/// Runs the part of a call that may wait; see [`hipshare_ipc::interruptible`].
+pub fn interruptible<T: Send>(slow: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    hipshare_ipc::interruptible(slow).lift()?
+}
 
-    pub(crate) fn has_passed(self) -> bool {
-        self.left().is_zero()
-    }
-
-    /// Fails if it has passed. `awaited` finishes the sentence "timed out waiting for".
-    pub(crate) fn check(self, awaited: &str) -> Result<()> {
-        ensure!(!self.has_passed(), Timeout, "timed out after {:.1?} waiting for {awaited}", self.timeout);
-        Ok(())
-    }
-
-    /// Waits for something that wakes nobody, with naps that stay short beside the wait so far.
-    pub(crate) fn poll(
-        self,
-        awaited: &str,
-        mut note: Option<Note<'_>>,
-        mut is_done: impl FnMut() -> Result<bool>,
-    ) -> Result<()> {
-        while !is_done()? {
-            self.check(awaited)?;
-            match self.began.elapsed() {
-                waited if waited < SPIN => thread::yield_now(),
-                waited => {
-                    note.iter_mut().for_each(|note| note.post(self.began));
-                    thread::sleep((waited / 16).min(LONGEST_NAP).min(self.left()));
-                }
+/// Waits for something that wakes nobody, with naps that stay short beside the wait so far.
+pub(crate) fn poll(
+    (deadline, awaited): (Deadline, &str),
+    mut before_sleep: impl FnMut(),
+    mut is_done: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    let began = Instant::now();
+    while !is_done()? {
+        deadline.check(awaited).lift()?;
+        match began.elapsed() {
+            waited if waited < SPIN => thread::yield_now(),
+            waited => {
+                before_sleep();
+                thread::sleep(deadline.nap((waited / 16).min(LONGEST_NAP)));
             }
         }
-        Ok(())
+    }
+    Ok(())
+}
+
+/// The name of a set or a channel, which `kind` is the word for.
+pub(crate) fn name(kind: &str, text: &str) -> Result<hipshare_ipc::Name> {
+    ensure!(text.len() <= LONGEST_NAME, Invalid, "a name can have {LONGEST_NAME} bytes, not {}", text.len());
+    Ok(hipshare_ipc::Name::new(kind.chars().next().unwrap_or_default(), text))
+}
+
+/// Tries until it finds the set or the channel `text`, or the time is up.
+pub(crate) fn search<T>(
+    (kind, text): (&str, &str),
+    (deadline, wait): (Deadline, WaitKind),
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    let mut note = Note::new(wait, Some(text), deadline);
+    loop {
+        if let Some(found) = attempt()? {
+            return Ok(found);
+        }
+        ensure!(
+            !deadline.has_passed(),
+            NotFound,
+            "no process of this user has a {kind} named {text:?}; start one that does, with the same \
+             HIPSHARE_DIR as this one"
+        );
+        note.post(Vec::new);
+        match deadline.pause(PAUSE, kind) {
+            Err(hipshare_ipc::Error::Timeout { .. }) => {}
+            paused => paused.lift()?,
+        }
     }
 }

@@ -27,9 +27,9 @@ impl FromIterator<usize> for Seats {
 }
 
 impl Ledger {
-    /// Who made it. Ledgers of earlier releases do not say.
-    pub fn owner(&self) -> Option<Who> {
-        Some(self.seats()[MAX_PEERS].who()).filter(|who| who.pid != 0)
+    /// Who made it.
+    pub fn owner(&self) -> Who {
+        self.seats()[MAX_PEERS].who()
     }
 
     /// The seat of each importer that lives, running or stopped, and who that is.

@@ -1,6 +1,9 @@
 //! What can go wrong between processes.
 
 use std::io;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{FORMAT_VERSION, MAX_PEERS};
 
@@ -11,7 +14,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The bytes or the descriptor did not come from hipshare, or were changed on the way.
-    #[error("this is not {0}, or it is damaged; pass exactly what the export call gave")]
+    #[error("this is not {0}, or it is cut off or damaged; pass exactly what the export call gave")]
     Malformed(&'static str),
     /// The peer runs a release with other formats.
     #[error(
@@ -28,9 +31,21 @@ pub enum Error {
          different network namespaces must set HIPSHARE_DIR to a folder that both can see"
     )]
     Unreachable,
-    /// The exporter is alive and did not answer.
-    #[error("the exporting process did not answer within {0} s; it may be stopped, so continue it and retry")]
-    Timeout(u64),
+    /// A deadline has passed.
+    #[error("timed out after {after:.1?} waiting for {awaited}")]
+    Timeout { after: Duration, awaited: String },
+    /// The [`crate::Host`] ended a wait.
+    #[error("the wait was interrupted")]
+    Interrupted,
+    /// A peer could not do what it was asked.
+    #[error("{message}")]
+    Refused { cause: Cause, message: String },
+    /// The kernel shows this user and others as one.
+    #[error(
+        "this process is `nobody` in a user namespace, where other users look the same, and it cannot make a \
+         namespace in which to tell them apart ({0}); run it as another user there, or set HIPSHARE_DIR"
+    )]
+    UnknownUser(io::Error),
     /// The peer belongs to another user.
     #[error("the exporting process belongs to user {0}; IPC handles open only for the same user")]
     OtherUser(u32),
@@ -43,6 +58,37 @@ pub enum Error {
     /// A system call failed.
     #[error("cannot {action}: {}", hipshare_os::explain(source))]
     System { action: String, source: io::Error },
+}
+
+/// The kinds of failure that a peer is told of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// The process that was meant is not there.
+    Gone,
+    /// It does not have what was asked for.
+    Nothing,
+    /// A message makes no sense.
+    Invalid,
+    /// Descriptors have run out, or a limit has been reached.
+    Shortage,
+    System,
+}
+
+impl Error {
+    /// Its kind.
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Unreachable | Self::OtherUser(_) => Cause::Gone,
+            Self::Stale => Cause::Nothing,
+            Self::Malformed(_) | Self::Version { .. } => Cause::Invalid,
+            Self::TooManyPeers | Self::TooManyRecords(_) => Cause::Shortage,
+            Self::System { source, .. } if hipshare_os::is_out_of_descriptors(source) => Cause::Shortage,
+            Self::System { .. } | Self::UnknownUser(_) | Self::Timeout { .. } | Self::Interrupted => {
+                Cause::System
+            }
+            Self::Refused { cause, .. } => *cause,
+        }
+    }
 }
 
 /// Names the step at which a system call failed.

@@ -1,124 +1,155 @@
 //! Sockets in `HIPSHARE_DIR`, for processes that share a folder and no network namespace.
 
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::path::PathBuf;
+use std::sync::{Once, OnceLock};
 use std::{env, fs, io};
 
-use hipshare_os::{Fd, fork};
-use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags};
+use hipshare_os::Fd;
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::{Lazy, Mutex};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
 use crate::error::Context;
-use crate::{HeapId, Result, socket};
+use crate::link::PREFIX;
+use crate::{Result, flag, socket};
 
-pub(crate) const PREFIX: &str = "hipshare-";
-
-/// The sockets to remove when the process exits.
-static BOUND: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-/// A heap's socket name, in a folder or in the abstract namespace.
-pub(crate) fn socket_name(heap: HeapId) -> String {
-    format!("{PREFIX}{heap:016x}")
-}
+/// How often a socket is made again because a sweep took it before it was listening.
+const ATTEMPTS: usize = 8;
 
 /// The folder that `HIPSHARE_DIR` names.
 pub(crate) struct Folder {
-    path: PathBuf,
+    path: &'static PathBuf,
     handle: Fd,
+    /// The name of each listener of this process, by its descriptor.
+    bound: Mutex<BTreeMap<RawFd, String>>,
+    first_sweep: Once,
 }
 
 impl Folder {
-    /// The folder, if the variable is set.
-    pub(crate) fn open() -> Result<Option<Self>> {
-        let Some(given) = env::var_os("HIPSHARE_DIR").filter(|path| !path.is_empty()) else {
-            return Ok(None);
+    /// The folder, if the variable was set at the first call. It stays the same whatever the process's
+    /// directory becomes.
+    pub(crate) fn get() -> Result<Option<&'static Self>> {
+        static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+        static FOLDER: PerProcess<Lazy<Folder>> = PerProcess::new();
+        let read = || {
+            let given = env::var_os("HIPSHARE_DIR").filter(|path| !path.is_empty())?;
+            Some(std::path::absolute(&given).unwrap_or(given.into()))
         };
-        let action =
-            format!("use HIPSHARE_DIR={}, which must be an existing folder", Path::new(&given).display());
-        let path = std::path::absolute(given).to(&action)?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let handle = Fd::open(|| rustix::fs::open(&path, flags, Mode::empty())).to(&action)?;
-        Ok(Some(Self { path, handle }))
+        let Some(path) = PATH.get_or_init(read) else { return Ok(None) };
+        let open = || {
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let handle = Fd::open(|| rustix::fs::open(path, flags, Mode::empty()))
+                .to(&format!("use HIPSHARE_DIR={}, which must be an existing folder", path.display()))?;
+            Ok(Self { path, handle, bound: Mutex::default(), first_sweep: Once::new() })
+        };
+        FOLDER.get_or_make(open).map(Some)
     }
 
-    /// An address for `name` that fits in a socket address however long the folder's path is.
+    /// A path for `name` that fits in a socket address however long the folder's own is.
+    fn place(&self, name: &str) -> String {
+        format!("/proc/thread-self/fd/{}/{name}", self.handle.as_raw_fd())
+    }
+
     pub(crate) fn address(&self, name: &str) -> rustix::io::Result<SocketAddrUnix> {
-        SocketAddrUnix::new(format!("/proc/thread-self/fd/{}/{name}", self.handle.as_raw_fd()))
+        SocketAddrUnix::new(self.place(name))
     }
 
-    /// Listens under `name`, with `listen` to make the socket.
+    /// What has this name, without following a link.
+    pub(crate) fn look_at(&self, name: &str) -> rustix::io::Result<Stat> {
+        rustix::fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    /// Listens under `name` with a socket that `listen` makes, and gives its file's inode. `None` if
+    /// something has the name.
     pub(crate) fn bind(
         &self,
         name: &str,
-        listen: impl Fn(&SocketAddrUnix) -> io::Result<Fd>,
-    ) -> Result<(Fd, SocketFile)> {
-        self.sweep();
-        // A socket that is bound and not yet listening looks dead to a sweep, so it gets its real
-        // name last. If a sweep takes the draft, start again.
-        let draft = format!("{name}.new");
-        let (from, to) = (self.path.join(&draft), self.path.join(name));
+        listen: impl Fn(&SocketAddrUnix) -> rustix::io::Result<Fd>,
+    ) -> Result<Option<(Fd, u64)>> {
+        self.first_sweep.call_once(|| self.sweep());
+        // A socket that is bound and not yet listening looks dead, so it gets its real name last.
         let attempt = || {
+            let draft = format!("{name}.{:08x}", u32::from_ne_bytes(hipshare_os::random()?));
             let listener = listen(&self.address(&draft)?)?;
-            fs::set_permissions(&from, fs::Permissions::from_mode(0o600))?;
-            fs::rename(&from, &to)?;
-            io::Result::Ok(listener)
+            let named = self.look_at(&draft).and_then(|file| {
+                rustix::fs::chmodat(self, &draft, Mode::RUSR | Mode::WUSR, AtFlags::empty())?;
+                rustix::fs::linkat(self, &draft, self, name, AtFlags::empty()).map(|()| file.st_ino)
+            });
+            let _ = rustix::fs::unlinkat(self, &draft, AtFlags::empty());
+            io::Result::Ok((listener, named?))
         };
-        let swept =
-            |result: &io::Result<Fd>| matches!(result, Err(error) if error.kind() == io::ErrorKind::NotFound);
-        let listener = (0..8).map(|_| attempt()).find(|result| !swept(result)).unwrap_or_else(attempt);
-        let listener = listener.to(&format!("create a socket in HIPSHARE_DIR={}", self.path.display()))?;
-        Ok((listener, SocketFile::new(to)))
-    }
-
-    /// The names of the files in it.
-    pub(crate) fn list(&self) -> Result<Vec<String>> {
-        let entries = fs::read_dir(&self.path).to(&format!("list HIPSHARE_DIR={}", self.path.display()))?;
-        Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
-    }
-
-    /// Removes the sockets that killed processes left.
-    pub(crate) fn sweep(&self) {
-        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX)) else { continue };
-            let connect = || rustix::net::connect(socket::open()?, &self.address(name)?);
-            if entry.file_type().is_ok_and(|kind| kind.is_socket()) && connect() == Err(Errno::CONNREFUSED) {
-                let _ = fs::remove_file(entry.path());
-            }
+        let was_swept =
+            |bound: &io::Result<_>| matches!(bound, Err(it) if it.kind() == io::ErrorKind::NotFound);
+        match (1..ATTEMPTS).map(|_| attempt()).find(|bound| !was_swept(bound)).unwrap_or_else(attempt) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
+            bound => bound.map(Some).to(&format!("create a socket in HIPSHARE_DIR={}", self.path.display())),
         }
     }
-}
 
-/// A socket's file, removed when this is dropped or the process exits.
-#[derive(Debug)]
-pub(crate) struct SocketFile(PathBuf);
-
-impl SocketFile {
-    fn new(path: PathBuf) -> Self {
-        extern "C" fn remove_all() {
-            if !fork::in_child() {
-                BOUND.lock().drain(..).for_each(|path| drop(fs::remove_file(path)));
+    /// Has a listener's file removed when the process exits, unless another process listens too.
+    pub(crate) fn remember(&self, listener: &Fd, name: &str) {
+        extern "C" fn at_exit() {
+            let Ok(Some(folder)) = Folder::get() else { return };
+            for (&listener, name) in folder.bound.lock().iter() {
+                // SAFETY: this closes the socket, and leaves its owner a descriptor to close.
+                unsafe { libc::dup3(folder.handle.as_raw_fd(), listener, libc::O_CLOEXEC) };
+                folder.remove_if_dead(name);
             }
         }
         static AT_EXIT: Once = Once::new();
         // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
         AT_EXIT.call_once(|| unsafe {
-            libc::atexit(remove_all);
+            libc::atexit(at_exit);
         });
-        BOUND.lock().push(path.clone());
-        Self(path)
+        self.bound.lock().insert(listener.as_raw_fd(), name.into());
+    }
+
+    /// Undoes [`Self::remember`] and closes the listener.
+    pub(crate) fn close(&self, listener: Fd) {
+        let name = self.bound.lock().remove(&listener.as_raw_fd());
+        drop(listener);
+        if let Some(name) = name {
+            self.remove_if_dead(&name);
+        }
+    }
+
+    /// The names of the files in it.
+    pub(crate) fn list(&self) -> Result<Vec<String>> {
+        let entries =
+            fs::read_dir(self.place("")).to(&format!("list HIPSHARE_DIR={}", self.path.display()))?;
+        Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    fn is_dead(&self, name: &str) -> bool {
+        let connect = || rustix::net::connect(socket::open()?, &self.address(name)?);
+        self.look_at(name).is_ok_and(|file| FileType::from_raw_mode(file.st_mode) == FileType::Socket)
+            && connect() == Err(Errno::CONNREFUSED)
+    }
+
+    /// Removes a socket at which nobody listens. The flag keeps a new listener from relying on the name
+    /// between the look and the removal.
+    pub(crate) fn remove_if_dead(&self, name: &str) -> bool {
+        if !self.is_dead(name) {
+            return false;
+        }
+        let Ok(_flag) = flag::raise(name) else { return false };
+        self.is_dead(name) && rustix::fs::unlinkat(self, name, AtFlags::empty()).is_ok()
+    }
+
+    /// Removes the sockets that killed processes left.
+    pub(crate) fn sweep(&self) {
+        for name in self.list().unwrap_or_default().iter().filter(|name| name.starts_with(PREFIX)) {
+            self.remove_if_dead(name);
+        }
     }
 }
 
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if !fork::in_child() {
-            BOUND.lock().retain(|path| *path != self.0);
-            let _ = fs::remove_file(&self.0);
-        }
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
     }
 }

@@ -23,6 +23,8 @@ struct Layout {
     version: AtomicU8,
     /// Slots from this index on have never been opened.
     used: AtomicU32,
+    /// Not 0 while a newcomer finds every seat taken.
+    seat_wanted: AtomicU32,
     seats: [SeatRecord; SEATS],
     slots: [Slot; MAX_SLOTS],
     /// The serial number of the block at each index, or 0.
@@ -132,6 +134,22 @@ impl Ledger {
     /// The seats that hold `slot` at this moment, with those of the dead that have yet to be evicted.
     pub fn holders(&self, slot: u32) -> Seats {
         Seats(self.layout().slots[slot as usize].holders())
+    }
+
+    /// The seats that hold anything.
+    pub(crate) fn busy_seats(&self) -> Seats {
+        let used = self.layout().slots.iter().take(self.layout().used.load(SeqCst) as usize);
+        let add = |all: [u64; 4], holders: [u64; 4]| std::array::from_fn(|word| all[word] | holders[word]);
+        Seats(used.map(Slot::holders).fold([0; _], add))
+    }
+
+    pub(crate) fn want_seat(&self, is_wanted: bool) {
+        self.layout().seat_wanted.store(is_wanted.into(), SeqCst);
+    }
+
+    /// Whether an importer that holds nothing should leave, to make room for another.
+    pub fn is_seat_wanted(&self) -> bool {
+        self.layout().seat_wanted.load(SeqCst) != 0
     }
 
     /// Owner: whether [`Self::drain_released`] has anything to report.

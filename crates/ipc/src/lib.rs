@@ -4,42 +4,61 @@
 //! Peers get the ledger and the heap's blocks from a [`Mailbox`] or a [`Door`], take a [`Seat`], and
 //! hold allocations in its name. A [`Beacon`] is the shared state of an interprocess event.
 //!
+//! Every socket is answered by one thread, through a [`Service`], and asked through a [`Question`]. A user's
+//! [`Name`] leads to one socket, and its [`NameRecord`] numbers its versions.
+//!
 //! This crate knows nothing of devices or HIP. Everything that a peer can write is checked before
 //! use. The formats are described in `docs/sharing.md`.
 
+mod ask;
 mod beacon;
+mod byte_lock;
 mod census;
+mod deadline;
 mod dirty;
 mod door;
 mod error;
+mod flag;
 mod folder;
 pub mod inquiry;
 mod ledger;
 pub mod link;
 mod mailbox;
 mod message;
+mod name;
+mod record;
 mod seat;
+mod server;
 mod slot;
 mod socket;
+mod successor;
 mod token;
+mod user;
 mod who;
 
 /// `tests/models` compiles the lock-free modules with a model checker's atomics in place of these.
 use std::sync::atomic;
 
+pub use ask::{Answer, Question, Whom};
 pub use beacon::{Beacon, Outcome, Record};
 pub use census::Seats;
-pub use door::{Door, Grant, Visit, knock};
-pub use error::{Error, Result};
+pub use deadline::{Deadline, Host, interruptible};
+pub use door::{Door, Grant, knock};
+pub use error::{Cause, Error, Result};
 pub use ledger::Ledger;
-pub use mailbox::{Mailbox, Parcel, peek};
-pub use message::{BlockEntry, DeviceAccess, Snapshot};
-pub use seat::{Mourner, Seat, Tenant};
+pub use mailbox::{Mailbox, Parcel, peek, peek_message};
+pub use message::{BlockEntry, DeviceAccess, Kind, Snapshot};
+pub use name::{Claim, Name};
+pub use record::{Latest, NameRecord, VersionSeat};
+pub use seat::{Mourner, PortableSeat, Seat, Tenant};
+pub use server::{Reply, Request, Service};
+pub use socket::MAX_DESCRIPTORS;
+pub use successor::Will;
 pub use token::{BlockKey, HeapId, Token, TokenKind};
 pub use who::Who;
 
-/// The version of every format here: tokens, ledgers, messages and beacons.
-pub const FORMAT_VERSION: u8 = 1;
+/// The version of every format here: tokens, ledgers, messages, records and beacons.
+pub const FORMAT_VERSION: u8 = 2;
 /// How many importers one heap can have at once.
 pub const MAX_PEERS: usize = 256;
 /// How many exported allocations one heap can have at once.

@@ -1,70 +1,117 @@
 //! Sockets that one user's processes find by name, and the connections to them.
 //!
 //! A name is abstract, so that it goes with its process, or else a file in `HIPSHARE_DIR`. Anyone can
-//! take any name, so both ends check the other's user, and callers end each name with a random part.
+//! take any name, so both ends check the other's user.
 
 use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 use std::{fs, io};
 
 use hipshare_os::Fd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketAddrUnix};
 
-use crate::door::check_user;
 use crate::error::Context;
-use crate::folder::{Folder, PREFIX, SocketFile};
-use crate::{Result, socket};
+use crate::folder::Folder;
+use crate::{Error, Result, socket, user};
 
-const BACKLOG: i32 = 4096;
-/// The most bytes in one message.
-const LONGEST_MESSAGE: usize = 256;
+pub(crate) const PREFIX: &str = "hipshare-";
+/// A stopped process collects this many connections. Later callers find it busy, and try again.
+const BACKLOG: i32 = 128;
+/// The most bytes in a request or an answer.
+pub(crate) const LONGEST_MESSAGE: usize = 512;
 
 /// A name that this process answers to.
 #[derive(Debug)]
 pub struct Listener {
-    _file: Option<SocketFile>,
-    socket: Fd,
+    socket: ManuallyDrop<Fd>,
+    name: String,
+    /// Of its file, if this process made that.
+    inode: Option<u64>,
+    /// Whether other processes may listen on the same socket.
+    is_shared: bool,
 }
 
 impl Listener {
-    /// Listens under `name`: at most 64 letters, digits and hyphens.
+    /// Listens under `name`: at most 56 letters, digits and hyphens, which nobody can have guessed.
     pub fn bind(name: &str) -> Result<Self> {
-        Self::with_backlog(name, BACKLOG)
+        Self::bind_if_free(name)?.ok_or(Errno::ADDRINUSE).to("listen for other processes")
     }
 
-    pub(crate) fn with_backlog(name: &str, backlog: i32) -> Result<Self> {
+    /// Listens under `name`, unless something has it.
+    pub fn bind_if_free(name: &str) -> Result<Option<Self>> {
         let listen = |address: &SocketAddrUnix| {
             let socket = socket::open()?;
             rustix::net::bind(&socket, address)?;
-            rustix::net::listen(&socket, backlog)?;
-            io::Result::Ok(socket)
+            hipshare_os::fail_point("link.bound");
+            rustix::net::listen(&socket, BACKLOG).map(|()| socket)
         };
-        let name = format!("{PREFIX}{name}");
-        if let Some(folder) = Folder::open()? {
-            return folder.bind(&name, listen).map(|(socket, file)| Self { socket, _file: Some(file) });
-        }
-        let address = SocketAddrUnix::new_abstract_name(name.as_bytes()).to("name a socket")?;
-        Ok(Self { socket: listen(&address).to("listen for other processes")?, _file: None })
+        let full = format!("{PREFIX}{name}");
+        let (socket, inode) = match Folder::get()? {
+            Some(folder) => match folder.bind(&full, listen)? {
+                Some((socket, inode)) => (socket, Some(inode)),
+                None => return Ok(None),
+            },
+            None => match SocketAddrUnix::new_abstract_name(full.as_bytes()).and_then(|it| listen(&it)) {
+                Err(Errno::ADDRINUSE) => return Ok(None),
+                socket => (socket.to("listen for other processes")?, None),
+            },
+        };
+        Self::new(socket, name, inode).map(Some)
     }
 
-    /// The next waiting connection, unless there is none or it is another user's.
-    pub fn accept(&self) -> Result<Option<Link>> {
-        match Fd::open(|| rustix::net::accept_with(&self.socket, socket::FLAGS)) {
-            Ok(socket) => Ok(check_user(&socket).is_ok().then_some(Link(socket))),
-            Err(Errno::AGAIN | Errno::CONNABORTED | Errno::INTR) => Ok(None),
-            Err(error) => Err(error).to("accept a connection"),
+    /// Listens beside the process that sent `socket`.
+    pub(crate) fn adopt(socket: Fd, name: &str) -> Result<Self> {
+        if rustix::net::sockopt::socket_acceptconn(&socket) != Ok(true) {
+            return Err(Error::Malformed("a name's socket"));
         }
+        Self::new(socket, name, None).map(Self::shared)
+    }
+
+    fn new(socket: Fd, name: &str, inode: Option<u64>) -> Result<Self> {
+        if let Some(folder) = Folder::get()? {
+            folder.remember(&socket, &format!("{PREFIX}{name}"));
+        }
+        Ok(Self { socket: ManuallyDrop::new(socket), name: name.into(), inode, is_shared: false })
+    }
+
+    /// Lets it live on in the processes that it is sent to.
+    pub(crate) fn shared(mut self) -> Self {
+        self.is_shared = true;
+        self
+    }
+
+    /// What it was bound to.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether its name still leads to it. A file can be removed, and an abstract name cannot.
+    pub(crate) fn has_its_name(&self) -> Result<bool> {
+        let Some(folder) = Folder::get()? else { return Ok(true) };
+        Ok(folder.look_at(&format!("{PREFIX}{}", self.name)).ok().map(|file| file.st_ino) == self.inode)
+    }
+
+    /// The next waiting connection, whoever's it is.
+    pub(crate) fn accept(&self) -> rustix::io::Result<Link> {
+        Fd::open(|| rustix::net::accept_with(self, socket::FLAGS)).map(Link)
     }
 }
 
 impl Drop for Listener {
-    /// A child that is being spawned has the socket until its exec, and must not keep the name alive.
     fn drop(&mut self) {
-        if !hipshare_os::fork::in_child() {
-            let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+        // SAFETY: it is not used again.
+        let socket = unsafe { ManuallyDrop::take(&mut self.socket) };
+        // A child that is being spawned has the socket until its exec, and must not keep the name alive.
+        if !self.is_shared {
+            let _ = rustix::net::shutdown(&socket, rustix::net::Shutdown::Both);
+        }
+        if let Ok(Some(folder)) = Folder::get() {
+            folder.close(socket);
         }
     }
 }
@@ -75,14 +122,14 @@ impl AsFd for Listener {
     }
 }
 
-/// The names that start with `start`. They may be other users' or dead: [`Link::connect`] tells.
-pub fn list(start: &str) -> Result<BTreeSet<String>> {
+/// The names that start with `start`. They may be other users' or dead: [`dial`] tells.
+pub(crate) fn list(start: &str) -> Result<BTreeSet<String>> {
     let wanted = |name: &str| {
         name.strip_prefix(PREFIX)
             .filter(|name| name.starts_with(start) && !name.contains('.'))
             .map(String::from)
     };
-    if let Some(folder) = Folder::open()? {
+    if let Some(folder) = Folder::get()? {
         return Ok(folder.list()?.iter().filter_map(|name| wanted(name)).collect());
     }
     // The kernel lists a page at a time, and may skip a socket if a neighbour closes in between.
@@ -97,55 +144,80 @@ pub fn list(start: &str) -> Result<BTreeSet<String>> {
     Ok(names)
 }
 
+/// What is at a name.
+pub(crate) enum Dialled {
+    /// A process of this user, which need not be running.
+    Live(Link),
+    /// The same, with no room for another connection.
+    Busy,
+    /// Something of the user with this number.
+    Foreign(u32),
+    Gone,
+}
+
+/// Connects to a name.
+pub(crate) fn dial(name: &str) -> Result<Dialled> {
+    let Some(folder) = Folder::get()? else { return dial_abstract(name) };
+    let name = format!("{PREFIX}{name}");
+    let (Ok(file), Ok(address)) = (folder.look_at(&name), folder.address(&name)) else {
+        return Ok(Dialled::Gone);
+    };
+    if FileType::from_raw_mode(file.st_mode) != FileType::Socket {
+        return Ok(Dialled::Foreign(file.st_uid));
+    }
+    let dialled = connect(&address, &|| Ok(folder.look_at(&name)?.st_uid))?;
+    // Whoever left this one has left others.
+    if matches!(dialled, Dialled::Gone) && folder.remove_if_dead(&name) {
+        folder.sweep();
+    }
+    Ok(dialled)
+}
+
+/// [`dial`] as if `HIPSHARE_DIR` were not set.
+pub(crate) fn dial_abstract(name: &str) -> Result<Dialled> {
+    let name = format!("{PREFIX}{name}");
+    match SocketAddrUnix::new_abstract_name(name.as_bytes()) {
+        Ok(address) => connect(&address, &|| user::of_listener(name.as_bytes())),
+        Err(_) => Ok(Dialled::Gone),
+    }
+}
+
+/// `owner` finds the user of a socket that takes no connection.
+fn connect(address: &SocketAddrUnix, owner: &dyn Fn() -> io::Result<u32>) -> Result<Dialled> {
+    let link = Link(socket::open().to("open a socket to another process")?);
+    match rustix::net::connect(&link, address) {
+        Ok(()) => Ok(link.other_user()?.map_or(Dialled::Live(link), Dialled::Foreign)),
+        // In doubt it is ours: a wait ends with an error, and a second holder of a name would not.
+        Err(Errno::AGAIN) => {
+            Ok(user::other_than_us(owner).ok().flatten().map_or(Dialled::Busy, Dialled::Foreign))
+        }
+        Err(Errno::ACCESS | Errno::PERM) => Ok(owner().map_or(Dialled::Gone, Dialled::Foreign)),
+        Err(Errno::CONNREFUSED | Errno::NOENT | Errno::PROTOTYPE) => Ok(Dialled::Gone),
+        Err(error) => Err(error).to("reach another process"),
+    }
+}
+
 /// What [`Link::receive`] found.
 #[derive(Debug)]
-pub enum Received {
+pub(crate) enum Received {
     Nothing,
     HungUp,
     Message(Vec<u8>, Vec<Fd>),
 }
 
-/// What [`Link::dial`] found.
-pub(crate) enum Dialled {
-    Connected(Link),
-    /// With a full backlog there is no telling whose the socket is.
-    Full,
-    Nobody,
-}
-
-/// A connection to a process of the same user. No call on it blocks.
+/// A connection to another process. No call on it blocks.
 #[derive(Debug)]
 pub struct Link(Fd);
 
 impl Link {
-    /// Connects, if a process of this user has the name. It need not be running.
-    pub fn connect(name: &str) -> Result<Option<Self>> {
-        Ok(if let Dialled::Connected(link) = Self::dial(name)? { Some(link) } else { None })
-    }
-
-    pub(crate) fn dial(name: &str) -> Result<Dialled> {
-        let (name, folder) = (format!("{PREFIX}{name}"), Folder::open()?);
-        let address = match &folder {
-            Some(folder) => folder.address(&name),
-            None => SocketAddrUnix::new_abstract_name(name.as_bytes()),
-        };
-        let Ok(address) = address else { return Ok(Dialled::Nobody) };
-        let socket = socket::open().to("open a socket to another process")?;
-        match rustix::net::connect(&socket, &address) {
-            Ok(()) => Ok(check_user(&socket).map_or(Dialled::Nobody, |()| Dialled::Connected(Self(socket)))),
-            Err(Errno::CONNREFUSED) => {
-                folder.inspect(Folder::sweep);
-                Ok(Dialled::Nobody)
-            }
-            Err(Errno::AGAIN) => Ok(Dialled::Full),
-            Err(Errno::NOENT | Errno::ACCESS | Errno::PERM | Errno::PROTOTYPE) => Ok(Dialled::Nobody),
-            Err(error) => Err(error).to("reach another process"),
-        }
-    }
-
     /// Two connected ends.
     pub fn pair() -> Result<(Self, Self)> {
         socket::pair().map(|(one, other)| (Self(one), Self(other))).to("create a socket for sharing")
+    }
+
+    /// The number of the user at the other end, unless that is this user.
+    pub(crate) fn other_user(&self) -> Result<Option<u32>> {
+        user::other_than_us(&|| Ok(socket::peer(self)?.uid))
     }
 
     /// Sends a short message. False if the other end has gone.
@@ -156,9 +228,9 @@ impl Link {
         }
     }
 
-    /// The next message, with all its descriptors.
-    pub fn receive(&self) -> Result<Received> {
-        match socket::receive(&self.0, &mut [0; LONGEST_MESSAGE], usize::MAX, RecvFlags::empty()) {
+    /// The next message, with up to `descriptors` of those that it has.
+    pub(crate) fn receive(&self, descriptors: usize) -> Result<Received> {
+        match socket::receive(&self.0, &mut [0; LONGEST_MESSAGE], descriptors, RecvFlags::empty()) {
             Ok(([], _)) => Ok(Received::HungUp),
             Ok((bytes, descriptors)) => Ok(Received::Message(bytes.to_vec(), descriptors)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Received::Nothing),
@@ -179,8 +251,8 @@ fn is_gone(error: &io::Error) -> bool {
 }
 
 /// Sleeps until one of the links may have something to receive, or for `timeout`.
-pub fn wait_for_any(links: &[Link], timeout: Duration) {
-    let mut polled: Vec<_> = links.iter().map(|link| PollFd::new(link, PollFlags::IN)).collect();
+pub(crate) fn wait_for_any<'a>(links: impl Iterator<Item = &'a Link>, timeout: Duration) {
+    let mut polled: Vec<_> = links.map(|link| PollFd::new(link, PollFlags::IN)).collect();
     let _ = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
 }
 

@@ -1,23 +1,24 @@
-//! A pool's descriptor: a socket in whose queue the owner parks the pool's ledger and blocks.
+//! A socket in whose queue its owner parks descriptors. A pool's descriptor is one, with its ledger and blocks.
 //!
 //! Importers copy the parked message out with `MSG_PEEK`, so they need nothing of the owner, who may
 //! be stopped or dead. The last close frees whatever is parked. Each update wakes those who poll the
 //! socket for edges, and the owner's death hangs it up.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use hipshare_os::{Fd, fail_point, is_out_of_descriptors};
 use rustix::net::{RecvFlags, Shutdown, shutdown};
 
 use crate::error::Context;
-use crate::message::{Kind, SnapshotHead};
+use crate::message::Kind;
 use crate::{Result, Snapshot, socket};
 
-/// The owner's side of a pool's descriptor.
+/// The owner's side of a mailbox.
 #[derive(Debug)]
 pub struct Mailbox {
     sender: Fd,
-    receiver: Fd,
+    receiver: Arc<Fd>,
     sequence: u64,
 }
 
@@ -26,31 +27,56 @@ impl Mailbox {
     pub fn new() -> Result<Self> {
         let (sender, receiver) = socket::pair().to("create a socket for sharing")?;
         shutdown(&sender, Shutdown::Read).to("create a socket for sharing")?;
-        Ok(Self { sender, receiver, sequence: 0 })
+        Ok(Self { sender, receiver: receiver.into(), sequence: 0 })
     }
 
     /// The end that importers get.
-    pub fn descriptor(&self) -> &Fd {
+    pub fn descriptor(&self) -> &Arc<Fd> {
         &self.receiver
     }
 
-    /// Replaces what is parked. `descriptors` are the ledger's and then each block's. On failure the
-    /// old snapshot stays.
+    /// Parks a pool. `descriptors` are the ledger's and then each block's.
     pub fn park(&mut self, snapshot: &Snapshot, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        self.park_message(snapshot.encode(), descriptors)
+    }
+
+    /// Replaces what is parked. On failure the old message stays.
+    pub fn park_message(&mut self, mut message: Vec<u8>, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        hipshare_os::sync::may_be_slow();
         self.sequence += 1;
-        socket::send(&self.sender, &snapshot.encode(self.sequence), descriptors)
-            .to("publish a pool's blocks")?;
+        message.extend(self.sequence.to_ne_bytes());
+        socket::send(&self.sender, &message, descriptors).to("publish a pool's blocks")?;
         fail_point("mailbox.sent");
-        // A peer may have taken the old snapshot out, so look before dropping one.
-        let mut head = [0; 64];
-        while let Ok(first) = socket::receive_bytes(&self.receiver, &mut head, RecvFlags::PEEK)
-            && Kind::Snapshot
-                .unwrap::<SnapshotHead>(first)
-                .is_ok_and(|(head, _)| head.sequence < self.sequence)
-            && socket::receive_bytes(&self.receiver, &mut head, RecvFlags::empty()).is_ok()
+        // A peer may have taken the old message out, so look before dropping one.
+        let mut bytes = [0; LONGEST];
+        while let Ok(first) = socket::receive_bytes(&self.receiver, &mut bytes, RecvFlags::PEEK)
+            && first.last_chunk().is_some_and(|&sequence| u64::from_ne_bytes(sequence) < self.sequence)
+            && socket::receive_bytes(&self.receiver, &mut [0], RecvFlags::empty()).is_ok()
         {}
         fail_point("mailbox.replaced");
         Ok(())
+    }
+
+    /// A pool's descriptor that has no owner, and never changes.
+    pub fn frozen(snapshot: &Snapshot, descriptors: &[BorrowedFd<'_>]) -> Result<Arc<Fd>> {
+        let mut mailbox = Self::new()?;
+        mailbox.park(snapshot, descriptors).map(|()| mailbox.receiver)
+    }
+}
+
+/// What is parked is a message and its sequence number.
+const LONGEST: usize = Snapshot::MAX_BYTES + size_of::<u64>();
+
+/// Copies out the message of this kind that is parked in `mailbox`, which may be any descriptor at all, with
+/// at least its first `wanted` descriptors if it has that many.
+pub fn peek_message(mailbox: impl AsFd, kind: Kind, wanted: usize) -> Result<(Vec<u8>, Vec<Fd>)> {
+    match socket::receive(mailbox, &mut [0; LONGEST], wanted, RecvFlags::PEEK) {
+        Ok((bytes, descriptors)) => {
+            let (message, _sequence) = bytes.split_last_chunk::<8>().ok_or(kind.malformed())?;
+            Ok((message.to_vec(), descriptors))
+        }
+        Err(error) if is_out_of_descriptors(&error) => Err(error).to("receive a pool's blocks"),
+        Err(_) => Err(kind.malformed()),
     }
 }
 
@@ -63,16 +89,10 @@ pub struct Parcel {
     pub blocks: Vec<Fd>,
 }
 
-/// Copies out what is parked in `mailbox`, which may be any descriptor at all, with the descriptors
-/// of at least the first `blocks` blocks that it lists.
+/// Copies out the pool that is parked in `mailbox`, with the descriptors of at least its first `blocks` blocks.
 pub fn peek(mailbox: impl AsFd, blocks: usize) -> Result<Parcel> {
-    let mut bytes = [0; Snapshot::MAX_BYTES];
-    let (message, mut descriptors) = match socket::receive(mailbox, &mut bytes, blocks + 1, RecvFlags::PEEK) {
-        Ok(received) => received,
-        Err(error) if is_out_of_descriptors(&error) => return Err(error).to("receive a pool's blocks"),
-        Err(_) => return Err(Kind::Snapshot.malformed()),
-    };
-    let snapshot = Snapshot::decode(message)?;
+    let (message, mut descriptors) = peek_message(mailbox, Kind::Snapshot, blocks + 1)?;
+    let snapshot = Snapshot::decode(&message)?;
     if descriptors.len() <= blocks.min(snapshot.blocks.len()) {
         return Err(Kind::Snapshot.malformed());
     }

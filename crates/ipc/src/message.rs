@@ -1,8 +1,16 @@
-//! The messages that peers send, and their checks. Numbers are in the machine's byte order.
+//! The messages that peers send, and their checks.
+//!
+//! Each is a header and a body. A body is plain structures in the machine's byte order, or else postcard
+//! followed by a checksum.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{BlockKey, Error, FORMAT_VERSION, HeapId, MAX_BLOCKS, MAX_DEVICES, MAX_PARKED_BLOCKS, Result};
+use crate::link::LONGEST_MESSAGE;
+use crate::token::checksum;
+use crate::{
+    BlockKey, Cause, Error, FORMAT_VERSION, HeapId, MAX_BLOCKS, MAX_DEVICES, MAX_PARKED_BLOCKS, Result,
+};
 
 /// Starts every message. Its layout is the same in every format version.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -15,28 +23,63 @@ struct Header {
 
 const MAGIC: [u8; 6] = *b"hipshr";
 
-#[derive(Clone, Copy)]
-pub(crate) enum Kind {
+/// What a message is. The tensor layer defines the bodies of its own.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
     Snapshot = 1,
-    Request = 2,
-    Grant = 3,
+    BlockRequest = 2,
+    BlockGrant = 3,
     Refusal = 4,
+    JoinRequest = 5,
+    JoinGrant = 6,
+    Tensor = 7,
+    TensorRequest = 8,
+    TensorGrant = 9,
+    Manifest = 10,
+    Backlog = 11,
 }
 
 impl Kind {
     fn description(self) -> &'static str {
         match self {
             Self::Snapshot => "the descriptor of a hipshare pool",
-            Self::Request => "an importer's request",
-            Self::Grant | Self::Refusal => "an exporter's answer",
+            Self::BlockRequest => "an importer's request",
+            Self::BlockGrant => "an exporter's answer",
+            Self::JoinRequest | Self::TensorRequest => "a hipshare process's request",
+            Self::Refusal | Self::JoinGrant | Self::TensorGrant => "a hipshare process's answer",
+            Self::Tensor => "the bytes of a hipshare tensor",
+            Self::Manifest => "the list of a published set's tensors",
+            Self::Backlog => "the list of a channel's pools",
         }
     }
 
-    pub(crate) fn malformed(self) -> Error {
+    /// The error for a message that should be of this kind.
+    #[cold]
+    pub fn malformed(self) -> Error {
         Error::Malformed(self.description())
     }
 
-    /// A message of this kind.
+    /// A message of this kind, with a body of any shape.
+    pub fn encode(self, body: &impl Serialize) -> Vec<u8> {
+        let mut message = Vec::with_capacity(256);
+        message.extend(Header { magic: MAGIC, version: FORMAT_VERSION, kind: self as u8 }.as_bytes());
+        let mut message = postcard::to_extend(body, message).expect("every body has a known length");
+        message.extend(checksum(&message).to_ne_bytes());
+        message
+    }
+
+    /// Undoes [`Self::encode`].
+    pub fn decode<'a, T: Deserialize<'a>>(self, message: &'a [u8]) -> Result<T> {
+        let ((), rest) = self.unwrap(message)?;
+        let (body, sum) = rest.split_last_chunk().ok_or_else(|| self.malformed())?;
+        let is_sound = checksum(&message[..message.len() - sum.len()]) == u64::from_ne_bytes(*sum);
+        match is_sound.then(|| postcard::take_from_bytes(body)) {
+            Some(Ok((body, []))) => Ok(body),
+            _ => Err(self.malformed()),
+        }
+    }
+
+    /// A message of this kind, with a plain body.
     pub(crate) fn wrap(self, body: &(impl IntoBytes + Immutable)) -> Vec<u8> {
         [Header { magic: MAGIC, version: FORMAT_VERSION, kind: self as u8 }.as_bytes(), body.as_bytes()]
             .concat()
@@ -53,6 +96,31 @@ impl Kind {
             }
             _ => Err(self.malformed()),
         }
+    }
+}
+
+/// The answer to a request that is not granted.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Refusal<'a>(Cause, &'a str);
+
+impl Refusal<'_> {
+    pub(crate) fn write(error: &Error) -> Vec<u8> {
+        let mut text = error.to_string();
+        while text.len() > LONGEST_MESSAGE - 32 {
+            text.pop();
+        }
+        Kind::Refusal.encode(&Refusal(error.cause(), &text))
+    }
+
+    /// The error that a message tells of, if it is a refusal.
+    pub(crate) fn read(message: &[u8]) -> Option<Error> {
+        Some(match Kind::Refusal.decode(message).ok()? {
+            Refusal(Cause::Gone, _) => Error::Unreachable,
+            Refusal(Cause::Nothing, _) => Error::Stale,
+            Refusal(cause, text) => {
+                Error::Refused { cause, message: format!("another process refused: {text}") }
+            }
+        })
     }
 }
 
@@ -96,8 +164,7 @@ pub struct Snapshot {
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct SnapshotHead {
-    pub(crate) sequence: u64,
+struct SnapshotHead {
     heap: HeapId,
     device: [u8; 16],
     devices: u32,
@@ -110,9 +177,9 @@ impl Snapshot {
         + MAX_DEVICES * size_of::<DeviceAccess>()
         + MAX_PARKED_BLOCKS * size_of::<BlockEntry>();
 
-    pub(crate) fn encode(&self, sequence: u64) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let (devices, blocks) = (self.access.len() as u32, self.blocks.len() as u32);
-        let head = SnapshotHead { sequence, heap: self.heap, device: self.device, devices, blocks };
+        let head = SnapshotHead { heap: self.heap, device: self.device, devices, blocks };
         [&Kind::Snapshot.wrap(&head), self.access.as_bytes(), self.blocks.as_bytes()].concat()
     }
 
@@ -139,7 +206,7 @@ fn read_list<T: FromBytes>(bytes: &mut &[u8], count: u32) -> Result<Vec<T>> {
 /// Asks an exporter for one block.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct Request {
+pub(crate) struct BlockRequest {
     pub(crate) index: u32,
     pub(crate) reserved: u32,
     pub(crate) key: BlockKey,

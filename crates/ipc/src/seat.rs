@@ -4,17 +4,15 @@
 //! mapping keeps alive. The kernel drops it when that process exits, is killed or execs, in any
 //! namespace. A stopped process keeps it, and a forked child never has it.
 
-use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use hipshare_os::{Fd, Mapping, fail_point, sabotaged};
-use rustix::fs::{Mode, OFlags};
 
 use crate::error::Context;
-use crate::{Error, Ledger, MAX_PEERS, Result, Who};
+use crate::{Error, Ledger, MAX_PEERS, Result, Who, byte_lock};
 
 /// One for each peer, and the last for the owner.
 pub(crate) const SEATS: usize = MAX_PEERS + 1;
@@ -23,6 +21,8 @@ pub(crate) const SEATS: usize = MAX_PEERS + 1;
 const EVICTIONS: usize = 1 << Tenant::SEAT_BITS;
 /// The longest that a dead process's exit can keep what it held from being reused.
 const LONGEST_EXIT: Duration = Duration::from_secs(5);
+/// How long a newcomer waits for an idle importer to make room. Those look once a second.
+const ROOM_PATIENCE: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[repr(C)]
@@ -32,6 +32,8 @@ pub(crate) struct SeatRecord {
     /// Never evidence of life; see [`still_exiting`].
     pid: AtomicU32,
     pid_namespace: AtomicU64,
+    /// Not 0 if the tenant leaves when it holds nothing and a newcomer needs the seat.
+    gives_way: AtomicU32,
 }
 
 impl SeatRecord {
@@ -84,8 +86,8 @@ impl Tenant {
 
     /// Whether the process still sits there. A failed probe counts as life.
     pub(crate) fn is_alive(self, ledger: &Ledger) -> bool {
-        let locked =
-            || byte_lock(ledger.file(), libc::F_OFD_GETLK, self.seat()).map(|kind| kind != libc::F_UNLCK);
+        let byte = self.seat() as u64;
+        let locked = || byte_lock::find(ledger.file(), byte..byte + 1).map(|found| found.is_some());
         self.is_seated(ledger) && locked().unwrap_or(true)
     }
 }
@@ -98,46 +100,73 @@ pub struct Seat {
     _lock: Mapping,
 }
 
-impl Seat {
-    /// Takes a peer's seat. If none is free, it waits out `afterlife` and takes a dead peer's.
-    pub fn take(ledger: Arc<Ledger>, afterlife: Duration) -> Result<Self> {
-        let mut mourner = Mourner::new(afterlife);
-        let deadline = Instant::now() + LONGEST_EXIT + afterlife;
-        // A vacant seat stays locked for a moment after its tenant has left.
-        let mut patience = 4;
-        loop {
-            for (index, record) in ledger.seats()[..MAX_PEERS].iter().enumerate() {
-                if record.tenancy.load(SeqCst) % 2 == 0
-                    && let Some(seat) = Self::take_vacant(&ledger, index)?
-                {
-                    return Ok(seat);
-                }
+/// Takes a peer's seat, and gives the open file that has its lock. If none is free, it waits out `afterlife`
+/// and takes a dead peer's, or asks the idle to leave.
+fn take_any(ledger: &Ledger, afterlife: Duration) -> Result<(Tenant, Fd)> {
+    let (mut mourner, began) = (Mourner::new(afterlife), Instant::now());
+    // A vacant seat stays locked for a moment after its tenant has left.
+    let mut patience = 4;
+    let (mut has_idler, seats) = (None, &ledger.seats()[..MAX_PEERS]);
+    loop {
+        for (index, record) in seats.iter().enumerate() {
+            if record.tenancy.load(SeqCst) % 2 == 0
+                && let Some(taken) = take_vacant(ledger, index)?
+            {
+                has_idler.inspect(|_| ledger.want_seat(false));
+                return Ok(taken);
             }
-            patience -= i32::from(!mourner.evict_dead(&ledger)?);
-            if patience == 0 || Instant::now() > deadline {
-                return Err(Error::TooManyPeers);
-            }
-            thread::sleep(PAUSE);
         }
+        let look = || {
+            let busy = ledger.busy_seats();
+            (0..MAX_PEERS).any(|index| seats[index].gives_way.load(SeqCst) != 0 && !busy.contains(index))
+        };
+        let awaits_idler = *has_idler.get_or_insert_with(look) && began.elapsed() < ROOM_PATIENCE;
+        ledger.want_seat(awaits_idler);
+        patience -= i32::from(!mourner.evict_dead(ledger)? && !awaits_idler);
+        if patience == 0 || began.elapsed() > LONGEST_EXIT + afterlife {
+            return Err(Error::TooManyPeers);
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
+fn take_vacant(ledger: &Ledger, index: usize) -> Result<Option<(Tenant, Fd)>> {
+    let Some(lock) = lock(ledger, index)? else { return Ok(None) };
+    fail_point("seat.locked");
+    let record = &ledger.seats()[index];
+    let vacant = record.tenancy.load(SeqCst);
+    if vacant % 2 == 1 {
+        return Ok(None);
+    }
+    record.sign();
+    record.gives_way.store(0, SeqCst);
+    record.tenancy.store(vacant + 1, SeqCst);
+    fail_point("seat.taken");
+    Ok(Some((Tenant::new(index, vacant + 1), lock)))
+}
+
+impl Seat {
+    /// Takes a peer's seat. `afterlife` is as for [`Mourner::new`].
+    pub fn take(ledger: Arc<Ledger>, afterlife: Duration) -> Result<Self> {
+        let taken = take_any(&ledger, afterlife)?;
+        Self::pin(ledger, taken)
     }
 
     /// Takes the owner's seat, which holds nothing and only shows that the owner lives.
     pub fn take_as_owner(ledger: Arc<Ledger>) -> Result<Self> {
-        Self::take_vacant(&ledger, MAX_PEERS)?.ok_or(Error::Malformed("an unused ledger"))
+        let taken = take_vacant(&ledger, MAX_PEERS)?.ok_or(Error::Malformed("an unused ledger"))?;
+        Self::pin(ledger, taken)
     }
 
-    fn take_vacant(ledger: &Arc<Ledger>, index: usize) -> Result<Option<Self>> {
-        let Some(lock) = lock(ledger, index)? else { return Ok(None) };
-        fail_point("seat.locked");
-        let record = &ledger.seats()[index];
-        let vacant = record.tenancy.load(SeqCst);
-        if vacant % 2 == 1 {
-            return Ok(None);
-        }
-        record.sign();
-        record.tenancy.store(vacant + 1, SeqCst);
-        fail_point("seat.taken");
-        Ok(Some(Self { ledger: ledger.clone(), tenant: Tenant::new(index, vacant + 1), _lock: lock }))
+    /// Keeps the lock by a mapping, which costs no descriptor and which no spawned child has.
+    fn pin(ledger: Arc<Ledger>, (tenant, lock): (Tenant, Fd)) -> Result<Self> {
+        let _lock = Mapping::shared(&lock, 1).to("pin a seat in a ledger")?;
+        Ok(Self { ledger, tenant, _lock })
+    }
+
+    /// Promises to leave within a second or two when it holds nothing and [`Ledger::is_seat_wanted`].
+    pub fn give_way_when_idle(&self) {
+        self.ledger.seats()[self.tenant.seat()].gives_way.store(1, SeqCst);
     }
 
     /// The ledger that it is in.
@@ -166,10 +195,56 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        if !hipshare_os::fork::in_child() {
-            vacate(&self.ledger.seats()[self.tenant.seat()]);
-            fail_point("seat.vacated");
-        }
+        vacate(&self.ledger.seats()[self.tenant.seat()]);
+        fail_point("seat.vacated");
+    }
+}
+
+/// A seat whose lock is a descriptor. Its holds last until every process that was given that has closed it.
+#[derive(Debug)]
+pub struct PortableSeat {
+    /// It has the lock, and so never sees it: the seat's own life cannot be asked through this ledger.
+    ledger: Ledger,
+    number: usize,
+}
+
+impl PortableSeat {
+    /// Takes a peer's seat. `afterlife` is as for [`Mourner::new`].
+    pub fn take(ledger: &Ledger, afterlife: Duration) -> Result<Self> {
+        let (tenant, lock) = take_any(ledger, afterlife)?;
+        Ok(Self { ledger: Ledger::open(lock)?, number: tenant.seat() })
+    }
+
+    /// Takes over a seat that another process took, by its descriptor and [`Self::number`].
+    pub fn inherit(descriptor: Fd, number: usize) -> Result<Self> {
+        let ledger = Ledger::open(descriptor)?;
+        ledger.seats()[number].sign();
+        Ok(Self { ledger, number })
+    }
+
+    /// What keeps it taken.
+    pub fn descriptor(&self) -> &Fd {
+        self.ledger.file()
+    }
+
+    /// Its place in the ledger.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    /// Holds an allocation that the caller holds in another way. This seat must not hold the slot already.
+    pub fn hold(&self, slot: u32, generation: u64) -> Result<()> {
+        self.ledger.hold(slot, generation, self.number)
+    }
+
+    /// Undoes [`Self::hold`].
+    pub fn release(&self, slot: u32) {
+        self.ledger.release(slot, self.number);
+    }
+
+    /// Frees a seat that holds nothing. One that is only dropped is evicted as a dead peer's is.
+    pub fn leave(self) {
+        vacate(&self.ledger.seats()[self.number]);
     }
 }
 
@@ -241,32 +316,10 @@ impl Mourner {
     }
 }
 
-/// Locks a byte through a description of our own, and pins that with a mapping. `None` if it is locked.
-fn lock(ledger: &Ledger, index: usize) -> Result<Option<Mapping>> {
-    let path = format!("/proc/thread-self/fd/{}", ledger.file().as_raw_fd());
-    let own = Fd::open(|| rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()))
-        .to("reopen a ledger through /proc, which must be mounted")?;
-    match byte_lock(&own, libc::F_OFD_SETLK, index) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => return Ok(None),
-        other => other.to("lock a seat in a ledger")?,
-    };
-    Mapping::shared(&own, 1).map(Some).to("pin a seat in a ledger")
-}
-
-/// Takes or probes a write lock on one byte, and returns the lock type that the kernel left there.
-fn byte_lock(file: impl AsFd, command: libc::c_int, byte: usize) -> io::Result<libc::c_int> {
-    let mut lock = libc::flock {
-        l_type: libc::F_WRLCK as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: byte as _,
-        l_len: 1,
-        l_pid: 0,
-    };
-    // SAFETY: both commands take a pointer to a `flock`.
-    match unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, &raw mut lock) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(lock.l_type.into()),
-    }
+/// Locks a byte through an open file of its own. `None` if it is locked.
+fn lock(ledger: &Ledger, index: usize) -> Result<Option<Fd>> {
+    let own = Fd::reopen(ledger.file()).to("reopen a ledger through /proc, which must be mounted")?;
+    Ok(byte_lock::take_alone(&own, index as u64).to("lock a seat in a ledger")?.then_some(own))
 }
 
 /// Whether a dead tenant's process is visibly still being torn down, which includes its device's

@@ -12,7 +12,7 @@ use rustix::net::{
 };
 
 /// The kernel's limit on the descriptors in one message.
-const MAX_DESCRIPTORS: usize = 253;
+pub const MAX_DESCRIPTORS: usize = 253;
 type Control = [MaybeUninit<u8>; rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
 
 pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -24,7 +24,7 @@ pub(crate) fn open() -> rustix::io::Result<Fd> {
 pub(crate) fn pair() -> io::Result<(Fd, Fd)> {
     let exclusion = fork::exclude();
     let (one, other) = rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
-    Ok((Fd::adopt(one, &exclusion), Fd::adopt(other, &exclusion)))
+    Ok((Fd::adopt(one, &exclusion)?, Fd::adopt(other, &exclusion)?))
 }
 
 /// Who made the other end. rustix's own call cannot stand for the pid 0 of a peer in another pid namespace.
@@ -75,7 +75,9 @@ pub(crate) fn receive(
     let mut descriptors = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
-            descriptors.extend(rights.map(|descriptor| Fd::adopt(descriptor, &exclusion)));
+            for descriptor in rights {
+                descriptors.push(Fd::adopt(descriptor, &exclusion)?);
+            }
         }
     }
     // There was room for more, so the kernel stopped because it could not install one.

@@ -86,7 +86,7 @@ impl Token {
             key: self.key,
             checksum: 0,
         });
-        words[7] = checksum(&words);
+        words[7] = checksum(words[..7].as_bytes());
         transmute!(words)
     }
 
@@ -100,7 +100,7 @@ impl Token {
         }
         let sound = wire.magic == MAGIC
             && wire.kind == kind as u8
-            && wire.checksum == checksum(&transmute!(*bytes))
+            && wire.checksum == checksum(&bytes[..56])
             && (wire.slot as usize) < MAX_SLOTS
             && (wire.block as usize) < MAX_BLOCKS
             && (1..Self::GENERATIONS).contains(&wire.generation)
@@ -120,11 +120,14 @@ impl Token {
     }
 }
 
-/// Mixes the first seven words. Each step is a bijection, so damage to one word always shows.
-#[inline]
-fn checksum(words: &[u64; 8]) -> u64 {
+/// Mixes bytes a word at a time. Each step is a bijection, so damage to one word always shows.
+#[inline(always)]
+pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    words[..7].iter().fold(ODD, |sum, word| (sum ^ word).wrapping_mul(ODD).rotate_left(29))
+    let mix = |sum: u64, word: u64| (sum ^ word).wrapping_mul(ODD).rotate_left(29);
+    let (words, rest) = bytes.as_chunks();
+    let sum = words.iter().map(|&word| u64::from_ne_bytes(word)).fold(ODD ^ bytes.len() as u64, mix);
+    rest.iter().map(|&byte| byte.into()).fold(sum, mix)
 }
 
 #[cfg(test)]
@@ -158,6 +161,6 @@ mod tests {
         let mut bytes = TOKEN.encode(TokenKind::Pool);
         bytes[2] = 77;
         let message = Token::decode(&bytes, TokenKind::Pool).unwrap_err().to_string();
-        assert!(message.contains("version 77") && message.contains("version 1"), "{message}");
+        assert!(message.contains("version 77") && message.contains("version 2"), "{message}");
     }
 }

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
+use hipshare_os::fork::PerProcess;
 use serde::{Deserialize, Serialize};
 
 use crate::socket;
@@ -19,8 +20,7 @@ pub struct Who {
 impl Who {
     /// This process.
     pub fn me() -> Self {
-        // Only a forked child can be in another namespace than its parent, and it makes no calls.
-        static NAMESPACE: OnceLock<u64> = OnceLock::new();
+        static NAMESPACE: PerProcess<OnceLock<u64>> = PerProcess::new();
         let look = || std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
         Self { pid: std::process::id(), namespace: *NAMESPACE.get_or_init(look) }
     }

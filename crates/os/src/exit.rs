@@ -4,18 +4,20 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use crate::fork::PerProcess;
+
 /// How long an exit waits for background work that has begun.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-static EXITING: AtomicBool = AtomicBool::new(false);
-static WORKING: AtomicUsize = AtomicUsize::new(0);
+static EXITING: PerProcess<AtomicBool> = PerProcess::new();
+static WORKING: PerProcess<AtomicUsize> = PerProcess::new();
 
 /// Starts to watch for the exit. Call it after a driver has started, so that we hear of the exit first.
 pub fn watch() {
     extern "C" fn at_exit() {
         EXITING.store(true, SeqCst);
         let began = Instant::now();
-        while !crate::fork::in_child() && WORKING.load(SeqCst) > 0 && began.elapsed() < PATIENCE {
+        while WORKING.load(SeqCst) > 0 && began.elapsed() < PATIENCE {
             std::thread::sleep(Duration::from_micros(100));
         }
     }

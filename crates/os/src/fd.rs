@@ -3,42 +3,58 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::process::{Resource, getrlimit};
 
-use crate::fork::{self, Exclusion};
+use crate::fork::{self, Exclusion, Generation};
+
+/// The lowest number that is not a standard stream's.
+const LOWEST: RawFd = 3;
 
 /// An owned descriptor that a forked child does not keep.
+///
+/// It never has the number of a standard stream that the program has closed, and may still print to.
 #[derive(Debug)]
-pub struct Fd(RawFd);
+pub struct Fd(RawFd, Generation);
 
 impl Fd {
     /// Runs `open`, which must not block and must set close-on-exec, with forks held back.
-    pub fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+    pub fn open<E: From<Errno>>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
         let exclusion = fork::exclude();
-        Ok(Self::adopt(open()?, &exclusion))
+        Ok(Self::adopt(open()?, &exclusion)?)
     }
 
     /// Takes over a descriptor that was opened under `exclusion`.
-    pub fn adopt(descriptor: OwnedFd, exclusion: &Exclusion) -> Self {
+    pub fn adopt(mut descriptor: OwnedFd, exclusion: &Exclusion) -> Result<Self, Errno> {
+        if descriptor.as_raw_fd() < LOWEST {
+            descriptor = fcntl_dupfd_cloexec(&descriptor, LOWEST)?;
+        }
         let raw = descriptor.into_raw_fd();
         exclusion.descriptors().insert(raw);
-        Self(raw)
+        Ok(Self(raw, Generation::current()))
     }
 
     /// A descriptor of our own for the same open file.
     pub fn duplicate(descriptor: impl AsFd) -> io::Result<Self> {
-        Self::open(|| descriptor.as_fd().try_clone_to_owned())
+        Ok(Self::open(|| fcntl_dupfd_cloexec(descriptor, LOWEST))?)
+    }
+
+    /// A new open file for the same file, with locks of its own.
+    pub fn reopen(descriptor: impl AsFd) -> io::Result<Self> {
+        let path = format!("/proc/thread-self/fd/{}", descriptor.as_fd().as_raw_fd());
+        Ok(Self::open(|| rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()))?)
     }
 
     /// A close-on-exec copy for the user to own: above the standard streams, and kept across forks.
     pub fn give_away(&self) -> io::Result<OwnedFd> {
-        Ok(rustix::io::fcntl_dupfd_cloexec(self, 3)?)
+        Ok(fcntl_dupfd_cloexec(self, LOWEST)?)
     }
 }
 
 impl AsFd for Fd {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: open until `self` is dropped. In a forked child the runtime refuses all calls.
+        // SAFETY: open until `self` is dropped. A forked child uses nothing that has an inherited one.
         unsafe { BorrowedFd::borrow_raw(self.0) }
     }
 }
@@ -51,7 +67,7 @@ impl AsRawFd for Fd {
 
 impl Drop for Fd {
     fn drop(&mut self) {
-        if !fork::in_child() {
+        if !self.1.is_inherited() {
             let exclusion = fork::exclude();
             exclusion.descriptors().remove(&self.0);
             // SAFETY: we own the descriptor, and nothing borrows it any more.

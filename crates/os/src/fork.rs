@@ -1,14 +1,20 @@
-//! What happens at `fork`: the child closes our descriptors and refuses further work.
+//! What happens at `fork`: the child closes our descriptors, and starts a new generation.
 
 use std::collections::BTreeSet;
+use std::marker::PhantomData;
+use std::ops::Range;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::Once;
+use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU32, Ordering};
+
+use rustix::mm::{Advice, madvise};
+
+use crate::sync::{Mutex, MutexGuard};
 
 /// The number of live [`Exclusion`]s, or [`FORKING`]. Not an `RwLock`, because exclusions nest.
 static GATE: AtomicIsize = AtomicIsize::new(0);
 const FORKING: isize = -1;
-static IN_CHILD: AtomicBool = AtomicBool::new(false);
+static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// Locked only under an [`Exclusion`], so a child never finds it locked.
 static DESCRIPTORS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
@@ -24,7 +30,81 @@ pub fn watch() {
 /// Whether this process was forked from one that had called [`watch`].
 #[inline]
 pub fn in_child() -> bool {
-    IN_CHILD.load(Ordering::Relaxed)
+    Generation::current().0 != 0
+}
+
+/// Says which process of a line of forks made something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Generation(u32);
+
+impl Generation {
+    /// This process's.
+    #[inline]
+    pub fn current() -> Self {
+        Self(GENERATION.load(Ordering::Relaxed))
+    }
+
+    /// Whether it is an ancestor's, whose threads, descriptors and mappings this process lacks.
+    #[inline]
+    pub fn is_inherited(self) -> bool {
+        self != Self::current()
+    }
+}
+
+/// A value that a forked child starts afresh. The parent's is left as it is there, since a thread that
+/// the child lacks may have been changing it.
+pub struct PerProcess<T>(AtomicPtr<(Generation, T)>, PhantomData<T>);
+
+impl<T: Default> PerProcess<T> {
+    /// One that makes its value at first use.
+    #[expect(clippy::new_without_default, reason = "it is for statics")]
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
+    }
+
+    #[cold]
+    fn start(&self, old: *mut (Generation, T)) -> &T {
+        watch();
+        let new = Box::into_raw(Box::new((Generation::current(), T::default())));
+        if self.0.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire).is_err() {
+            // SAFETY: another thread was first, so nobody else has seen this box.
+            drop(unsafe { Box::from_raw(new) });
+        }
+        self
+    }
+}
+
+impl<T: Default> std::ops::Deref for PerProcess<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        let pointer = self.0.load(Ordering::Acquire);
+        // SAFETY: it is null, or a box that is not freed while `self` lives.
+        match unsafe { pointer.as_ref() } {
+            Some((generation, value)) if !generation.is_inherited() => value,
+            _ => self.start(pointer),
+        }
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let pointer = *self.0.get_mut();
+        // SAFETY: it is null, or a box that nothing borrows any more.
+        unsafe {
+            if pointer.as_ref().is_some_and(|(generation, _)| !generation.is_inherited()) {
+                drop(Box::from_raw(pointer));
+            }
+        }
+    }
+}
+
+/// Says whether children get a range that is whole shared mappings. By default they get none of ours.
+pub fn set_inherited(range: &Range<usize>, is_inherited: bool) -> std::io::Result<()> {
+    let advice = if is_inherited { Advice::LinuxDoFork } else { Advice::LinuxDontFork };
+    // SAFETY: the advice leaves the contents alone.
+    Ok(unsafe { madvise(range.start as _, range.len(), advice) }?)
 }
 
 /// Keeps other threads from forking while it lives. Hold it briefly, and never across a wait.
@@ -33,6 +113,7 @@ pub struct Exclusion(());
 
 /// Holds forks back, so that a descriptor or mapping can be made and protected in one step.
 pub fn exclude() -> Exclusion {
+    crate::sync::may_be_slow();
     watch();
     let enter = |count| (count != FORKING).then_some(count + 1);
     while GATE.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_err() {
@@ -43,7 +124,7 @@ pub fn exclude() -> Exclusion {
 
 impl Exclusion {
     pub(crate) fn descriptors(&self) -> MutexGuard<'_, BTreeSet<RawFd>> {
-        DESCRIPTORS.lock().unwrap_or_else(PoisonError::into_inner)
+        DESCRIPTORS.lock()
     }
 }
 
@@ -64,12 +145,10 @@ extern "C" fn after_in_parent() {
 }
 
 extern "C" fn after_in_child() {
-    // A grandchild must not close the numbers again: they may name the child's own files by now.
-    if !IN_CHILD.swap(true, Ordering::Relaxed) {
-        for &descriptor in DESCRIPTORS.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            // SAFETY: an `Fd` owns the descriptor, and does not close it in a child.
-            unsafe { libc::close(descriptor) };
-        }
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    for descriptor in std::mem::take(&mut *DESCRIPTORS.lock()) {
+        // SAFETY: an `Fd` owns the descriptor, and does not close one that it has inherited.
+        unsafe { libc::close(descriptor) };
     }
     GATE.store(0, Ordering::Release);
 }

@@ -14,8 +14,10 @@ mod identity;
 mod mapping;
 pub mod memfd;
 mod probe;
+pub mod remnant;
 mod size;
 pub mod stdio;
+pub mod sync;
 pub mod thread;
 pub mod unload;
 

@@ -3,29 +3,45 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
-use crate::fork;
+use crate::fork::{self, Generation};
 
-/// A shared, writable mapping. Other processes may write it, so it hands out no slice.
+/// A shared, writable mapping. Other processes may write it, so it hands out no slice of bytes.
 #[derive(Debug)]
 pub struct Mapping {
     address: usize,
     size: usize,
+    /// `None` if forked children have it too.
+    only_in: Option<Generation>,
 }
 
 impl Mapping {
     /// Maps the first `size` bytes of `file`.
     pub fn shared(file: impl AsFd, size: usize) -> io::Result<Self> {
         let _exclusion = fork::exclude();
+        let mut mapping = Self::inheritable(file, size)?;
+        // SAFETY: the range is ours, and the advice leaves its contents alone.
+        unsafe { madvise(mapping.address as _, size, Advice::LinuxDontFork)? };
+        mapping.only_in = Some(Generation::current());
+        Ok(mapping)
+    }
+
+    /// [`Self::shared`], but forked children keep it, and with it any lock that the open file has.
+    pub fn inheritable(file: impl AsFd, size: usize) -> io::Result<Self> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks a free range.
         let start = unsafe { mmap(ptr::null_mut(), size, protection, MapFlags::SHARED, file, 0)? };
-        let mapping = Self { address: start as usize, size };
-        // SAFETY: the range is ours, and the advice leaves its contents alone.
-        unsafe { madvise(start, size, Advice::LinuxDontFork)? };
-        Ok(mapping)
+        Ok(Self { address: start as usize, size, only_in: None })
+    }
+
+    /// Its bytes as words, which are valid whatever other processes write. The file must be unable to shrink.
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned. A forked child uses nothing that has a mapping which it lacks.
+        unsafe { std::slice::from_raw_parts(self.address as *const AtomicU64, self.size / 8) }
     }
 
     /// The first byte's address, a multiple of the page size.
@@ -48,7 +64,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if !fork::in_child() {
+        if !self.only_in.is_some_and(Generation::is_inherited) {
             // SAFETY: the range is ours, and whatever borrowed from it is gone.
             let _ = unsafe { munmap(self.address as _, self.size) };
         }

@@ -1,7 +1,10 @@
 //! Anonymous files whose size is fixed, so that no peer can cause a SIGBUS in a mapping of one.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd};
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
 
@@ -9,9 +12,14 @@ use crate::{Fd, file_size};
 
 /// A file of `size` zero bytes, sealed against resizing and further seals.
 pub fn create(name: &str, size: usize) -> io::Result<Fd> {
+    let file = unsealed(name, size)?;
+    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+fn unsealed(name: &str, size: usize) -> io::Result<Fd> {
     let file = Fd::open(|| memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING))?;
     file_size::within_limit(|| Ok(ftruncate(&file, size as u64)?))?;
-    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(file)
 }
 
@@ -19,4 +27,23 @@ pub fn create(name: &str, size: usize) -> io::Result<Fd> {
 pub fn sealed_size(file: impl AsFd) -> Option<usize> {
     let sealed = fcntl_get_seals(&file).ok()?.contains(SealFlags::SHRINK);
     usize::try_from(fstat(&file).ok()?.st_size).ok().filter(|_| sealed)
+}
+
+/// A file with these bytes, which nobody can change.
+pub fn constant(name: &str, bytes: &[u8]) -> io::Result<Fd> {
+    let file = unsealed(name, bytes.len())?;
+    borrow(&file).write_all_at(bytes, 0)?;
+    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+/// The first `size` bytes of a file.
+pub fn read(file: &Fd, size: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; size];
+    borrow(file).read_exact_at(&mut bytes, 0).map(|()| bytes)
+}
+
+fn borrow(file: &Fd) -> ManuallyDrop<File> {
+    // SAFETY: the descriptor is open, and the result never closes it. Its callers drop it before `file`.
+    ManuallyDrop::new(unsafe { File::from_raw_fd(file.as_raw_fd()) })
 }

@@ -11,6 +11,7 @@ const FAULTS: [libc::c_int; 7] =
 
 /// Starts a thread that takes none of the program's signals, with `stack` bytes of stack.
 pub fn spawn(name: &str, stack: usize, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    crate::sync::may_be_slow();
     crate::fork::watch();
     let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initialises `blocked`, and `pthread_sigmask` initialises `before`.

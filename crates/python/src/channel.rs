@@ -1,52 +1,19 @@
 //! The two ends of a channel.
 
-use std::time::Duration;
-
 use hipshare::WhenFull;
-use parking_lot::Mutex;
 use pyo3::exceptions::{PyEOFError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::error::raise;
 use crate::pool::count;
 use crate::tensor::Tensor;
-use crate::wait::wait;
-
-/// An end that threads take turns at, and that one of them may close while another waits.
-struct End<T>(Mutex<Option<T>>);
-
-impl<T: Send> End<T> {
-    fn new(end: T) -> Self {
-        Self(Mutex::new(Some(end)))
-    }
-
-    fn wait<R: Send>(
-        &self,
-        py: Python<'_>,
-        timeout: Option<f64>,
-        attempt: impl Fn(&mut T, Duration) -> hipshare::Result<R> + Sync,
-    ) -> PyResult<R> {
-        let outcome = wait(py, timeout, |slice| {
-            // In a forked child this fails, before a lock that nobody will release.
-            hipshare::backend()?;
-            self.0.lock().as_mut().map(|end| attempt(end, slice)).transpose()
-        });
-        outcome?.ok_or_else(|| PyValueError::new_err("this end of the channel has been closed"))
-    }
-
-    fn close(&self, py: Python<'_>) {
-        if hipshare::backend().is_ok() {
-            py.detach(|| drop(self.0.lock().take()));
-        }
-    }
-}
+use crate::wait::{call, wait};
 
 /// The sending end of a named, bounded stream of tensors.
 ///
 /// When a subscriber is `capacity` frames behind, `when_full` says whether to "wait" or "drop_oldest".
 #[pyclass(frozen, module = "hipshare")]
-pub struct Sender(End<hipshare::Sender>);
+pub struct Sender(hipshare::Sender);
 
 #[pymethods]
 impl Sender {
@@ -63,32 +30,31 @@ impl Sender {
                 )));
             }
         };
-        let sender = py.detach(|| hipshare::Sender::create(name, capacity, when_full)).map_err(raise)?;
-        Ok(Self(End::new(sender)))
+        wait(py, None, |_| hipshare::Sender::create(name, capacity, when_full)).map(Self)
     }
 
     /// Sends a tensor to every subscriber, and returns the frame's number. Do not write to it again.
     #[pyo3(signature = (tensor, *, timeout = None))]
     fn send(&self, py: Python<'_>, tensor: &Tensor, timeout: Option<f64>) -> PyResult<u64> {
-        self.0.wait(py, timeout, |sender, slice| sender.send(&tensor.0, slice))
+        call(py, timeout, |timeout| self.0.send(&tensor.0, timeout))
     }
 
     /// Waits until there are at least `count` subscribers.
     #[pyo3(signature = (count = 1, *, timeout = None))]
     fn wait_for_subscribers(&self, py: Python<'_>, count: i64, timeout: Option<f64>) -> PyResult<()> {
         let wanted = self::count("count", count)?;
-        self.0.wait(py, timeout, |sender, slice| sender.wait_for_subscribers(wanted, slice))
+        wait(py, timeout, |timeout| self.0.wait_for_subscribers(wanted, timeout))
     }
 
     /// Waits until every living subscriber has received what was sent.
     #[pyo3(signature = (*, timeout = None))]
     fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
-        self.0.wait(py, timeout, hipshare::Sender::flush)
+        wait(py, timeout, |timeout| self.0.flush(timeout))
     }
 
     /// Ends the stream and frees its name.
     fn close(&self, py: Python<'_>) {
-        self.0.close(py);
+        py.detach(|| self.0.close());
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -105,26 +71,26 @@ impl Sender {
 ///
 /// It waits `timeout` seconds for the name to appear. Iterating over it ends when the sender closes.
 #[pyclass(frozen, module = "hipshare")]
-pub struct Receiver(End<hipshare::Receiver>);
+pub struct Receiver(hipshare::Receiver);
 
 #[pymethods]
 impl Receiver {
     #[new]
     #[pyo3(signature = (name, *, timeout = Some(0.0)))]
     fn new(py: Python<'_>, name: &str, timeout: Option<f64>) -> PyResult<Self> {
-        wait(py, timeout, |slice| hipshare::Receiver::subscribe(name, slice)).map(End::new).map(Self)
+        wait(py, timeout, |timeout| hipshare::Receiver::subscribe(name, timeout)).map(Self)
     }
 
     /// The next frame. After the last one of a closed channel, raises EOFError.
     #[pyo3(signature = (*, timeout = None))]
     fn receive(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Frame> {
-        let frame = self.0.wait(py, timeout, hipshare::Receiver::receive)?;
+        let frame = call(py, timeout, |timeout| self.0.receive(timeout))?;
         Ok(Frame { number: frame.number, missed: frame.missed, tensor: Py::new(py, Tensor(frame.tensor))? })
     }
 
     /// Unsubscribes. Frames that were received stay valid.
     fn close(&self, py: Python<'_>) {
-        self.0.close(py);
+        py.detach(|| self.0.close());
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {

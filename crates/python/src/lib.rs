@@ -28,11 +28,11 @@ mod _native {
     #[pymodule_export]
     use crate::pool::Pool;
     #[pymodule_export]
-    use crate::set::{Set, attach, publish};
+    use crate::set::{Set, attach, finish, publish};
     #[pymodule_export]
     use crate::share::{needs_packing, share_all};
     #[pymodule_export]
-    use crate::tensor::{Tensor, open};
+    use crate::tensor::{Tensor, before_exit, open};
 
     /// "cpu" or "cuda": HIPSHARE_BACKEND's choice, else the GPU if there is one.
     #[pyfunction]

@@ -1,7 +1,6 @@
-//! Pools: the user's own, and the one that each device has for copies.
+//! Pools: the user's own, and the numbers that name their devices.
 
 use hipshare::{DType, Device, PoolOptions};
-use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -40,8 +39,8 @@ impl Pool {
 
     /// The bytes that cannot be reused yet: those that any process, unopened pickle or queued work holds.
     #[getter]
-    fn occupied(&self) -> PyResult<usize> {
-        Ok(self.0.usage().map_err(raise)?.occupied)
+    fn occupied(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(py.detach(|| self.0.usage()).map_err(raise)?.occupied)
     }
 
     /// Gives idle memory back to the device.
@@ -76,16 +75,4 @@ pub fn count(what: &str, number: i64) -> PyResult<usize> {
 pub fn find_device(py: Python<'_>, number: i64) -> PyResult<Device> {
     let number = count("device", number)?;
     py.detach(|| Device::from_native_index(number)).map_err(raise)
-}
-
-/// The pool for memory that the user gave no pool for.
-pub fn common(device: Device) -> hipshare::Result<hipshare::Pool> {
-    static POOLS: Mutex<Vec<hipshare::Pool>> = Mutex::new(Vec::new());
-    // In a forked child this fails, before a lock that nobody will release.
-    hipshare::backend()?;
-    let mut pools = POOLS.lock();
-    if let Some(pool) = pools.iter().find(|pool| pool.device() == device) {
-        return Ok(pool.clone());
-    }
-    hipshare::Pool::new(device).inspect(|pool| pools.push(pool.clone()))
 }

@@ -1,20 +1,24 @@
 //! The tensor, and the protocols by which other libraries and processes take it.
 
+use std::time::Duration;
+
 use hipshare::{Backend, Layout};
-use pyo3::exceptions::{PyAttributeError, PyBufferError, PyValueError};
+use pyo3::exceptions::{PyAttributeError, PyBufferError, PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyCapsule, PyDict, PyTuple};
 
 use crate::dlpack::{self, Description};
 use crate::error::raise;
-use crate::wait::wait;
+use crate::wait::{call, wait};
 use crate::{data_type, share};
 
 const HOST: dlpack::Device = dlpack::Device { kind: dlpack::Device::CPU, index: 0 };
 /// DLPack's numbers for CUDA's legacy default stream, and for a consumer that wants no ordering.
 const DEFAULT_STREAM: isize = 1;
 const NO_STREAM: isize = -1;
+/// How long unpickling, which can be given no timeout, waits for a sender that is stopped.
+const UNPICKLING_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Device memory with a type, a shape and strides, which can be pickled to another process.
 ///
@@ -96,7 +100,7 @@ impl Tensor {
         }
         let copied = copy == Some(true) || target != home;
         if copied && target == HOST {
-            let bytes = wait(py, None, |slice| self.0.to_vec(slice))?;
+            let bytes = wait(py, None, |timeout| self.0.to_vec(timeout))?;
             let packed = Layout::contiguous(self.0.dtype(), self.0.shape()).map_err(raise)?;
             let description = describe(bytes.as_ptr(), HOST, &packed, false)?;
             return dlpack::export(py, description, bytes, versioned, true);
@@ -117,7 +121,7 @@ impl Tensor {
                 )
             })?;
         // PyTorch ignores the interface's stream, so the work must have ended.
-        wait(py, None, |slice| self.0.synchronize(slice))?;
+        wait(py, None, |timeout| self.0.synchronize(timeout))?;
         self.0.use_anywhere();
         let strides =
             PyTuple::new(py, layout.strides().iter().map(|stride| stride.saturating_mul(dtype.size())))?;
@@ -126,10 +130,34 @@ impl Tensor {
         interface.set_item("shape", self.shape(py)?)?;
         interface.set_item("strides", (!layout.is_contiguous()).then_some(strides))?;
         interface.set_item("typestr", code)?;
-        interface
-            .set_item("data", (if self.nbytes() == 0 { 0 } else { self.data_ptr() }, self.readonly()))?;
+        // PyTorch refuses what is said to be read-only. The mapping is what protects a set or a frame.
+        interface.set_item("data", (if self.nbytes() == 0 { 0 } else { self.data_ptr() }, false))?;
         interface.set_item("stream", py.None())?;
         Ok(interface)
+    }
+
+    /// For `numpy.asarray`: the same memory on the cpu back end, and otherwise a copy.
+    #[pyo3(signature = (dtype = None, copy = None))]
+    fn __array__<'py>(
+        this: &Bound<'py, Self>,
+        dtype: Option<Bound<'py, PyAny>>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, is_on_host) = (this.py(), place(&this.get().0) == HOST);
+        if !is_on_host && copy == Some(false) {
+            return Err(PyValueError::new_err(
+                "this tensor is on a GPU, so NumPy can only have a copy of it",
+            ));
+        }
+        let (numpy, options) = (py.import("numpy")?, PyDict::new(py));
+        if !is_on_host {
+            options.set_item("device", "cpu")?;
+        }
+        let array = numpy.call_method("from_dlpack", (this,), Some(&options))?;
+        let options = PyDict::new(py);
+        options.set_item("dtype", dtype)?;
+        options.set_item("copy", copy.filter(|_| is_on_host))?;
+        numpy.call_method("asarray", (array,), Some(&options))
     }
 
     fn __reduce_ex__<'py>(
@@ -138,8 +166,12 @@ impl Tensor {
         _protocol: &Bound<'py, PyAny>,
     ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyBytes>,))> {
         static OPEN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let open = OPEN.get_or_try_init(py, || {
+            py.import("hipshare._pickles")?.call_method0("watch_exit")?;
+            py.import("hipshare._native")?.getattr("_open").map(Bound::unbind)
+        })?;
         let bytes = py.detach(|| self.0.to_bytes()).map_err(raise)?;
-        Ok((OPEN.import(py, "hipshare._native", "_open")?.clone(), (PyBytes::new(py, &bytes),)))
+        Ok((open.bind(py).clone(), (PyBytes::new(py, &bytes),)))
     }
 
     /// Without this, `copy.deepcopy` would go through a pickle and give the same memory.
@@ -150,8 +182,20 @@ impl Tensor {
 
 /// Opens a pickled tensor. Pickles name this function.
 #[pyfunction(name = "_open")]
-pub fn open(py: Python<'_>, bytes: &[u8]) -> PyResult<Tensor> {
-    wait(py, None, |slice| hipshare::Tensor::from_bytes(bytes, slice)).map(Tensor)
+pub fn open<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    match call(py, None, |_| hipshare::binding::open_from_running_sender(bytes, UNPICKLING_PATIENCE)) {
+        Ok(tensor) => Ok(Bound::new(py, Tensor(tensor))?.into_any()),
+        Err(error) if error.is_instance_of::<PyException>(py) => {
+            py.import("hipshare._pickles")?.call_method1("fail", (error,))
+        }
+        Err(interruption) => Err(interruption),
+    }
+}
+
+/// Hands the unopened pickles to a process that outlives this one.
+#[pyfunction]
+pub fn before_exit() {
+    hipshare::before_exit();
 }
 
 fn place(tensor: &hipshare::Tensor) -> dlpack::Device {
@@ -167,7 +211,7 @@ fn place(tensor: &hipshare::Tensor) -> dlpack::Device {
 /// on to other streams without a word, so from now on all of the device's work counts as the tensor's.
 fn hand_over(py: Python<'_>, tensor: &hipshare::Tensor, stream: isize) -> PyResult<()> {
     match usize::try_from(stream) {
-        _ if place(tensor) == HOST => return wait(py, None, |slice| tensor.synchronize(slice)),
+        _ if place(tensor) == HOST => return wait(py, None, |timeout| tensor.synchronize(timeout)),
         // SAFETY: DLPack's consumer promises a living stream of the tensor's device.
         Ok(native) => unsafe { tensor.use_on_native(native) }.map_err(raise)?,
         Err(_) if stream == NO_STREAM => _ = hipshare::backend().map_err(raise)?,

@@ -1,46 +1,55 @@
 //! Waits that let other threads run, and that a signal ends.
 
-use std::time::{Duration, Instant};
+use std::cell::Cell;
+use std::time::Duration;
 
-use hipshare::ErrorKind;
+use hipshare::binding::{Host, interruptible};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::error::raise;
 
-/// How long a signal may go unanswered.
-const SLICE: Duration = Duration::from_millis(100);
+thread_local! {
+    /// What a signal handler raised during this thread's call.
+    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
 
-/// Repeats `attempt`, without the GIL, until it does anything but time out or miss a name, or until
-/// `timeout` seconds have passed. `None` waits for ever.
-pub fn wait<T: Send>(
-    py: Python<'_>,
+static PYTHON: Host = Host { unlocked: |slow| Python::attach(|py| py.detach(slow)), is_interrupted };
+
+fn is_interrupted() -> bool {
+    let raised = RAISED.take().or_else(|| Python::attach(|py| py.check_signals().err()));
+    let is_interrupted = raised.is_some();
+    RAISED.set(raised);
+    is_interrupted
+}
+
+/// Makes a call that takes effect after its wait. The crate releases the GIL for the wait, and has it again
+/// from its last look for signals until the call returns, so a call that raises has not happened.
+///
+/// The call is given `timeout` seconds. `None` waits for ever.
+pub fn call<T>(
+    _attached: Python<'_>,
     timeout: Option<f64>,
-    mut attempt: impl FnMut(Duration) -> hipshare::Result<T> + Send,
+    call: impl FnOnce(Duration) -> hipshare::Result<T>,
 ) -> PyResult<T> {
-    let deadline = match timeout {
+    let timeout = match timeout {
         Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
             return Err(PyValueError::new_err(format!(
                 "timeout is {seconds}; give 0 or more seconds, or None"
             )));
         }
-        Some(seconds) => {
-            Duration::try_from_secs_f64(seconds).ok().and_then(|time| Instant::now().checked_add(time))
-        }
-        None => None,
+        Some(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        None => Duration::MAX,
     };
-    hipshare::as_one_wait(|| {
-        loop {
-            let left =
-                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match py.detach(|| attempt(left.min(SLICE))) {
-                Err(error)
-                    if left > SLICE && matches!(error.kind(), ErrorKind::Timeout | ErrorKind::NotFound) =>
-                {
-                    py.check_signals()?;
-                }
-                outcome => return outcome.map_err(raise),
-            }
-        }
-    })
+    let outcome = PYTHON.run(|| call(timeout));
+    RAISED.take().map_or_else(|| outcome.map_err(raise), Err)
+}
+
+/// [`call`] for one whose result can be thrown away, and which runs wholly without the GIL.
+pub fn wait<T: Send>(
+    py: Python<'_>,
+    timeout: Option<f64>,
+    wait: impl FnOnce(Duration) -> hipshare::Result<T> + Send,
+) -> PyResult<T> {
+    call(py, timeout, |timeout| interruptible(|| wait(timeout)))
 }

@@ -7,8 +7,8 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 
 use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
+use hipshare_os::sync::{Mutex, RwLock};
 use hipshare_os::unload;
-use parking_lot::{Mutex, RwLock};
 
 use crate::{Code, Map, Result, Runtime, bail, ensure};
 

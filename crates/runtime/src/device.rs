@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hipshare_backend::{Access, DeviceInfo, Limit, Link, MemoryInfo, Uuid};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use crate::memory::Role;
 use crate::{Result, Runtime, Stream, ensure, error};

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use hipshare_backend::{Address, ErrorKind};
+use hipshare_ipc::Cause;
 
 /// The result of a runtime call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -130,13 +131,12 @@ impl From<hipshare_backend::Error> for Error {
 impl From<hipshare_ipc::Error> for Error {
     #[cold]
     fn from(error: hipshare_ipc::Error) -> Self {
-        use hipshare_ipc::Error::*;
-        let code = match &error {
-            Malformed(_) | Version { .. } => Code::InvalidValue,
-            Stale | Unreachable | Timeout(_) | OtherUser(_) => Code::InvalidHandle,
-            TooManyPeers | TooManyRecords(_) => Code::OutOfMemory,
-            System { source, .. } if hipshare_os::is_out_of_descriptors(source) => Code::OutOfMemory,
-            System { .. } => Code::OperatingSystem,
+        let code = match error.cause() {
+            Cause::Invalid => Code::InvalidValue,
+            Cause::Gone | Cause::Nothing => Code::InvalidHandle,
+            Cause::Shortage => Code::OutOfMemory,
+            Cause::System if matches!(error, hipshare_ipc::Error::Timeout { .. }) => Code::InvalidHandle,
+            Cause::System => Code::OperatingSystem,
         };
         Self::new(code, error)
     }

@@ -2,18 +2,25 @@
 //!
 //! Such work takes no tickets, so these calls ask the device, and take a ticket for what they find.
 
+use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
 
-use hipshare_backend::{Address, Fence};
+use hipshare_backend::{Address, CaptureRule, Fence};
 
 use crate::memory::Claim;
 use crate::{PoolHandle, Result, Runtime, Stream};
 
 impl Stream {
-    /// Its place among the runtime's streams, below 2^16. A later stream may take the same place, and
+    /// Its place among the runtime's streams. A later stream may take the same place, and
     /// then the work of the two runs in order.
     pub fn number(&self) -> usize {
         self.index as usize
+    }
+
+    /// Whether it can be used now without spoiling a capture that another library has begun.
+    pub fn may_be_asked(&self) -> bool {
+        self.queue.may_be_asked()
     }
 
     /// The driver's handle for it; 0 for a null stream, and on cpu.
@@ -22,10 +29,38 @@ impl Stream {
     }
 }
 
+/// See [`Runtime::beside_captures`].
+#[must_use]
+pub struct BesideCaptures(&'static Runtime, CaptureRule, PhantomData<*const ()>);
+
+impl Drop for BesideCaptures {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.backend.exchange_capture_rule(self.1);
+    }
+}
+
 impl Runtime {
+    /// While the result lives, this thread's questions to the driver spoil no capture that another library has
+    /// begun. A fence over the whole device still would, and so would the use of a stream that may not be asked.
+    #[inline]
+    pub fn beside_captures(&'static self) -> BesideCaptures {
+        BesideCaptures(self, self.backend.exchange_capture_rule(CaptureRule::RELAXED), PhantomData)
+    }
+
+    /// The addresses of the block that an address of a pool's is in.
+    pub fn block_around(&'static self, address: Address) -> Option<Range<Address>> {
+        let memory = self.memory();
+        let (&start, &(size, _)) = memory.regions.range(..=address).next_back()?;
+        Some(start..start + size).filter(|block| block.contains(&address))
+    }
+
     /// Whether the stream has unfinished work, whoever queued it. If so, its ticket now covers that.
     pub fn is_busy(&'static self, stream: &'static Stream) -> Result<bool> {
-        Ok(!stream.is_idle()? && self.enqueue(stream, |_| Ok(())).is_ok())
+        if stream.is_idle()? {
+            return Ok(false);
+        }
+        self.enqueue(stream, |_| Ok(())).map(|_| true)
     }
 
     /// Holds `waiter`'s later work back until `other` has done what it has now.
@@ -41,8 +76,14 @@ impl Runtime {
             return self.follow_fence(stream, &**link);
         }
         drop(link);
-        let mut busy = self.streams.on(stream.device()).filter(|other| !other.is_idle().unwrap_or(true));
-        busy.try_fold(false, |_, other| self.follow_stream(stream, other).map(|()| true))
+        let mut any_is_busy = false;
+        for other in self.streams.on(stream.device()) {
+            if !other.is_idle()? {
+                self.follow_stream(stream, other)?;
+                any_is_busy = true;
+            }
+        }
+        Ok(any_is_busy)
     }
 
     /// Holds the stream's later work back until another library's stream has done what it has now.

@@ -3,8 +3,8 @@
 //! [`Runtime`] is the whole interface; each module adds the methods of one topic to it. Nothing here
 //! knows a C type or a vendor. Devices are indices that [`Runtime::device`] has checked.
 //!
-//! Locks are taken in this order: graphs, an event, virtual memory, growth, memory. The memory lock
-//! is on every fast path, so it is never held while waiting for a device or a peer.
+//! Locks are taken in this order: graphs, an event, virtual memory, growth, a heap's sockets, memory. The
+//! memory lock is on every fast path and spins, so no system or driver call is made under it.
 
 mod code;
 mod copy;
@@ -23,7 +23,6 @@ mod settings;
 mod share;
 mod stream;
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 pub use code::{Image, Registry, unpack_arguments};
@@ -31,6 +30,7 @@ pub use copy::{BatchCopy, CopyPlan, Direction, LARGEST_PITCH, Rows, Volume, Wait
 pub use device::Preferences;
 pub use error::{Code, Error, Refused, Result};
 pub use event::{EventHandle, EventKind};
+pub use foreign::BesideCaptures;
 pub use graph::{
     AccessWindow, Action, CaptureInfo, CaptureMode, Detail, ExecHandle, ExecOptions, GraphAllocation,
     GraphHandle, GraphMemoryCounter, KernelAttributes, Mismatch, NodeHandle, NodeKind, ObjectHandle,
@@ -38,11 +38,12 @@ pub use graph::{
 };
 pub use hipshare_backend as backend;
 use hipshare_backend::Backend;
+use hipshare_os::sync::Lazy;
+use hipshare_os::sync::{Mutex, RwLock};
 pub use memory::{Hints, Located, MemoryKind, PhysicalHandle, PoolAttribute, PoolHandle, PoolOptions};
 pub use occupancy::Fullest;
-use parking_lot::{Mutex, RwLock};
 pub use settings::{Settings, variable};
-pub use share::Export;
+pub use share::{Export, ImportOptions};
 pub use stream::{MAX_WORD_OPERATIONS, Stream, StreamHandle, StreamKind, WordAction, WordOperation};
 
 type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
@@ -62,7 +63,7 @@ pub struct Runtime {
     memory: lock::BriefMutex<memory::Memory>,
     /// Whether a synchronisation has anything to do for memory.
     unsettled: AtomicBool,
-    keeper: OnceLock<share::Keeper>,
+    reclaimer: Lazy<share::Reclaimer>,
     reporter: report::Reporter,
 }
 
@@ -82,7 +83,7 @@ impl Runtime {
             growth: Mutex::new(()),
             memory: lock::BriefMutex::new(memory::Memory::new(count, settings)),
             unsettled: AtomicBool::new(false),
-            keeper: OnceLock::new(),
+            reclaimer: Lazy::default(),
             reporter: Default::default(),
             backend,
             settings,

@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use parking_lot::lock_api::{self, GuardSend, RawMutex};
+use hipshare_os::sync::lock_api::{self, GuardNoSend, RawMutex};
+use hipshare_os::sync::note_spinning_lock;
 
 pub(crate) type BriefMutex<T> = lock_api::Mutex<Brief, T>;
 pub(crate) type BriefGuard<'a, T> = lock_api::MutexGuard<'a, Brief, T>;
@@ -42,7 +43,7 @@ impl Brief {
 // SAFETY: the flag is set by one acquiring exchange at a time, and cleared with a releasing store.
 unsafe impl RawMutex for Brief {
     const INIT: Self = Self(AtomicBool::new(false));
-    type GuardMarker = GuardSend;
+    type GuardMarker = GuardNoSend;
 
     #[inline]
     fn lock(&self) {
@@ -53,11 +54,16 @@ unsafe impl RawMutex for Brief {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        !self.0.swap(true, Acquire)
+        let is_taken = !self.0.swap(true, Acquire);
+        if is_taken {
+            note_spinning_lock(true);
+        }
+        is_taken
     }
 
     #[inline]
     unsafe fn unlock(&self) {
+        note_spinning_lock(false);
         self.0.store(false, Release);
     }
 }

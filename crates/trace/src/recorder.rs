@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 pub(crate) use hipshare_os::now;
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use crate::file::{Head, Log, encode, is_out_of_space};
 use crate::sharing::digest;

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use hipshare_ipc::{Token, TokenKind};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use crate::Kind;
 use crate::file::Head;

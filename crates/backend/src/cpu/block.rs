@@ -6,8 +6,8 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, fork, memfd};
-use parking_lot::Mutex;
 use rustix::fs::{OFlags, SealFlags, fcntl_get_seals, fcntl_getfl};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
@@ -60,10 +60,8 @@ impl Home {
 
 impl Drop for Home {
     fn drop(&mut self) {
-        if !fork::in_child() {
-            // SAFETY: the range is ours, and has no access.
-            let _ = unsafe { pages::release(self.address, self.size) };
-        }
+        // SAFETY: the range is ours, and has no access. A forked child drops no block of its parent's.
+        let _ = unsafe { pages::release(self.address, self.size) };
     }
 }
 

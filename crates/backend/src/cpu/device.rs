@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use hipshare_grid::{DEFAULT_STACK, MAX_DYNAMIC_SHARED, MAX_STACK};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::lane::Lane;
 use super::settings::Settings;

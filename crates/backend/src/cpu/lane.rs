@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use hipshare_os::sync::{Condvar, Mutex, MutexGuard};
 
 use super::device::Device;
 use super::spin;
@@ -137,7 +137,7 @@ impl Lane {
     fn rouse(&self, state: MutexGuard<'_, State>) {
         self.roused.store(true, Ordering::Relaxed);
         drop(state);
-        self.work.notify_one();
+        self.work.notify_all();
     }
 
     fn finish(&self, state: &mut State) {
@@ -171,7 +171,7 @@ impl Lane {
         let roused = || self.roused.load(Ordering::Relaxed);
         self.roused.store(false, Ordering::Relaxed);
         MutexGuard::unlocked(state, || spin::briefly(roused));
-        roused() || !self.work.wait_for(state, LINGER).timed_out()
+        roused() || self.work.wait_for(state, LINGER)
     }
 
     fn run(self: &Arc<Self>, job: Job) {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use hipshare_os::fork;
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::device::Device;
 use super::lane::{Lane, Ticket};

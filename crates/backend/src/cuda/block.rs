@@ -3,9 +3,9 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, fork};
-use parking_lot::Mutex;
-use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
+use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::context::Contexts;
 use super::status::Status;
@@ -89,20 +89,15 @@ impl CudaBlock {
     fn new_descriptor(&self) -> Result<Fd> {
         const ACTION: &str = "export a block";
         let context = self.contexts.get(self.device)?;
-        Fd::open(|| {
-            // SAFETY: the handle is live, and the driver gives a new descriptor, which is ours to close.
-            let file = unsafe {
-                OwnedFd::from_raw_fd(context.fetch(ACTION, |driver, out| {
-                    (driver.cuMemExportToShareableHandle)(out, self.handle, POSIX_DESCRIPTOR, 0)
-                })?)
-            };
-            let secured = if file.as_raw_fd() <= libc::STDERR_FILENO {
-                fcntl_dupfd_cloexec(&file, libc::STDERR_FILENO + 1)
-            } else {
-                fcntl_setfd(&file, FdFlags::CLOEXEC).map(|()| file)
-            };
-            secured.map_err(|error| Error::system(ACTION, error))
-        })
+        let exclusion = fork::exclude();
+        // SAFETY: the handle is live, and the driver gives a new descriptor, which is ours to close.
+        let file = unsafe {
+            OwnedFd::from_raw_fd(context.fetch(ACTION, |driver, out| {
+                (driver.cuMemExportToShareableHandle)(out, self.handle, POSIX_DESCRIPTOR, 0)
+            })?)
+        };
+        let secured = fcntl_setfd(&file, FdFlags::CLOEXEC).and_then(|()| Fd::adopt(file, &exclusion));
+        secured.map_err(|error| Error::system(ACTION, error))
     }
 }
 

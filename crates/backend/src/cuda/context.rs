@@ -4,10 +4,12 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
+use hipshare_os::sync::Lazy;
+use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, fork};
-use parking_lot::Mutex;
 
 use super::bounce::Bounce;
+use super::foreign::Waiter;
 use super::status::Status;
 use super::streams::Stock;
 use super::sys::{Driver, Handle};
@@ -27,6 +29,7 @@ pub(super) struct Context {
     pub modules_loaded: AtomicU64,
     /// See [`super::block::CudaBlock::keep_exports_fast`].
     pub standing_export: OnceLock<Fd>,
+    pub waiter: Lazy<&'static Waiter>,
     pub word_kernels: OnceLock<Result<word::Kernels>>,
 }
 
@@ -168,6 +171,7 @@ impl Contexts {
             bounce: Bounce::default(),
             modules_loaded: AtomicU64::new(0),
             standing_export: OnceLock::new(),
+            waiter: Lazy::default(),
             word_kernels: OnceLock::new(),
         }))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::context::{Context, Contexts};
 use super::status::Status;

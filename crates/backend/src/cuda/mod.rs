@@ -6,6 +6,7 @@ mod bounce;
 mod callback;
 mod context;
 mod fence;
+mod foreign;
 mod graph;
 mod host;
 mod inheritance;
@@ -26,7 +27,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use self::arena::Arena;
 use self::block::CudaBlock;
@@ -39,8 +40,8 @@ use self::queue::CudaQueue;
 use self::status::Status;
 use self::sys::{AccessDescription, Location};
 use crate::{
-    Access, Address, Backend, Block, DeviceInfo, Fence, Foreign, GRANULARITY, HostKind, Kind, Limit, Link,
-    MemoryInfo, Module, Node, Program, Queue, Result, visible,
+    Access, Address, Backend, Block, CaptureRule, DeviceInfo, Fence, Foreign, ForeignWork, GRANULARITY,
+    HostKind, Kind, Limit, Link, MemoryInfo, Module, Node, Program, Queue, Result, visible,
 };
 
 /// A killed process's kernel writes on for some 13 ms, and the driver has cleaned up after about 110.
@@ -159,6 +160,17 @@ impl Backend for Cuda {
 
     fn afterlife(&self) -> Duration {
         AFTERLIFE
+    }
+
+    fn exchange_capture_rule(&self, CaptureRule(mut rule): CaptureRule) -> CaptureRule {
+        // SAFETY: the driver reads and writes one integer, and needs no context for it.
+        let _ = unsafe { (self.contexts.driver.cuThreadExchangeStreamCaptureMode)(&mut rule) };
+        CaptureRule(rule)
+    }
+
+    fn foreign_work(&self, device: usize) -> Result<Option<&'static dyn ForeignWork>> {
+        let context = self.contexts.get(device)?;
+        Ok(Some(*context.waiter.get_or_make(|| foreign::Waiter::start(context))?))
     }
 
     fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {

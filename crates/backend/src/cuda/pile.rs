@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 pub(super) struct Pile<T> {
     items: Mutex<Vec<T>>,

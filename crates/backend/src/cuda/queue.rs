@@ -227,6 +227,14 @@ impl Queue for CudaQueue {
         status.settle("finish a stream's work")
     }
 
+    fn may_be_asked(&self) -> bool {
+        let mut capturing = 0;
+        // SAFETY: the driver writes one integer. It refuses while a stream that the null stream waits for is
+        // being captured, and that alone does the capture no harm.
+        let ask = |driver: &Driver| unsafe { (driver.cuStreamIsCapturing)(self.stream, &mut capturing) };
+        self.context.with(ask) != Status::CAPTURE_IMPLICIT && capturing == 0
+    }
+
     fn native(&self) -> usize {
         self.stream.0
     }

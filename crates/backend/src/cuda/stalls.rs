@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::context::Context;
 use super::fence::CudaFence;

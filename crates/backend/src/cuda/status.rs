@@ -22,6 +22,7 @@ impl Status {
     pub const INVALID_DEVICE: Self = Self(101);
     pub const INVALID_CONTEXT: Self = Self(201);
     pub const NOT_READY: Self = Self(600);
+    pub const CAPTURE_IMPLICIT: Self = Self(906);
     pub const NOT_SUPPORTED: Self = Self(801);
 
     /// The outcome of `action`, such as "map a block".

@@ -188,6 +188,8 @@ entry_points! {
     cuEventQuery(Handle);
     cuEventSynchronize(Handle);
     cuEventElapsedTime(*mut f32, Handle, Handle);
+    cuStreamIsCapturing(Handle, *mut c_int);
+    cuThreadExchangeStreamCaptureMode(*mut c_int);
     cuLaunchHostFunc(Handle, Callback, *mut c_void);
     cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *const *const c_void, usize
@@ -213,6 +215,7 @@ entry_points! {
     cuLibraryGetGlobal(*mut Address, *mut usize, Handle, *const c_char);
     cuLibraryGetManaged(*mut Address, *mut usize, Handle, *const c_char);
     cuModuleLoadData(*mut Handle, *const u8);
+    cuModuleUnload(Handle);
     cuModuleGetFunction(*mut Handle, Handle, *const c_char);
     cuModuleGetFunctionCount(*mut c_uint, Handle);
     cuModuleEnumerateFunctions(*mut Handle, c_uint, Handle);

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::{Image, Runtime};
-use parking_lot::Mutex;
 
 use crate::call::Result;
 use crate::process::{CODE, started};

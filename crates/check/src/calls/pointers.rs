@@ -77,7 +77,7 @@ fn identify(buffer: &Buffer, token: &[u8; 64]) {
 #[inline(never)]
 pub fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> Address {
     // Two threads that import one token must not each make an alias.
-    static IMPORTING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    static IMPORTING: hipshare_os::sync::Mutex<()> = hipshare_os::sync::Mutex::new(());
     let _importing = IMPORTING.lock();
     let (address, buffer) = claim(runtime, address, true);
     buffer.inspect(|buffer| identify(buffer, token));

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::PhysicalHandle;
 use hipshare_runtime::backend::Address;
-use parking_lot::Mutex;
 
 use crate::holdings::{self, Thing};
 use crate::journal::report;

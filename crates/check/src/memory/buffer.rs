@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Access, Address};
-use parking_lot::Mutex;
 
 use super::guard::Guarded;
 use super::{page_of, watch};

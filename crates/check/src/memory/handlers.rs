@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::{mem, ptr};
 
+use hipshare_os::sync::Mutex;
 use libc::{SIGABRT, SIGSEGV, SIGTRAP, sigaction};
-use parking_lot::Mutex;
 
 const SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGABRT];
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::Address;
-use parking_lot::Mutex;
 
 use super::table;
 use crate::holdings::{self, Thing};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::Address;
-use parking_lot::Mutex;
 
 use super::buffer::{Buffer, Sort};
 use crate::journal;

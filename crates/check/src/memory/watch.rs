@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Access, Address};
-use parking_lot::Mutex;
 
 use super::buffer::{Buffer, State};
 use super::{PAGE, page_of, protect};

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Fence, Result};
-use parking_lot::Mutex;
 
 use super::clock::{Ending, Point};
 use super::{now, schedule};

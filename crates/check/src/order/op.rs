@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::Address;
-use parking_lot::Mutex;
 
 use super::clock::{Ending, Point};
 use super::code::Source;

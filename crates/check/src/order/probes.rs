@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::Access;
-use parking_lot::Mutex;
 
 use super::op::{Op, Purpose, Touch};
 use crate::looks_for;

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{
     Address, Condition, Fence, Fill, HostFunction, Kernel, Pace, Processor, Program, Queue, Result, Shape,
     Space, Transfer, Word, Work,
 };
-use parking_lot::Mutex;
 
 use super::code::Named;
 use super::fence::{CheckedFence, Mark};

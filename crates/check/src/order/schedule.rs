@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use hipshare_os::sync::{Condvar, Mutex};
 
 use super::clock::Point;
 use super::holds::{Holds, MOST_LAPSES};
@@ -113,7 +113,7 @@ impl Schedule {
             let lane = &mut self.lanes[op.point.lane];
             op.notes.lock().was_awaited = lane.awaited >= op.point.ticket;
             lane.released = op.point.ticket;
-            lane.gate.notify_one();
+            lane.gate.notify_all();
             let turn = match op.purpose {
                 Purpose::EventWait => continue,
                 // Any kernel may be the one that writes the word.
@@ -134,7 +134,7 @@ impl Schedule {
     fn wake_by(&mut self, time: Instant) {
         match self.alarm {
             Some(alarm) if alarm <= time => return,
-            Some(_) => _ = TIMER.notify_one(),
+            Some(_) => TIMER.notify_all(),
             None if hipshare_os::thread::spawn("hipshare-check", 1 << 20, keep_time).is_ok() => {}
             // With no timer nothing may be held.
             None => return self.want_all(false),
@@ -158,7 +158,7 @@ fn keep_time() {
         let next = schedule.holds.next();
         let alarm = next.into_iter().chain(schedule.turn.as_ref().and_then(|(_, end)| *end)).min();
         let alarm = *schedule.alarm.insert(alarm.unwrap_or(now + Duration::from_secs(3600)));
-        TIMER.wait_until(&mut schedule, alarm);
+        TIMER.wait_for(&mut schedule, alarm.saturating_duration_since(Instant::now()));
     }
 }
 
@@ -255,7 +255,7 @@ pub(super) fn wait_briefly(patience: Duration, is_done: impl Fn() -> bool) {
 
 /// Runs what is held at the process's end, as far as it gets in a while.
 pub(crate) fn finish() {
-    let Some(mut schedule) = SCHEDULE.try_lock_for(LAST_WAIT) else { return };
+    let Some(mut schedule) = hipshare_os::sync::lock_within(&SCHEDULE, LAST_WAIT) else { return };
     // A queue's own thread cannot wait for it.
     if super::current().is_none() {
         schedule.want_all(true);

@@ -4,14 +4,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::{Duration, Instant};
 
-use hipshare_os::Fd;
+use hipshare_ipc::Kind;
+use hipshare_os::{Fd, Mapping, fail_point, memfd};
+use rustix::io::Errno;
 use rustix::thread::futex;
 
 use crate::Result;
-use crate::note::Note;
+use crate::error::{Context, Lift};
 use crate::passing::Parcel;
-use crate::wait::Deadline;
-use crate::words::Words;
+use crate::wait::{self, Deadline, Note};
+use crate::wire::damaged;
 
 pub(super) const MOST_FRAMES: usize = 1 << 16;
 /// Below the number of processes that can import one pool.
@@ -23,70 +25,80 @@ const LINE: usize = 8;
 /// each, and then each seat has a line for its cursor.
 const CURSORS: usize = 3 * LINE;
 const ENTRIES: usize = CURSORS + SEATS * LINE;
-/// An entry is its frame's number plus one (0 while it is written), its length in words, and a parcel.
-const ENTRY: usize = (2 + Parcel::WORDS).next_multiple_of(LINE);
+/// An entry is its frame's number plus one (0 while it is written), its length in bytes, and a parcel.
+const ENTRY: usize = (2 + Parcel::LONGEST.div_ceil(8)).next_multiple_of(LINE);
 /// How long a wait looks without sleeping.
 const SPIN: Duration = Duration::from_micros(50);
 /// A death rings no bell, so a sleeper looks for one this often.
 const NAP: Duration = Duration::from_millis(20);
 
 pub(super) struct Ring {
-    words: Words,
+    mapping: Mapping,
     pub(super) capacity: usize,
 }
 
 impl Ring {
+    fn bytes(capacity: usize) -> usize {
+        (ENTRIES + capacity * ENTRY) * size_of::<u64>()
+    }
+
     pub(super) fn create(capacity: usize) -> Result<(Self, Fd)> {
-        let (words, file) = Words::create("hipshare-channel", ENTRIES + capacity * ENTRY)?;
-        Ok((Self { words, capacity }, file))
+        let file = memfd::create("hipshare-channel", Self::bytes(capacity)).to("create shared memory")?;
+        Ok((Self::open(&file, capacity)?, file))
     }
 
     /// `capacity` is from 1 to [`MOST_FRAMES`].
     pub(super) fn open(file: &Fd, capacity: usize) -> Result<Self> {
-        Ok(Self { words: Words::open(file, ENTRIES + capacity * ENTRY)?, capacity })
+        if memfd::sealed_size(file) != Some(Self::bytes(capacity)) {
+            return Err(damaged(Kind::TensorGrant));
+        }
+        Ok(Self { mapping: Mapping::shared(file, Self::bytes(capacity)).to("map shared memory")?, capacity })
     }
 
     /// How many frames have been sent.
     pub(super) fn head(&self) -> &AtomicU64 {
-        &self.words[0]
+        &self.mapping.words()[0]
     }
 
     /// Not 0 once the sender has been dropped.
     pub(super) fn closed(&self) -> &AtomicU64 {
-        &self.words[1]
+        &self.mapping.words()[1]
     }
 
     /// Rung for subscribers.
     pub(super) fn arrivals(&self) -> Bell<'_> {
-        Bell(&self.words[LINE])
+        Bell(&self.mapping.words()[LINE])
     }
 
     /// Rung for the sender.
     pub(super) fn departures(&self) -> Bell<'_> {
-        Bell(&self.words[2 * LINE])
+        Bell(&self.mapping.words()[2 * LINE])
     }
 
     /// The number of the next frame that a seat's subscriber will take.
     pub(super) fn cursor(&self, seat: usize) -> &AtomicU64 {
-        &self.words[CURSORS + seat * LINE]
+        &self.mapping.words()[CURSORS + seat * LINE]
     }
 
     fn entry(&self, number: u64) -> &[AtomicU64] {
-        &self.words[ENTRIES + (number % self.capacity as u64) as usize * ENTRY..][..ENTRY]
+        &self.mapping.words()[ENTRIES + (number % self.capacity as u64) as usize * ENTRY..][..ENTRY]
     }
 
     /// Sender: adds the next frame, in place of the oldest.
     pub(super) fn push(&self, number: u64, parcel: &[u8]) {
-        let (entry, words) = (self.entry(number), parcel.as_chunks().0);
+        let entry = self.entry(number);
         entry[0].store(0, Relaxed);
         fence(Release);
-        entry[1].store(words.len() as u64, Relaxed);
-        entry[2..]
-            .iter()
-            .zip(words)
-            .for_each(|(word, &bytes)| word.store(u64::from_ne_bytes(bytes), Relaxed));
+        entry[1].store(parcel.len() as u64, Relaxed);
+        for (word, part) in entry[2..].iter().zip(parcel.chunks(8)) {
+            let mut bytes = [0; 8];
+            bytes[..part.len()].copy_from_slice(part);
+            word.store(u64::from_ne_bytes(bytes), Relaxed);
+        }
+        fail_point("ring.written");
         entry[0].store(number + 1, Release);
         self.head().store(number + 1, SeqCst);
+        fail_point("ring.pushed");
         self.arrivals().ring();
     }
 
@@ -94,8 +106,11 @@ impl Ring {
     pub(super) fn read(&self, number: u64) -> Option<Vec<u8>> {
         let entry = self.entry(number);
         let before = entry[0].load(Acquire);
-        let words = entry[2..].iter().take(entry[1].load(Relaxed) as usize);
-        let parcel = words.map(|word| word.load(Relaxed).to_ne_bytes()).collect::<Vec<_>>().into_flattened();
+        let length = entry[1].load(Relaxed) as usize;
+        let words = entry[2..].iter().take(length.div_ceil(8));
+        let mut parcel =
+            words.map(|word| word.load(Relaxed).to_ne_bytes()).collect::<Vec<_>>().into_flattened();
+        parcel.truncate(length);
         fence(Acquire);
         (before == number + 1 && entry[0].load(Relaxed) == before).then_some(parcel)
     }
@@ -126,9 +141,9 @@ impl Bell<'_> {
         mut note: Note<'_>,
         mut is_done: impl FnMut(bool) -> Result<bool>,
     ) -> Result<()> {
-        let began = Instant::now();
+        let mut spin_until = Instant::now() + SPIN;
         while !is_done(false)? {
-            if began.elapsed() < SPIN && !deadline.has_passed() {
+            if Instant::now() < spin_until && !deadline.has_passed() {
                 std::thread::yield_now();
                 continue;
             }
@@ -136,10 +151,13 @@ impl Bell<'_> {
             if is_done(true)? {
                 break;
             }
-            deadline.check(awaited)?;
-            note.post(began);
-            let nap = futex::Timespec::try_from(NAP.min(deadline.left())).ok();
-            let _ = futex::wait(self.word(), futex::Flags::empty(), armed, nap.as_ref());
+            deadline.check(awaited).lift()?;
+            note.post(Vec::new);
+            let nap = futex::Timespec::try_from(deadline.nap(NAP)).ok();
+            // A sender rings ahead of a frame whose work it is waiting for.
+            if futex::wait(self.word(), futex::Flags::empty(), armed, nap.as_ref()) != Err(Errno::TIMEDOUT) {
+                spin_until = Instant::now() + wait::SPIN;
+            }
         }
         Ok(())
     }

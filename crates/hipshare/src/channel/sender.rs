@@ -1,6 +1,6 @@
 //! The producer's end of a channel.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,20 +8,34 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hipshare_ipc::link::{self, Link};
-use hipshare_os::Fd;
+use hipshare_ipc::{Cause, Claim, Kind, Reply, Service};
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::Mutex;
+use hipshare_os::{Fd, sabotaged};
 use hipshare_runtime::report::{self, Notice, WaitKind, Who};
 use hipshare_trace::Way;
-use parking_lot::Mutex;
 
-use super::KIND;
+use super::backlog::Backlog;
 use super::ring::{MOST_FRAMES, Ring, SEATS};
-use crate::clerk::{self, Booth};
-use crate::names::{Name, is_live};
-use crate::note::Note;
+use super::{KIND, closed_here};
+use crate::chores::{self, DroppedElsewhere};
+use crate::error::Lift;
 use crate::passing::{self, Parcel};
-use crate::process::{runtime, started};
-use crate::wait::Deadline;
-use crate::{Buffer, Result, Tensor, janitor};
+use crate::process::{Local, runtime};
+use crate::wait::{self, Deadline, Note};
+use crate::wire::{Grant, Request};
+use crate::{Result, Tensor};
+
+/// How long a waiting channel's `send` waits for the frame's own work. That may in turn be waiting for what the
+/// caller does next, so the frame then goes with the work unfinished.
+const WORK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a pool stays parked with no frame in the backlog.
+const POOL_LINGER: Duration = Duration::from_millis(300);
+/// How long the processes that create one name at the same moment may take to agree.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The channels that are open, or closed with frames that a living subscriber has yet to take.
+static CHANNELS: PerProcess<Mutex<Vec<Arc<Shared>>>> = PerProcess::new();
 
 /// What a sender does when a living subscriber is a whole channel behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,15 +49,15 @@ pub enum WhenFull {
 
 /// The producer's end of a channel: a bounded stream of tensors to any number of subscribers.
 ///
-/// Dropping it closes the channel. While this process lives, subscribers still get the frames that were
-/// sent; [`Self::flush`] waits for that.
+/// Dropping it closes the channel. Subscribers still get the frames that were sent, even if this process is
+/// killed. Threads may share one.
 ///
 /// ```
 /// use hipshare::{DType, Device, Pool, Receiver, Sender, WhenFull};
 /// # let (name, timeout) = (&format!("camera {}", std::process::id()), std::time::Duration::from_secs(30));
 ///
-/// let mut sender = Sender::create(name, 4, WhenFull::DropOldest)?;
-/// let mut receiver = Receiver::subscribe(name, timeout)?; // in any process
+/// let sender = Sender::create(name, 4, WhenFull::DropOldest)?;
+/// let receiver = Receiver::subscribe(name, timeout)?; // in any process
 ///
 /// let device = Device::new(0)?;
 /// let image = Pool::new(device)?.empty(DType::U8, &[480, 640, 3])?;
@@ -55,65 +69,80 @@ pub enum WhenFull {
 /// # Ok::<(), hipshare::Error>(())
 /// ```
 pub struct Sender {
-    _booth: Booth,
     name: String,
+    capacity: usize,
     when_full: WhenFull,
-    shared: Arc<Shared>,
+    open: Local<Open>,
 }
 
-/// What the sender shares with the clerk, who seats subscribers.
+struct Open {
+    shared: Arc<Shared>,
+    /// What keeps the name, until it is closed.
+    name: Mutex<Option<(Service, Claim)>>,
+}
+
+/// What the sender shares with the server, which seats subscribers.
 struct Shared {
     ring: Ring,
     file: Fd,
+    /// No thread waits under this lock.
     state: Mutex<State>,
     _notice: Notice,
 }
 
 /// The sender's own record. Of the ring's words it reads only the cursors.
-#[derive(Default)]
 struct State {
     sent: u64,
-    /// The last frames, as long as a subscriber may come for them.
-    frames: VecDeque<Buffer>,
+    is_closed: bool,
+    backlog: Backlog,
     /// The connection of each seat's subscriber, which hangs up when that is dropped or dies.
     seats: BTreeMap<usize, Arc<Link>>,
-    /// Whether the janitor lets go of taken frames, as it must if the sender falls idle.
-    is_watched: bool,
 }
 
 impl Shared {
-    fn admit(&self, link: &Arc<Link>) -> Result<()> {
-        let mut state = self.state.lock();
+    fn admit(&self, asked: &hipshare_ipc::Request<'_>, desk: &Fd) -> hipshare_ipc::Result<Reply> {
+        let Request::Subscribe = Kind::TensorRequest.decode(asked.message)? else {
+            return Err(Kind::TensorRequest.malformed());
+        };
+        let (link, mut state) = (asked.keep_link()?, self.state.lock());
+        if state.is_closed {
+            return Err(hipshare_ipc::Error::Stale);
+        }
         state.forget_the_dead();
         let Some(seat) = (0..SEATS).find(|seat| !state.seats.contains_key(seat)) else {
-            return Err(error!(OutOfMemory, "the channel has {SEATS} subscribers, which is the limit"));
+            let message = format!("the channel has {SEATS} subscribers, which is the limit");
+            return Err(hipshare_ipc::Error::Refused { cause: Cause::Shortage, message });
         };
         self.ring.cursor(seat).store(state.sent, SeqCst);
-        clerk::grant(link, [self.ring.capacity, seat], &[self.file.as_fd()])?;
-        state.seats.insert(seat, link.clone());
+        let descriptors = [self.file.as_fd(), state.backlog.descriptor().as_fd(), desk.as_fd()];
+        link.send(&Grant::Subscribe { capacity: self.ring.capacity, seat }.encode(), &descriptors)?;
+        state.seats.insert(seat, link);
         self.ring.departures().ring();
-        Ok(())
+        Ok(Reply::Sent)
     }
 
     /// Lets go of the frames that no subscriber will take, and returns how many are left.
-    fn backlog(&self, look_for_deaths: bool) -> usize {
+    fn trim(&self, look_for_deaths: bool) -> usize {
         let mut state = self.state.lock();
-        if look_for_deaths {
+        if look_for_deaths && !sabotaged("await-dead-subscribers") {
             state.forget_the_dead();
         }
         let behind = |&seat| state.sent.saturating_sub(self.ring.cursor(seat).load(SeqCst));
         let wanted = state.seats.keys().map(behind).max().unwrap_or(0).min(self.ring.capacity as u64);
-        let taken = state.frames.len().saturating_sub(wanted as usize);
-        let taken: Vec<_> = state.frames.drain(..taken).collect();
-        let left = state.frames.len();
+        let taken = state.backlog.keep_newest(wanted as usize);
+        let left = state.backlog.len();
         drop((state, taken));
         left
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.state.lock().is_closed { Err(closed_here()) } else { Ok(()) }
     }
 
     fn describe(&self, name: &str, when_full: WhenFull) -> report::Channel {
         let state = self.state.lock();
         let (sent, seats) = (state.sent, state.seats.clone());
-        let backlog = state.frames.iter().map(|frame| frame.size).collect();
+        let backlog = state.backlog.sizes().collect();
         drop(state);
         let living = seats.into_iter().filter(|(_, link)| !link::has_hung_up(link));
         let subscribers = living.map(|(seat, link)| {
@@ -130,12 +159,26 @@ impl Shared {
             subscribers: subscribers.collect(),
         }
     }
+}
 
-    fn stays_watched(&self) -> bool {
-        self.backlog(true);
-        let mut state = self.state.lock();
-        state.is_watched = !state.frames.is_empty();
-        state.is_watched
+/// Lets go of the frames that have been taken, as must be done for a sender that has fallen idle or closed.
+pub(crate) fn release_taken_frames() {
+    let channels = CHANNELS.lock().clone();
+    for channel in channels {
+        let has_pools = channel.state.lock().backlog.has_pools();
+        if has_pools {
+            channel.trim(true);
+        }
+        let mut state = channel.state.lock();
+        let patience = if state.is_closed { Duration::ZERO } else { POOL_LINGER };
+        let idle = state.backlog.forget_idle_pools(patience);
+        let (is_over, needs_round) = (state.is_closed && state.backlog.len() == 0, state.backlog.has_pools());
+        drop((state, idle));
+        if is_over {
+            CHANNELS.lock().retain(|other| !Arc::ptr_eq(other, &channel));
+        } else if needs_round {
+            chores::rouse(chores::LATER);
+        }
     }
 }
 
@@ -157,115 +200,158 @@ impl Sender {
                 Invalid,
                 "a channel's capacity must be from 1 to {MOST_FRAMES} frames, not {capacity}"
             );
-            let known_as = Name::new(KIND, name)?;
-            let socket = known_as.socket("")?;
-            let check_alone = || {
-                known_as.sockets()?.iter().filter(|(_, other)| *other != socket).try_for_each(|(_, other)| {
-                    ensure!(
-                        !is_live(other)?,
-                        AlreadyExists,
-                        "the channel {name:?} has a sender; end it, or use another name"
-                    );
-                    Ok(())
-                })
-            };
-            check_alone()?;
-            let (ring, file) = Ring::create(capacity)?;
+            let claim = wait::name(KIND, name)?.claim(Deadline::after(ELECTION_PATIENCE)).lift()?;
+            let claim = claim.ok_or_else(|| {
+                error!(AlreadyExists, "the channel {name:?} has a sender; end it, or use another name")
+            })?;
+            let ((ring, file), desk) = (Ring::create(capacity)?, passing::desk_file()?);
+            let state = State { sent: 0, is_closed: false, backlog: Backlog::new()?, seats: BTreeMap::new() };
             let shared = Arc::new_cyclic(|weak: &Weak<Shared>| {
                 let (weak, name) = (weak.clone(), name.to_owned());
                 let _notice = runtime.post(move |report| {
-                    report.channels.extend(weak.upgrade().map(|shared| shared.describe(&name, when_full)))
+                    let shared = weak.upgrade().map(DroppedElsewhere::new);
+                    report.channels.extend(shared.map(|shared| shared.describe(&name, when_full)));
                 });
-                Shared { ring, file, state: Mutex::default(), _notice }
+                Shared { ring, file, state: Mutex::new(state), _notice }
             });
             let weak = Arc::downgrade(&shared);
-            let booth = Booth::open(&socket, move |link, _| {
-                weak.upgrade().map_or(Ok(()), |shared| shared.admit(link))
-            })?;
-            // Of two that got this far at once, at least one sees the other.
-            check_alone().map(|()| Self { _booth: booth, name: name.into(), when_full, shared })
+            let service = Service::start(claim.listener.clone(), move |asked| {
+                weak.upgrade()
+                    .map(DroppedElsewhere::new)
+                    .ok_or(hipshare_ipc::Error::Stale)?
+                    .admit(asked, desk)
+            });
+            let open = Open { name: Mutex::new(Some((service.lift()?, claim))), shared };
+            CHANNELS.lock().push(open.shared.clone());
+            Ok(Self { name: name.into(), capacity, when_full, open: Local::new(open) })
         })
+    }
+
+    fn shared(&self) -> Result<&Shared> {
+        Ok(&self.open.get("sender")?.shared)
     }
 
     /// Sends a frame to the present subscribers, and returns its number, counting from 0.
     ///
-    /// They get it, read-only, once the work on it so far is done; this does not wait for that. Nothing is
+    /// They get it, read-only, once the work on it so far is done. With [`WhenFull::Wait`] this gives that work
+    /// two seconds to end first, so that the frame is complete even if this process is killed next. Nothing is
     /// copied, so do not write the tensor again: take each frame from a pool, which reuses a frame's memory
     /// when the last subscriber has finished with it.
-    pub fn send(&mut self, tensor: &Tensor, timeout: Duration) -> Result<u64> {
+    pub fn send(&self, tensor: &Tensor, timeout: Duration) -> Result<u64> {
         traced!("Sender::send", [channel: self.name.as_str(), tensor], {
-            runtime()?;
-            let Shared { ring, state, .. } = &*self.shared;
-            if self.when_full == WhenFull::Wait {
-                let limit = (Deadline::after(timeout), "a subscriber to take a frame from a full channel");
-                let note = Note::at(WaitKind::Room, &self.name);
-                let has_room = |deaths| Ok(self.shared.backlog(deaths) < ring.capacity);
-                ring.departures().wait(limit, note, has_room)?;
-            }
-            let parcel = Parcel::of(tensor)?.read_only().encode();
-            let mut state = state.lock();
-            let number = state.sent;
-            state.frames.push_back(tensor.buffer.clone());
-            ring.push(number, &parcel);
-            state.sent += 1;
-            let overflows = state.frames.len() > ring.capacity;
-            let was_watched = std::mem::replace(&mut state.is_watched, true);
-            drop(state);
-            self.shared.backlog(overflows);
-            if !was_watched {
-                let weak = Arc::downgrade(&self.shared);
-                janitor::persist(move || weak.upgrade().is_none_or(|shared| !shared.stays_watched()));
-            }
+            let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
+            let number = loop {
+                let parcel = wait::interruptible(|| self.prepare(shared, tensor, deadline))?;
+                if let Some(number) = self.push(shared, tensor, &parcel)? {
+                    break number;
+                }
+            };
             hipshare_trace::Shared::Named("frame", &self.name, &[number]).passed(Way::Export);
             Ok(number)
         })
     }
 
+    /// Does all of a send's waiting.
+    fn prepare(&self, shared: &Shared, tensor: &Tensor, deadline: Deadline) -> Result<Parcel> {
+        if self.when_full != WhenFull::Wait {
+            return Parcel::of(tensor);
+        }
+        let limit = (deadline, "a subscriber to take a frame from a full channel");
+        let has_room = |deaths| shared.check_open().map(|()| shared.trim(deaths) < self.capacity);
+        shared.ring.departures().wait(
+            limit,
+            Note::new(WaitKind::Room, Some(&self.name), deadline),
+            has_room,
+        )?;
+        let parcel = Parcel::of(tensor)?;
+        if !parcel.is_ready() && !shared.state.lock().seats.is_empty() && !sabotaged("send-unfinished") {
+            shared.ring.arrivals().ring();
+            let (patience, for_ever) = (Deadline::after(WORK_PATIENCE), Deadline::after(Duration::MAX));
+            wait::poll(
+                (for_ever, "work on a frame"),
+                || (),
+                || Ok(parcel.is_ready() || patience.has_passed()),
+            )?;
+        }
+        Ok(parcel)
+    }
+
+    /// `None` if another thread has taken the room.
+    fn push(&self, shared: &Shared, tensor: &Tensor, parcel: &Parcel) -> Result<Option<u64>> {
+        let (bytes, token) = (parcel.encode(), parcel.buffer.read_token()?);
+        let mut state = shared.state.lock();
+        if state.is_closed {
+            return Err(closed_here());
+        }
+        if self.when_full == WhenFull::Wait && state.backlog.len() >= self.capacity {
+            return Ok(None);
+        }
+        if !state.seats.is_empty() {
+            state.backlog.push(&tensor.buffer, &token)?;
+        }
+        let number = state.sent;
+        shared.ring.push(number, &bytes);
+        state.sent += 1;
+        let overflows = state.backlog.len() > self.capacity;
+        drop(state);
+        shared.trim(overflows);
+        chores::rouse(chores::LATER);
+        Ok(Some(number))
+    }
+
     /// How many subscribers there are.
     pub fn subscribers(&self) -> Result<usize> {
-        runtime()?;
-        self.shared.backlog(true);
-        Ok(self.shared.state.lock().seats.len())
+        let shared = self.shared()?;
+        shared.trim(true);
+        shared.check_open().map(|()| shared.state.lock().seats.len())
     }
 
     /// Waits until there are at least `count` subscribers.
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
         traced!("Sender::wait_for_subscribers", [channel: self.name.as_str(), count], {
-            runtime()?;
-            let limit = (Deadline::after(timeout), "subscribers");
-            let note = Note::at(WaitKind::Subscribers, &self.name);
-            self.shared.ring.departures().wait(limit, note, |_| Ok(self.subscribers()? >= count))
+            let deadline = Deadline::after(timeout);
+            let (bell, note) = (self.shared()?.ring.departures(), Note::new(WaitKind::Subscribers, Some(&self.name), deadline));
+            bell.wait((deadline, "subscribers"), note, |_| Ok(self.subscribers()? >= count))
         })
     }
 
-    /// Waits until every living subscriber has received the last frame. Call it before this process exits.
-    pub fn flush(&mut self, timeout: Duration) -> Result<()> {
+    /// Waits until every living subscriber has received the last frame.
+    pub fn flush(&self, timeout: Duration) -> Result<()> {
         traced!("Sender::flush", [channel: self.name.as_str()], {
-            runtime()?;
-            let limit = (Deadline::after(timeout), "subscribers to take the last frames");
-            let note = Note::at(WaitKind::Flush, &self.name);
-            self.shared.ring.departures().wait(limit, note, |deaths| Ok(self.shared.backlog(deaths) == 0))
+            let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
+            let note = Note::new(WaitKind::Flush, Some(&self.name), deadline);
+            let is_empty = |deaths| shared.check_open().map(|()| shared.trim(deaths) == 0);
+            shared.ring.departures().wait((deadline, "subscribers to take the last frames"), note, is_empty)
         })
+    }
+
+    /// Ends the stream, frees its name, and ends the waits of other threads.
+    pub fn close(&self) {
+        let Some(Open { shared, name }) = self.open.here() else { return };
+        let name = name.lock().take();
+        drop(name);
+        shared.state.lock().is_closed = true;
+        shared.ring.closed().store(1, SeqCst);
+        shared.ring.arrivals().ring();
+        shared.ring.departures().ring();
+        if shared.trim(true) == 0 {
+            let idle = shared.state.lock().backlog.forget_idle_pools(Duration::ZERO);
+            drop(idle);
+            CHANNELS.lock().retain(|other| !Arc::ptr_eq(other, shared));
+        } else {
+            chores::rouse(chores::SOON);
+        }
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        if started().is_some() {
-            self.shared.ring.closed().store(1, SeqCst);
-            self.shared.ring.arrivals().ring();
-            let (shared, deadline) = (self.shared.clone(), Deadline::after(passing::pin_time()));
-            janitor::persist(move || shared.backlog(true) == 0 || deadline.has_passed());
-        }
+        self.close();
     }
 }
 
 impl fmt::Debug for Sender {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            out,
-            "Sender {{ {:?}, {} frames, {:?} }}",
-            self.name, self.shared.ring.capacity, self.when_full
-        )
+        write!(out, "Sender {{ {:?}, {} frames, {:?} }}", self.name, self.capacity, self.when_full)
     }
 }

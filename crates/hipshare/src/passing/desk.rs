@@ -1,36 +1,36 @@
-//! The sender's side: its shared words, its pins, and the socket at which it hands out pools.
+//! The sender's side: its shared words, and its pins.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::Acquire;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use hipshare_ipc::link::Link;
-use hipshare_os::Fd;
+use hipshare_ipc::{HeapId, Reply};
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
 use hipshare_runtime::report::{Amount, Notice};
-use parking_lot::Mutex;
 
-use super::{COUNTERS, DeskKey, Mark, PINS};
-use crate::clerk::{self, Booth};
+use super::{COUNTERS, DESK_BYTES, DeskKey, Mark, PINS, exit};
 use crate::error::{Context, Lift};
-use crate::process::{Lazy, runtime};
+use crate::process::runtime;
 use crate::users::User;
-use crate::wire::Reader;
-use crate::words::Words;
-use crate::{Buffer, Pool, Result, janitor};
+use crate::wire::Grant;
+use crate::{Buffer, Error, Result, chores, endpoint, imports};
 
-const DEFAULT_PIN_TIME: Duration = Duration::from_secs(300);
+pub(super) const DEFAULT_PIN_TIME: Duration = Duration::from_secs(300);
 /// Up to this many pins are all looked at on the program's own calls; of more, only the oldest.
 const FEW_PINS: usize = 64;
-/// While a pin is this young, the janitor looks often.
+/// While a pin is this young, the rounds are frequent.
 const YOUNG: Duration = Duration::from_secs(1);
 
-static DESK: Lazy<Desk> = Lazy::new();
+static DESK: PerProcess<Lazy<Desk>> = PerProcess::new();
 
 pub(super) struct Desk {
     pub(super) key: DeskKey,
-    pub(super) words: Words,
-    file: Fd,
+    pub(super) words: Mapping,
+    pub(super) file: Fd,
     /// Receivers get the second end, which hangs up when this process ends.
     lifeline: (Link, Link),
     /// Where devices reach the counters.
@@ -39,7 +39,6 @@ pub(super) struct Desk {
     counts: Mutex<BTreeMap<usize, u64>>,
     pins: Mutex<Pins>,
     pin_time: Duration,
-    _booth: Booth,
     _notice: Notice,
 }
 
@@ -48,34 +47,35 @@ struct Pins {
     /// Oldest first.
     live: VecDeque<Pin>,
     vacant: Vec<usize>,
+    /// How many words have ever been given out.
+    used: usize,
     serial: u64,
 }
 
-struct Pin {
-    mark: Mark,
+pub(super) struct Pin {
+    pub(super) mark: Mark,
+    /// Shows when the work on the buffer is done.
+    pub(super) ready: Mark,
     since: Instant,
-    buffer: Buffer,
+    pub(super) buffer: Buffer,
 }
 
 /// This process's desk, which opens on first use.
 pub(super) fn get() -> Result<&'static Desk> {
     let runtime = runtime()?;
     DESK.get_or_make(|| {
-        let id = u64::from_ne_bytes(hipshare_os::random().to("name a socket")?);
-        let key = DeskKey { id, secret: hipshare_os::random().to("make a secret")? };
-        let (words, file) = Words::create("hipshare-desk", COUNTERS + PINS)?;
+        let id = u32::from_ne_bytes(hipshare_os::random().to("name a sender")?);
+        let secret = hipshare_os::random().to("make a secret")?;
+        let file = memfd::create("hipshare-desk", DESK_BYTES).to("create shared memory")?;
         Ok(Desk {
-            key,
-            words,
+            key: DeskKey { number: endpoint::get()?.number, id, secret },
+            words: Mapping::shared(&file, DESK_BYTES).to("map shared memory")?,
             file,
             lifeline: Link::pair().lift()?,
-            registered: Lazy::new(),
+            registered: Lazy::default(),
             counts: Mutex::default(),
             pins: Mutex::default(),
             pin_time: read_pin_time()?,
-            _booth: Booth::open(&key.socket(), |link, request| {
-                own().map_or(Ok(()), |desk| desk.answer(link, request))
-            })?,
             _notice: runtime
                 .post(|report| report.memory.unopened = own().map(Desk::unopened).unwrap_or_default()),
         })
@@ -95,23 +95,39 @@ fn read_pin_time() -> Result<Duration> {
     })
 }
 
-/// How long memory is kept for a receiver that does not come.
-pub(crate) fn pin_time() -> Duration {
-    own().map_or(DEFAULT_PIN_TIME, |desk| desk.pin_time)
+/// The file of this process's desk, in which a channel's subscribers see its work end.
+pub(crate) fn desk_file() -> Result<&'static Fd> {
+    Ok(&get()?.file)
+}
+
+/// Gives a visitor who knows the secret the desk, and what this process still has of the heap that it asks for.
+pub(crate) fn answer(link: &Link, secret: [u8; 16], heap: HeapId) -> hipshare_ipc::Result<Reply> {
+    let is_meant = |desk: &&Desk| u128::from_ne_bytes(secret) == u128::from_ne_bytes(desk.key.secret);
+    let desk = own().filter(is_meant).ok_or(hipshare_ipc::Error::Unreachable)?;
+    let pools = imports::descriptors(heap).map_err(Error::for_peer)?;
+    let descriptors: Vec<_> = desk.descriptors().into_iter().chain(pools.iter().map(AsFd::as_fd)).collect();
+    fail_point("desk.granting");
+    link.send(&Grant::Desk.encode(), &descriptors).map(|_| Reply::Sent)
 }
 
 impl Desk {
-    /// Gives a visitor who knows the secret the desk, and the pool that it asks for if we still have it.
-    fn answer(&self, link: &Link, mut request: Reader<'_>) -> Result<()> {
-        if u128::from_ne_bytes(request.array()?) != u128::from_ne_bytes(self.key.secret) {
-            return Ok(());
-        }
-        let pool = Pool::find(request.number()?).map(|pool| pool.descriptor()).transpose()?;
-        let mut descriptors = vec![self.file.as_fd(), self.lifeline.1.as_fd()];
-        descriptors.extend(pool.as_ref().map(Fd::as_fd));
-        // The pool's last buffer may have gone while we had it.
-        janitor::rouse(janitor::LATER);
-        clerk::grant(link, [0; 2], &descriptors)
+    /// What every grant starts with.
+    pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.file.as_fd(), self.lifeline.1.as_fd()]
+    }
+
+    pub(super) fn counters(&self) -> &[AtomicU64] {
+        &self.words.words()[..COUNTERS]
+    }
+
+    /// Takes out the pins that are unopened, and says for how long the youngest lasts.
+    pub(super) fn hand_over_pins(&self) -> (Vec<Pin>, Duration) {
+        let mut pins = self.pins.lock();
+        let is_wanted = |pin: &Pin| !self.is_opened(pin) && pin.since.elapsed() < self.pin_time;
+        let (unopened, over): (Vec<_>, Vec<_>) = pins.live.drain(..).partition(is_wanted);
+        pins.live = over.into();
+        let left = unopened.last().map(|pin| self.pin_time.saturating_sub(pin.since.elapsed()));
+        (unopened, left.unwrap_or_default())
     }
 
     /// Has a stream raise its counter when the work on `buffer` so far is done, unless it is done.
@@ -126,14 +142,17 @@ impl Desk {
         busy.iter().try_for_each(|other| runtime.follow_stream(queue, other)).lift()?;
         let counters = self.registered.get_or_make(|| {
             // SAFETY: the desk's words stay mapped for good.
-            unsafe {
-                runtime.backend().register_host(queue.device(), self.words.as_ptr() as usize, COUNTERS * 8)
-            }
-            .lift()
+            unsafe { runtime.backend().register_host(queue.device(), self.words.address(), COUNTERS * 8) }
+                .lift()
         })?;
         // Held while the write is queued, so that one stream's values rise in order.
         let mut counts = self.counts.lock();
-        let index = queue.number() % COUNTERS;
+        let index = queue.number();
+        ensure!(
+            index < COUNTERS,
+            OutOfMemory,
+            "work on a tensor must be on one of a process's first {COUNTERS} streams"
+        );
         let count = counts.entry(index).or_default();
         *count += 1;
         // SAFETY: the counter is one of the registered words.
@@ -142,26 +161,27 @@ impl Desk {
     }
 
     /// Keeps `buffer` until the returned word is raised, or the pin's time is up.
-    pub(super) fn pin(&self, buffer: Buffer) -> Result<Mark> {
+    pub(super) fn pin(&self, buffer: Buffer, ready: Mark) -> Result<Mark> {
+        exit::watch();
         self.end_pins(false);
         let mut pins = self.pins.lock();
-        let index = pins.vacant.pop().unwrap_or(pins.live.len());
+        let index = pins.vacant.pop().unwrap_or(pins.used);
         ensure!(
             index < PINS,
             OutOfMemory,
             "{PINS} tensors have been sent and not opened, which is the limit; publish many tensors as a set"
         );
-        pins.serial += 1;
+        (pins.serial, pins.used) = (pins.serial + 1, pins.used.max(index + 1));
         let mark = Mark { index, value: pins.serial };
-        pins.live.push_back(Pin { mark, since: Instant::now(), buffer });
+        pins.live.push_back(Pin { mark, ready, since: Instant::now(), buffer });
         drop(pins);
-        janitor::rouse(janitor::SOON);
+        chores::rouse(chores::SOON);
         Ok(mark)
     }
 
     #[inline]
     fn is_opened(&self, pin: &Pin) -> bool {
-        self.words[COUNTERS + pin.mark.index].load(Acquire) >= pin.mark.value
+        pin.mark.is_reached(&self.words.words()[COUNTERS..])
     }
 
     /// What the pins keep, read a few at a time. A buffer counts as often as it was sent.
@@ -186,7 +206,8 @@ impl Desk {
     fn end_pins(&self, thorough: bool) {
         let mut pins = self.pins.lock();
         let expired_before = thorough.then(Instant::now).and_then(|now| now.checked_sub(self.pin_time));
-        let is_over = |pin: &Pin| self.is_opened(pin) || expired_before.is_some_and(|time| pin.since <= time);
+        let has_expired = |pin: &Pin| expired_before.is_some_and(|time| pin.since <= time);
+        let is_over = |pin: &Pin| self.is_opened(pin) || has_expired(pin) || sabotaged("end-pins-early");
         let count = pins.live.iter().take_while(|pin| is_over(pin)).count();
         let mut over: Vec<_> = pins.live.drain(..count).collect();
         if (thorough || pins.live.len() <= FEW_PINS) && pins.live.iter().any(is_over) {
@@ -213,6 +234,6 @@ pub(crate) fn end_finished_pins() {
 /// Asks for another round while there are pins.
 pub(super) fn tidy() {
     if let Some(youngest) = own().and_then(|desk| Some(desk.pins.lock().live.back()?.since)) {
-        janitor::rouse(if youngest.elapsed() < YOUNG { janitor::SOON } else { janitor::LATER });
+        chores::rouse(if youngest.elapsed() < YOUNG { chores::SOON } else { chores::LATER });
     }
 }

@@ -4,50 +4,64 @@
 //! receiver visits the desk once for each pool. After that a hand-off is the token's import, a look at one
 //! shared word for the sender's work, and a store to another that ends the sender's pin.
 
+mod arrival;
 mod desk;
+mod exit;
 mod parcel;
-mod peer;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-pub(crate) use desk::{end_finished_pins, end_opened_pins, pin_time};
+pub(crate) use arrival::{Arrival, Sender, Work};
+pub(crate) use desk::{answer, desk_file, end_finished_pins, end_opened_pins};
+pub use exit::before_exit;
 use hipshare_trace::{Shared, Way};
 pub(crate) use parcel::Parcel;
-pub(crate) use peer::Arrival;
+use serde::{Deserialize, Serialize};
 
-use crate::process::runtime;
-use crate::wait::Deadline;
-use crate::{Result, Tensor};
+use crate::error::Lift;
+use crate::wait::{self, Deadline};
+use crate::{ErrorKind, Result, Tensor};
 
 /// A desk's shared words: a counter for each stream, which the stream raises, and then a word for each
 /// pin, which its receiver raises.
 const COUNTERS: usize = 1 << 16;
 const PINS: usize = 1 << 20;
+const DESK_BYTES: usize = (COUNTERS + PINS) * size_of::<u64>();
 
 /// How to find a sender, and be let in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct DeskKey {
-    id: u64,
+    /// Its endpoint's, which a later process may have too.
+    number: u32,
+    /// Names it in traces, where the secret must not be.
+    id: u32,
     secret: [u8; 16],
 }
 
-impl DeskKey {
-    fn socket(&self) -> String {
-        format!("desk-{:016x}", self.id)
-    }
-}
-
 /// A word of a desk, and the value that it must reach. The value 0 stands for nothing to wait for.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Mark {
     index: usize,
     value: u64,
 }
 
+impl Mark {
+    #[inline]
+    fn is_reached(self, words: &[AtomicU64]) -> bool {
+        self.value == 0 || words[self.index].load(Acquire) >= self.value
+    }
+}
+
 impl Parcel {
     /// For the trace. A desk gives each pin a new value.
     fn passed(&self, way: Way) {
-        Shared::Numbered("tensor", &[self.sender.id, self.pin.value]).passed(way);
+        Shared::Numbered(
+            "tensor",
+            &[u64::from(self.sender.id) << 32 | u64::from(self.sender.number), self.pin.value],
+        )
+        .passed(way);
     }
 }
 
@@ -56,12 +70,12 @@ impl Tensor {
     /// [`Self::from_bytes`]. This copies nothing and never waits, and the tensor may be dropped at once.
     ///
     /// The bytes pin the memory until they are first opened, but for at most five minutes, or
-    /// `HIPSHARE_PIN_SECONDS`. After that they open only while some process holds the memory. This process
-    /// must be alive when they are opened. Whoever has them can reach the tensor's [`Pool`](crate::Pool).
+    /// `HIPSHARE_PIN_SECONDS`. After that they open only while some process holds the memory. They outlast
+    /// this process if it exits normally. Whoever has them can reach the tensor's [`Pool`](crate::Pool).
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         traced!("Tensor::to_bytes", [tensor: self], {
             let mut parcel = Parcel::of(self)?;
-            parcel.pin = desk::get()?.pin(self.buffer.clone())?;
+            parcel.pin = desk::get()?.pin(self.buffer.clone(), parcel.ready)?;
             parcel.passed(Way::Export);
             Ok(parcel.encode())
         })
@@ -71,29 +85,51 @@ impl Tensor {
     ///
     /// It waits until the work that the sender had queued on the tensor is done, so the result is complete
     /// and any stream may use it. It fails as [`PeerExited`](crate::ErrorKind::PeerExited) if the sender
-    /// has gone, and as [`Expired`](crate::ErrorKind::Expired) if the memory has.
+    /// was killed, and as [`Expired`](crate::ErrorKind::Expired) if the memory has.
     pub fn from_bytes(bytes: &[u8], timeout: Duration) -> Result<Self> {
         traced!("Tensor::from_bytes", [], {
-            runtime()?;
-            let (parcel, deadline) = (Parcel::decode(bytes)?, Deadline::after(timeout));
-            let Some(arrival) = Arrival::begin(&parcel, deadline)? else {
-                return Err(error!(
-                    Expired,
-                    "this tensor has been freed: its bytes keep it only until they are first opened, and \
-                     for at most the sender's HIPSHARE_PIN_SECONDS (300 by default); keep the tensor in the \
-                     sender"
-                ));
-            };
-            arrival.check_sender()?;
-            arrival.wait(deadline)?;
-            parcel.passed(Way::Import);
-            Ok(arrival.accept())
+            let deadline = Deadline::after(timeout);
+            open(bytes, deadline, |_, work| work.finish(deadline))
         })
     }
 }
 
-/// The janitor's chores.
+/// [`Tensor::from_bytes`] for a caller that can be given no timeout. The sender has `patience` for each answer,
+/// and while it answers, its work may take as long as a pin lasts by default.
+pub fn open_from_running_sender(bytes: &[u8], patience: Duration) -> Result<Tensor> {
+    const BETWEEN_QUESTIONS: Duration = Duration::from_secs(1);
+    traced!("Tensor::from_bytes", [], {
+        let whole = Deadline::after(desk::DEFAULT_PIN_TIME);
+        open(bytes, Deadline::after(patience), |parcel, work| {
+            loop {
+                match work.finish(whole.within(BETWEEN_QUESTIONS)) {
+                    Err(error) if error.kind() == ErrorKind::Timeout => {
+                        whole.check("the sender's work on a tensor").lift()?
+                    }
+                    finished => return finished,
+                }
+                Sender::visit(parcel.sender, parcel.buffer.read_token()?.heap, Deadline::after(patience))?;
+            }
+        })
+    })
+}
+
+fn open(
+    bytes: &[u8],
+    deadline: Deadline,
+    finish: impl FnOnce(&Parcel, &Work) -> Result<()> + Send,
+) -> Result<Tensor> {
+    let parcel = Parcel::decode(bytes)?;
+    let arrival = wait::interruptible(|| {
+        let arrival = Arrival::begin(&parcel, deadline)?;
+        finish(&parcel, &arrival.work).map(|()| arrival)
+    })?;
+    parcel.passed(Way::Import);
+    Ok(arrival.accept())
+}
+
+/// The chores of each round.
 pub(crate) fn tidy() {
     desk::tidy();
-    peer::tidy();
+    arrival::tidy();
 }

@@ -1,63 +1,61 @@
 //! What is sent for one tensor.
 
-use super::{COUNTERS, DeskKey, Mark, PINS, desk};
-use crate::wire::{Kind, Reader, Writer};
-use crate::{Layout, Result, Tensor};
+use hipshare_ipc::Kind;
+use serde::{Deserialize, Serialize};
 
+use super::{COUNTERS, DeskKey, Mark, PINS, desk};
+use crate::error::Lift;
+use crate::imports::Rights;
+use crate::wire::{Exported, SentLayout, damaged};
+use crate::{Buffer, Result, Tensor};
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Parcel {
     pub(super) sender: DeskKey,
+    pub(crate) buffer: Exported,
+    pub(crate) rights: Rights,
     /// The counter that shows when the sender's work is done.
     pub(super) ready: Mark,
     /// The word that the receiver raises once it has a hold of its own.
     pub(super) pin: Mark,
-    pub(super) token: [u8; 64],
-    pub(super) size: usize,
-    pub(super) writable: bool,
-    pub(super) layout: Layout,
+    layout: SentLayout,
 }
 
 impl Parcel {
-    /// The most words that one takes.
-    pub(crate) const WORDS: usize = 23 + 2 * Layout::MAX_RANK;
+    /// The most bytes that one takes.
+    pub(crate) const LONGEST: usize = 160 + SentLayout::LONGEST;
 
     /// A parcel that opens after the work on `tensor` so far. It pins nothing.
     pub(crate) fn of(tensor: &Tensor) -> Result<Self> {
         let (desk, buffer) = (desk::get()?, &tensor.buffer);
         Ok(Self {
             sender: desk.key,
-            token: buffer.pool()?.export(buffer)?.1,
+            buffer: buffer.export()?,
+            rights: buffer.rights(),
             ready: desk.mark_work(buffer)?,
             pin: Mark::default(),
-            size: buffer.size,
-            writable: !buffer.read_only,
-            layout: tensor.layout.clone(),
+            layout: SentLayout::of(&tensor.layout),
         })
     }
 
-    /// Makes what is received read-only.
-    pub(crate) fn read_only(self) -> Self {
-        Self { writable: false, ..self }
+    /// Sender: whether the work that it comes after is done.
+    pub(crate) fn is_ready(&self) -> bool {
+        desk::own().is_some_and(|desk| self.ready.is_reached(desk.counters()))
+    }
+
+    /// Receiver: the tensor, given a hold on its buffer.
+    pub(super) fn view(&self, buffer: Buffer) -> Result<Tensor> {
+        let layout = self.layout.check()?;
+        buffer.check_holds(&layout).map(|()| Tensor { buffer, layout })
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = Writer::new(Kind::Parcel);
-        out.number(self.sender.id).bytes(&self.sender.secret);
-        for mark in [self.ready, self.pin] {
-            out.size(mark.index).number(mark.value);
-        }
-        out.bytes(&self.token).size(self.size).number(self.writable.into()).layout(&self.layout).finish()
+        Kind::Tensor.encode(self)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let mut body = Reader::new(Kind::Parcel, bytes)?;
-        Ok(Self {
-            sender: DeskKey { id: body.number()?, secret: body.array()? },
-            ready: Mark { index: body.below(COUNTERS)?, value: body.number()? },
-            pin: Mark { index: body.below(PINS)?, value: body.number()? },
-            token: body.array()?,
-            size: body.size()?,
-            writable: body.below(2)? == 1,
-            layout: body.layout()?,
-        })
+        let parcel: Self = Kind::Tensor.decode(bytes).lift()?;
+        let is_sound = parcel.ready.index < COUNTERS && parcel.pin.index < PINS;
+        if is_sound { Ok(parcel) } else { Err(damaged(Kind::Tensor)) }
     }
 }

@@ -1,71 +1,36 @@
 //! Published sets: named, read-only, versioned sets of tensors.
 //!
-//! Every holder of a version offers it at a socket whose name has the version in it. So the newest version
-//! is known without an answer from anyone, and any holder of it can hand out its pools and its manifest.
+//! A name's record numbers its versions and shows who holds each. Any holder of a version can hand out its
+//! pools and its manifest.
 
 mod manifest;
+mod offers;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hipshare_ipc::link::Link;
-use hipshare_os::Fd;
+use hipshare_ipc::{Kind, Latest, NameRecord};
+use hipshare_os::sabotaged;
 use hipshare_runtime::report::{self, Notice, WaitKind};
 use hipshare_trace::{Shared, Way};
 use manifest::{Contents, Entry};
+pub(crate) use offers::answer;
+use offers::{Membership, Offer};
 
-use crate::clerk::{self, Booth};
-use crate::error::Context;
-use crate::names::{Name, is_live};
-use crate::process::runtime;
-use crate::wait::Deadline;
-use crate::wire::{Kind, Writer};
-use crate::{Pool, Result, Tensor};
+use crate::error::Lift;
+use crate::process::{Local, runtime};
+use crate::snapshot::{Source, snapshot};
+use crate::wait::{self, Deadline};
+use crate::wire::{Grant, Request, damaged};
+use crate::{ErrorKind, Result, Tensor, endpoint};
 
 const KIND: &str = "set";
-/// How often in a row a version may vanish between being listed and being held.
-const ATTEMPTS: usize = 64;
-
-/// Of two versions that got the same number at the same moment, everyone prefers the same.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Version {
-    number: u64,
-    tie_breaker: u32,
-}
-
-impl Version {
-    fn label(self) -> String {
-        format!("{:x}-{:x}", self.number, self.tie_breaker)
-    }
-
-    fn parse(label: &str) -> Option<Self> {
-        let (number, tie_breaker) = label.split_once('-')?;
-        let number = u64::from_str_radix(number, 16).ok().filter(|&number| number < u64::MAX)?;
-        Some(Self { number, tie_breaker: u32::from_str_radix(tie_breaker, 16).ok()? })
-    }
-
-    /// The newest version that a living process holds, and the sockets that may offer it.
-    fn newest(name: &Name<'_>) -> Result<Option<(Self, Vec<String>)>> {
-        let mut versions = BTreeMap::<_, Vec<_>>::new();
-        for (label, socket) in name.sockets()? {
-            Self::parse(&label)
-                .into_iter()
-                .for_each(|version| versions.entry(version).or_default().push(socket.clone()));
-        }
-        for (version, mut sockets) in versions.into_iter().rev() {
-            while let Some(last) = sockets.last() {
-                if is_live(last)? {
-                    return Ok(Some((version, sockets)));
-                }
-                sockets.pop();
-            }
-        }
-        Ok(None)
-    }
-}
+/// How long one version's holders are waited for, before a look for a newer version.
+const TURN: Duration = Duration::from_secs(1);
+/// The pause after holders that have just dropped a version, or are dying.
+const PAUSE: Duration = Duration::from_micros(100);
 
 /// One version of a published set: a map from names to read-only tensors.
 ///
@@ -75,20 +40,22 @@ impl Version {
 pub struct TensorSet(Arc<Held>);
 
 struct Held {
-    /// Dropped first, so that what is on offer is still held.
-    booth: OnceLock<Booth>,
-    _notice: Notice,
+    /// Dropped first, so that what is on offer is still held. A forked child offers nothing.
+    _offer: Local<(Offer, Notice)>,
     name: String,
-    version: Version,
-    contents: Contents,
+    version: u64,
+    latest: Latest,
+    contents: Arc<Contents>,
     /// Each entry's place, by its name.
     index: OnceLock<HashMap<Box<str>, usize>>,
 }
 
-/// Offers tensors to this user's processes, as the next version of the set `name`, which is any text.
+/// Offers a snapshot of tensors to this user's processes, as the next version of the set `name`, which is any
+/// text.
 ///
-/// It waits for the work on the tensors, and then the version appears whole. Nothing is copied, so do not
-/// write them afterwards: publish new ones. Tensors that share a buffer share it in every reader too.
+/// It waits for the work on the tensors and copies them, and then the version appears whole and never changes.
+/// Tensors that overlap do so in every reader too. If other processes have the name and all of them are
+/// stopped, it fails as [`Timeout`](ErrorKind::Timeout), after at least a second.
 ///
 /// ```
 /// use hipshare::{DType, Device, Pool};
@@ -106,23 +73,68 @@ struct Held {
 /// ```
 pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Duration) -> Result<TensorSet> {
     traced!("publish", [name], {
-        runtime()?;
-        let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
-        let mut seen = HashSet::with_capacity(tensors.len());
-        for (key, tensor) in tensors {
-            ensure!(
-                seen.insert(key.as_ref()),
-                Invalid,
-                "two tensors of the set are named {:?}",
-                key.as_ref()
-            );
-            tensor.buffer.finish(false, deadline)?;
-        }
-        let contents = Contents::gather(name, tensors)?;
-        let number = Version::newest(&known_as)?.map_or(1, |(version, _)| version.number + 1);
-        let tie_breaker = u32::from_ne_bytes(hipshare_os::random().to("name a version")?);
-        TensorSet::offer((name, &known_as), Version { number, tie_breaker }, contents, true)
+        let (keys, sources) =
+            (keys_of(tensors)?, Vec::from_iter(tensors.iter().map(|(_, it)| Source::of(it))));
+        let deadline = Deadline::after(timeout);
+        // SAFETY: each source has its tensor.
+        let copies = unsafe { snapshot(&sources, None, timeout)? };
+        offer(name, &keys, &protect(copies)?, deadline)
     })
+}
+
+/// [`publish`] with no copy: readers get the tensors' own memory, so do not write them afterwards.
+pub fn publish_in_place<N: AsRef<str>>(
+    name: &str,
+    tensors: &[(N, Tensor)],
+    timeout: Duration,
+) -> Result<TensorSet> {
+    traced!("publish", [name], {
+        let values: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.clone()).collect();
+        offer(name, &keys_of(tensors)?, &values, Deadline::after(timeout))
+    })
+}
+
+/// [`publish`] for complete copies that the caller has made, and gives up.
+pub fn publish_copies(name: &str, tensors: Vec<(String, Tensor)>, timeout: Duration) -> Result<TensorSet> {
+    traced!("publish", [name], {
+        let copies = tensors.iter().map(|(_, tensor)| tensor.clone()).collect();
+        let protected = wait::interruptible(|| protect(copies))?;
+        offer(name, &keys_of(&tensors)?, &protected, Deadline::after(timeout))
+    })
+}
+
+fn keys_of<N: AsRef<str>>(tensors: &[(N, Tensor)]) -> Result<Vec<&str>> {
+    let keys: Vec<_> = tensors.iter().map(|(key, _)| key.as_ref()).collect();
+    let mut seen = HashSet::with_capacity(keys.len());
+    for key in &keys {
+        ensure!(seen.insert(key), Invalid, "two tensors of the set are named {key:?}");
+    }
+    Ok(keys)
+}
+
+/// Keeps even the publisher from writing its snapshot.
+fn protect(copies: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    copies
+        .into_iter()
+        .map(|Tensor { buffer, layout }| Ok(Tensor { buffer: buffer.protected()?, layout }))
+        .collect()
+}
+
+fn offer(name: &str, keys: &[&str], tensors: &[Tensor], deadline: Deadline) -> Result<TensorSet> {
+    let known_as = wait::name(KIND, name)?;
+    let (contents, membership) = wait::interruptible(|| {
+        tensors.iter().try_for_each(|tensor| tensor.buffer.finish(false, deadline))?;
+        let contents = Contents::gather(name, keys.iter().copied().zip(tensors))?;
+        endpoint::get()?;
+        Ok((contents, Membership::get(&known_as, true, (deadline, &holder_of(name)))?))
+    })?;
+    let membership = membership.ok_or(hipshare_ipc::Error::Unreachable).lift()?;
+    let version = membership.record.next_version().lift()?;
+    TensorSet::hold(name, membership, version, contents, true)
+}
+
+fn holder_of(name: &str) -> String {
+    format!("a holder of the set {name:?}")
 }
 
 /// Holds the newest version of the set `name`, which it gets from any process that holds that.
@@ -131,17 +143,23 @@ pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Dura
 /// If every holder is stopped, it fails as [`Timeout`](crate::ErrorKind::Timeout), after at least a second.
 pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
     traced!("attach", [name], {
-        runtime()?;
-        let (known_as, deadline) = (Name::new(KIND, name)?, Deadline::after(timeout));
-        let (request, whom) = (Writer::new(Kind::Request).finish(), format!("a holder of the set {name:?}"));
-        known_as.search((deadline, WaitKind::Set), || {
-            for _ in 0..ATTEMPTS {
-                let Some((version, sockets)) = Version::newest(&known_as)? else { break };
-                let grant = clerk::ask(sockets.iter().map(String::as_str), &request, (deadline, &whom))?;
-                if let Some(contents) =
-                    grant.map_or(Ok(None), |grant| Contents::open(name, grant.descriptors))?
-                {
-                    return TensorSet::offer((name, &known_as), version, contents, false).map(Some);
+        let (known_as, deadline) = (wait::name(KIND, name)?, Deadline::after(timeout));
+        let whom = holder_of(name);
+        wait::search((KIND, name), (deadline, WaitKind::Set), || {
+            let Some(membership) = Membership::get(&known_as, false, (deadline, &whom))? else {
+                return Ok(None);
+            };
+            let deadline = deadline.for_answer();
+            while let Some(newest) = membership.record.newest().lift()? {
+                match fetch(name, &membership, newest, (deadline.within(TURN), &whom)) {
+                    Ok(Some((version, contents))) => {
+                        return TensorSet::hold(name, membership, version, contents, false).map(Some);
+                    }
+                    Ok(None) if sabotaged("give-up-on-a-name") => break,
+                    Err(error) if error.kind() != ErrorKind::Timeout || deadline.has_passed() => {
+                        return Err(error);
+                    }
+                    _ => deadline.pause(PAUSE, &format!("an answer from {whom}")).lift()?,
                 }
             }
             Ok(None)
@@ -149,39 +167,58 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
     })
 }
 
+/// Holds a version that is at least `newest`. `None` if its holders have let go of it.
+fn fetch(
+    name: &str,
+    from: &Membership,
+    newest: u64,
+    limit: (Deadline, &str),
+) -> Result<Option<(u64, Contents)>> {
+    let socket = from.name.to_string();
+    if let Some((version, own)) = offers::newest(&socket, newest) {
+        return Ok(Contents::open(name, own.descriptors()?)?.map(|contents| (version, contents)));
+    }
+    let holders = from.record.holders(newest).map(|holder| holder.map(endpoint::socket));
+    let Some(answer) = endpoint::ask(holders, &Request::Set { name: &socket, at_least: newest }, limit)?
+    else {
+        return Ok(None);
+    };
+    let Grant::Set { version: version @ 1..NameRecord::VERSIONS } = Grant::decode(&answer.message)? else {
+        return Err(damaged(Kind::TensorGrant));
+    };
+    // The holder keeps the memory until the answer's link is dropped.
+    let contents = Contents::open(name, answer.descriptors.into_iter().map(Arc::new).collect())?;
+    Ok(contents.map(|contents| (version, contents)))
+}
+
 impl TensorSet {
-    fn offer(
-        (name, known_as): (&str, &Name<'_>),
-        version: Version,
+    fn hold(
+        name: &str,
+        membership: Arc<Membership>,
+        version: u64,
         contents: Contents,
         published: bool,
     ) -> Result<Self> {
         let set = report::Set {
             name: name.into(),
-            version: version.number,
-            sockets: known_as.stem_for(&version.label()),
+            version,
+            holders: Vec::new(),
             published,
             tensors: contents.entries.len(),
             bytes: contents.buffers.iter().map(|buffer| buffer.size).sum(),
         };
-        let _notice = runtime()?.post(move |report| report.sets.push(set.clone()));
-        let held = Held {
-            booth: OnceLock::new(),
-            _notice,
-            name: name.into(),
-            version,
-            contents,
-            index: OnceLock::new(),
-        };
-        let held = Arc::new(held);
-        let weak = Arc::downgrade(&held);
-        let socket = known_as.socket(&version.label())?;
-        let booth =
-            Booth::open(&socket, move |link, _| weak.upgrade().map_or(Ok(()), |held| held.answer(link)))?;
-        held.booth.get_or_init(|| booth);
+        let (latest, weak, contents) =
+            (membership.record.latest(), Arc::downgrade(&membership), Arc::new(contents));
+        let offer = Offer::new(membership, version, &contents)?;
+        let notice = runtime()?.post(move |report| {
+            let Some(membership) = weak.upgrade() else { return };
+            let holders = membership.record.holders(version).flatten().map(endpoint::socket).collect();
+            report.sets.push(report::Set { holders, ..set.clone() });
+        });
         let way = if published { Way::Export } else { Way::Import };
-        Shared::Named("set", name, &[version.number, version.tie_breaker.into()]).passed(way);
-        Ok(Self(held))
+        Shared::Named("set", name, &[version, latest.record_id()]).passed(way);
+        let (_offer, index) = (Local::new((offer, notice)), OnceLock::new());
+        Ok(Self(Arc::new(Held { _offer, name: name.into(), version, latest, contents, index })))
     }
 
     /// The name that it was published under.
@@ -189,16 +226,15 @@ impl TensorSet {
         &self.0.name
     }
 
-    /// One more than the newest version that any process held when this was published; 1 if none.
+    /// Its number, which is above that of every earlier version. They start again at 1 only when no process
+    /// holds any version of the name.
     pub fn version(&self) -> u64 {
-        self.0.version.number
+        self.0.version
     }
 
-    /// Whether no process holds a newer version.
+    /// Whether no newer version has been published, even one that nobody holds any more.
     pub fn is_latest(&self) -> Result<bool> {
-        runtime()?;
-        Ok(Version::newest(&Name::new(KIND, self.name())?)?
-            .is_none_or(|(newest, _)| newest <= self.0.version))
+        Ok(self.0.latest.version() <= self.0.version)
     }
 
     /// How many tensors it has.
@@ -231,14 +267,6 @@ impl TensorSet {
         let mut buffer = self.0.contents.buffers[entry.buffer].clone();
         buffer.set = Some(self.0.clone());
         Tensor { buffer, layout: entry.layout.clone() }
-    }
-}
-
-impl Held {
-    fn answer(&self, link: &Link) -> Result<()> {
-        let pools = self.contents.pools.iter().map(Pool::descriptor).collect::<Result<Vec<_>>>()?;
-        let descriptors: Vec<_> = pools.iter().chain([&self.contents.file]).map(Fd::as_fd).collect();
-        clerk::grant(link, [0; 2], &descriptors)
     }
 }
 

@@ -8,12 +8,12 @@ use std::ffi::{CString, c_void};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use hipshare::{Buffer, Device};
+use hipshare::{Buffer, Device, Pool};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 use super::c10::{DataPtr, Deleter, HostAllocator};
-use crate::pool::{self, find_device};
+use crate::pool::find_device;
 
 type Buffers = BTreeMap<usize, Buffer>;
 
@@ -87,7 +87,7 @@ unsafe extern "C-unwind" fn allocate(this: *mut c_void, size: usize) -> DataPtr 
 }
 
 fn new_buffer(device: Device, size: usize) -> hipshare::Result<Buffer> {
-    let buffer = pool::common(device)?.allocate(size)?;
+    let buffer = Pool::common(device)?.allocate(size)?;
     // The default stream may still be using these bytes for their last owner.
     buffer.bytes().synchronize(Duration::MAX)?;
     Ok(buffer)

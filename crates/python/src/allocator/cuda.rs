@@ -8,14 +8,13 @@ use std::ffi::{c_int, c_void};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use hipshare::{Buffer, Device, ErrorKind, Event};
-use parking_lot::Mutex;
+use hipshare::{Buffer, Device, ErrorKind, Event, Pool};
+use hipshare_os::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use super::c10::{DataPtr, Deleter};
 use crate::error::raise;
-use crate::pool;
 
 type Segments = BTreeMap<usize, Segment>;
 
@@ -148,7 +147,7 @@ fn containing(segments: &mut Segments, address: usize) -> Option<&mut Segment> {
 
 impl Segment {
     fn new(size: usize, device: usize, for_default_stream: bool) -> hipshare::Result<Self> {
-        let buffer = pool::common(Device::from_native_index(device)?)?.allocate(size)?;
+        let buffer = Pool::common(Device::from_native_index(device)?)?.allocate(size)?;
         // The default stream may still be using these bytes for their last owner. Another stream may be
         // capturing a graph, and then cannot wait for work outside it, so the host waits.
         if !for_default_stream {

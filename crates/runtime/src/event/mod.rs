@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use hipshare_backend::Fence;
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 pub(crate) use rescuer::Rescuer;
 use shared::SharedEvent;
 

@@ -1,7 +1,7 @@
 //! Frees streams that wait for a process that has died.
 //!
 //! A stream cannot be told to stop waiting, so a thread watches each wait on another process's record,
-//! and raises the counter itself if the recorder dies. It is not the keeper, because some driver calls
+//! and raises the counter itself if the recorder dies. It is not the reclaimer, because some driver calls
 //! hang while a stream is blocked and this thread must not be behind one. It runs only while there are
 //! such waits.
 
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::{Duration, Instant};
 
 use hipshare_ipc::{Outcome, Record};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::shared::{SharedEvent, recorder_died};
 use crate::error::Context;
@@ -91,7 +91,7 @@ impl Runtime {
             watch.running = true;
         }
         watch.arriving += 1;
-        let queued = parking_lot::MutexGuard::unlocked(&mut watch, queue_wait);
+        let queued = hipshare_os::sync::MutexGuard::unlocked(&mut watch, queue_wait);
         watch.arriving -= 1;
         queued?;
         stream.open_waits.fetch_add(1, AcqRel);
@@ -111,7 +111,7 @@ impl Runtime {
             }
             let ended = watch.review(|_| true);
             drop(watch);
-            // Dropping the last reference to an event may call the driver, so the keeper does it.
+            // Dropping the last reference to an event may call the driver, so the reclaimer does it.
             let last: Vec<_> = ended.into_iter().filter_map(|wait| Arc::into_inner(wait.event)).collect();
             if !last.is_empty() {
                 self.drop_later(last);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hipshare_backend::Address;
 use hipshare_ipc::{Beacon, Outcome, Record, Token, TokenKind, Who};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use crate::memory::{Claim, Role};
 use crate::report::{Wait, WaitKind};
@@ -69,17 +69,14 @@ impl SharedEvent {
 
     /// Takes over a claim on a beacon.
     fn new(runtime: &'static Runtime, address: Address, claim: Claim) -> Result<Arc<Self>> {
-        let mut memory = runtime.memory();
-        let found = memory.membership(address);
-        let (membership, device_address) =
-            found.inspect_err(|_| drop(memory.release(address, claim, None)))?;
+        let (membership, device_address) = runtime
+            .membership(address)
+            .inspect_err(|_| drop(runtime.memory().release(address, claim, None)))?;
         Ok(Arc::new(Self { runtime, address, device_address, claim, membership, uses: Mutex::default() }))
     }
 
     pub(super) fn export(&self) -> Result<[u8; 64]> {
-        let mut memory = self.runtime.memory();
-        let allocation = memory.exportable(self.address)?;
-        memory.export(self.address, allocation, TokenKind::Event)
+        self.runtime.export(self.address, TokenKind::Event)
     }
 
     fn beacon(&self) -> &Beacon {

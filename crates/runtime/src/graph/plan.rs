@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use hipshare_backend::{Node, Program, Work};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::memory::Needs;
 use super::objects::Finalizer;

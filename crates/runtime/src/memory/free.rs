@@ -94,7 +94,11 @@ impl Runtime {
         drop(memory);
         streams.sort_unstable();
         streams.dedup();
-        streams.into_iter().for_each(|index| self.streams.at(index).poll());
+        for stream in streams.into_iter().map(|index| self.streams.at(index)) {
+            if stream.queue.may_be_asked() {
+                stream.poll();
+            }
+        }
     }
 }
 
@@ -179,7 +183,7 @@ impl Locked {
         self.pin(address);
         self.pinned.entry(stream).or_default().push_back((ticket, address));
         self.runtime.unsettled.store(true, Release);
-        self.rouse_keeper(Pace::Quick);
+        self.rouse_reclaimer(Pace::Quick);
     }
 
     pub(crate) fn unpin(&mut self, address: Address) {
@@ -219,7 +223,7 @@ impl Locked {
         if sheds_at_once && surplus {
             self.shed_surplus(key);
         } else if sheds_at_once && lane != READY {
-            self.rouse_keeper(Pace::Steady);
+            self.rouse_reclaimer(Pace::Steady);
         }
     }
 

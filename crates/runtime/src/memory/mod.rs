@@ -142,6 +142,22 @@ impl Runtime {
 }
 
 impl Locked {
+    /// Does something slow once the lock is released, in its turn among what is discarded.
+    #[cold]
+    pub(crate) fn after_unlock(&mut self, action: impl FnOnce(&'static Runtime) + Send + 'static) {
+        struct Action<F: FnOnce(&'static Runtime)>(&'static Runtime, Option<F>);
+
+        impl<F: FnOnce(&'static Runtime)> Drop for Action<F> {
+            fn drop(&mut self) {
+                if let Some(action) = self.1.take() {
+                    action(self.0);
+                }
+            }
+        }
+        let action = Action(self.runtime, Some(action));
+        self.discard(action);
+    }
+
     /// Has synchronisations look at a heap.
     #[inline]
     pub(crate) fn list(&mut self, heap: HeapKey) {

@@ -86,7 +86,7 @@ impl Runtime {
         let heap = &mut memory.heaps[key];
         (heap.role, heap.pool, heap.keep) = (Role::Orphan, None, 0);
         if heap.busy_lanes().next().is_some() {
-            memory.rouse_keeper(Pace::Steady);
+            memory.rouse_reclaimer(Pace::Steady);
         }
         memory.shed_surplus(key);
         memory.collect();
@@ -203,21 +203,19 @@ impl Runtime {
             ensure!(stays, InvalidDevice, "a pool's own device, {home}, always reads and writes it");
         }
         let applied = slabs.iter().try_for_each(|slab| slab.set_access(changes));
-        if let Err(error) = applied.and_then(|()| self.memory().record_access(key, changes)) {
+        if let Err(error) = applied.and_then(|()| self.record_access(key, changes)) {
             let undo: Vec<_> = changes.iter().map(|&(device, _)| (device, before[device])).collect();
             slabs.iter().for_each(|slab| drop(slab.set_access(&undo)));
-            let _ = self.memory().record_access(key, &undo);
+            let _ = self.record_access(key, &undo);
             return Err(error);
         }
         Ok(())
     }
-}
 
-impl super::Locked {
-    fn record_access(&mut self, key: HeapKey, changes: &[(usize, Access)]) -> Result<()> {
-        let runtime = self.runtime;
-        let Some(heap) = self.heaps.get_mut(key) else { return Ok(()) };
-        changes.iter().for_each(|&(device, access)| heap.access[device] = access);
-        heap.publish(runtime)
+    fn record_access(&'static self, key: HeapKey, changes: &[(usize, Access)]) -> Result<()> {
+        if let Some(heap) = self.memory().heaps.get_mut(key) {
+            changes.iter().for_each(|&(device, access)| heap.access[device] = access);
+        }
+        self.publish(key)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hipshare_backend::{Access, Address, Block, GRANULARITY};
-use hipshare_os::{Fd, Mapping, fork, memfd};
+use hipshare_os::{Fd, Mapping, memfd};
 
 use crate::error::Context;
 use crate::{Result, Runtime, ensure};
@@ -15,6 +15,8 @@ pub(crate) struct Slab {
     runtime: &'static Runtime,
     pub(crate) address: Address,
     pub(crate) size: usize,
+    /// The most that any device may ever do with it.
+    widest: Access,
     backing: Backing,
 }
 
@@ -67,7 +69,8 @@ impl Slab {
     ) -> Result<Self> {
         runtime.devices[block.device()].in_use.store(true, Relaxed);
         let address = runtime.backend.reserve(size, GRANULARITY, 0)?;
-        let mut slab = Self { runtime, address, size, backing: Backing::Nothing };
+        let widest = access.iter().copied().max().unwrap_or_default();
+        let mut slab = Self { runtime, address, size, widest, backing: Backing::Nothing };
         // SAFETY: the reservation is new, and exactly this large.
         unsafe { block.map(address, size)? };
         slab.backing = Backing::Device(block);
@@ -110,7 +113,7 @@ impl Slab {
         // SAFETY: `PinnedPages` unregisters the range before it drops the mapping.
         let device_address = unsafe { runtime.backend.register_host(device, address, size)? };
         let pages = PinnedPages { runtime, device, device_address, mapping };
-        Ok(Self { runtime, address, size, backing: Backing::Host(pages, keep) })
+        Ok(Self { runtime, address, size, widest: Access::ReadWrite, backing: Backing::Host(pages, keep) })
     }
 
     /// Where devices reach `address`, which is in this slab.
@@ -121,11 +124,11 @@ impl Slab {
         }
     }
 
-    /// Changes the access of some devices. The owning device can always write.
+    /// Changes the access of some devices. That of the owning device stays.
     pub(crate) fn set_access(&self, changes: &[(usize, Access)]) -> Result<()> {
         if let Backing::Device(_) = self.backing {
             // SAFETY: the range is one whole mapping.
-            unsafe { self.runtime.backend.set_access(self.address, self.size, changes, Access::ReadWrite)? };
+            unsafe { self.runtime.backend.set_access(self.address, self.size, changes, self.widest)? };
         }
         Ok(())
     }
@@ -149,9 +152,7 @@ fn check_size(size: usize) -> Result<()> {
 impl Drop for Slab {
     fn drop(&mut self) {
         let backing = std::mem::replace(&mut self.backing, Backing::Nothing);
-        if fork::in_child() {
-            return std::mem::forget(backing);
-        }
+        hipshare_os::sync::may_be_slow();
         let backend = self.runtime.backend();
         // SAFETY: the range is our one whole mapping, which nothing uses any more.
         let unmap = || unsafe { backend.unmap(self.address, self.size) };

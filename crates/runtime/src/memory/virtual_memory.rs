@@ -308,6 +308,15 @@ impl Runtime {
     pub fn unmap(&self, address: Address, size: usize) -> Result<()> {
         self.virtual_memory.lock().tiling(address, size)?;
         self.finish_memory_work()?;
+        // SAFETY: the work has just been waited for.
+        unsafe { self.unmap_unused(address, size) }
+    }
+
+    /// [`Self::unmap`] without the wait.
+    ///
+    /// # Safety
+    /// No unfinished work uses the range.
+    pub unsafe fn unmap_unused(&self, address: Address, size: usize) -> Result<()> {
         let mut tables = self.virtual_memory.lock();
         let starts = tables.tiling(address, size)?;
         for (count, start) in starts.iter().enumerate() {
@@ -348,7 +357,7 @@ impl Runtime {
             |mapping: &Mapping| changes.iter().any(|&(device, access)| access < mapping.access[device]);
         let mut tables = self.virtual_memory.lock();
         if tables.tiling(address, size)?.iter().any(|start| narrows(&tables.mappings[start])) {
-            parking_lot::MutexGuard::unlocked(&mut tables, || self.finish_memory_work())?;
+            hipshare_os::sync::MutexGuard::unlocked(&mut tables, || self.finish_memory_work())?;
         }
         let starts = tables.tiling(address, size)?;
         for (start, &(device, _)) in

@@ -152,8 +152,8 @@ records! {
     Set {
         name: String,
         version: u64,
-        /// How the name of each holder's socket starts.
-        sockets: String,
+        /// The names of its holders' sockets.
+        holders: Vec<String>,
         published: bool,
         tensors: usize,
         bytes: usize,

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hipshare_ipc::{Ledger, Seats, TokenKind, Who, link};
+use hipshare_ipc::{Ledger, Seats, TokenKind, link};
 use slotmap::Key;
 
 use super::{Amount, Block, Heap, HeapKind, Holder, ImportedBlock, Memory, Report, heap_id};
 use crate::memory::{HeapKey, Locked, Region, Role};
+use crate::share::Remote;
 use crate::{MemoryKind, Runtime};
 
 /// How many slots or regions are read at one taking of the lock.
@@ -44,7 +45,9 @@ impl Runtime {
 
     /// What each living importer holds of a heap. It moves what they keep out of the heap's pending bytes.
     fn count_holds(&'static self, key: HeapKey, ledger: &Ledger, heap: &mut Heap) -> Vec<Holder> {
-        let importers = ledger.importers();
+        let mut importers = ledger.importers();
+        let own = self.memory().own_seats(key);
+        importers.retain(|&(seat, _)| !own.contains(seat));
         let living: Seats = importers.iter().map(|&(seat, _)| seat).collect();
         // Allocations mostly have the same holders, so each set of them is counted once and shared out.
         let (mut by_holders, mut by_block) = (BTreeMap::<Seats, [Amount; 2]>::new(), BTreeMap::new());
@@ -90,16 +93,17 @@ impl Runtime {
         let keys: Vec<_> = self.memory().remotes.keys().collect();
         for key in keys {
             let memory = self.memory_in_turn();
-            let Some(remote) = memory.remotes.get(key) else { continue };
+            let is_anothers = |remote: &&Remote| !(remote.is_cache && memory.peers.contains_key(&remote.id));
+            let Some(remote) = memory.remotes.get(key).filter(is_anothers) else { continue };
             let (mut import, is_pool) = (remote.outline(), remote.kind == TokenKind::Pool);
             // Not the seat, which must go when the program lets go of it.
-            let (ledger, socket) = (remote.membership.seat.ledger().clone(), remote.socket.clone());
+            let (ledger, socket) = (remote.membership.seat.ledger().clone(), remote.source.socket().cloned());
             drop(memory);
-            import.owner = ledger.owner().unwrap_or_else(|| Who::behind(&socket));
-            import.abandoned = link::has_hung_up(&socket);
+            import.owner = ledger.owner();
+            import.abandoned = socket.as_ref().is_none_or(link::has_hung_up);
             if import.abandoned {
                 import.importers = ledger.importers();
-                let parcel = is_pool.then(|| hipshare_ipc::peek(&socket, 0).ok()).flatten();
+                let parcel = socket.filter(|_| is_pool).and_then(|socket| hipshare_ipc::peek(socket, 0).ok());
                 for entry in parcel.into_iter().flat_map(|parcel| parcel.snapshot.blocks) {
                     if import.blocks.iter().all(|block| block.index != entry.index) {
                         let (index, bytes) = (entry.index, entry.size as usize);
@@ -132,6 +136,13 @@ impl Runtime {
 }
 
 impl Locked {
+    /// The seats by which this runtime maps one of its own heaps read-only. They are no importer's.
+    fn own_seats(&self, key: HeapKey) -> Seats {
+        let id = self.heaps.get(key).and_then(|heap| Some(heap.outlet.as_ref()?.id));
+        let own = self.remotes.values().filter(|remote| remote.is_cache && Some(remote.id) == id);
+        own.map(|remote| remote.membership.seat.tenant().seat()).collect()
+    }
+
     /// A heap's counters and blocks, unless it has gone or is one that the program has not asked for.
     fn outline(&self, key: HeapKey) -> Option<Heap> {
         let heap = self.heaps.get(key)?;

@@ -1,4 +1,4 @@
-//! The answer to `hipshare ps`, which the keeper makes when it is asked and not before.
+//! The answer to `hipshare ps`, which the server makes when it is asked and not before.
 //!
 //! It is read from the tables that the runtime has anyway, a little at a time, so it is not of one
 //! instant. It makes no driver call. What has no table, such as a wait, posts a [`Notice`].
@@ -11,8 +11,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use format::*;
-use hipshare_ipc::inquiry::Window;
-use parking_lot::Mutex;
+use hipshare_ipc::{Service, inquiry};
+use hipshare_os::fork::Generation;
+use hipshare_os::sync::Mutex;
 use slotmap::{DefaultKey, SlotMap};
 
 use crate::Runtime;
@@ -25,18 +26,17 @@ type Describe = Arc<dyn Fn(&mut Report) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Reporter {
-    /// The library's name, and the socket, which only the keeper locks.
-    window: OnceLock<(&'static str, Mutex<Window>)>,
+    service: OnceLock<Service>,
     notices: Mutex<SlotMap<DefaultKey, Describe>>,
 }
 
 /// A part of every report, until it is dropped.
 #[must_use]
-pub struct Notice(&'static Reporter, DefaultKey);
+pub struct Notice(&'static Reporter, DefaultKey, Generation);
 
 impl Drop for Notice {
     fn drop(&mut self) {
-        if !hipshare_os::fork::in_child() {
+        if !self.2.is_inherited() {
             let describe = self.0.notices.lock().remove(self.1);
             drop(describe);
         }
@@ -47,15 +47,14 @@ impl Runtime {
     /// Lets `hipshare ps` find this runtime, which is in the library that `api` names. If that fails, the
     /// program goes on unseen.
     pub fn answer_inquiries(&'static self, api: &'static str) {
-        let Ok(window) = Window::open(self.backend.kind().name()) else { return };
-        let Ok(keeper) = self.memory().idle_keeper() else { return };
-        let (_, window) = self.reporter.window.get_or_init(|| (api, Mutex::new(window)));
-        let _ = keeper.watch_inquiries(&*window.lock());
+        if let Ok(service) = inquiry::listen(self.backend.kind().name(), move || self.report(api).encode()) {
+            self.reporter.service.get_or_init(|| service);
+        }
     }
 
-    /// Has `describe` add to each report. It runs on the keeper, and must not wait.
+    /// Has `describe` add to each report. It runs on the server, and must not wait.
     pub fn post(&'static self, describe: impl Fn(&mut Report) + Send + Sync + 'static) -> Notice {
-        Notice(&self.reporter, self.reporter.notices.lock().insert(Arc::new(describe)))
+        Notice(&self.reporter, self.reporter.notices.lock().insert(Arc::new(describe)), Generation::current())
     }
 
     /// Says that this thread has been waiting `since` then. Call it only when about to sleep.
@@ -65,15 +64,6 @@ impl Runtime {
         self.post(move |report| {
             report.waits.push(Wait { thread, seconds: since.elapsed().as_secs_f64(), ..wait.clone() })
         })
-    }
-
-    /// The keeper's turn at the socket. True if it needs another.
-    pub(crate) fn serve_inquiries(&'static self) -> bool {
-        let (Some((api, window)), Some(keeper)) = (self.reporter.window.get(), self.keeper.get()) else {
-            return false;
-        };
-        let answer = || self.report(api).encode();
-        window.lock().serve(|asker| keeper.watch_inquiries(asker).is_ok(), answer)
     }
 
     fn report(&'static self, api: &str) -> Report {
@@ -95,8 +85,8 @@ impl Runtime {
         self.report_heaps(&mut report);
         self.report_imports(&mut report);
         self.report_host_memory(&mut report.memory);
-        report.memory.virtual_memory =
-            self.virtual_memory.try_lock_for(LOCK_PATIENCE).map(crate::memory::VirtualMemory::report);
+        report.memory.virtual_memory = hipshare_os::sync::lock_within(&self.virtual_memory, LOCK_PATIENCE)
+            .map(crate::memory::VirtualMemory::report);
         report.memory.graphs = self.report_graph_memory();
         let notices: Vec<_> = self.reporter.notices.lock().values().cloned().collect();
         notices.iter().for_each(|describe| describe(&mut report));

@@ -1,22 +1,25 @@
 //! Sharing heaps between processes: pool pointers and IPC handles.
 //!
 //! Both stand on the same parts. The owner's side of a heap is an [`Outlet`], an importer's a
-//! [`Remote`], and the [`Keeper`] thread does what must happen while the program makes no calls.
+//! [`Remote`], and the [`Reclaimer`] thread does what must happen while the program makes no calls.
 
+mod abandoned;
 mod calls;
-mod keeper;
 mod offer;
 mod outlet;
+mod reclaimer;
 mod remote;
 
 use std::time::Duration;
 
+pub(crate) use abandoned::Source;
+pub use calls::ImportOptions;
 use hipshare_ipc::{Mourner, Seat};
-pub(crate) use keeper::{Chores, Keeper, Pace};
-pub(crate) use offer::SharedBlock;
+use hipshare_os::sync::Mutex;
+pub(crate) use offer::{SharedBlock, Sockets};
 pub use outlet::Export;
 pub(crate) use outlet::Outlet;
-use parking_lot::Mutex;
+pub(crate) use reclaimer::{Chores, Pace, Reclaimer};
 pub(crate) use remote::{Remote, RemoteKey};
 
 use crate::memory::HeapKey;

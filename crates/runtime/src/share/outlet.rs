@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hipshare_backend::Address;
-use hipshare_ipc::{BlockEntry, Door, HeapId, Ledger, MAX_SLOTS, Mailbox, Mourner, Seat, Token, TokenKind};
+use hipshare_ipc::{BlockEntry, HeapId, Ledger, MAX_SLOTS, Mourner, Seat, Token, TokenKind};
+use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, fail_point};
-use parking_lot::Mutex;
 
-use super::{Membership, Pace, Peer};
+use super::{Membership, Pace, Peer, Sockets};
 use crate::error::Context;
-use crate::memory::{Allocation, Claim, Class, Heap, HeapKey, Locked, Place, READY, RangeId, lead};
+use crate::memory::{Allocation, Claim, Class, Heap, HeapKey, Locked, Place, READY, RangeId, Role, lead};
 use crate::{Result, Runtime, ensure};
 
 /// The owner's private record of a slot. The ledger's copy is never trusted.
@@ -33,15 +33,16 @@ pub(crate) struct Outlet {
     vacant: VecDeque<u32>,
     closing: usize,
     generation: u64,
-    pub(super) mailbox: Option<Mailbox>,
-    pub(super) door: Option<Door>,
+    pub(super) sockets: Arc<Mutex<Sockets>>,
+    /// The importers' end of the mailbox, once that has been filled.
+    pub(super) descriptor: Option<Arc<Fd>>,
     /// The newest block, while it is in the mailbox although it has had no export.
     pub(super) announced: Option<(BlockEntry, Arc<Fd>)>,
     /// Whether importers have yet to be told of a released block.
     pub(super) owes_notice: bool,
     mourner: Arc<Mutex<Mourner>>,
     /// The owner's own seat, which only events need.
-    membership: Option<Arc<Membership>>,
+    pub(super) membership: Option<Arc<Membership>>,
 }
 
 impl Outlet {
@@ -115,38 +116,6 @@ impl Locked {
         Some(Export { heap, slot, generation: outlet.slots[slot as usize].generation })
     }
 
-    /// A heap's outlet, which is made on first use.
-    #[inline(always)]
-    pub(super) fn outlet(&mut self, key: HeapKey) -> Result<&mut Outlet> {
-        if self.heaps[key].outlet.is_none() {
-            self.open_outlet(key)?;
-        }
-        Ok(self.heaps[key].outlet.as_mut().expect("it was just made"))
-    }
-
-    #[cold]
-    fn open_outlet(&mut self, key: HeapKey) -> Result<()> {
-        self.keeper()?;
-        let id = u64::from_ne_bytes(hipshare_os::random().to("name a heap")?);
-        let outlet = Outlet {
-            id,
-            ledger: Arc::new(Ledger::create()?),
-            slots: Vec::with_capacity(128),
-            vacant: VecDeque::new(),
-            closing: 0,
-            generation: 0,
-            mailbox: None,
-            door: None,
-            announced: None,
-            owes_notice: false,
-            mourner: Arc::new(Mutex::new(Mourner::new(self.runtime.backend.afterlife()))),
-            membership: None,
-        };
-        self.heaps[key].outlet = Some(Box::new(outlet));
-        self.peers.insert(id, Peer::Own(key));
-        Ok(())
-    }
-
     /// Ends the sharing of a heap that has gone.
     pub(crate) fn close_outlet(&mut self, outlet: Outlet) {
         let ledger = outlet.ledger.clone();
@@ -155,25 +124,15 @@ impl Locked {
         self.unmap_soon(Vec::new(), ledger);
     }
 
-    /// The owner's seat in a heap's ledger.
-    pub(super) fn own_membership(&mut self, key: HeapKey) -> Result<Arc<Membership>> {
-        let afterlife = self.runtime.backend.afterlife();
-        let outlet = self.outlet(key)?;
-        if let Some(membership) = &outlet.membership {
-            return Ok(membership.clone());
-        }
-        let membership = Membership::new(Seat::take_as_owner(outlet.ledger.clone())?, afterlife);
-        Ok(outlet.membership.insert(Arc::new(membership)).clone())
-    }
-
-    /// The token of one of our own live allocations, which importers can use once this returns.
+    /// The token of one of our own live allocations, which importers can use once this returns. `None` if its
+    /// block has yet to be shared in this way.
     #[inline]
     pub(super) fn export_own(
         &mut self,
         address: Address,
         allocation: Allocation,
         kind: TokenKind,
-    ) -> Result<Token> {
+    ) -> Result<Option<Token>> {
         let Allocation { size, place: Place::Own { heap: key, range, slot }, .. } = allocation else {
             return Err(hipshare_ipc::Error::Stale.into());
         };
@@ -181,11 +140,8 @@ impl Locked {
         let index = heap.arenas[Class::of(size) as usize].range(range).block;
         let block = heap.block(index);
         let offset = address - block.slab.address;
-        let block_key = match block.shared.as_ref().and_then(|shared| shared.key_for(kind)) {
-            Some(block_key) => block_key,
-            None => self.share_block(key, index, kind)?,
-        };
-        let outlet = self.outlet(key)?;
+        let block_key = block.shared.as_ref().and_then(|shared| shared.key_for(kind));
+        let (Some(block_key), Some(outlet)) = (block_key, &mut heap.outlet) else { return Ok(None) };
         let opened = match slot {
             Some(slot) => slot,
             None => outlet.open_slot(range, size)?,
@@ -196,7 +152,7 @@ impl Locked {
         {
             allocation.place = Place::Own { heap: key, range, slot: Some(opened) };
         }
-        Ok(Token { heap, slot: opened, generation, block: index, key: block_key, offset, size })
+        Ok(Some(Token { heap, slot: opened, generation, block: index, key: block_key, offset, size }))
     }
 
     /// Claims what one of our own tokens names, even if by now only peers hold it.
@@ -215,8 +171,7 @@ impl Locked {
         let SlotRecord { size, range, closing, .. } = record(self).ok_or(hipshare_ipc::Error::Stale)?;
         let address =
             self.heaps[key].arenas[Class::of(size) as usize].range(range).address + lead(size, self.spaced);
-        if closing {
-            let outlet = self.outlet(key)?;
+        if closing && let Some(outlet) = &mut self.heaps[key].outlet {
             outlet.set_closing(token.slot, false);
             outlet.ledger.open_slot(token.slot, token.generation);
             let place = Place::Own { heap: key, range, slot: Some(token.slot) };
@@ -237,7 +192,7 @@ impl Locked {
         outlet.set_closing(slot, held);
         if held {
             self.list(key);
-            self.rouse_keeper(Pace::Steady);
+            self.rouse_reclaimer(Pace::Steady);
         } else {
             outlet.slots[slot as usize].generation = 0;
             outlet.vacant.push_back(slot);
@@ -262,6 +217,43 @@ impl Locked {
 }
 
 impl Runtime {
+    /// The name and the ledger of a heap's outlet, which is made on first use.
+    #[cold]
+    pub(super) fn open_outlet(&'static self, key: HeapKey) -> Result<(HeapId, Arc<Ledger>)> {
+        let memory = self.memory();
+        let heap = memory.heaps.get(key).ok_or(hipshare_ipc::Error::Stale)?;
+        if let Some(outlet) = &heap.outlet {
+            return Ok((outlet.id, outlet.ledger.clone()));
+        }
+        let (has_events, afterlife) = (heap.role == Role::Events, self.backend.afterlife());
+        drop(memory);
+        self.reclaimer()?;
+        let (id, ledger) =
+            (u64::from_ne_bytes(hipshare_os::random().to("name a heap")?), Arc::new(Ledger::create()?));
+        let seat = has_events.then(|| Seat::take_as_owner(ledger.clone())).transpose()?;
+        let mut outlet = Some(Box::new(Outlet {
+            id,
+            ledger,
+            slots: Vec::with_capacity(128),
+            vacant: VecDeque::new(),
+            closing: 0,
+            generation: 0,
+            sockets: Arc::default(),
+            descriptor: None,
+            announced: None,
+            owes_notice: false,
+            mourner: Arc::new(Mutex::new(Mourner::new(afterlife))),
+            membership: seat.map(|seat| Arc::new(Membership::new(seat, afterlife))),
+        }));
+        let mut memory = self.memory();
+        if let Some(heap) = memory.heaps.get_mut(key).filter(|heap| heap.outlet.is_none()) {
+            heap.outlet = outlet.take();
+            memory.peers.insert(id, Peer::Own(key));
+        }
+        drop((memory, outlet));
+        self.open_outlet(key)
+    }
+
     /// Whether a live allocation is an import, or a living peer holds it.
     pub fn is_shared(&'static self, address: Address) -> Result<bool> {
         let memory = self.memory();
@@ -303,7 +295,7 @@ impl Runtime {
         let outlets = waiting.filter_map(|heap| heap.outlet.as_ref());
         let ledgers: Vec<_> = outlets.map(|outlet| (outlet.ledger.clone(), outlet.mourner.clone())).collect();
         drop(memory);
-        // Eviction needs a descriptor. Without one it fails, and the keeper's next round tries again.
+        // Eviction needs a descriptor. Without one it fails, and the reclaimer's next round tries again.
         ledgers.iter().filter(|(ledger, mourner)| mourner.lock().evict_dead(ledger).unwrap_or(true)).count()
             > 0
     }

@@ -9,7 +9,7 @@ use hipshare_ipc::Error::{Malformed, Stale};
 use hipshare_ipc::{BlockEntry, HeapId, Token, TokenKind};
 use hipshare_os::{Fd, fail_point};
 
-use super::{Membership, Pace, Peer};
+use super::{Membership, Pace, Peer, Source};
 use crate::memory::{Allocation, Claim, Class, Locked, Place, PoolHandle, Region, Slab, Starts};
 use crate::report::{Amount, HeapKind, Import, ImportedBlock, heap_id};
 use crate::{Result, error};
@@ -28,10 +28,12 @@ struct RemoteBlock {
     starts: Starts,
     /// How many of its allocations we hold.
     holds: usize,
+    /// Kept once the pool has been abandoned.
+    file: Option<Arc<Fd>>,
 }
 
 pub(crate) struct Remote {
-    pub(super) id: HeapId,
+    pub(crate) id: HeapId,
     pub(crate) device: usize,
     /// The imported pool, until that is destroyed.
     pub(crate) pool: Option<PoolHandle>,
@@ -39,8 +41,9 @@ pub(crate) struct Remote {
     /// One element for each device. A pool's heap has the one that counts for it.
     pub(super) access: Vec<Access>,
     pub(crate) membership: Arc<Membership>,
-    /// The pool's mailbox, or the door's bell.
-    pub(crate) socket: Arc<Fd>,
+    pub(crate) source: Source,
+    /// See [`super::ImportOptions::is_cache`].
+    pub(crate) is_cache: bool,
     /// Whether no more can be imported, so that idle blocks are not worth keeping.
     pub(super) closed: bool,
     blocks: Vec<Option<RemoteBlock>>,
@@ -48,7 +51,7 @@ pub(crate) struct Remote {
     held: Vec<u64>,
     holds: usize,
     held_bytes: usize,
-    /// When the keeper first saw it with no holds.
+    /// When the reclaimer first saw it with no holds.
     idle_since: Option<Instant>,
     /// How many more of the owner's updates will make us map its newest block ahead.
     interest: u8,
@@ -60,7 +63,7 @@ impl Remote {
         device: usize,
         access: Vec<Access>,
         membership: Membership,
-        socket: Fd,
+        socket: Arc<Fd>,
     ) -> Self {
         Self {
             id,
@@ -69,7 +72,8 @@ impl Remote {
             kind,
             access,
             membership: Arc::new(membership),
-            socket: Arc::new(socket),
+            source: Source::Owner(socket),
+            is_cache: false,
             closed: false,
             blocks: Vec::new(),
             held: vec![0; 16],
@@ -99,6 +103,25 @@ impl Remote {
 
     pub(super) fn entries(&self) -> Vec<BlockEntry> {
         self.blocks.iter().flatten().map(|block| block.entry).collect()
+    }
+
+    /// Keeps the descriptor of a block, if that is mapped.
+    pub(super) fn keep_file(&mut self, entry: &BlockEntry, file: &Arc<Fd>) {
+        if let Some(Some(block)) = self.blocks.get_mut(entry.index as usize)
+            && block.entry == *entry
+        {
+            block.file.get_or_insert_with(|| file.clone());
+        }
+    }
+
+    pub(super) fn kept_files(&self) -> Vec<(BlockEntry, Arc<Fd>)> {
+        self.blocks.iter().flatten().filter_map(|block| Some((block.entry, block.file.clone()?))).collect()
+    }
+
+    /// Whether a block in which nothing is held should go at once.
+    #[inline]
+    fn keeps_no_idle_block(&self) -> bool {
+        self.closed || self.source.socket().is_none()
     }
 
     /// What a report can say of it without a system call.
@@ -160,19 +183,14 @@ impl Remote {
 }
 
 impl Locked {
-    /// Enters a remote heap, and has the keeper listen to its owner.
-    pub(super) fn add_remote(&mut self, remote: Remote) -> Result<RemoteKey> {
-        let keeper = self.keeper()?;
+    /// Enters a remote heap. The caller then has the reclaimer listen to its owner.
+    pub(super) fn add_remote(&mut self, remote: Remote) -> RemoteKey {
         let (id, kind) = (remote.id, remote.kind);
         let key = self.remotes.insert(remote);
-        if let Err(error) = keeper.watch_remote(key, &self.remotes[key].socket) {
-            self.remotes.remove(key);
-            return Err(error);
-        }
         if kind != TokenKind::Pool {
             self.peers.insert(id, Peer::Remote(key));
         }
-        Ok(key)
+        key
     }
 
     /// Enters a block that has been mapped, in place of an older one at its index. The owner may have
@@ -190,7 +208,8 @@ impl Locked {
         blocks.resize_with(blocks.len().max(entry.index as usize + 1), || None);
         // The first token will say which class the block is of.
         let starts = Starts::new(Class::Large, slab.address, slab.size);
-        blocks[entry.index as usize] = Some(RemoteBlock { slab: Arc::new(slab), entry, starts, holds: 0 });
+        blocks[entry.index as usize] =
+            Some(RemoteBlock { slab: Arc::new(slab), entry, starts, holds: 0, file: None });
     }
 
     fn drop_remote_block(&mut self, key: RemoteKey, index: u32) {
@@ -271,10 +290,10 @@ impl Locked {
         let Some(block) = &mut remote.blocks[index as usize] else { return };
         block.starts.toggle(address);
         block.holds -= 1;
-        if remote.closed && block.holds == 0 {
+        if block.holds == 0 && remote.keeps_no_idle_block() {
             self.prune(key);
         } else if remote.holds == 0 && remote.kind != TokenKind::Pool {
-            self.rouse_keeper(Pace::Slow);
+            self.rouse_reclaimer(Pace::Slow);
         }
     }
 
@@ -285,7 +304,7 @@ impl Locked {
         self.prune(key);
     }
 
-    /// Unmaps the idle blocks that the owner has released, or all idle blocks of a closed heap.
+    /// Unmaps the idle blocks that the owner has released, or all idle blocks of a closed or abandoned heap.
     #[cold]
     pub(super) fn prune(&mut self, key: RemoteKey) {
         let remote = &self.remotes[key];
@@ -296,7 +315,8 @@ impl Locked {
         };
         let slabs: Vec<_> =
             remote.blocks.iter().flatten().filter(kept).map(|block| block.slab.clone()).collect();
-        self.drop_idle_blocks(key, |entry| closed || !ledger.has_block(entry.index, entry.serial));
+        let all = remote.keeps_no_idle_block();
+        self.drop_idle_blocks(key, |entry| all || !ledger.has_block(entry.index, entry.serial));
         if closed
             && self.remotes[key].holds == 0
             && let Some(remote) = self.remotes.remove(key)
@@ -304,8 +324,11 @@ impl Locked {
             if remote.kind != TokenKind::Pool {
                 self.peers.remove(&remote.id);
             }
-            self.runtime.keeper.get().inspect(|keeper| keeper.forget(&remote.socket));
-            self.discard(remote);
+            self.after_unlock(move |runtime| {
+                if let Some(socket) = remote.source.socket() {
+                    runtime.forget_socket(socket);
+                }
+            });
         }
         if closed {
             self.unmap_soon(slabs, ledger);
@@ -330,15 +353,20 @@ impl Locked {
         self.unmap_now() || dropped
     }
 
-    /// Closes the heaps that have lingered for long enough. True if others are lingering.
+    /// Closes the idle heaps that have lingered for long enough, or whose seat is wanted. True if others are
+    /// lingering.
     pub(super) fn expire_remotes(&mut self) -> bool {
-        let idle =
-            self.remotes.iter_mut().filter(|(_, remote)| remote.holds == 0 && remote.kind != TokenKind::Pool);
-        let idle: Vec<_> = idle
-            .map(|(key, remote)| (key, remote.idle_since.get_or_insert_with(Instant::now).elapsed()))
-            .collect();
-        idle.iter().filter(|(_, time)| *time >= LINGER).for_each(|&(key, _)| self.close_remote(key));
-        idle.iter().any(|(_, time)| *time < LINGER)
+        let (mut expired, mut lingering) = (Vec::new(), false);
+        for (key, remote) in &mut self.remotes {
+            if remote.holds == 0 && remote.kind != TokenKind::Pool {
+                let idle = remote.idle_since.get_or_insert_with(Instant::now).elapsed();
+                let has_expired = idle >= LINGER || remote.membership.seat.ledger().is_seat_wanted();
+                expired.extend(has_expired.then_some(key));
+                lingering |= !has_expired;
+            }
+        }
+        expired.into_iter().for_each(|key| self.close_remote(key));
+        lingering
     }
 
     /// The remote heap of a pool, which another thread may have destroyed while the lock was released.

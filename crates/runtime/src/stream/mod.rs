@@ -9,7 +9,7 @@ mod words;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 pub use progress::Stream;
 pub(crate) use tickets::{Submitted, Touches};
 pub use words::{MAX_WORD_OPERATIONS, WordAction, WordOperation};

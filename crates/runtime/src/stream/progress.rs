@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use hipshare_backend::{Backend, Fence, Queue};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::StreamKind;
 use super::hints::Hints;

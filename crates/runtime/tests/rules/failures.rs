@@ -29,7 +29,7 @@ fn play(scenario: Scenario, spy: Spy, insist: Insist, most_descriptors: usize, c
     };
     let settled = eventually(|| is_clean() && descriptors() <= most_descriptors);
     assert!(settled, "leaked: {:?}, {} descriptors of {most_descriptors}", spy.lock().live, descriptors());
-    // The keeper may still be dropping what it has taken out of its tables.
+    // The reclaimer may still be dropping what it has taken out of its tables.
     if most_descriptors == ANY {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }

@@ -5,9 +5,9 @@ use std::process::Command;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Address, HostFunction};
 use hipshare_runtime::{PoolHandle, PoolOptions, Runtime, Settings};
-use parking_lot::Mutex;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hipshare_os::Fd;
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::*;
-use parking_lot::Mutex;
 
 /// In the message of the failure.
 pub const INJECTED: &str = "injected failure";

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use hipshare_backend::{Backend, Kernel, Queue};
+use hipshare_backend::{Backend, CaptureRule, Kernel, Queue};
 use hipshare_os::{exit, fork};
 use queue::Traced;
 use track::Track;
@@ -93,6 +93,10 @@ fn rouse_collector() {
 }
 
 fn keep_collecting() {
+    // Its questions must not spoil another library's capture.
+    for (_, track) in &TRACKS {
+        track.backend.exchange_capture_rule(CaptureRule::RELAXED);
+    }
     let mut idle = 0;
     loop {
         thread::sleep(POLL);

@@ -147,6 +147,10 @@ impl Queue for Traced {
         self.inner.synchronize()
     }
 
+    fn may_be_asked(&self) -> bool {
+        self.inner.may_be_asked()
+    }
+
     fn native(&self) -> usize {
         self.inner.native()
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use hipshare_backend::{Backend, Fence, Queue};
-use parking_lot::Mutex;
+use hipshare_os::sync::Mutex;
 
 use super::clock::{Clock, Stamp};
 use crate::file::Head;
@@ -63,7 +63,7 @@ struct State {
 /// Its lock is never held while work is queued, since that may wait for another thread's next call.
 pub(super) struct Track {
     number: u64,
-    backend: &'static dyn Backend,
+    pub(super) backend: &'static dyn Backend,
     device: usize,
     clock: Arc<Mutex<Clock>>,
     state: Mutex<State>,
@@ -158,7 +158,7 @@ impl Track {
 
     /// [`Self::collect`], unless another thread keeps the track for so long.
     pub fn collect_within(&self, patience: Duration) {
-        if let Some(mut state) = self.state.try_lock_for(patience) {
+        if let Some(mut state) = hipshare_os::sync::lock_within(&self.state, patience) {
             self.collect_in(&mut state);
         }
     }

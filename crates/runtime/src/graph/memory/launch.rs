@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hipshare_backend::{Address, Transfer, Work};
-use parking_lot::MutexGuard;
+use hipshare_os::sync::MutexGuard;
 
 use super::areas::{Areas, Backing, BackingKey, Lease};
 use super::not_allocated;

@@ -22,9 +22,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use areas::Areas;
 pub(super) use areas::Lease;
 use hipshare_backend::Address;
+use hipshare_os::sync::{Mutex, MutexGuard};
 pub(super) use launch::Needs;
 pub(super) use layout::Layout;
-use parking_lot::{Mutex, MutexGuard};
 
 use crate::{Error, Located, MemoryKind, Result, Runtime, Stream, bail, ensure, error, report};
 
@@ -166,7 +166,7 @@ impl Runtime {
 
     /// The counters of all devices together, unless they stay locked.
     pub(crate) fn report_graph_memory(&self) -> Option<report::GraphMemory> {
-        let mut areas = self.graphs.memory.areas.try_lock_for(report::LOCK_PATIENCE)?;
+        let mut areas = hipshare_os::sync::lock_within(&self.graphs.memory.areas, report::LOCK_PATIENCE)?;
         let mut total = report::GraphMemory::default();
         for device in 0..self.device_count() {
             total.live_bytes += areas.gauges(device).used.now;

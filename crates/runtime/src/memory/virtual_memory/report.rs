@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use parking_lot::MutexGuard;
+use hipshare_os::sync::MutexGuard;
 
 use super::{Physical, VirtualMemory};
 use crate::Map;

@@ -1,0 +1,155 @@
+//! The frames that a subscriber may still come for, kept so that they outlive their sender.
+//!
+//! The descriptor of each frame's pool is parked in a mailbox that every subscriber has. For a frame that the
+//! sender had itself received, so is an [`Escrow`].
+
+use std::collections::{BTreeSet, VecDeque};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hipshare_ipc::{HeapId, Kind, MAX_DESCRIPTORS, Mailbox, Token};
+use hipshare_os::{Fd, fail_point, sabotaged};
+
+use crate::error::Lift;
+use crate::escrow::Escrow;
+use crate::{Buffer, Pool, Result};
+
+const MOST_POOLS: usize = MAX_DESCRIPTORS / 2;
+
+pub(super) struct Backlog {
+    mailbox: Mailbox,
+    /// Oldest first.
+    frames: VecDeque<Kept>,
+    pools: Vec<Parked>,
+}
+
+struct Kept {
+    buffer: Buffer,
+    pool: Pool,
+    slot: u32,
+}
+
+struct Parked {
+    pool: Pool,
+    heap: HeapId,
+    escrow: Option<Escrow>,
+    /// The blocks that its parked descriptor is known to reach. An abandoned pool's does not grow.
+    blocks: BTreeSet<(u32, [u8; 16])>,
+    frames: usize,
+    /// When a round first saw it with no frame.
+    idle_since: Option<Instant>,
+}
+
+impl Backlog {
+    pub(super) fn new() -> Result<Self> {
+        let mut backlog =
+            Self { mailbox: Mailbox::new().lift()?, frames: VecDeque::new(), pools: Vec::new() };
+        backlog.park().map(|()| backlog)
+    }
+
+    /// What subscribers give to [`pools_in`].
+    pub(super) fn descriptor(&self) -> &Arc<Fd> {
+        self.mailbox.descriptor()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.frames.iter().map(|kept| kept.buffer.size)
+    }
+
+    /// Whether a later round has anything to let go of.
+    pub(super) fn has_pools(&self) -> bool {
+        !self.pools.is_empty()
+    }
+
+    fn park(&mut self) -> Result<()> {
+        let heaps: Vec<_> = self.pools.iter().map(|parked| parked.heap).collect();
+        let pools = self.pools.iter().map(|parked| parked.pool.descriptor()).collect::<Result<Vec<_>>>()?;
+        let escrows =
+            self.pools.iter().filter_map(|parked| Some(parked.escrow.as_ref()?.descriptor().as_fd()));
+        let descriptors: Vec<_> = pools.iter().map(AsFd::as_fd).chain(escrows).collect();
+        self.mailbox.park_message(Kind::Backlog.encode(&heaps), &descriptors).lift()
+    }
+
+    /// Adds the newest frame. On failure nothing is added.
+    pub(super) fn push(&mut self, buffer: &Buffer, token: &Token) -> Result<()> {
+        let pool = buffer.pool()?;
+        let place = match self.pools.iter().position(|parked| parked.pool.is(&pool)) {
+            Some(place) => place,
+            None => self.add_pool(&pool, token.heap)?,
+        };
+        if !self.pools[place].blocks.contains(&(token.block, token.key)) {
+            self.park()?;
+            let blocks = &mut self.pools[place].blocks;
+            blocks.retain(|&(index, _)| index != token.block);
+            blocks.insert((token.block, token.key));
+        }
+        let parked = &mut self.pools[place];
+        parked.escrow.iter_mut().try_for_each(|escrow| escrow.hold(token))?;
+        fail_point("backlog.kept");
+        (parked.frames, parked.idle_since) = (parked.frames + 1, None);
+        self.frames.push_back(Kept { buffer: buffer.clone(), pool, slot: token.slot });
+        Ok(())
+    }
+
+    #[cold]
+    fn add_pool(&mut self, pool: &Pool, heap: HeapId) -> Result<usize> {
+        if self.pools.len() == MOST_POOLS {
+            self.forget_idle_pools(Duration::ZERO);
+        }
+        ensure!(
+            self.pools.len() < MOST_POOLS,
+            OutOfMemory,
+            "the frames that wait in a channel can be from {MOST_POOLS} pools; take them from fewer"
+        );
+        let needs_escrow = pool.is_imported() && !sabotaged("forward-without-escrow");
+        let escrow = needs_escrow.then(|| Escrow::open(pool)).transpose()?;
+        let parked =
+            Parked { pool: pool.clone(), heap, escrow, blocks: BTreeSet::new(), frames: 0, idle_since: None };
+        self.pools.push(parked);
+        Ok(self.pools.len() - 1)
+    }
+
+    /// Takes out all but the newest frames. The caller drops them once it has released its lock.
+    pub(super) fn keep_newest(&mut self, count: usize) -> Vec<Buffer> {
+        let taken = self.frames.drain(..self.frames.len().saturating_sub(count));
+        let release = |Kept { buffer, pool, slot }| {
+            if let Some(parked) = self.pools.iter_mut().find(|parked| parked.pool.is(&pool)) {
+                parked.frames -= 1;
+                parked.escrow.iter_mut().for_each(|escrow| escrow.release(slot));
+            }
+            buffer
+        };
+        taken.map(release).collect()
+    }
+
+    /// Takes out the pools that have had no frame for this long.
+    pub(super) fn forget_idle_pools(&mut self, patience: Duration) -> Vec<Pool> {
+        let is_idle = |parked: &mut Parked| {
+            parked.frames == 0 && parked.idle_since.get_or_insert_with(Instant::now).elapsed() >= patience
+        };
+        let idle: Vec<_> = self.pools.extract_if(.., is_idle).collect();
+        if !idle.is_empty() {
+            // If this fails they stay parked until the next change, which only keeps their memory for longer.
+            let _ = self.park();
+        }
+        let close = |Parked { pool, escrow, .. }| {
+            if let Some(escrow) = escrow {
+                escrow.close();
+            }
+            pool
+        };
+        idle.into_iter().map(close).collect()
+    }
+}
+
+/// Subscriber: the descriptors of a heap that are parked in a backlog's mailbox.
+pub(super) fn pools_in(mailbox: &Fd, heap: HeapId) -> Result<Vec<Fd>> {
+    let (message, descriptors) = hipshare_ipc::peek_message(mailbox, Kind::Backlog, MOST_POOLS).lift()?;
+    let heaps: Vec<HeapId> = Kind::Backlog.decode(&message).lift()?;
+    Ok(heaps.into_iter().zip(descriptors).filter(|(listed, _)| *listed == heap).map(|(_, it)| it).collect())
+}

@@ -1,0 +1,191 @@
+//! The receiver's side: the senders whose desks it has mapped, and a tensor on its way in.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+use std::time::{Duration, Instant};
+
+use hipshare_ipc::{HeapId, Kind, link};
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::Mutex;
+use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
+use hipshare_runtime::report::{WaitKind, Who};
+
+use super::desk::{self, Desk};
+use super::{COUNTERS, DESK_BYTES, DeskKey, Mark, Parcel};
+use crate::error::Context;
+use crate::wait::{self, Deadline, Note};
+use crate::wire::{Grant, Request, damaged};
+use crate::{Buffer, Error, Result, Tensor, chores, endpoint, imports};
+
+/// How long a living sender's desk stays mapped with nothing received from it.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// Each sender, and when a round first saw it unused.
+static SENDERS: PerProcess<Mutex<BTreeMap<DeskKey, (Sender, Option<Instant>)>>> = PerProcess::new();
+
+/// A process that sends tensors, as a receiver sees it.
+#[derive(Clone)]
+pub(crate) struct Sender(Side);
+
+#[derive(Clone)]
+enum Side {
+    Ourselves(&'static Desk),
+    /// Its desk's words, and a socket that hangs up when it has gone.
+    Other(Arc<(Mapping, Box<dyn AsFd + Send + Sync>)>),
+}
+
+impl Sender {
+    pub(crate) fn new(desk: &Fd, lifeline: impl AsFd + Send + Sync + 'static) -> Result<Self> {
+        if memfd::sealed_size(desk) != Some(DESK_BYTES) {
+            return Err(damaged(Kind::TensorGrant));
+        }
+        let words = Mapping::shared(desk, DESK_BYTES).to("map shared memory")?;
+        Ok(Self(Side::Other(Arc::new((words, Box::new(lifeline))))))
+    }
+
+    fn find(key: DeskKey) -> Option<Self> {
+        if let Some(desk) = desk::own().filter(|desk| desk.key == key) {
+            return Some(Self(Side::Ourselves(desk)));
+        }
+        let mut senders = SENDERS.lock();
+        let (sender, idle_since) = senders.get_mut(&key)?;
+        *idle_since = None;
+        Some(sender.clone())
+    }
+
+    /// Fetches a sender's desk, and what it has of a heap, from the sender or from its successor.
+    #[cold]
+    pub(super) fn visit(key: DeskKey, heap: HeapId, deadline: Deadline) -> Result<(Self, Vec<Arc<Fd>>)> {
+        if let Some(desk) = desk::own().filter(|desk| desk.key == key) {
+            return Ok((Self(Side::Ourselves(desk)), imports::descriptors(heap)?));
+        }
+        let (socket, request) = (endpoint::socket(key.number), Request::Desk { secret: key.secret, heap });
+        let answer =
+            endpoint::ask([Ok(socket)], &request, (deadline, "a tensor's sender"))?.ok_or_else(exited)?;
+        let mut descriptors = answer.descriptors.into_iter();
+        let (Grant::Desk, Some(desk), Some(lifeline)) =
+            (Grant::decode(&answer.message)?, descriptors.next(), descriptors.next())
+        else {
+            return Err(damaged(Kind::TensorGrant));
+        };
+        let sender = Self::new(&desk, lifeline)?;
+        SENDERS.lock().insert(key, (sender.clone(), None));
+        chores::rouse(chores::LATER);
+        Ok((sender, descriptors.map(Arc::new).collect()))
+    }
+
+    fn words(&self) -> &[AtomicU64] {
+        match &self.0 {
+            Side::Ourselves(desk) => desk.words.words(),
+            Side::Other(other) => other.0.words(),
+        }
+    }
+
+    fn who(&self) -> Who {
+        match &self.0 {
+            Side::Ourselves(_) => Who::me(),
+            Side::Other(other) => Who::behind(&other.1),
+        }
+    }
+
+    fn has_exited(&self) -> bool {
+        matches!(&self.0, Side::Other(other) if link::has_hung_up(&other.1))
+    }
+}
+
+#[cold]
+fn exited() -> Error {
+    error!(
+        PeerExited,
+        "the process that sent this tensor was killed, or has exited and no longer keeps it. If it is alive in \
+         another network namespace, set HIPSHARE_DIR in both to a folder that they share"
+    )
+}
+
+/// A tensor that is held, and whose sender's work may not be done yet.
+pub(crate) struct Arrival {
+    tensor: Tensor,
+    pub(crate) work: Work,
+    pin: Mark,
+}
+
+/// A sender's work on a tensor.
+#[derive(Clone)]
+pub(crate) struct Work {
+    sender: Sender,
+    done: Mark,
+}
+
+impl Work {
+    pub(crate) fn is_done(&self) -> bool {
+        self.done.is_reached(self.sender.words()) || sabotaged("open-before-the-work")
+    }
+
+    /// Whether its sender has gone without finishing it.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        !self.is_done() && self.sender.has_exited() && !self.is_done()
+    }
+
+    /// Waits until it is done, or `gives_up`.
+    pub(crate) fn wait(&self, deadline: Deadline, gives_up: impl Fn() -> bool) -> Result<()> {
+        let mut note = Note::new(WaitKind::Tensor, None, deadline);
+        let before_sleep = || note.post(|| vec![self.sender.who()]);
+        wait::poll((deadline, "the sender's work on a tensor"), before_sleep, || {
+            Ok(self.is_done() || gives_up())
+        })
+    }
+
+    /// Waits until it is done.
+    pub(super) fn finish(&self, deadline: Deadline) -> Result<()> {
+        self.wait(deadline, || self.is_abandoned())?;
+        if self.is_done() { Ok(()) } else { Err(exited()) }
+    }
+}
+
+impl Arrival {
+    pub(crate) fn new(parcel: &Parcel, buffer: Buffer, sender: Sender) -> Result<Self> {
+        fail_point("arrival.held");
+        Ok(Self { tensor: parcel.view(buffer)?, work: Work { sender, done: parcel.ready }, pin: parcel.pin })
+    }
+
+    /// Holds the memory that a tensor's bytes name. Their sender is asked only for what this process lacks.
+    pub(super) fn begin(parcel: &Parcel, deadline: Deadline) -> Result<Self> {
+        if let Some(sender) = Sender::find(parcel.sender)
+            && let Some(buffer) = imports::hold_known(&parcel.buffer, parcel.rights)?
+        {
+            return Self::new(parcel, buffer, sender);
+        }
+        let (sender, descriptors) = Sender::visit(parcel.sender, parcel.buffer.read_token()?.heap, deadline)?;
+        match imports::hold(&parcel.buffer, parcel.rights, descriptors.iter().map(Arc::as_ref))? {
+            Some(buffer) => Self::new(parcel, buffer, sender),
+            None if sender.has_exited() => Err(exited()),
+            None => Err(error!(
+                Expired,
+                "this tensor has been freed: its bytes keep it only until they are first opened, and for at most \
+                 the sender's HIPSHARE_PIN_SECONDS (300 by default); keep the tensor in the sender"
+            )),
+        }
+    }
+
+    /// Ends the sender's pin.
+    pub(crate) fn accept(self) -> Tensor {
+        if self.pin.value != 0 {
+            self.work.sender.words()[COUNTERS + self.pin.index].fetch_max(self.pin.value, Release);
+        }
+        self.tensor
+    }
+}
+
+/// Forgets the senders that have exited, or have lingered for long enough.
+pub(super) fn tidy() {
+    let mut senders = SENDERS.lock();
+    senders.retain(|_, (sender, idle_since)| {
+        idle_since.get_or_insert_with(Instant::now).elapsed() < LINGER && !sender.has_exited()
+    });
+    if !senders.is_empty() {
+        chores::rouse(chores::LATER);
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeps unopened tensors after their sender has exited.
+//!
+//! The sender leaves a small process behind, which answers at its socket and has just the blocks of those
+//! tensors. That ends when the last has been opened, or the pins' time is up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::AsFd;
+use std::sync::Once;
+use std::time::Duration;
+
+use hipshare_ipc::Will;
+use hipshare_os::{Mapping, sabotaged, stdio};
+
+use super::desk::{self, Desk};
+use super::{COUNTERS, DESK_BYTES};
+use crate::error::{Context, Lift};
+use crate::escrow::Escrow;
+use crate::process::started;
+use crate::wait::{self, Deadline};
+use crate::wire::{Grant, Request};
+use crate::{Pool, Result, endpoint};
+
+/// How long an exit waits for the work that is queued on those tensors.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Has [`before_exit`] run at the exit. The driver has started, so that comes before the driver's own end.
+pub(super) fn watch() {
+    extern "C" fn at_exit() {
+        before_exit();
+    }
+    static ONCE: Once = Once::new();
+    // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
+    ONCE.call_once(|| unsafe {
+        libc::atexit(at_exit);
+    });
+}
+
+/// Does what a normal exit does for the bytes of [`Tensor::to_bytes`](crate::Tensor::to_bytes) that nobody
+/// has opened yet. Call it just before `_exit`, which runs no exit handlers.
+pub fn before_exit() {
+    if let Some(desk) = started().and_then(|_| desk::own())
+        && !sabotaged("leave-no-successor")
+        && let Err(error) = leave_successor(desk)
+    {
+        stdio::complain(format_args!(
+            "hipshare: the tensors that this process sent and nobody has opened are lost: {error}"
+        ));
+    }
+}
+
+struct Kept {
+    pool: Pool,
+    blocks: BTreeSet<u32>,
+    escrow: Option<Escrow>,
+}
+
+fn leave_successor(desk: &Desk) -> Result<()> {
+    let (pins, longest_life) = desk.hand_over_pins();
+    if pins.is_empty() {
+        return Ok(());
+    }
+    let is_ready = || Ok(pins.iter().all(|pin| pin.ready.is_reached(desk.counters())));
+    // What is still unfinished then is refused by its receiver, and the rest arrives.
+    let _ = wait::poll((Deadline::after(PATIENCE), ""), || (), is_ready);
+
+    let mut heaps = BTreeMap::<_, Vec<Kept>>::new();
+    for pin in &pins {
+        let (token, pool) = (pin.buffer.export()?.read_token()?, pin.buffer.pool()?);
+        let pools = heaps.entry(token.heap).or_default();
+        if !pools.iter().any(|kept| kept.pool.is(&pool)) {
+            let escrow = pool.is_imported().then(|| Escrow::open(&pool)).transpose()?;
+            pools.push(Kept { pool: pool.clone(), blocks: BTreeSet::new(), escrow });
+        }
+        for kept in pools.iter_mut().filter(|kept| kept.pool.is(&pool)) {
+            kept.blocks.insert(token.block);
+            kept.escrow.iter_mut().try_for_each(|escrow| escrow.hold(&token))?;
+        }
+    }
+    let mut frozen = Vec::new();
+    for (&heap, pools) in &heaps {
+        let descriptors = pools.iter().map(|kept| kept.pool.descriptor_of_blocks(&kept.blocks));
+        frozen.push((heap, descriptors.collect::<Result<Vec<_>>>()?));
+    }
+    let requests = frozen.iter().map(|&(heap, ref pools)| {
+        let descriptors = desk.descriptors().into_iter().chain(pools.iter().map(AsFd::as_fd));
+        (Request::Desk { secret: desk.key.secret, heap }.encode(), descriptors.collect())
+    });
+    let escrows = heaps.values().flatten().filter_map(|kept| kept.escrow.as_ref());
+    let will = Will {
+        listener: &endpoint::get()?.listener,
+        requests: requests.collect(),
+        grant: Grant::Desk.encode(),
+        kept: escrows.map(|escrow| escrow.descriptor().as_fd()).collect(),
+        words: &Mapping::inheritable(&desk.file, DESK_BYTES).to("map shared memory")?,
+        awaited: pins.iter().map(|pin| (COUNTERS + pin.mark.index, pin.mark.value)).collect(),
+        longest_life,
+    };
+    let executed = will.execute().lift();
+    // To drop a buffer would free it.
+    std::mem::forget(pins);
+    executed
+}

@@ -1,0 +1,78 @@
+//! Giving memory back after the work that may still use it.
+//!
+//! This may run at any moment and on any thread, so it never waits, and spoils no graph capture.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use hipshare_os::fork::PerProcess;
+use hipshare_runtime::backend::ForeignWork;
+
+use crate::buffer::Origin;
+use crate::error::Lift;
+use crate::process::runtime;
+use crate::users::{User, Users};
+use crate::{Device, Result, chores};
+
+/// How many releases have begun to wait for a whole device, and how many of those waits have ended.
+static BEGUN: PerProcess<AtomicU64> = PerProcess::new();
+static ENDED: PerProcess<AtomicU64> = PerProcess::new();
+
+/// Memory that the program has finished with.
+pub(crate) struct Release {
+    pub(crate) address: usize,
+    pub(crate) device: Device,
+    pub(crate) origin: Origin,
+    pub(crate) users: Users,
+}
+
+impl Release {
+    pub(crate) fn begin(self) {
+        match self.device.foreign_work() {
+            Ok(Some(device)) if self.users.has_foreign() || !self.may_ask_the_default_stream() => {
+                self.after(device)
+            }
+            _ => self.finish(),
+        }
+    }
+
+    fn may_ask_the_default_stream(&self) -> bool {
+        self.device.default_queue().is_ok_and(|queue| queue.may_be_asked())
+    }
+
+    fn after(mut self, device: &dyn ForeignWork) {
+        BEGUN.fetch_add(1, SeqCst);
+        device.after(Box::new(move || {
+            self.users.forget_those_on(self.device);
+            self.finish();
+            ENDED.fetch_add(1, SeqCst);
+        }));
+    }
+
+    /// Memory whose order with the work cannot be told is never reused, so a failure is tried again.
+    fn finish(self) {
+        if self.attempt().is_err() {
+            chores::repeat(move || self.attempt().is_ok());
+        }
+    }
+
+    fn attempt(&self) -> Result<()> {
+        let runtime = runtime()?;
+        let _beside = runtime.beside_captures();
+        let busy = self.users.ahead_of(User::Anyone, true, self.device)?;
+        match &self.origin {
+            Origin::Pool(_) => runtime.free_after(self.address, &busy).lift()?,
+            Origin::Range(reservation) => reservation.release_after(&busy)?,
+        }
+        chores::rouse(chores::LATER);
+        Ok(())
+    }
+}
+
+/// Gives the releases so far this long to end.
+pub(crate) fn await_earlier(patience: Duration) {
+    let (begun, began) = (BEGUN.load(SeqCst), Instant::now());
+    while ENDED.load(SeqCst) < begun && began.elapsed() < patience {
+        std::thread::sleep(Duration::from_micros(20).max(began.elapsed() / 16));
+    }
+}

@@ -1,0 +1,110 @@
+//! The names that this process has a share in, and the versions that it offers to others.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+
+use hipshare_ipc::link::Link;
+use hipshare_ipc::{Name, NameRecord, Reply, VersionSeat};
+use hipshare_os::Fd;
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::Mutex;
+use hipshare_runtime::report::WaitKind;
+
+use super::manifest::Contents;
+use crate::chores::DroppedElsewhere;
+use crate::error::Lift;
+use crate::wait::{Deadline, Note};
+use crate::wire::Grant;
+use crate::{Result, endpoint};
+
+static MEMBERSHIPS: PerProcess<Mutex<BTreeMap<Name, Weak<Membership>>>> = PerProcess::new();
+/// By the name's socket, the version, and the address of the contents.
+static OFFERED: PerProcess<Mutex<BTreeMap<OfferKey, Weak<Contents>>>> = PerProcess::new();
+
+type OfferKey = (String, u64, usize);
+
+/// This process's share in a name, which all that it holds of the name have in common.
+pub(super) struct Membership {
+    pub(super) name: Name,
+    pub(super) record: NameRecord,
+}
+
+impl Membership {
+    /// `None` if nobody has the name, unless it `creates` it.
+    pub(super) fn get(
+        name: &Name,
+        creates: bool,
+        (deadline, whom): (Deadline, &str),
+    ) -> Result<Option<Arc<Self>>> {
+        if let Some(known) = MEMBERSHIPS.lock().get(name).and_then(Weak::upgrade) {
+            return Ok(Some(known));
+        }
+        let (mut note, limit) = (Note::new(WaitKind::Answer, None, deadline), (deadline.for_answer(), whom));
+        let waiting = &mut |silent| note.post(|| silent);
+        let record = match creates {
+            true => NameRecord::join_or_create(name, limit, waiting).map(Some),
+            false => NameRecord::join(name, limit, waiting),
+        };
+        let Some(record) = record.lift()? else { return Ok(None) };
+        let membership = Arc::new(Self { name: name.clone(), record });
+        MEMBERSHIPS.lock().insert(name.clone(), Arc::downgrade(&membership));
+        Ok(Some(membership))
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let mut all = MEMBERSHIPS.lock();
+        if all.get(&self.name).is_some_and(|known| known.strong_count() == 0) {
+            all.remove(&self.name);
+        }
+    }
+}
+
+/// A version that others can get from this process, until this is dropped.
+pub(super) struct Offer {
+    seat: Option<VersionSeat>,
+    key: OfferKey,
+    _membership: Arc<Membership>,
+}
+
+impl Offer {
+    pub(super) fn new(membership: Arc<Membership>, version: u64, contents: &Arc<Contents>) -> Result<Self> {
+        let holder = endpoint::get()?.number;
+        let key = (membership.name.to_string(), version, Arc::as_ptr(contents).addr());
+        // Whoever sees the seat must get an answer.
+        OFFERED.lock().insert(key.clone(), Arc::downgrade(contents));
+        let mut offer = Self { seat: None, key, _membership: membership.clone() };
+        offer.seat = Some(membership.record.sit(version, holder).lift()?);
+        Ok(offer)
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        self.seat = None;
+        OFFERED.lock().remove(&self.key);
+    }
+}
+
+/// The newest version on offer here, if it is at least this one.
+pub(super) fn newest(name: &str, at_least: u64) -> Option<(u64, Arc<Contents>)> {
+    let wanted = (name.to_owned(), at_least, 0)..=(name.to_owned(), u64::MAX, usize::MAX);
+    OFFERED
+        .lock()
+        .range(wanted)
+        .rev()
+        .find_map(|(&(_, version, _), contents)| Some((version, contents.upgrade()?)))
+}
+
+/// Answers an attacher. The memory is kept until that has taken holds of its own, so a publisher that
+/// replaces its version quickly does not outrun it.
+pub(crate) fn answer(link: &Link, name: &str, at_least: u64) -> hipshare_ipc::Result<Reply> {
+    let (version, contents) = newest(name, at_least).ok_or(hipshare_ipc::Error::Stale)?;
+    let contents = DroppedElsewhere::new(contents);
+    let descriptors = contents.descriptors().map_err(crate::Error::for_peer)?;
+    let descriptors: Vec<_> = descriptors.iter().map(Arc::as_ref).map(Fd::as_fd).collect();
+    link.send(&Grant::Set { version }.encode(), &descriptors)?;
+    Ok(Reply::Keeping(Box::new(contents)))
+}

@@ -1,0 +1,198 @@
+//! A name's record: the shared memory that numbers its versions, and shows who holds each.
+//!
+//! All of a name's holders have the same record and the same listening socket, and any of them hands both
+//! to a newcomer. So the record lasts exactly as long as the name can be found.
+//!
+//! A holder's seat is a lock on the record's file, which the kernel drops when that process dies. The byte
+//! that it locks says which version it holds, and at which socket it answers.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
+
+use crate::error::Context;
+use crate::link::Listener;
+use crate::{Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Who, Whom, byte_lock};
+
+/// Its words: the highest version ever given, the highest that has been published, and a random number.
+const GIVEN: usize = 0;
+const PUBLISHED: usize = 1;
+const ID: usize = 2;
+const SIZE: usize = 24;
+const ACTION: &str = "use a name's record";
+
+/// This process's share in a name.
+#[derive(Debug)]
+pub struct NameRecord {
+    _service: Service,
+    shared: Arc<Shared>,
+    latest: Latest,
+}
+
+#[derive(Debug)]
+struct Shared {
+    file: Fd,
+    claim: Claim,
+}
+
+/// Tells which version is the latest. It keeps no name alive, and works in a forked child.
+#[derive(Clone, Debug)]
+pub struct Latest(Arc<Mapping>);
+
+impl Latest {
+    /// The highest version that has been published, whether or not anyone still holds it.
+    pub fn version(&self) -> u64 {
+        self.word(PUBLISHED).load(SeqCst)
+    }
+
+    /// Tells this record from earlier and later ones of the same name.
+    pub fn record_id(&self) -> u64 {
+        self.word(ID).load(SeqCst)
+    }
+
+    fn word(&self, index: usize) -> &AtomicU64 {
+        &self.0.words()[index]
+    }
+}
+
+/// Says that this process holds a version, until it is dropped or the process dies.
+#[derive(Debug)]
+pub struct VersionSeat {
+    _lock: Mapping,
+}
+
+impl NameRecord {
+    /// Holders are known by numbers of this many bits.
+    pub const HOLDER_BITS: u32 = 24;
+    /// Versions are below this.
+    pub const VERSIONS: u64 = 1 << (62 - Self::HOLDER_BITS);
+
+    /// Gets the record from any of the name's holders. `None` if it has none.
+    pub fn join(
+        name: &Name,
+        (deadline, described): (Deadline, &str),
+        waiting: &mut dyn FnMut(Vec<Who>),
+    ) -> Result<Option<Self>> {
+        let request = &Kind::JoinRequest.encode(&());
+        let mut question = Question { request, whom: Whom::Holders, deadline, described, waiting };
+        let answer = match question.ask(name.sockets()) {
+            Err(Error::Unreachable | Error::OtherUser(_) | Error::Stale) => return Ok(None),
+            answer => answer?,
+        };
+        Kind::JoinGrant.decode::<()>(&answer.message)?;
+        fail_point("record.received");
+        let mut descriptors = answer.descriptors.into_iter();
+        let (file, socket) = descriptors.next().zip(descriptors.next()).ok_or(Kind::JoinGrant.malformed())?;
+        let listener = Listener::adopt(socket, &answer.from)?.into();
+        Self::serve(file, Claim { listener, flag: descriptors.next() }).map(Some)
+    }
+
+    /// [`Self::join`], or else a new record.
+    pub fn join_or_create(
+        name: &Name,
+        (deadline, described): (Deadline, &str),
+        waiting: &mut dyn FnMut(Vec<Who>),
+    ) -> Result<Self> {
+        loop {
+            if let Some(record) = Self::join(name, (deadline, described), waiting)? {
+                return Ok(record);
+            }
+            if let Some((listener, flag)) = name.elect(deadline)? {
+                fail_point("record.elected");
+                let claim = Claim { listener: listener.shared().into(), flag };
+                let (file, id) = (
+                    memfd::create("hipshare-name", SIZE).to(ACTION)?,
+                    hipshare_os::random::<8>().to(ACTION)?,
+                );
+                rustix::io::pwrite(&file, &id, (ID * id.len()) as u64).to(ACTION)?;
+                return Self::serve(file, claim);
+            }
+            deadline.check(described)?;
+        }
+    }
+
+    fn serve(file: Fd, claim: Claim) -> Result<Self> {
+        if memfd::sealed_size(&file) != Some(SIZE) {
+            return Err(Kind::JoinGrant.malformed());
+        }
+        let latest = Latest(Arc::new(Mapping::inheritable(&file, SIZE).to(ACTION)?));
+        let shared = Arc::new(Shared { file, claim });
+        let weak = Arc::downgrade(&shared);
+        let _service = Service::start(shared.claim.listener.clone(), move |request| {
+            Kind::JoinRequest.decode::<()>(request.message)?;
+            let Shared { file, claim } = &*weak.upgrade().ok_or(Error::Stale)?;
+            let mut descriptors: Vec<BorrowedFd<'_>> = vec![file.as_fd(), claim.listener.as_fd()];
+            descriptors.extend(claim.flag.as_ref().map(Fd::as_fd));
+            request.link.send(&Kind::JoinGrant.encode(&()), &descriptors).map(|_| Reply::Sent)
+        })?;
+        Ok(Self { _service, shared, latest })
+    }
+
+    /// What tells the latest version from now on.
+    pub fn latest(&self) -> Latest {
+        self.latest.clone()
+    }
+
+    /// A number for a new version, above all that were given before.
+    pub fn next_version(&self) -> Result<u64> {
+        if sabotaged("number-from-the-living") {
+            return Ok(self.newest()?.unwrap_or(0) + 1);
+        }
+        let version = self.latest.word(GIVEN).fetch_add(1, SeqCst).wrapping_add(1);
+        fail_point("record.numbered");
+        Some(version)
+            .filter(|version| (1..Self::VERSIONS).contains(version))
+            .ok_or(Kind::JoinGrant.malformed())
+    }
+
+    /// Shows that `holder` has a version to offer.
+    pub fn sit(&self, version: u64, holder: u32) -> Result<VersionSeat> {
+        let own = Fd::reopen(&self.shared.file)
+            .to("reopen a name's record through /proc, which must be mounted")?;
+        byte_lock::take_shared(&own, Self::seats(version).start + u64::from(holder)).to(ACTION)?;
+        let _lock = Mapping::shared(&own, 1).to(ACTION)?;
+        fail_point("record.seated");
+        self.latest.word(PUBLISHED).fetch_max(version, SeqCst);
+        Ok(VersionSeat { _lock })
+    }
+
+    fn seats(version: u64) -> Range<u64> {
+        version << Self::HOLDER_BITS..(version + 1) << Self::HOLDER_BITS
+    }
+
+    /// A version that was held during this call, and is no older than any that was held throughout.
+    pub fn newest(&self) -> Result<Option<u64>> {
+        let (mut newest, end) = (None, Self::seats(Self::VERSIONS).start);
+        loop {
+            let start = Self::seats(newest.unwrap_or(0)).end;
+            match (start < end).then(|| byte_lock::find(&self.shared.file, start..end)) {
+                None | Some(Ok(None)) => return Ok(newest),
+                Some(found) => newest = found.to(ACTION)?.map(|byte| byte >> Self::HOLDER_BITS),
+            }
+        }
+    }
+
+    /// The holders of a version, running or stopped. Each is looked for when it is wanted.
+    pub fn holders(&self, version: u64) -> impl Iterator<Item = Result<u32>> {
+        let mut unsearched = vec![Self::seats(version)];
+        std::iter::from_fn(move || {
+            while let Some(bytes) = unsearched.pop() {
+                match (!bytes.is_empty())
+                    .then(|| byte_lock::find(&self.shared.file, bytes.clone()).to(ACTION))
+                {
+                    None | Some(Ok(None)) => {}
+                    Some(Err(error)) => return Some(Err(error)),
+                    Some(Ok(Some(byte))) => {
+                        unsearched.extend([bytes.start..byte, byte + 1..bytes.end]);
+                        return Some(Ok((byte - Self::seats(version).start) as u32));
+                    }
+                }
+            }
+            None
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! A process that outlives this one, with a few of its descriptors and almost none of its memory.
+
+use std::ffi::CStr;
+use std::io;
+use std::ops::Range;
+use std::os::fd::RawFd;
+
+use rustix::mm::{Advice, madvise, munmap};
+
+/// Smaller private ranges are kept: the C library's own data is among them.
+const SMALL: usize = 256 << 10;
+const PAGE: usize = 4096;
+
+/// The addresses of a slice.
+pub fn bytes_of<T>(slice: &[T]) -> Range<usize> {
+    slice.as_ptr_range().start.addr()..slice.as_ptr_range().end.addr()
+}
+
+/// Runs `body` in a copy of this process that has a session of its own, and this name.
+///
+/// # Safety
+/// `body` takes no lock and allocates nothing. It uses only `descriptors`, `memory`, constants, and the
+/// stack frames of its near callers.
+pub unsafe fn spawn(
+    name: &CStr,
+    mut descriptors: Vec<RawFd>,
+    mut memory: Vec<Range<usize>>,
+    body: impl FnOnce(),
+) -> io::Result<()> {
+    descriptors.sort_unstable();
+    // SAFETY: it only names this thread, whose local storage lies around that address.
+    let thread = unsafe { libc::pthread_self() } as usize;
+    memory.extend([thread, (&raw const thread).addr()].map(|middle| middle - SMALL..middle + SMALL));
+    let unwanted = unwanted_memory()?;
+    memory.push(bytes_of(&unwanted));
+    memory.reserve(1);
+    memory.push(memory.as_ptr().addr()..memory.as_ptr().wrapping_add(memory.capacity()).addr());
+    memory.sort_unstable_by_key(|range| range.start);
+
+    // SAFETY: a fork that runs no library's handlers. The child makes only system calls before `body`.
+    unsafe {
+        match libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => {}
+            _ => return Ok(()),
+        }
+        libc::setsid();
+        libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+        libc::chdir(c"/".as_ptr());
+        let mut none = std::mem::zeroed();
+        libc::sigemptyset(&mut none);
+        (1..libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
+        close_all_but(&descriptors);
+        for (range, is_shared) in &unwanted {
+            for part in without(range.clone(), &memory) {
+                let (start, size) = (part.start as *mut _, part.len());
+                let _ = if *is_shared {
+                    munmap(start, size)
+                } else {
+                    madvise(start, size, Advice::LinuxDontNeed)
+                };
+            }
+        }
+        body();
+        libc::_exit(0)
+    }
+}
+
+/// Each mapping that would keep memory or a device in use, and whether it is a shared one.
+fn unwanted_memory() -> io::Result<Vec<(Range<usize>, bool)>> {
+    let parse = |line: &str| {
+        let [addresses, rights, _, _, inode] = line.split(' ').take(5).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (start, end) = addresses.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let is_data = rights.starts_with("rw") && inode == "0" && range.len() > SMALL;
+        let is_shared = rights.ends_with('s');
+        (is_shared || is_data).then_some((range, is_shared))
+    };
+    Ok(String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).lines().filter_map(parse).collect())
+}
+
+/// The whole pages of `range` that none of `kept`, which is sorted, touches.
+fn without(range: Range<usize>, kept: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    let kept = kept.iter().map(|kept| (kept.start / PAGE * PAGE, kept.end.next_multiple_of(PAGE)));
+    kept.chain([(range.end, range.end)]).filter_map(move |(from, to)| {
+        let gap = start..from.min(range.end);
+        start = start.max(to);
+        (!gap.is_empty()).then_some(gap)
+    })
+}
+
+/// # Safety
+/// Nothing uses the other descriptors again. `kept` is sorted.
+unsafe fn close_all_but(kept: &[RawFd]) {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    let mut first = 0;
+    for &end in kept.iter().chain(&[RawFd::MAX]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Linux has had `close_range` since 5.9.
+            if first < end && libc::syscall(libc::SYS_close_range, first, end - 1, 0) != 0 {
+                (first..end.min(limit.unwrap_or(1 << 20) as RawFd)).for_each(|it| _ = libc::close(it));
+            }
+        }
+        first = end.saturating_add(1);
+    }
+}

@@ -1,0 +1,130 @@
+//! Locks whose whole state is their own word.
+//!
+//! A forked child makes calls, with locks of its own. Locks that park their waiters in one table for the
+//! process would find parts of that table locked by threads that the child lacks.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rustix_futex_sync::RawCondvar;
+pub use rustix_futex_sync::{Mutex, MutexGuard, RwLock, lock_api};
+
+/// A condition variable that makes no system call when nobody is asleep.
+pub struct Condvar {
+    raw: RawCondvar,
+    has_sleeper: AtomicBool,
+}
+
+impl Default for Condvar {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Condvar {
+    /// One that nobody waits on.
+    pub const fn new() -> Self {
+        Self { raw: RawCondvar::new(), has_sleeper: AtomicBool::new(false) }
+    }
+
+    /// Releases the lock and sleeps, until it is notified or for no reason.
+    pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
+        self.has_sleeper.store(true, Relaxed);
+        // SAFETY: the guard has the lock, and has it again afterwards.
+        unsafe { self.raw.wait(MutexGuard::mutex(guard).raw()) };
+    }
+
+    /// [`Self::wait`] for at most `timeout`. False if that has passed.
+    pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, timeout: Duration) -> bool {
+        self.has_sleeper.store(true, Relaxed);
+        // SAFETY: as in `wait`.
+        unsafe { self.raw.wait_timeout(MutexGuard::mutex(guard).raw(), timeout) }
+    }
+
+    /// Waits while `condition` holds, for at most `timeout`.
+    pub fn wait_while_for<T>(
+        &self,
+        guard: &mut MutexGuard<'_, T>,
+        condition: impl Fn(&T) -> bool,
+        timeout: Duration,
+    ) {
+        let began = Instant::now();
+        while condition(guard)
+            && let Some(left) = timeout.checked_sub(began.elapsed())
+        {
+            self.wait_for(guard, left);
+        }
+    }
+
+    /// Wakes all who wait. The caller has changed what they wait for under their lock.
+    #[inline]
+    pub fn notify_all(&self) {
+        if self.has_sleeper.load(Relaxed) && self.has_sleeper.swap(false, Relaxed) {
+            self.raw.notify_all();
+        }
+    }
+}
+
+/// Locks `mutex`, unless that takes longer than `patience`.
+pub fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
+    let began = Instant::now();
+    loop {
+        let guard = mutex.try_lock();
+        if guard.is_some() || began.elapsed() >= patience {
+            return guard;
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// A value that is made on first use, by one thread, in a way that may fail.
+pub struct Lazy<T>(std::sync::OnceLock<T>, Mutex<()>);
+
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
+        Self(std::sync::OnceLock::new(), Mutex::new(()))
+    }
+}
+
+impl<T> Lazy<T> {
+    /// The value, if it has been made.
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        self.0.get()
+    }
+
+    /// The value. If `make` fails, the next call tries again.
+    #[inline]
+    pub fn get_or_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        if let Some(value) = self.get() {
+            return Ok(value);
+        }
+        let _making = self.1.lock();
+        self.get().map_or_else(|| make().map(|value| self.0.get_or_init(|| value)), Ok)
+    }
+
+    /// Waits for another thread to finish making it.
+    pub fn wait(&self) -> &T {
+        self.0.wait()
+    }
+}
+
+#[cfg(debug_assertions)]
+thread_local! {
+    static SPINNING_LOCKS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+}
+
+/// Tells a debug build that this thread has taken or released a lock whose waiters spin.
+#[inline(always)]
+pub fn note_spinning_lock(_is_taken: bool) {
+    #[cfg(debug_assertions)]
+    SPINNING_LOCKS.set(if _is_taken { SPINNING_LOCKS.get() + 1 } else { SPINNING_LOCKS.get() - 1 });
+}
+
+/// Marks something slow. A debug build panics if this thread holds a lock whose waiters spin.
+#[inline(always)]
+#[track_caller]
+pub fn may_be_slow() {
+    #[cfg(debug_assertions)]
+    assert_eq!(SPINNING_LOCKS.get(), 0, "a slow call was made under a spinning lock");
+}
