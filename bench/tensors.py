@@ -113,7 +113,7 @@ def attach_many(pipe: Any, count: int) -> None:
             for name, tensor in tensors.items():
                 wrap(tensor).copy_(weights[name])
             start = time.perf_counter()
-            published = hipshare.publish(f"bench-{os.getpid()}", tensors)
+            published = hipshare.publish(f"bench-{os.getpid()}", tensors, copy=False)
             message, cost = (
                 published.name,
                 f"   (published once, in {(time.perf_counter() - start) * 1e3:.0f} ms)",

@@ -39,6 +39,19 @@ impl Input<'_> {
         }
     }
 
+    /// The `right` items, with a few removed, added or replaced.
+    pub fn swap_some<T: Copy>(&mut self, mut right: Vec<T>, others: &[T]) -> Vec<T> {
+        for _ in 0..self.below(3).min(right.len()) {
+            let (at, other) = (self.below(right.len()), self.pick(others));
+            match self.below(4) {
+                0 => drop(right.remove(at)),
+                1 => right.push(other),
+                _ => right[at] = other,
+            }
+        }
+        right
+    }
+
     /// A copy of `message` with a few changes, or none.
     pub fn damage(&mut self, message: &[u8]) -> Vec<u8> {
         let mut bytes = message.to_vec();

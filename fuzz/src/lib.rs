@@ -4,14 +4,20 @@ mod input;
 mod ledger;
 mod messages;
 mod peers;
+mod tensors;
 mod tokens;
 
 /// A function to fuzz.
 pub type Target = fn(&[u8]);
 
 /// Each target, with its name.
-pub const TARGETS: [(&str, Target); 4] =
-    [("tokens", tokens::run), ("messages", messages::run), ("ledger", ledger::run), ("rewriter", rewriter)];
+pub const TARGETS: [(&str, Target); 5] = [
+    ("tokens", tokens::run),
+    ("messages", messages::run),
+    ("tensors", tensors::run),
+    ("ledger", ledger::run),
+    ("rewriter", rewriter),
+];
 
 /// Any source is refused with a message, or keeps its lines.
 fn rewriter(source: &[u8]) {

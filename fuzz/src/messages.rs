@@ -118,16 +118,7 @@ fn swap_some<'a>(
 ) -> Vec<BorrowedFd<'a>> {
     let samples = RIG.grants.iter().chain([&RIG.snapshot]).flat_map(|sample| &sample.descriptors);
     let others: Vec<_> = samples.chain(&RIG.junk).map(AsFd::as_fd).collect();
-    let mut chosen: Vec<_> = right.iter().map(AsFd::as_fd).chain(bell).collect();
-    for _ in 0..input.below(3) {
-        let (at, other) = (input.below(chosen.len()), input.pick(&others));
-        match input.below(4) {
-            0 => drop(chosen.remove(at)),
-            1 => chosen.push(other),
-            _ => chosen[at] = other,
-        }
-    }
-    chosen
+    input.swap_some(right.iter().map(AsFd::as_fd).chain(bell).collect(), &others)
 }
 
 fn request(token: &Token) -> Vec<u8> {

@@ -29,6 +29,11 @@ fn messages() {
 }
 
 #[test]
+fn tensors() {
+    replay("tensors", 300);
+}
+
+#[test]
 fn ledger() {
     replay("ledger", 100);
 }

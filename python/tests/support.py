@@ -24,6 +24,11 @@ def need_gpu():
         pytest.skip("needs the cuda back end")
 
 
+def need_cpu():
+    if on_gpu():
+        pytest.skip("needs the cpu back end")
+
+
 def arrays():
     """The library whose arrays live where the back end's tensors do."""
     return pytest.importorskip("cupy") if on_gpu() else np

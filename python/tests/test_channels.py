@@ -1,6 +1,8 @@
 import os
 import signal
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import hipshare
 import numpy as np
@@ -82,3 +84,58 @@ def test_a_wait_lets_threads_run_and_answers_ctrl_c(name, wait):
         sender.send(numbers(2))
         assert read(receiver.receive().tensor).tolist() == [0, 1]
     signal.signal(signal.SIGINT, previous)
+
+
+class Alarm(Exception):
+    pass
+
+
+@pytest.fixture
+def alarm():
+    """Makes a signal whose handler raises come after so many seconds."""
+
+    def handle(*_):
+        raise Alarm
+
+    previous = signal.signal(signal.SIGALRM, handle)
+    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.parametrize("call", ["receive", "send"])
+def test_a_call_that_is_satisfied_just_after_a_signal_has_not_happened(name, alarm, call):
+    with hipshare.Sender(name, 1) as sender, hipshare.Receiver(name) as receiver:
+        frame, numbers_seen = numbers(1), []
+        calls = [lambda: numbers_seen.append(receiver.receive().number), lambda: sender.send(frame)]
+        waiting, satisfying = calls if call == "receive" else calls[::-1]
+        if call == "send":
+            sender.send(frame)
+
+        def satisfy():
+            time.sleep(0.2)
+            alarm(1e-6)
+            time.sleep(0.005)
+            satisfying()
+
+        for _ in range(5):
+            helper = threading.Thread(target=satisfy)
+            with pytest.raises(Alarm):
+                helper.start()
+                waiting()
+            helper.join()
+            waiting()
+        sender.close()
+        numbers_seen += [frame.number for frame in receiver]
+    assert numbers_seen == list(range(5 if call == "receive" else 6))
+
+
+def test_one_threads_wait_holds_up_no_other(name):
+    with ThreadPoolExecutor() as threads, hipshare.Sender(name) as sender, hipshare.Receiver(name) as receiver:
+        waits = [threads.submit(sender.wait_for_subscribers, 2), threads.submit(receiver.receive)]
+        time.sleep(0.1)
+        with pytest.raises(TimeoutError):
+            receiver.receive(timeout=0)
+        assert sender.send(numbers(1)) == waits[1].result(PATIENCE).number
+        sender.close()
+        assert "closed" in str(waits[0].exception(PATIENCE))

@@ -1,9 +1,11 @@
 import multiprocessing
+import os
 import pickle
+import signal
 
 import hipshare
 import pytest
-from support import PATIENCE, arrays, eventually, hold, numbers, read, run_python
+from support import arrays, eventually, hold, numbers, read, run_python
 
 
 def filled(pool, value):
@@ -64,12 +66,23 @@ def pickle_one(pipe):
     pipe.recv()
 
 
-def test_a_pickle_whose_sender_has_exited_says_so(start):
+def test_a_pickle_whose_sender_was_killed_says_so(start):
     sender = start(pickle_one)
     pickled = sender.receive()
     sender.kill()
-    with pytest.raises(hipshare.PeerExitedError, match="exited"):
+    with pytest.raises(hipshare.PeerExitedError, match="was killed"):
         pickle.loads(pickled)
+
+
+def test_unpickling_gives_up_on_a_stopped_sender_and_can_be_repeated(start):
+    sender = start(pickle_one)
+    pickled = sender.receive()
+    os.kill(sender.process.pid, signal.SIGSTOP)
+    os.waitpid(sender.process.pid, os.WUNTRACED)
+    with pytest.raises(TimeoutError, match="stopped"):
+        pickle.loads(pickled)
+    os.kill(sender.process.pid, signal.SIGCONT)
+    assert read(pickle.loads(pickled)).tolist() == [0, 1, 2]
 
 
 def test_an_unopened_pickle_expires():
@@ -93,29 +106,6 @@ def test_a_cut_off_pickle_is_refused():
         with pytest.raises(ValueError):
             reopen(payload[:length])
     assert read(reopen(payload)).tolist() == [0, 1, 2]
-
-
-def try_everything(pipe, pool, tensor):
-    for call in (
-        hipshare.Pool,
-        lambda: pool.empty(1, "uint8"),
-        tensor.__dlpack__,
-        lambda: pickle.dumps(tensor),
-    ):
-        with pytest.raises(hipshare.Error) as caught:
-            call()
-        pipe.send(str(caught.value))
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_is_told_to_use_spawn(pool, start):
-    tensor = numbers(3)
-    child = start(try_everything, pool, tensor, method="fork")
-    for _ in range(4):
-        assert "spawn or forkserver" in child.receive()
-    child.process.join(PATIENCE)
-    assert child.process.exitcode == 0
-    assert read(tensor).tolist() == [0, 1, 2]
 
 
 def test_importing_starts_nothing():

@@ -71,7 +71,7 @@ pub fn command(pid: u32) -> Option<Vec<String>> {
 }
 
 /// The names of the hipshare sockets that it has open, as `hipshare_ipc::link` spells them. To connect to
-/// them instead would fill the backlogs of a stopped process, and programs would take it for gone.
+/// them instead would fill the backlogs of a stopped process.
 pub fn sockets(pid: u32) -> Option<BTreeSet<String>> {
     let inode = |entry: fs::DirEntry| {
         let target = fs::read_link(entry.path()).ok()?;

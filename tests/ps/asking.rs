@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use hipshare_ipc::{Token, TokenKind};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use serde_json::{Value, json};
 
@@ -86,7 +87,10 @@ fn askers_that_are_silent_or_slow_hold_up_nobody_and_learn_no_secret() {
     }
     assert_eq!(hipshare_runtime::report::Report::decode(&answer).unwrap().sets.len(), 10);
     // The desk's secret, and the block's in the token.
-    for secret in [&parcel[16..32], &parcel[104..120]] {
+    type Start<'a> = (u32, u32, [u8; 16], &'a [u8]);
+    let ((_, _, desk, token), _): (Start<'_>, _) = postcard::take_from_bytes(&parcel[8..]).unwrap();
+    for secret in [desk, Token::decode(token.try_into().unwrap(), TokenKind::Pool).unwrap().key] {
+        let secret = &secret[..];
         let digits: String = secret.iter().map(|byte| format!("{byte:02x}")).collect();
         assert!(
             [secret, digits.as_bytes()]

@@ -66,19 +66,19 @@ fn a_set_has_its_publisher_and_whoever_is_attached() {
 #[test]
 fn the_ends_of_a_channel_wait_on_each_other() {
     actor("sender", |line| {
-        let (mut sender, pool) = (Sender::create(NAME, 2, WhenFull::Wait).unwrap(), pool());
+        let (sender, pool) = (Sender::create(NAME, 2, WhenFull::Wait).unwrap(), pool());
         sender.wait_for_subscribers(2, LONG).unwrap();
         (0..3).for_each(|byte| _ = sender.send(&filled(&pool, MIB, byte), LONG).unwrap());
         sender.flush(LONG).unwrap();
         line.hear();
     });
     actor("quick", |line| {
-        let mut receiver = Receiver::subscribe(NAME, LONG).unwrap();
+        let receiver = Receiver::subscribe(NAME, LONG).unwrap();
         while receiver.receive(LONG).is_ok() {}
         line.hear();
     });
     actor("slow", |line| {
-        let mut receiver = Receiver::subscribe(NAME, LONG).unwrap();
+        let receiver = Receiver::subscribe(NAME, LONG).unwrap();
         loop {
             line.hear();
             receiver.receive(LONG).unwrap();
@@ -133,8 +133,7 @@ fn a_passed_tensor_is_kept_until_it_is_opened_and_waits_for_its_sender() {
         let (tensor, event) =
             (line.receive_bytes(), Event::from_bytes(device(), &line.receive_bytes()).unwrap());
         std::thread::spawn(move || event.synchronize(LONG));
-        // As the Python package waits.
-        hipshare::as_one_wait(|| while Tensor::from_bytes(&tensor, SHORT).is_err() {});
+        let _tensor = Tensor::from_bytes(&tensor, LONG).unwrap();
         line.hear();
     });
     let stage = Stage::new();

@@ -33,12 +33,20 @@ impl<'a> Note<'a> {
     }
 
     /// Call it before each sleep. `on` gives the processes that are waited for.
-    #[cold]
     pub(crate) fn post(&mut self, on: impl FnOnce() -> Vec<Who>) {
+        self.post_with(|| Wait { on: on(), ..Wait::default() });
+    }
+
+    /// [`Self::post`] for a wait for any process that has a name.
+    pub(crate) fn post_for_holders(&mut self, name: &hipshare_ipc::Name) {
+        self.post_with(|| Wait { socket: Some(name.to_string()), ..Wait::default() });
+    }
+
+    #[cold]
+    fn post_with(&mut self, whom: impl FnOnce() -> Wait) {
         self.posted.get_or_insert_with(|| {
-            let wait =
-                Wait { kind: self.kind, name: self.name.map(String::from), on: on(), ..Wait::default() };
-            known().post_wait(wait, self.since)
+            known()
+                .post_wait(Wait { kind: self.kind, name: self.name.map(String::from), ..whom() }, self.since)
         });
     }
 }

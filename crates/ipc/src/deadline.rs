@@ -82,7 +82,13 @@ impl Deadline {
     /// The deadline for a question to another process, which a later call would have to ask anew.
     #[must_use]
     pub fn for_answer(self) -> Self {
-        Self { timeout: self.timeout.max(self.began.elapsed() + LEAST_PATIENCE), ..self }
+        self.at_least(LEAST_PATIENCE)
+    }
+
+    /// The same, but it passes after `slice` from now at the earliest.
+    #[must_use]
+    pub fn at_least(self, slice: Duration) -> Self {
+        Self { timeout: self.timeout.max(self.began.elapsed() + slice), ..self }
     }
 
     /// The same, but it passes after `slice` from now at the latest.

@@ -16,7 +16,7 @@ use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
 
 use crate::error::Context;
 use crate::link::Listener;
-use crate::{Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Who, Whom, byte_lock};
+use crate::{Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Whom, byte_lock};
 
 /// Its words: the highest version ever given, the highest that has been published, and a random number.
 const GIVEN: usize = 0;
@@ -71,13 +71,16 @@ impl NameRecord {
     /// Versions are below this.
     pub const VERSIONS: u64 = 1 << (62 - Self::HOLDER_BITS);
 
-    /// Gets the record from any of the name's holders. `None` if it has none.
+    /// Gets the record from any of the name's holders. `None` if it has none. `waiting` is called before each
+    /// sleep once the answer is slow.
     pub fn join(
         name: &Name,
         (deadline, described): (Deadline, &str),
-        waiting: &mut dyn FnMut(Vec<Who>),
+        waiting: &mut dyn FnMut(),
     ) -> Result<Option<Self>> {
         let request = &Kind::JoinRequest.encode(&());
+        // A shared socket shows only who made it, and not who listens now.
+        let waiting = &mut |_| waiting();
         let mut question = Question { request, whom: Whom::Holders, deadline, described, waiting };
         let answer = match question.ask(name.sockets()) {
             Err(Error::Unreachable | Error::OtherUser(_) | Error::Stale) => return Ok(None),
@@ -95,7 +98,7 @@ impl NameRecord {
     pub fn join_or_create(
         name: &Name,
         (deadline, described): (Deadline, &str),
-        waiting: &mut dyn FnMut(Vec<Who>),
+        waiting: &mut dyn FnMut(),
     ) -> Result<Self> {
         loop {
             if let Some(record) = Self::join(name, (deadline, described), waiting)? {

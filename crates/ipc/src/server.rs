@@ -149,12 +149,16 @@ impl Server {
                     !matches!(catch_unwind(AssertUnwindSafe(|| self.attend(key, &mut visits))), Ok(Ok(())));
             }
             self.send_away(&mut visits);
-            let mut spare = self.spare.lock();
-            *spare = spare.take().or_else(|| Fd::duplicate(&self.epoll).ok());
+            self.replace_spare();
             if has_failed {
                 std::thread::sleep(REST);
             }
         }
+    }
+
+    fn replace_spare(&self) {
+        let mut spare = self.spare.lock();
+        *spare = spare.take().or_else(|| Fd::duplicate(&self.epoll).ok());
     }
 
     /// Takes a visit as far as it will go.
@@ -181,6 +185,7 @@ impl Server {
         // Held throughout, so that a service's socket is closed by the time that its drop returns.
         let listeners = self.listeners.lock();
         let Some((listener, handler)) = listeners.get(&key) else { return Ok(None) };
+        self.replace_spare();
         let mut accepted = listener.accept();
         let has_last_descriptor = matches!(accepted, Err(Errno::MFILE)) && self.spare.lock().take().is_some();
         if has_last_descriptor {

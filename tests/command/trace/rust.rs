@@ -29,7 +29,7 @@ fn produce(folder: &str) -> hipshare::Result<()> {
     range.grow(1)?;
     std::fs::write(format!("{folder}/tensor"), tensor.to_bytes()?).unwrap();
     std::fs::write(format!("{folder}/event"), event.to_bytes()?).unwrap();
-    let mut sender = Sender::create(folder, 4, WhenFull::Wait)?;
+    let sender = Sender::create(folder, 4, WhenFull::Wait)?;
     let mut consumer = again("consumer").stdin(range.export(0)?.0).spawn().unwrap();
     // One tensor three times, so that only its frame's number tells which send a receive belongs to.
     let sent = sender
@@ -41,7 +41,7 @@ fn produce(folder: &str) -> hipshare::Result<()> {
 
 fn consume(folder: &str) -> hipshare::Result<()> {
     let device = Device::new(0)?;
-    let mut receiver = Receiver::subscribe(folder, LONG)?;
+    let receiver = Receiver::subscribe(folder, LONG)?;
     hipshare::attach(folder, LONG)?;
     Tensor::from_bytes(&std::fs::read(format!("{folder}/tensor")).unwrap(), LONG)?.to_vec(LONG)?;
     Event::from_bytes(device, &std::fs::read(format!("{folder}/event")).unwrap())?;

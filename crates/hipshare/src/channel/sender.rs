@@ -26,8 +26,7 @@ use crate::wait::{self, Deadline, Note};
 use crate::wire::{Grant, Request};
 use crate::{Result, Tensor};
 
-/// How long a waiting channel's `send` waits for the frame's own work. That may in turn be waiting for what the
-/// caller does next, so the frame then goes with the work unfinished.
+/// The least time that a waiting channel's `send` gives the frame's own work, however short the caller's timeout.
 const WORK_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a pool stays parked with no frame in the backlog.
 const POOL_LINGER: Duration = Duration::from_millis(300);
@@ -124,7 +123,7 @@ impl Shared {
     /// Lets go of the frames that no subscriber will take, and returns how many are left.
     fn trim(&self, look_for_deaths: bool) -> usize {
         let mut state = self.state.lock();
-        if look_for_deaths && !sabotaged("await-dead-subscribers") {
+        if look_for_deaths {
             state.forget_the_dead();
         }
         let behind = |&seat| state.sent.saturating_sub(self.ring.cursor(seat).load(SeqCst));
@@ -183,8 +182,13 @@ pub(crate) fn release_taken_frames() {
 }
 
 impl State {
+    /// Whether this process's death would keep a frame from a subscriber.
+    fn could_lose(&self, parcel: &Parcel) -> bool {
+        !self.seats.is_empty() && !parcel.is_ready() && !sabotaged("send-unfinished")
+    }
+
     fn forget_the_dead(&mut self) {
-        self.seats.retain(|_, link| !link::has_hung_up(link));
+        self.seats.retain(|_, link| !link::has_hung_up(link) || sabotaged("await-dead-subscribers"));
     }
 }
 
@@ -233,10 +237,10 @@ impl Sender {
 
     /// Sends a frame to the present subscribers, and returns its number, counting from 0.
     ///
-    /// They get it, read-only, once the work on it so far is done. With [`WhenFull::Wait`] this gives that work
-    /// two seconds to end first, so that the frame is complete even if this process is killed next. Nothing is
-    /// copied, so do not write the tensor again: take each frame from a pool, which reuses a frame's memory
-    /// when the last subscriber has finished with it.
+    /// They get it, read-only, once the work on it so far is done. With [`WhenFull::Wait`] this waits for that
+    /// work too, for at least two seconds, so that the frame is complete even if this process is killed next.
+    /// Nothing is copied, so do not write the tensor again: take each frame from a pool, which reuses a frame's
+    /// memory when the last subscriber has finished with it.
     pub fn send(&self, tensor: &Tensor, timeout: Duration) -> Result<u64> {
         traced!("Sender::send", [channel: self.name.as_str(), tensor], {
             let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
@@ -264,26 +268,24 @@ impl Sender {
             has_room,
         )?;
         let parcel = Parcel::of(tensor)?;
-        if !parcel.is_ready() && !shared.state.lock().seats.is_empty() && !sabotaged("send-unfinished") {
+        if shared.state.lock().could_lose(&parcel) {
             shared.ring.arrivals().ring();
-            let (patience, for_ever) = (Deadline::after(WORK_PATIENCE), Deadline::after(Duration::MAX));
-            wait::poll(
-                (for_ever, "work on a frame"),
-                || (),
-                || Ok(parcel.is_ready() || patience.has_passed()),
-            )?;
+            let limit = (deadline.at_least(WORK_PATIENCE), "the work on a frame");
+            wait::poll(limit, || (), || Ok(parcel.is_ready() || shared.state.lock().is_closed))?;
         }
         Ok(parcel)
     }
 
-    /// `None` if another thread has taken the room.
+    /// `None` if another thread has taken the room, or the first subscriber has just come.
     fn push(&self, shared: &Shared, tensor: &Tensor, parcel: &Parcel) -> Result<Option<u64>> {
         let (bytes, token) = (parcel.encode(), parcel.buffer.read_token()?);
         let mut state = shared.state.lock();
         if state.is_closed {
             return Err(closed_here());
         }
-        if self.when_full == WhenFull::Wait && state.backlog.len() >= self.capacity {
+        if self.when_full == WhenFull::Wait
+            && (state.backlog.len() >= self.capacity || state.could_lose(parcel))
+        {
             return Ok(None);
         }
         if !state.seats.is_empty() {

@@ -41,7 +41,7 @@ impl Membership {
             return Ok(Some(known));
         }
         let (mut note, limit) = (Note::new(WaitKind::Answer, None, deadline), (deadline.for_answer(), whom));
-        let waiting = &mut |silent| note.post(|| silent);
+        let waiting = &mut || note.post_for_holders(name);
         let record = match creates {
             true => NameRecord::join_or_create(name, limit, waiting).map(Some),
             false => NameRecord::join(name, limit, waiting),

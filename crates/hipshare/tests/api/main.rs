@@ -4,11 +4,18 @@
 extern crate hipshare_testing;
 
 mod channels;
+mod chaos;
+mod exits;
 mod foreign;
+mod forks;
 mod memory;
+mod names;
 mod passing;
+mod protection;
+mod resources;
 mod rig;
 mod sets;
+mod shortage;
 mod soak;
 
 use hipshare_testing::main;

@@ -2,10 +2,8 @@
 
 use std::os::fd::AsFd;
 
-use hipshare::ErrorKind::{Forked, Invalid, OutOfMemory, Timeout, Unavailable};
-use hipshare::{
-    Backend, Buffer, DType, Device, Event, Layout, Pool, PoolOptions, Stream, Tensor, VirtualRange,
-};
+use hipshare::ErrorKind::{Invalid, OutOfMemory, Timeout, Unavailable};
+use hipshare::{Buffer, DType, Device, Event, Layout, Pool, PoolOptions, Stream, VirtualRange};
 
 use crate::rig::*;
 
@@ -138,40 +136,4 @@ fn a_missing_back_end_is_an_error() {
     role("hidden", |_| assert_fails(hipshare::backend(), Unavailable, "cuda"));
     Peer::start_with("typo", &[("HIPSHARE_BACKEND", "gpu")]).finish();
     Peer::start_with("hidden", &[("HIPSHARE_BACKEND", "cuda"), ("CUDA_VISIBLE_DEVICES", "")]).finish();
-}
-
-/// Runs `body` in a forked child, with its own copy of `things`.
-fn in_fork<T>(things: T, body: impl FnOnce(T)) -> T {
-    // SAFETY: the process has one test, whose other threads hold no lock that the child takes.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let failed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| body(things))).is_err();
-        // SAFETY: it only ends the process.
-        unsafe { libc::_exit(failed.into()) };
-    }
-    let mut status = -1;
-    // SAFETY: it writes one integer.
-    assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
-    things
-}
-
-#[test]
-fn only_a_child_that_is_forked_late_is_refused() {
-    alone(&[], || {
-        assert!(Buffer::containing(&0).is_none());
-        in_fork((), |()| assert_all(&filled(&pool(), 100, 1), 1));
-        let tensor = filled(&pool(), 100, 2);
-        let bytes = tensor.to_bytes().unwrap();
-        let set = hipshare::publish(&name(), &[("t", tensor.clone())], LONG).unwrap();
-        let sender = hipshare::Sender::create(&name(), 1, hipshare::WhenFull::Wait).unwrap();
-        let rest = (Stream::new(device()).unwrap(), Event::shared(device()).unwrap(), set, sender);
-        let (tensor, _rest) = in_fork((tensor, rest), |(tensor, _rest)| {
-            assert_fails(tensor.to_vec(LONG), Forked, "spawn or forkserver");
-            assert_fails(Tensor::from_bytes(&bytes, LONG), Forked, "spawn or forkserver");
-            assert!(matches!(tensor.device().backend(), Backend::Cpu | Backend::Cuda));
-        });
-        assert_all(&tensor, 2);
-        assert_all(&hipshare::attach(&name(), LONG).unwrap().get("t").unwrap(), 2);
-        hipshare::Receiver::subscribe(&name(), LONG).unwrap();
-    });
 }

@@ -3,14 +3,14 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use hipshare::{DType, Device, ErrorKind, Pool, Stream, Tensor};
 use rustix::net::RecvFlags;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// For what must happen.
 pub const LONG: Duration = Duration::from_secs(60);
@@ -25,6 +25,10 @@ impl Line {
     fn new(socket: UnixStream) -> Self {
         socket.set_read_timeout(Some(10 * LONG)).unwrap();
         Self(BufReader::new(socket))
+    }
+
+    pub fn pair() -> (Self, Self) {
+        UnixStream::pair().map(|(one, other)| (Self::new(one), Self::new(other))).unwrap()
     }
 
     pub fn say(&mut self, text: &str) {
@@ -96,28 +100,47 @@ impl Peer {
     }
 
     pub fn stop(&self) {
+        assert!(self.try_stop());
+    }
+
+    /// False if it has ended instead.
+    pub fn try_stop(&self) -> bool {
         kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
-        waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
+        self.await_stop()
+    }
+
+    /// False if it has ended instead.
+    pub fn await_stop(&self) -> bool {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap().unwrap().stopped()
     }
 
     pub fn resume(&self) {
         kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
     }
 
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
 
+    pub fn wait(&mut self) -> ExitStatus {
+        self.child.wait().unwrap()
+    }
+
     /// Waits for it to end well.
     pub fn finish(mut self) {
-        assert!(self.child.wait().unwrap().success(), "a peer failed");
+        assert!(self.wait().success(), "a peer failed");
     }
 }
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }
 
@@ -134,6 +157,24 @@ pub fn role(name: &str, body: impl FnOnce(&mut Line)) {
 pub fn alone(variables: &[(&str, &str)], body: impl FnOnce()) {
     role("main", |_| body());
     Peer::start_with("main", variables).finish();
+}
+
+/// Runs `body` alone twice: with abstract names, and with a `HIPSHARE_DIR`.
+pub fn with_both_kinds_of_name(body: impl FnOnce()) {
+    alone(&[], body);
+    let folder = tempfile::tempdir().unwrap();
+    Peer::start_with("main", &[("HIPSHARE_DIR", folder.path().to_str().unwrap())]).finish();
+}
+
+/// The bytes of device memory that this process has mapped, on the cpu back end.
+pub fn mapped_bytes() -> usize {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let length = |line: &str| {
+        let ends: Vec<_> =
+            line.split([' ', '-']).take(2).flat_map(|end| usize::from_str_radix(end, 16)).collect();
+        ends[1] - ends[0]
+    };
+    maps.lines().filter(|line| line.contains("memfd:hipshare-block")).map(length).sum()
 }
 
 /// A name that a test's processes share with no other's.

@@ -60,8 +60,8 @@ fn names_live_in_hipshare_dir_and_leave_nothing_there() {
     role("main", |_| {
         outlives_its_publisher();
         let _set = version(1);
-        // The set's socket, and the one for `hipshare ps`.
-        assert_eq!(std::fs::read_dir(std::env::var("HIPSHARE_DIR").unwrap()).unwrap().count(), 2);
+        // The name's socket, this process's own, and the one for `hipshare ps`.
+        assert_eq!(std::fs::read_dir(std::env::var("HIPSHARE_DIR").unwrap()).unwrap().count(), 3);
     });
     let _elsewhere = version(1);
     let folder = std::env::temp_dir().join(format!("hipshare test {}", std::process::id()));

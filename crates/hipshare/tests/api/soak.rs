@@ -2,38 +2,23 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
-use hipshare::{Pool, Receiver, Sender, WhenFull};
+use hipshare::{Receiver, Sender, WhenFull};
 
+use crate::resources::Resources;
 use crate::rig::*;
 
 const SIZE: usize = 4096;
 
-/// Descriptors, mappings, threads, resident KiB and the pool's reserved bytes.
-fn resources(pool: &Pool) -> [usize; 5] {
-    let count = |folder| fs::read_dir(folder).unwrap().count();
-    let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
-    let pages = fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>();
-    [
-        count("/proc/self/fd"),
-        mappings,
-        count("/proc/self/task"),
-        4 * pages.unwrap(),
-        pool.usage().unwrap().reserved,
-    ]
-}
-
-fn assert_flat(who: &str, early: [usize; 5], late: [usize; 5]) {
-    eprintln!("{who}: descriptors, mappings, threads, resident KiB, reserved: {early:?} then {late:?}");
-    // A pool grows by doubling, and one burst of frames in flight is enough. A leak would double it twice.
-    let allowed = [8, 24, 3, 4096, early[4].max(2 << 20)];
-    assert!((0..5).all(|kind| late[kind] <= early[kind] + allowed[kind]), "{who}'s resources grew");
+fn assert_flat(who: &str, early: Resources, late: Resources) {
+    eprintln!("{who}: {early}, and then {late}");
+    assert!(late.is_flat_since(early), "{who}'s resources grew");
 }
 
 /// Checks each frame when it comes, and again after the next one, until the channel closes.
 fn subscribe(line: &mut Line, is_victim: bool, frames: u64) {
-    let (pool, mut receiver) = (pool(), Receiver::subscribe(&name(), LONG).unwrap());
+    let (pool, receiver) = (pool(), Receiver::subscribe(&name(), LONG).unwrap());
     let (mut last, mut early, mut received) = (None, None, 0);
     line.say("");
     while let Ok(frame) = receiver.receive(LONG) {
@@ -44,13 +29,13 @@ fn subscribe(line: &mut Line, is_victim: bool, frames: u64) {
         match received {
             50 if is_victim => line.say(""),
             _ if !is_victim && early.is_none() && frame.number >= frames / 4 => {
-                early = Some(resources(&pool))
+                early = Some(Resources::of(&pool))
             }
             _ => {}
         }
     }
     if !is_victim {
-        assert_flat("subscriber", early.unwrap(), resources(&pool));
+        assert_flat("subscriber", early.unwrap(), Resources::of(&pool));
         line.say(&received.to_string());
     }
 }
@@ -60,7 +45,7 @@ fn soak(when_full: WhenFull) {
     role("steady", |line| subscribe(line, false, frames));
     role("victim", |line| subscribe(line, true, frames));
     alone(&[], || {
-        let (pool, mut sender) = (pool(), Sender::create(&name(), 16, when_full).unwrap());
+        let (pool, sender) = (pool(), Sender::create(&name(), 16, when_full).unwrap());
         let (mut steady, kills, began) = (Peer::ready("steady"), AtomicU64::new(0), Instant::now());
         let (mut early, mut sent, mut failed) = (None, 0, false);
         thread::scope(|scope| {
@@ -71,7 +56,7 @@ fn soak(when_full: WhenFull) {
                         device().synchronize(LONG).unwrap();
                     }
                     if early.is_none() && sent >= frames / 4 && kills.load(Relaxed) > 0 {
-                        early = Some(resources(&pool));
+                        early = Some(Resources::of(&pool));
                     }
                 }
             });
@@ -87,7 +72,7 @@ fn soak(when_full: WhenFull) {
         });
         assert!(!failed, "a subscriber failed before it was killed");
         sender.flush(LONG).unwrap();
-        assert_flat("sender", early.unwrap(), resources(&pool));
+        assert_flat("sender", early.unwrap(), Resources::of(&pool));
         drop(sender);
         let received: u64 = steady.line.hear().parse().unwrap();
         eprintln!("{when_full:?}: {sent} sent, {received} received, {kills:?} kills, {:?}", began.elapsed());

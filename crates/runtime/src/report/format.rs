@@ -196,6 +196,8 @@ records! {
         stream: Option<u32>,
         /// Empty for a channel's waits, since its ends say who the others are.
         on: Vec<Who>,
+        /// The start of the name of a socket that several share, if the wait is for any of them.
+        socket: Option<String>,
         seconds: f64,
     }
 }
