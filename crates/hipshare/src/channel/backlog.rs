@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hipshare_ipc::{HeapId, Kind, MAX_DESCRIPTORS, Mailbox, Token};
+use hipshare_ipc::{HeapId, Kind, MAX_DESCRIPTORS, Mailbox, Token, link};
 use hipshare_os::{Fd, fail_point, sabotaged};
 
 use crate::error::Lift;
@@ -27,14 +27,14 @@ pub(super) struct Backlog {
 struct Kept {
     buffer: Buffer,
     pool: Pool,
-    slot: u32,
+    token: Token,
 }
 
 struct Parked {
     pool: Pool,
     heap: HeapId,
     escrow: Option<Escrow>,
-    /// The blocks that its parked descriptor is known to reach. An abandoned pool's does not grow.
+    /// The blocks that its parked descriptor is known to reach.
     blocks: BTreeSet<(u32, [u8; 16])>,
     frames: usize,
     /// When a round first saw it with no frame.
@@ -69,6 +69,13 @@ impl Backlog {
     fn park(&mut self) -> Result<()> {
         let heaps: Vec<_> = self.pools.iter().map(|parked| parked.heap).collect();
         let pools = self.pools.iter().map(|parked| parked.pool.descriptor()).collect::<Result<Vec<_>>>()?;
+        for (parked, descriptor) in self.pools.iter_mut().zip(&pools) {
+            // An abandoned pool's reaches only the blocks in which something is held now.
+            if link::has_hung_up(descriptor) {
+                let frames = self.frames.iter().filter(|kept| kept.pool.is(&parked.pool));
+                parked.blocks = frames.map(|kept| (kept.token.block, kept.token.key)).collect();
+            }
+        }
         let escrows =
             self.pools.iter().filter_map(|parked| Some(parked.escrow.as_ref()?.descriptor().as_fd()));
         let descriptors: Vec<_> = pools.iter().map(AsFd::as_fd).chain(escrows).collect();
@@ -92,7 +99,7 @@ impl Backlog {
         parked.escrow.iter_mut().try_for_each(|escrow| escrow.hold(token))?;
         fail_point("backlog.kept");
         (parked.frames, parked.idle_since) = (parked.frames + 1, None);
-        self.frames.push_back(Kept { buffer: buffer.clone(), pool, slot: token.slot });
+        self.frames.push_back(Kept { buffer: buffer.clone(), pool, token: *token });
         Ok(())
     }
 
@@ -117,10 +124,10 @@ impl Backlog {
     /// Takes out all but the newest frames. The caller drops them once it has released its lock.
     pub(super) fn keep_newest(&mut self, count: usize) -> Vec<Buffer> {
         let taken = self.frames.drain(..self.frames.len().saturating_sub(count));
-        let release = |Kept { buffer, pool, slot }| {
+        let release = |Kept { buffer, pool, token }| {
             if let Some(parked) = self.pools.iter_mut().find(|parked| parked.pool.is(&pool)) {
                 parked.frames -= 1;
-                parked.escrow.iter_mut().for_each(|escrow| escrow.release(slot));
+                parked.escrow.iter_mut().for_each(|escrow| escrow.release(token.slot));
             }
             buffer
         };

@@ -255,3 +255,32 @@ fn one_threads_wait_holds_up_no_other_and_ends_at_a_close() {
         sender.close();
     });
 }
+
+#[test]
+fn frames_of_a_dead_owner_are_forwarded_from_blocks_that_come_and_go() {
+    role("owner", |line| {
+        let pool = pool();
+        [(100, 0), (4 << 20, 1)].into_iter().for_each(|(size, byte)| line.send(&filled(&pool, size, byte)));
+        line.hear();
+    });
+    role("forwarder", |line| {
+        let sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
+        line.say("");
+        let mut kept = Vec::new();
+        loop {
+            // It always holds something of the pool, but only ever one block for long.
+            kept.push(line.receive());
+            kept.drain(..kept.len() - 1);
+            sender.send(&kept[0], LONG).and_then(|_| sender.flush(LONG)).unwrap();
+        }
+    });
+    alone(&[], || {
+        let (mut owner, mut forwarder) = (Peer::start("owner"), Peer::ready("forwarder"));
+        let (tensors, receiver) = ([(); 2].map(|()| owner.line.receive()), subscribe());
+        drop(owner);
+        for number in 0..6 {
+            forwarder.line.send(&tensors[number % 2]);
+            assert_all(&receiver.receive(LONG / 10).unwrap().tensor, number as u8 % 2);
+        }
+    });
+}
