@@ -27,7 +27,9 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     return share_all([array], copy, device, None)[0]
 
 
-def share_all(arrays: Iterable[Array], copy: bool | None, device: int | None, timeout: float | None) -> list[Tensor]:
+def share_all(
+    arrays: Iterable[Array], copy: bool | None, device: int | None, timeout: float | None
+) -> list[Tensor]:
     """Like `share`, but arrays that overlap are copied together and still overlap."""
     return _native.share_all([_source(array, copy) for array in arrays], copy, device, timeout)
 

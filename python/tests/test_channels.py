@@ -131,7 +131,11 @@ def test_a_call_that_is_satisfied_just_after_a_signal_has_not_happened(name, ala
 
 
 def test_one_threads_wait_holds_up_no_other(name):
-    with ThreadPoolExecutor() as threads, hipshare.Sender(name) as sender, hipshare.Receiver(name) as receiver:
+    with (
+        ThreadPoolExecutor() as threads,
+        hipshare.Sender(name) as sender,
+        hipshare.Receiver(name) as receiver,
+    ):
         waits = [threads.submit(sender.wait_for_subscribers, 2), threads.submit(receiver.receive)]
         time.sleep(0.1)
         with pytest.raises(TimeoutError):

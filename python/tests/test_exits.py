@@ -1,9 +1,9 @@
-"""Pickles whose sender has gone. Each test is a program of its own, so that it can fork on a GPU too."""
+"""Pickles whose sender has gone. Each test is a program of its own, which forks before its first call."""
 
 import textwrap
 
 import pytest
-from support import run_python
+from support import need_cpu, run_python
 
 START = """
 import multiprocessing, os, pickle, signal, subprocess, sys
@@ -63,6 +63,9 @@ def test_a_producer_may_be_joined_before_its_queue_is_read(run, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_pool_may_replace_its_workers(run, method):
+    if method == "fork":
+        # Later workers are forked after this side has opened a tensor.
+        need_cpu()
     body = """
     with multiprocessing.get_context(sys.argv[1]).Pool(2, maxtasksperchild=1) as pool:
         tensors = pool.map(make, range(6), chunksize=1)

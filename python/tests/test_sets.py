@@ -1,7 +1,7 @@
 import json
 import pickle
-import struct
 import signal
+import struct
 import subprocess
 
 import hipshare

@@ -15,14 +15,16 @@ use hipshare_runtime::{Code, Direction, ImportOptions, PoolAttribute, PoolHandle
 use crate::error::Lift;
 use crate::imports::{self, Rights};
 use crate::process::{runtime, started};
+use crate::wait::Deadline;
 use crate::wire::Exported;
 use crate::{
-    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, passing, release, tensor,
+    Buffer, DType, Device, Error, ErrorKind, Layout, Result, Stream, Tensor, chores, passing, release, tensor,
 };
 
 /// How long a look at the counters, and an allocation that would fail, wait for drops that are under way.
 const SHORT_PATIENCE: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(1);
+const PEERS_PATIENCE: Duration = Duration::from_millis(100);
 
 /// What [`Pool::allocate_raw`] has handed out.
 static RAW: PerProcess<Mutex<BTreeMap<usize, Buffer>>> = PerProcess::new();
@@ -127,13 +129,7 @@ impl Pool {
             // An empty buffer has an address too, so that it is passed like any other.
             let attempt = || runtime.malloc_async(Some(pool.0.handle), size.max(1), queue).lift();
             passing::end_opened_pins();
-            let address = attempt().or_else(|error| match error.kind() {
-                ErrorKind::OutOfMemory => {
-                    take_back(PATIENCE);
-                    attempt()
-                }
-                _ => Err(error),
-            })?;
+            let address = attempt().or_else(|error| pool.retry(error, attempt))?;
             Buffer::of_pool(pool, address, size, true)
         })
     }
@@ -246,6 +242,24 @@ impl Pool {
         // Both may wait for the device, which a drop must not.
         device.default_queue()?;
         device.foreign_work().map(|_| pool)
+    }
+
+    /// Repeats an allocation that was refused for lack of memory, once what is on its way back has come.
+    #[cold]
+    fn retry(&self, error: Error, attempt: impl Fn() -> Result<usize>) -> Result<usize> {
+        if error.kind() != ErrorKind::OutOfMemory {
+            return Err(error);
+        }
+        take_back(PATIENCE);
+        // On a GPU a peer's drop takes effect a moment later, and nothing here shows that it is under way.
+        let awaits_peers = self.has_had_export() && self.device().foreign_work()?.is_some();
+        let deadline = Deadline::after(if awaits_peers { PEERS_PATIENCE } else { Duration::ZERO });
+        loop {
+            match attempt() {
+                Err(_) if !deadline.has_passed() => std::thread::sleep(deadline.began.elapsed() / 4),
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Imports a pool that a peer sent.

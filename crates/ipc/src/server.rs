@@ -163,7 +163,7 @@ impl Server {
 
     /// Takes a visit as far as it will go.
     fn attend(&self, key: u64, visits: &mut Visits) -> Result<()> {
-        let visit = if key % 2 == 0 { self.accept(key)? } else { self.take_out(key, visits) };
+        let visit = if key.is_multiple_of(2) { self.accept(key)? } else { self.take_out(key, visits) };
         let Some(visit) = visit.filter(|visit| !link::has_hung_up(&visit.link)).and_then(Visit::proceed)
         else {
             return Ok(());

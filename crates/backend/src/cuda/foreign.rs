@@ -1,9 +1,12 @@
 //! Waits for all of a device's work, in a way that spoils no graph capture.
 //!
-//! The driver's calls for that end every capture in the context, and nothing tells whether there is one. But
-//! unloading a module also waits for the work that was queued before, leaves captures alone, and holds up no
-//! other thread. So a thread keeps a stock of empty modules, and spends one on each wait. Loading one waits
-//! too, and does hold up other threads' calls, so the stock is refilled when the device is idle if possible.
+//! The driver's calls for that end every capture in the context, and nothing tells whether there is one. Two
+//! others wait for the work that was queued before, and leave captures alone:
+//!
+//! - Freeing memory. It is cheap, but holds up other threads' calls for as long as it waits. So it is used
+//!   while the waits keep finding the device idle.
+//! - Unloading a module, which holds up nobody. Each wait spends one from a stock of empty ones. Loading one
+//!   needs a turn on the GPU, and holds up other threads, so the stock is refilled all at once.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -13,16 +16,20 @@ use hipshare_os::exit::unless_exiting;
 use hipshare_os::sync::{Condvar, Mutex};
 
 use super::context::Context;
-use super::status::Status;
 use super::sys::Handle;
 use super::{stalls, streams};
-use crate::{CaptureRule, Error, ErrorKind, ForeignWork, Result};
+use crate::{Address, CaptureRule, Error, ErrorKind, ForeignWork, Result};
 
 const EMPTY_MODULE: &[u8] = b".version 6.0\n.target sm_50\n.address_size 64\n\0";
 const STACK: usize = 4 << 20;
+const FIRST_STOCK: usize = 16;
 const STOCK: usize = 128;
-/// A wait that is this short has found the device idle.
-const INSTANT: Duration = Duration::from_micros(50);
+/// A wait that is this short has found the device idle, or as good as idle.
+const INSTANT: Duration = Duration::from_micros(250);
+/// After this many such waits in a row, the next is expected to be one too.
+const IDLE_STREAK: usize = 8;
+/// The rest after each wait. What comes meanwhile shares the next, and need not wake the thread.
+const REST: Duration = Duration::from_micros(200);
 const PAUSE: Duration = Duration::from_millis(10);
 
 type Then = Box<dyn FnOnce() + Send>;
@@ -30,21 +37,26 @@ type Then = Box<dyn FnOnce() + Send>;
 #[derive(Default)]
 pub(super) struct Waiter {
     waiting: Mutex<Vec<Then>>,
+    is_asleep: AtomicBool,
     work: Condvar,
 }
 
 impl ForeignWork for Waiter {
     fn after(&self, then: Then) {
         self.waiting.lock().push(then);
-        self.work.notify_all();
+        if self.is_asleep.swap(false, SeqCst) {
+            self.work.notify_all();
+        }
     }
 }
 
 impl Waiter {
     /// The caller is in the relaxed mode.
     pub(super) fn start(context: &'static Context) -> Result<&'static Self> {
-        let mut stock = Stock { context, modules: Vec::new(), unloading_waits: false };
-        stock.fill(STOCK)?;
+        let mut stock = Stock { context, modules: Vec::new(), unloading_waits: false, idle_streak: 0 };
+        stock.fill(FIRST_STOCK)?;
+        // While one is kept, the driver carves the next from the same page. Without it they are only slower.
+        let _ = stock.allocate();
         stock.unloading_waits = stock.try_unloading()?;
         let waiter: &Self = Box::leak(Box::default());
         hipshare_os::exit::watch();
@@ -60,25 +72,18 @@ impl Waiter {
         loop {
             let mut waiting = self.waiting.lock();
             while waiting.is_empty() {
+                self.is_asleep.store(true, SeqCst);
                 self.work.wait(&mut waiting);
             }
             let mut batch = std::mem::take(&mut *waiting);
             drop(waiting);
-            loop {
-                let began = Instant::now();
+            while !batch.is_empty() {
                 unless_exiting(|| {
-                    if stock.wait().map_or_else(|error| has_ended_all_work(&error), |is_done| is_done) {
-                        let was_idle = began.elapsed() < INSTANT;
+                    if stock.wait().unwrap_or_else(|error| has_ended_all_work(&error)) {
                         batch.drain(..).for_each(|then| then());
-                        if was_idle && !stalls::any() {
-                            let _ = stock.fill(stock.modules.len() + 2);
-                        }
                     }
                 });
-                if batch.is_empty() {
-                    break;
-                }
-                std::thread::sleep(PAUSE);
+                std::thread::sleep(if batch.is_empty() { REST } else { PAUSE });
             }
         }
     }
@@ -92,11 +97,12 @@ struct Stock {
     context: &'static Context,
     modules: Vec<Handle>,
     unloading_waits: bool,
+    idle_streak: usize,
 }
 
 impl Stock {
     fn fill(&mut self, count: usize) -> Result<()> {
-        while self.modules.len() < count.min(STOCK) {
+        while self.modules.len() < count {
             // SAFETY: the text ends with a zero, and the driver writes one handle.
             self.modules.push(self.context.fetch("load an empty module", |driver, out| unsafe {
                 (driver.cuModuleLoadData)(out, EMPTY_MODULE.as_ptr())
@@ -133,21 +139,28 @@ impl Stock {
 
     /// False if it must be tried again: what holds up other threads is not done while a stream may need them.
     fn wait(&mut self) -> Result<bool> {
-        if (self.modules.is_empty() || !self.unloading_waits) && stalls::any() {
+        let (may_hold_up, began) = (!stalls::any(), Instant::now());
+        let streak = std::mem::take(&mut self.idle_streak);
+        if may_hold_up && (streak >= IDLE_STREAK || !self.unloading_waits) {
+            self.free()?;
+        } else if self.unloading_waits && (may_hold_up || !self.modules.is_empty()) {
+            self.unload()?;
+        } else {
             return Ok(false);
         }
-        if self.unloading_waits {
-            return self.unload().map(|()| true);
-        }
-        // Freeing is documented to wait.
-        let mut address = 0;
-        // SAFETY: the driver writes one address, which nothing else learns.
-        let status = self.context.with(|driver| unsafe {
-            match (driver.cuMemAllocManaged)(&mut address, 1, 1) {
-                Status::SUCCESS => (driver.cuMemFree_v2)(address),
-                failed => failed,
-            }
-        });
-        status.check("wait for a device").map(|()| true)
+        self.idle_streak = if began.elapsed() < INSTANT { streak + 1 } else { 0 };
+        Ok(true)
+    }
+
+    fn allocate(&self) -> Result<Address> {
+        // SAFETY: the driver writes one address.
+        self.context
+            .fetch("wait for a device", |driver, out| unsafe { (driver.cuMemAllocManaged)(out, 1, 1) })
+    }
+
+    fn free(&self) -> Result<()> {
+        let address = self.allocate()?;
+        // SAFETY: nothing else has learnt the address.
+        self.context.with(|driver| unsafe { (driver.cuMemFree_v2)(address) }).check("wait for a device")
     }
 }

@@ -24,7 +24,9 @@ use crate::{Buffer, Error, Result, Tensor, chores, endpoint, imports};
 const LINGER: Duration = Duration::from_secs(10);
 
 /// Each sender, and when a round first saw it unused.
-static SENDERS: PerProcess<Mutex<BTreeMap<DeskKey, (Sender, Option<Instant>)>>> = PerProcess::new();
+type Senders = BTreeMap<DeskKey, (Sender, Option<Instant>)>;
+
+static SENDERS: PerProcess<Mutex<Senders>> = PerProcess::new();
 
 /// A process that sends tensors, as a receiver sees it.
 #[derive(Clone)]

@@ -13,10 +13,10 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use crate::rig::*;
 
 /// A child that waits for a word, and is killed when this is dropped.
-struct Child(Option<Pid>, Line);
+pub struct Child(Option<Pid>, Line);
 
 impl Child {
-    fn fork(body: impl FnOnce(&mut Line)) -> Self {
+    pub fn fork(body: impl FnOnce(&mut Line)) -> Self {
         let (ours, mut theirs) = Line::pair();
         // SAFETY: the child runs only this crate's calls and the C library's allocator, which allow it.
         let pid = unsafe { libc::fork() };
@@ -30,17 +30,17 @@ impl Child {
         Self(Pid::from_raw(pid), ours)
     }
 
-    fn begin(&mut self) -> &mut Line {
+    pub fn begin(&mut self) -> &mut Line {
         self.1.say("");
         &mut self.1
     }
 
-    fn finish(mut self) {
+    pub fn finish(mut self) {
         let (_, status) = waitpid(self.0.take(), WaitOptions::empty()).unwrap().unwrap();
         assert_eq!(status.exit_status(), Some(0), "{status:?}");
     }
 
-    fn run(mut self) {
+    pub fn run(mut self) {
         self.begin();
         self.finish();
     }

@@ -1,6 +1,7 @@
 //! Names: their versions, and who can take or hide them.
 
 use std::os::fd::OwnedFd;
+use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -10,6 +11,7 @@ use hipshare_ipc::{Kind, Name};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::forks::Child;
 use crate::rig::*;
 
 fn try_publish(byte: u8, timeout: Duration) -> hipshare::Result<TensorSet> {
@@ -174,9 +176,9 @@ fn a_lookup_reads_no_list_of_sockets() {
     assert!(bytes_read() - before < fs::read("/proc/net/unix").unwrap().len() / 4);
 }
 
-fn become_another_user() {
-    // SAFETY: it takes only a number.
-    assert_eq!(unsafe { libc::setuid(61001) }, 0);
+fn become_user(user: u32) {
+    // SAFETY: they take only numbers.
+    assert_eq!(unsafe { [libc::setuid(user), libc::prctl(libc::PR_SET_DUMPABLE, 1)] }, [0, 0]);
 }
 
 /// [`with_both_kinds_of_name`], where any user can make a socket in the folder.
@@ -196,7 +198,7 @@ fn with_another_user(body: impl FnOnce()) {
 fn another_user_who_takes_a_names_address_hides_and_stalls_nothing() {
     role("squatter", |line| {
         let addresses = ['s', 'c'].map(address);
-        become_another_user();
+        become_user(61001);
         let listen = |address| {
             let listener = socket(SocketFlags::empty());
             net::bind(&listener, address)
@@ -238,7 +240,7 @@ fn another_user_who_takes_a_names_address_hides_and_stalls_nothing() {
 fn another_user_gets_no_answer_at_a_names_address() {
     role("outsider", |_| {
         let (address, asker) = (address('s'), socket(SocketFlags::empty()));
-        become_another_user();
+        become_user(61001);
         if net::connect(&asker, &address) != Err(Errno::ACCESS) {
             let _ = net::send(&asker, &Kind::JoinRequest.encode(&()), SendFlags::NOSIGNAL);
             assert!(matches!(
@@ -251,4 +253,66 @@ fn another_user_gets_no_answer_at_a_names_address() {
         let _set = published(1);
         Peer::start("outsider").finish();
     });
+}
+
+/// Makes this process, which has one thread, `user` outside and `inside` in a namespace of its own.
+fn enter_namespace(user: u32, inside: u32) -> bool {
+    become_user(user);
+    // SAFETY: it takes only a number.
+    let has_entered = unsafe { libc::unshare(libc::CLONE_NEWUSER) } == 0;
+    let maps = [
+        ("setgroups", "deny".into()),
+        ("uid_map", format!("{inside} {user} 1")),
+        ("gid_map", "0 0 1".into()),
+    ];
+    has_entered && maps.iter().all(|(file, text)| fs::write(format!("/proc/self/{file}"), text).is_ok())
+}
+
+#[test]
+fn users_who_have_one_number_in_their_namespaces_each_have_their_own_names() {
+    let mut probe = Command::new("setpriv");
+    probe.args(["--reuid=61001", "unshare", "--user", "--map-current-user", "true"]);
+    if rustix::process::geteuid().is_root() && !probe.status().is_ok_and(|status| status.success()) {
+        return hipshare_testing::skip("the kernel refuses namespaces to other users");
+    }
+    with_another_user(|| {
+        for inside in [0, 65534] {
+            let start = |user: u32, is_first: bool| {
+                let mut child = Child::fork(|line| {
+                    assert!(enter_namespace(user, inside));
+                    if is_first {
+                        assert_fails(attach(&name(), Duration::ZERO), NotFound, "no process");
+                    } else {
+                        assert_all(&attach(&name(), LONG).unwrap().get("t").unwrap(), user as u8);
+                    }
+                    let (set, sender) = (published(user as u8), Sender::create(&name(), 1, WhenFull::Wait));
+                    assert_eq!((set.version(), sender.is_ok()), (if is_first { 1 } else { 2 }, is_first));
+                    line.pause();
+                });
+                child.begin().hear();
+                child
+            };
+            let children = [(61001, true), (61002, true), (61001, false), (61002, false)]
+                .map(|(user, first)| start(user, first));
+            children.into_iter().for_each(Child::run);
+        }
+    });
+}
+
+#[test]
+fn a_relative_folder_stays_where_it_was_at_the_first_call() {
+    role("mover", |line| {
+        env::set_current_dir(line.hear()).unwrap();
+        device();
+        env::set_current_dir("/").unwrap();
+        let _set = published(1);
+        line.pause();
+    });
+    role("reader", |_| assert_all(&attach(&name(), Duration::ZERO).unwrap().get("t").unwrap(), 1));
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, mut mover) =
+        (folder.path().to_str().unwrap(), Peer::start_with("mover", &[("HIPSHARE_DIR", ".")]));
+    mover.line.say(folder);
+    mover.line.hear();
+    Peer::start_with("reader", &[("HIPSHARE_DIR", folder)]).finish();
 }

@@ -75,7 +75,7 @@ fn a_full_pool_takes_back_what_is_on_its_way_before_it_refuses() {
     role("receiver", |line| {
         let receiver = Receiver::subscribe(&name(), LONG).unwrap();
         loop {
-            drop((line.receive(), receiver.receive(LONG).unwrap()));
+            [line.receive(), receiver.receive(LONG).unwrap().tensor].iter().for_each(Tensor::use_anywhere);
             line.say("");
         }
     });

@@ -188,7 +188,8 @@ impl Runtime {
             let find = move |index, secret| self.memory().heaps.get(key)?.block_at_door(index, secret);
             sockets.door = Some(Door::open((id, device), &ledger, find)?);
         }
-        let secret = hipshare_os::random().to("make a secret for a block")?;
+        let known = self.memory().shared_heap(key)?.entry(index).map(|(entry, _)| entry.key);
+        let secret = known.map_or_else(hipshare_os::random, Ok).to("make a secret for a block")?;
 
         let mut memory = self.memory();
         let heap = memory.shared_heap(key)?;

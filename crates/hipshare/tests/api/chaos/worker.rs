@@ -131,11 +131,9 @@ impl Worker {
 pub fn run() {
     board::open(env::var("CHAOS_BOARD").unwrap().as_ref());
     std::panic::set_hook(Box::new(|panic| {
-        board().verdict.set_once(&format!(
-            "{}, at {}",
-            panic.payload_as_str().unwrap_or("?"),
-            panic.location().unwrap()
-        ));
+        let whole = panic.to_string();
+        let (place, message) = whole.split_once('\n').unwrap_or_default();
+        board().verdict.set_once(&format!("{message}; {place}"));
         // SAFETY: it ends the process, whose other threads may be in any state.
         unsafe { libc::_exit(1) };
     }));
