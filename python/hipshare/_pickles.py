@@ -2,8 +2,9 @@
 
 import os
 import sys
+from multiprocessing.reduction import ForkingPickler
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hipshare import _native
 
@@ -41,13 +42,46 @@ class LostTensor:
 
 
 def fail(cause: Exception) -> LostTensor:
-    """Raises `cause`, unless a `multiprocessing.Pool` is reading its own queue, and would then wait for ever."""
-    frame: FrameType | None = sys._getframe().f_back
-    while frame is not None and frame.f_globals.get("__name__") in _QUEUE_MODULES:
-        frame = frame.f_back
-    if frame is not None and frame.f_globals.get("__name__") == "multiprocessing.pool":
+    """Raises `cause`, unless that would end a `multiprocessing.Pool`'s reading of its own queue.
+
+    `_load` prevents that, but is not yet in place for a message whose own unpickling imports this package.
+    """
+    vars(cause)[_MARK] = True
+    if _pool_reader(sys._getframe().f_back):
         return LostTensor(cause)
     raise cause
 
 
+def _pool_reader(frame: FrameType | None) -> str | None:
+    """The name of the function of `multiprocessing.Pool` for which this frame receives, if it does."""
+    while frame is not None and frame.f_globals.get("__name__") in _QUEUE_MODULES:
+        frame = frame.f_back
+    is_pool = frame is not None and frame.f_globals.get("__name__") == "multiprocessing.pool"
+    return frame.f_code.co_name if frame is not None and is_pool else None
+
+
+def _load(data: Any, /, **options: Any) -> Any:
+    """Unpickles for `multiprocessing`. A `Pool`'s task or result with a lost tensor becomes one that fails."""
+    try:
+        return _plain_load(data, **options)
+    except Exception as cause:
+        reader = _pool_reader(sys._getframe().f_back)
+        if reader is None or _MARK not in vars(cause):
+            raise
+        import pickletools
+
+        # Both start with the job's number and their place in it.
+        numbers = (value for code, value, _ in pickletools.genops(bytes(data)) if code.name in _INTEGERS)
+        place = next(numbers), next(numbers)
+        return (*place, _raise, (cause,), {}) if reader == "worker" else (*place, (False, cause))
+
+
+def _raise(cause: Exception) -> NoReturn:
+    raise cause
+
+
 _QUEUE_MODULES = ("multiprocessing.connection", "multiprocessing.queues")
+_INTEGERS = ("BININT", "BININT1", "BININT2", "LONG1")
+_MARK = "_is_from_a_tensors_pickle"
+_plain_load = ForkingPickler.loads
+ForkingPickler.loads = _load

@@ -608,3 +608,26 @@ def test_a_child_forked_inside_the_block_goes_on_in_memory_of_its_own(cpu, start
     others = churn((4,), "cpu")
     assert child.ask() == (True, [10] * 4)
     assert all(other.eq(-7).all() for other in others)
+
+
+def write_inherited(pipe, private, shared):
+    pipe.recv()
+    seen = [tensor.tolist() for tensor in (*private, shared)]
+    for tensor in *private, shared:
+        tensor.mul_(2)
+    pipe.send((seen, read(hipshare.share(private[0])).tolist()))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_copies_a_tensor_unless_it_has_been_shared(cpu, start):
+    with allocator():
+        before, shared, after = (torch.ones(2) for _ in range(3))
+        large = torch.ones(1 << 19)
+    kept = hipshare.share(shared, copy=False)
+    private = [before, after, large[-2:]]
+    child = start(write_inherited, private, shared, method="fork")
+    for tensor in *private, shared:
+        tensor.add_(4)
+    assert child.ask() == ([[1, 1]] * 3 + [[5, 5]], [2, 2])
+    assert [tensor.tolist() for tensor in private] == [[5, 5]] * 3
+    assert read(kept).tolist() == [10, 10]

@@ -124,3 +124,18 @@ def test_a_capture_survives_and_the_memory_comes_back(pool, name, start, scene):
     graph.replay()
     assert z.tolist() == [3] * 4
     eventually(lambda: pool.occupied == 0)
+
+
+def test_a_capture_that_the_default_stream_waits_for_survives_a_drop(pool):
+    need_gpu()
+    cupy = pytest.importorskip("cupy")
+    x, tensors = cupy.ones(4), [pool.zeros(LARGE, "uint8")]
+    cupy.add(x, x, out=x)
+    with cupy.cuda.Stream(non_blocking=False) as stream:
+        stream.begin_capture()
+        cupy.add(x, x, out=x)
+        tensors.clear()
+        time.sleep(0.6)
+        stream.end_capture().launch()
+        assert x.tolist() == [4] * 4
+    eventually(lambda: pool.occupied == 0)

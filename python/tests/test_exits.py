@@ -30,6 +30,9 @@ class Rebuilt:
     def __reduce__(self):
         return self.reduced
 
+def array_of(function, arguments):
+    return Rebuilt(np.from_dlpack, (Rebuilt(function, arguments),))
+
 def be_killed(pipe):
     pipe.send(make(1).__reduce_ex__(4))
     os.kill(os.getpid(), signal.SIGKILL)
@@ -74,7 +77,9 @@ def test_a_pool_may_replace_its_workers(run, method):
     assert run(body, method) == "[0, 1, 2, 3, 4, 5]"
 
 
-@pytest.mark.parametrize("ending", ["pass", "sys.exit(3)", "raise ValueError", "os._exit(0)"])
+@pytest.mark.parametrize(
+    "ending", ["pass", "sys.exit(3)", "raise ValueError", "raise KeyboardInterrupt", "os._exit(0)"]
+)
 def test_a_pickle_outlasts_any_ending_but_a_kill_and_keeps_no_pipe_open(run, ending):
     body = """
     code = "import os, sys, program; os.write(1, program.pickled(7));" + sys.argv[1]
@@ -84,7 +89,7 @@ def test_a_pickle_outlasts_any_ending_but_a_kill_and_keeps_no_pipe_open(run, end
     assert run(body, ending) == "7"
 
 
-@pytest.mark.parametrize("direction", ["result", "task"])
+@pytest.mark.parametrize("direction", ["result", "task", "array"])
 def test_a_killed_senders_tensor_raises_and_its_pool_goes_on(run, direction):
     body = """
     context = multiprocessing.get_context("spawn")
@@ -96,9 +101,42 @@ def test_a_killed_senders_tensor_raises_and_its_pool_goes_on(run, direction):
         try:
             if sys.argv[1] == "result":
                 value_of(pool.apply(Rebuilt, ours.recv()))
+            elif sys.argv[1] == "array":
+                pool.apply(array_of, ours.recv())
             else:
                 pool.apply(value_of, (Rebuilt(*ours.recv()),))
         except hipshare.PeerExitedError:
             print(value_of(pool.apply(make, (2,))))
     """
     assert run(body, direction) == "2"
+
+
+def test_a_pool_goes_on_when_a_lost_tensor_is_the_first_that_it_knows_of_hipshare():
+    script = """
+import multiprocessing, pickle, subprocess, sys
+code = "import hipshare, os, pickle; os.write(1, pickle.dumps(hipshare.Pool().zeros(1, 'int8'))); os.kill(os.getpid(), 9)"
+pickled = subprocess.run([sys.executable, "-c", code], capture_output=True).stdout
+class Lost:
+    def __reduce__(self):
+        import hipshare, pickletools
+        return hipshare._native._open, tuple(it for _, it, _ in pickletools.genops(pickled) if type(it) is bytes)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    lost = pool.apply(Lost)
+    try:
+        lost.shape
+    except RuntimeError as error:
+        print(type(error).__name__, pool.apply(int))
+"""
+    assert run_python("-c", script) == "PeerExitedError 0\n"
+
+
+def test_a_daemon_thread_may_be_waiting_at_the_exit():
+    script = """
+import ctypes, os, threading, time, hipshare
+os.dup2(1, 2)
+threading.Thread(target=hipshare.attach, args=("absent",), kwargs={"timeout": None}, daemon=True).start()
+time.sleep(0.1)
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
+"""
+    assert run_python("-c", script) == ""

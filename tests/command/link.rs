@@ -93,6 +93,45 @@ fn a_library_can_be_unloaded_while_its_work_is_queued() {
     }
 }
 
+/// Unloads a plug-in beside work that waits for it, and another from a destructor with its work queued.
+const UNLOADING_HOST: &str = r#"
+#include <dlfcn.h>
+#include <hip/hip_runtime_api.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+typedef void Function(int*, hipStream_t);
+static void* plugin;
+static int *out, *go;
+static hipStream_t stream;
+static void dawdle(void* unused) { usleep(200000); }
+static void launch(void) { ((Function*)dlsym(plugin, "launch"))(out, stream); }
+static void at_exit(void) { dlclose(plugin), (void)hipStreamSynchronize(stream), printf("%d\n", *out); }
+int main(void) {
+  hipGraph_t graph;
+  hipGraphExec_t exec;
+  if (hipHostMalloc((void**)&out, 4, 0) || hipHostMalloc((void**)&go, 4, 0) || hipStreamCreate(&stream)) return 2;
+  atexit(at_exit);
+  plugin = dlopen("./7.so", RTLD_NOW), *go = 0;
+  if (hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal) || (launch(), hipStreamEndCapture(stream, &graph))) return 3;
+  if (hipGraphInstantiate(&exec, graph, NULL, NULL, 0) || hipGraphLaunch(exec, stream) || hipStreamSynchronize(stream)) return 4;
+  if (hipStreamWaitValue32(stream, go, 1, hipStreamWaitValueEq, ~0u) || hipMemsetAsync(out, 0, 4, stream)) return 5;
+  dlclose(plugin), *go = 1;
+  if (hipGraphLaunch(exec, stream) != hipErrorNoBinaryForGpu || hipLaunchHostFunc(stream, dawdle, NULL)) return 6;
+  plugin = dlopen("./7.so", RTLD_NOW), launch();
+}
+"#;
+
+#[test]
+fn unloading_waits_for_no_other_work_and_leaves_nothing_that_would_crash() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plugin.hip", PLUGIN);
+    sandbox.write("host.c", UNLOADING_HOST);
+    sandbox.hipshare("cc -shared -fPIC -DANSWER=7 plugin.hip -o 7.so").succeeds();
+    sandbox.hipshare("cc host.c -ldl").succeeds();
+    assert_eq!(sandbox.program("a.out").succeeds(), "7\n");
+}
+
 #[test]
 fn a_library_can_wait_for_its_kernel_while_it_is_being_loaded() {
     let sandbox = Sandbox::new();

@@ -147,6 +147,28 @@ CASE(a_holder_keeps_its_bytes_when_the_owner_destroys_the_pool_and_departs) {
   });
 }
 
+CASE(a_destroyed_pool_leaves_no_block_in_its_descriptor) {
+  for (const bool frees_first : {true, false}) {
+    hipMemPool_t pool = new_pool();
+    uint64_t keep = UINT64_MAX;
+    OK(hipMemPoolSetAttribute(pool, hipMemPoolAttrReleaseThreshold, &keep));
+    const int descriptor = descriptor_of(pool);
+    int* shared = from_pool(pool, kBytes, 7);
+    exported(shared);
+    if (frees_first) OK(hipFree(shared));
+    OK(hipMemPoolDestroy(pool));
+    if (!frees_first) OK(hipFree(shared));
+    // The ledger's descriptor is all that stays parked there.
+    CHECK(eventually([&] {
+      char byte, control[CMSG_SPACE(8 * sizeof(int))];
+      iovec part{&byte, 1};
+      msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
+      CHECK(recvmsg(descriptor, &message, MSG_PEEK) == 1);
+      return CMSG_FIRSTHDR(&message)->cmsg_len == CMSG_LEN(sizeof(int));
+    }));
+  }
+}
+
 CASE(what_an_owner_had_exported_stays_importable_after_it_departs) {
   const auto owner = [](const Peer& importer) {
     // The pool grows after its export.

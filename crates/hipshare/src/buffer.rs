@@ -49,6 +49,8 @@ struct Memory {
     writable: AtomicBool,
     /// The mapping that can be written, if this is a protected one of memory that this process made.
     original: OnceLock<Buffer>,
+    /// See [`crate::pool::allocate_private`].
+    is_private: AtomicBool,
     generation: Generation,
 }
 
@@ -72,6 +74,7 @@ impl Buffer {
             users: Users::new(device.default_queue()?, writable),
             writable: writable.into(),
             original: OnceLock::new(),
+            is_private: false.into(),
             generation: Generation::current(),
         });
         live.insert(address, (size, Arc::downgrade(&memory)));
@@ -109,7 +112,8 @@ impl Buffer {
         let (start, (size, memory)) = live.range(..=pointer.addr()).next_back()?;
         let (size, memory) = (pointer.addr() - start < *size).then(|| (*size, memory.clone()))?;
         drop(live);
-        Some(Self::whole(size, memory.upgrade()?))
+        let buffer = Self::whole(size, memory.upgrade()?);
+        (!(buffer.is_inherited() && fork::is_copy(buffer.memory.address))).then_some(buffer)
     }
 
     /// The device that it is on.
@@ -189,6 +193,18 @@ impl Buffer {
         Ok(Cow::Owned(Self { memory: fork::twin(self.memory.address)?.memory, ..self.clone() }))
     }
 
+    pub(crate) fn mark_private(&self) {
+        self.memory.is_private.store(true, Relaxed);
+    }
+
+    /// For one of a census: whether it is marked, and only its allocator has it.
+    pub(crate) fn is_private(&self) -> bool {
+        let is_alone =
+            || runtime().is_ok_and(|runtime| matches!(runtime.is_shared(self.memory.address), Ok(false)));
+        let is_marked = self.memory.is_private.load(Relaxed) && !self.is_inherited();
+        is_marked && Arc::strong_count(&self.memory) == 2 && is_alone()
+    }
+
     pub(crate) fn is_inherited(&self) -> bool {
         self.memory.generation.is_inherited()
     }
@@ -238,7 +254,11 @@ impl Buffer {
 
     /// The busy streams that `user` must come after.
     pub(crate) fn ahead_of(&self, user: User, writes: bool) -> Result<Vec<Queue>> {
-        self.here()?.memory.users.ahead_of(user, writes, self.memory.device)
+        if self.is_inherited() {
+            let twin = fork::twin_if_made(self.memory.address)?;
+            return twin.map_or(Ok(Vec::new()), |twin| twin.ahead_of(user, writes));
+        }
+        self.memory.users.ahead_of(user, writes, self.memory.device)
     }
 
     pub(crate) fn add_user(&self, user: User, writes: bool) -> Result<()> {

@@ -23,6 +23,7 @@ struct Own {
     tail: Lazy<Queue>,
     copier: Lazy<Queue>,
     common_pool: Lazy<Pool>,
+    private_pool: Lazy<Pool>,
 }
 
 impl Device {
@@ -130,6 +131,11 @@ impl Device {
     pub(crate) fn common_pool(self) -> Result<Pool> {
         runtime()?;
         self.own().common_pool.get_or_make(|| Pool::new(self)).cloned()
+    }
+
+    pub(crate) fn private_pool(self) -> Result<Pool> {
+        runtime()?;
+        self.own().private_pool.get_or_make(|| Pool::new(self)).cloned()
     }
 
     fn own(self) -> &'static Own {

@@ -17,6 +17,7 @@ mod fork;
 mod imports;
 mod layout;
 mod passing;
+mod pledge;
 mod pool;
 mod process;
 mod range;
@@ -49,6 +50,7 @@ pub mod binding {
     pub use hipshare_ipc::Host;
 
     pub use crate::passing::open_from_running_sender;
+    pub use crate::pool::allocate_private;
     pub use crate::set::publish_copies;
     pub use crate::snapshot::{Source, snapshot};
     pub use crate::wait::interruptible;

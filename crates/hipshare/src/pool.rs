@@ -18,7 +18,7 @@ use crate::process::{runtime, started};
 use crate::wait::Deadline;
 use crate::wire::Exported;
 use crate::{
-    Buffer, DType, Device, Error, ErrorKind, Layout, Result, Stream, Tensor, chores, passing, release, tensor,
+    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, fork, passing, release, tensor,
 };
 
 /// How long a look at the counters, and an allocation that would fail, wait for drops that are under way.
@@ -129,7 +129,7 @@ impl Pool {
             // An empty buffer has an address too, so that it is passed like any other.
             let attempt = || runtime.malloc_async(Some(pool.0.handle), size.max(1), queue).lift();
             passing::end_opened_pins();
-            let address = attempt().or_else(|error| pool.retry(error, attempt))?;
+            let address = insist(attempt, || pool.patience_for_peers())?;
             Buffer::of_pool(pool, address, size, true)
         })
     }
@@ -229,10 +229,39 @@ pub unsafe fn free_raw(pointer: *mut u8) -> Result<()> {
     Ok(())
 }
 
+/// A buffer that stands in for a library's ordinary memory: while nothing else has it, a forked child gets a copy.
+pub fn allocate_private(device: Device, size: usize) -> Result<Buffer> {
+    // A pool that has only whole pages gives only whole pages.
+    let buffer =
+        device.private_pool()?.allocate(size.checked_next_multiple_of(fork::PAGE).unwrap_or(size))?;
+    buffer.mark_private();
+    Ok(buffer)
+}
+
 /// Frees all that is on its way back.
 fn take_back(patience: Duration) {
     chores::let_go();
-    release::await_earlier(patience);
+    // What a device's wait releases may leave a chore.
+    if release::await_earlier(patience) {
+        chores::let_go();
+    }
+}
+
+/// Makes an attempt, and for lack of memory another, once what is on its way back has come. It then goes on
+/// trying for as long as `patience` says.
+#[inline]
+pub(crate) fn insist<T>(attempt: impl Fn() -> Result<T>, patience: impl FnOnce() -> Duration) -> Result<T> {
+    match attempt() {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => take_back(PATIENCE),
+        outcome => return outcome,
+    }
+    let deadline = Deadline::after(patience());
+    loop {
+        match attempt() {
+            Err(_) if !deadline.has_passed() => std::thread::sleep(deadline.began.elapsed() / 4),
+            outcome => return outcome,
+        }
+    }
 }
 
 impl Pool {
@@ -244,22 +273,10 @@ impl Pool {
         device.foreign_work().map(|_| pool)
     }
 
-    /// Repeats an allocation that was refused for lack of memory, once what is on its way back has come.
-    #[cold]
-    fn retry(&self, error: Error, attempt: impl Fn() -> Result<usize>) -> Result<usize> {
-        if error.kind() != ErrorKind::OutOfMemory {
-            return Err(error);
-        }
-        take_back(PATIENCE);
-        // On a GPU a peer's drop takes effect a moment later, and nothing here shows that it is under way.
-        let awaits_peers = self.has_had_export() && self.device().foreign_work()?.is_some();
-        let deadline = Deadline::after(if awaits_peers { PEERS_PATIENCE } else { Duration::ZERO });
-        loop {
-            match attempt() {
-                Err(_) if !deadline.has_passed() => std::thread::sleep(deadline.began.elapsed() / 4),
-                outcome => return outcome,
-            }
-        }
+    /// On a GPU a peer's drop takes effect a moment later, and nothing here shows that it is under way.
+    fn patience_for_peers(&self) -> Duration {
+        let is_delayed = self.has_had_export() && matches!(self.device().foreign_work(), Ok(Some(_)));
+        if is_delayed { PEERS_PATIENCE } else { Duration::ZERO }
     }
 
     /// Imports a pool that a peer sent.

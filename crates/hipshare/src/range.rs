@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Access, GRANULARITY};
@@ -11,7 +12,7 @@ use hipshare_trace::{Shared, Way};
 use crate::error::Lift;
 use crate::process::{Local, runtime};
 use crate::stream::Queue;
-use crate::{Buffer, Device, Event, Result, Stream, chores};
+use crate::{Buffer, Device, ErrorKind, Event, Result, Stream, chores, pool};
 
 /// Reserved addresses, to which memory is added in segments without moving what is there.
 ///
@@ -91,7 +92,8 @@ impl VirtualRange {
             }
             self.check_room(size - self.size())?;
             let added = size.next_multiple_of(GRANULARITY) - self.size();
-            self.append(runtime.create_physical(self.buffer.device().0, added, true).lift()?, added)
+            let create = || runtime.create_physical(self.buffer.device().0, added, true).lift();
+            self.append(pool::insist(create, || Duration::ZERO)?, added)
         })
     }
 
@@ -168,7 +170,10 @@ impl Reservation {
         let segments = std::mem::take(&mut *self.segments.get("range")?.lock());
         chores::repeat(move || {
             // After a fault nothing runs any more.
-            if marks.iter().any(|mark| matches!(mark.is_done(), Ok(false))) {
+            if !marks
+                .iter()
+                .all(|mark| mark.is_done().unwrap_or_else(|error| error.kind() == ErrorKind::Device))
+            {
                 return false;
             }
             // SAFETY: the work on it is done.

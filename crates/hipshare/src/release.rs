@@ -12,7 +12,7 @@ use crate::buffer::Origin;
 use crate::error::Lift;
 use crate::process::runtime;
 use crate::users::{User, Users};
-use crate::{Device, Result, chores};
+use crate::{Device, ErrorKind, Result, chores};
 
 /// How many releases have begun to wait for a whole device, and how many of those waits have ended.
 static BEGUN: PerProcess<AtomicU64> = PerProcess::new();
@@ -29,15 +29,9 @@ pub(crate) struct Release {
 impl Release {
     pub(crate) fn begin(self) {
         match self.device.foreign_work() {
-            Ok(Some(device)) if self.users.has_foreign() || !self.may_ask_the_default_stream() => {
-                self.after(device)
-            }
+            Ok(Some(device)) if !self.users.may_all_be_asked() => self.after(device),
             _ => self.finish(),
         }
-    }
-
-    fn may_ask_the_default_stream(&self) -> bool {
-        self.device.default_queue().is_ok_and(|queue| queue.may_be_asked())
     }
 
     fn after(mut self, device: &dyn ForeignWork) {
@@ -59,7 +53,11 @@ impl Release {
     fn attempt(&self) -> Result<()> {
         let runtime = runtime()?;
         let _beside = runtime.beside_captures();
-        let busy = self.users.ahead_of(User::Anyone, true, self.device)?;
+        let busy = match self.users.ahead_of(User::Anyone, true, self.device) {
+            // After a fault nothing runs any more.
+            Err(error) if error.kind() == ErrorKind::Device => Vec::new(),
+            busy => busy?,
+        };
         match &self.origin {
             Origin::Pool(_) => runtime.free_after(self.address, &busy).lift()?,
             Origin::Range(reservation) => reservation.release_after(&busy)?,
@@ -69,10 +67,11 @@ impl Release {
     }
 }
 
-/// Gives the releases so far this long to end.
-pub(crate) fn await_earlier(patience: Duration) {
+/// Gives the releases so far this long to end. False if there has never been one.
+pub(crate) fn await_earlier(patience: Duration) -> bool {
     let (begun, began) = (BEGUN.load(SeqCst), Instant::now());
     while ENDED.load(SeqCst) < begun && began.elapsed() < patience {
         std::thread::sleep(Duration::from_micros(20).max(began.elapsed() / 16));
     }
+    begun > 0
 }

@@ -46,9 +46,9 @@ impl Users {
         Self(std::mem::take(&mut self.0))
     }
 
-    /// Whether a stream that we cannot name may have work on the buffer.
-    pub(crate) fn has_foreign(&self) -> bool {
-        self.0.lock().iter().any(|(user, _)| !matches!(user, User::Ours(_)))
+    /// Whether all are streams that we can name, and can ask without spoiling a graph capture.
+    pub(crate) fn may_all_be_asked(&self) -> bool {
+        self.0.lock().iter().all(|(user, _)| matches!(user, User::Ours(queue) if queue.may_be_asked()))
     }
 
     /// Says that all the work on the buffer's own device is done.

@@ -101,10 +101,7 @@ impl Folder {
             }
         }
         static AT_EXIT: Once = Once::new();
-        // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
-        AT_EXIT.call_once(|| unsafe {
-            libc::atexit(at_exit);
-        });
+        hipshare_os::exit::once_at_exit(&AT_EXIT, at_exit);
         self.bound.lock().insert(listener.as_raw_fd(), name.into());
     }
 

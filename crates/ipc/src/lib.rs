@@ -49,7 +49,7 @@ pub use ledger::Ledger;
 pub use mailbox::{Mailbox, Parcel, peek, peek_message};
 pub use message::{BlockEntry, DeviceAccess, Kind, Snapshot};
 pub use name::{Claim, Name};
-pub use record::{Latest, NameRecord, VersionSeat};
+pub use record::{Latest, NameRecord, PassedRecord, VersionSeat};
 pub use seat::{Mourner, PortableSeat, Seat, Tenant};
 pub use server::{Reply, Request, Service};
 pub use socket::MAX_DESCRIPTORS;

@@ -7,12 +7,12 @@
 //! that it locks says which version it holds, and at which socket it answers.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
+use hipshare_os::{Fd, Mapping, fail_point, fork, memfd, sabotaged};
 
 use crate::error::Context;
 use crate::link::Listener;
@@ -37,6 +37,29 @@ pub struct NameRecord {
 struct Shared {
     file: Fd,
     claim: Claim,
+}
+
+impl Shared {
+    /// What a newcomer gets.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let flag = self.claim.flag.as_ref().map(Fd::as_fd);
+        [self.file.as_fd(), self.claim.listener.as_fd()].into_iter().chain(flag).collect()
+    }
+}
+
+/// A share in a name for a child that is about to be forked.
+#[derive(Debug)]
+pub struct PassedRecord {
+    socket: String,
+    descriptors: Vec<OwnedFd>,
+}
+
+impl PassedRecord {
+    /// Call it in the child.
+    pub fn inherit(self) -> Result<NameRecord> {
+        let adopt = |descriptor| Fd::adopt(descriptor, &fork::exclude()).to(ACTION);
+        NameRecord::adopt(&self.socket, self.descriptors.into_iter().map(adopt).collect::<Result<_>>()?)
+    }
 }
 
 /// Tells which version is the latest. It keeps no name alive, and works in a forked child.
@@ -88,10 +111,24 @@ impl NameRecord {
         };
         Kind::JoinGrant.decode::<()>(&answer.message)?;
         fail_point("record.received");
-        let mut descriptors = answer.descriptors.into_iter();
-        let (file, socket) = descriptors.next().zip(descriptors.next()).ok_or(Kind::JoinGrant.malformed())?;
-        let listener = Listener::adopt(socket, &answer.from)?.into();
-        Self::serve(file, Claim { listener, flag: descriptors.next() }).map(Some)
+        Self::adopt(&answer.from, answer.descriptors).map(Some)
+    }
+
+    fn adopt(socket: &str, descriptors: Vec<Fd>) -> Result<Self> {
+        let mut descriptors = descriptors.into_iter();
+        let (file, listener) =
+            descriptors.next().zip(descriptors.next()).ok_or(Kind::JoinGrant.malformed())?;
+        Self::serve(
+            file,
+            Claim { listener: Listener::adopt(listener, socket)?.into(), flag: descriptors.next() },
+        )
+    }
+
+    /// Call it just before a fork.
+    pub fn pass(&self) -> Result<PassedRecord> {
+        let pass = |descriptor| Fd::duplicate(descriptor).and_then(|copy| copy.give_away()).to(ACTION);
+        let descriptors = self.shared.descriptors().into_iter().map(pass).collect::<Result<_>>()?;
+        Ok(PassedRecord { socket: self.shared.claim.listener.name().into(), descriptors })
     }
 
     /// [`Self::join`], or else a new record.
@@ -127,10 +164,8 @@ impl NameRecord {
         let weak = Arc::downgrade(&shared);
         let _service = Service::start(shared.claim.listener.clone(), move |request| {
             Kind::JoinRequest.decode::<()>(request.message)?;
-            let Shared { file, claim } = &*weak.upgrade().ok_or(Error::Stale)?;
-            let mut descriptors: Vec<BorrowedFd<'_>> = vec![file.as_fd(), claim.listener.as_fd()];
-            descriptors.extend(claim.flag.as_ref().map(Fd::as_fd));
-            request.link.send(&Kind::JoinGrant.encode(&()), &descriptors).map(|_| Reply::Sent)
+            let shared = weak.upgrade().ok_or(Error::Stale)?;
+            request.link.send(&Kind::JoinGrant.encode(&()), &shared.descriptors()).map(|_| Reply::Sent)
         })?;
         Ok(Self { _service, shared, latest })
     }

@@ -1,6 +1,6 @@
 //! A small process that answers at one of our sockets after we have exited, for as long as it is wanted.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use crate::link::{LONGEST_MESSAGE, Listener, PREFIX};
 use crate::message::Refusal;
 use crate::{Error, Result, socket};
 
+const NAME: &CStr = c"hipshare-pins";
 /// The time between its looks at whether it is still wanted.
 const NAP: Duration = Duration::from_millis(20);
 /// How many visitors may be connected and silent.
@@ -85,7 +86,13 @@ impl Will<'_> {
         };
         let descriptors = descriptors.map(AsRawFd::as_raw_fd).collect();
         // SAFETY: `serve` takes no lock and allocates nothing, and uses only what is listed and the stack.
-        unsafe { remnant::spawn(c"hipshare-pins", descriptors, memory, serve) }.to("start a process")
+        unsafe { remnant::spawn(NAME, descriptors, memory, serve) }.to("start a process")
+    }
+
+    /// Reaps those that have ended, if this process has adopted any, as the first of a container does.
+    /// True if others are still running.
+    pub fn reap_successors() -> bool {
+        remnant::reap(NAME)
     }
 
     /// False if the request has yet to come.

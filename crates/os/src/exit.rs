@@ -22,10 +22,20 @@ pub fn watch() {
         }
     }
     static ONCE: Once = Once::new();
-    // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
-    ONCE.call_once(|| unsafe {
-        libc::atexit(at_exit);
-    });
+    once_at_exit(&ONCE, at_exit);
+}
+
+/// Has an exit call `handler`, unless `once` has done that.
+#[inline]
+pub fn once_at_exit(once: &Once, handler: extern "C" fn()) {
+    if !once.is_completed() {
+        // A child would wait for ever for a thread that was in the middle of this.
+        let _exclusion = crate::fork::exclude();
+        // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
+        once.call_once(|| unsafe {
+            libc::atexit(handler);
+        });
+    }
 }
 
 /// Runs `work` unless the process is exiting, and holds the exit back meanwhile.

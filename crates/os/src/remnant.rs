@@ -1,11 +1,12 @@
 //! A process that outlives this one, with a few of its descriptors and almost none of its memory.
 
 use std::ffi::CStr;
-use std::io;
 use std::ops::Range;
 use std::os::fd::RawFd;
+use std::{fs, io};
 
 use rustix::mm::{Advice, madvise, munmap};
+use rustix::process::{Pid, WaitOptions, child_subreaper, getpid, waitpid};
 
 /// Smaller private ranges are kept: the C library's own data is among them.
 const SMALL: usize = 256 << 10;
@@ -67,6 +68,25 @@ pub unsafe fn spawn(
     }
 }
 
+/// Reaps this process's children of that name that have ended. A program does not expect to have them. True
+/// if others are still running.
+pub fn reap(name: &CStr) -> bool {
+    if !getpid().is_init() && !child_subreaper().is_ok_and(|set| set.is_some()) {
+        return false;
+    }
+    let mut any_runs = false;
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let pid = process.file_name().to_str().and_then(|it| it.parse().ok()).and_then(Pid::from_raw);
+        let has_name =
+            || fs::read(process.path().join("comm")).is_ok_and(|its| its.trim_ascii_end() == name.to_bytes());
+        if pid.is_some() && has_name() {
+            // It fails for another process's child.
+            any_runs |= matches!(waitpid(pid, WaitOptions::NOHANG), Ok(None));
+        }
+    }
+    any_runs
+}
+
 /// Each mapping that would keep memory or a device in use, and whether it is a shared one.
 fn unwanted_memory() -> io::Result<Vec<(Range<usize>, bool)>> {
     let parse = |line: &str| {
@@ -79,7 +99,7 @@ fn unwanted_memory() -> io::Result<Vec<(Range<usize>, bool)>> {
         let is_shared = rights.ends_with('s');
         (is_shared || is_data).then_some((range, is_shared))
     };
-    Ok(String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).lines().filter_map(parse).collect())
+    Ok(String::from_utf8_lossy(&fs::read("/proc/self/maps")?).lines().filter_map(parse).collect())
 }
 
 /// The whole pages of `range` that none of `kept`, which is sorted, touches.

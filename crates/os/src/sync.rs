@@ -3,42 +3,34 @@
 //! A forked child makes calls, with locks of its own. Locks that park their waiters in one table for the
 //! process would find parts of that table locked by threads that the child lacks.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix_futex_sync::RawCondvar;
+use rustix::io::Errno;
+use rustix::thread::futex::{self, Flags, Timespec};
 pub use rustix_futex_sync::{Mutex, MutexGuard, RwLock, lock_api};
 
-/// A condition variable that makes no system call when nobody is asleep.
-pub struct Condvar {
-    raw: RawCondvar,
-    has_sleeper: AtomicBool,
-}
-
-impl Default for Condvar {
-    fn default() -> Self {
-        Self::new()
-    }
-}
+/// A condition variable that makes no system call when nobody is asleep. Its word is odd while somebody may be,
+/// and counts the notifications, so that one which clears the mark also ends the sleep that set it.
+#[derive(Default)]
+pub struct Condvar(AtomicU32);
 
 impl Condvar {
     /// One that nobody waits on.
     pub const fn new() -> Self {
-        Self { raw: RawCondvar::new(), has_sleeper: AtomicBool::new(false) }
+        Self(AtomicU32::new(0))
     }
 
     /// Releases the lock and sleeps, until it is notified or for no reason.
     pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
-        self.has_sleeper.store(true, Relaxed);
-        // SAFETY: the guard has the lock, and has it again afterwards.
-        unsafe { self.raw.wait(MutexGuard::mutex(guard).raw()) };
+        self.wait_for(guard, Duration::MAX);
     }
 
     /// [`Self::wait`] for at most `timeout`. False if that has passed.
     pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, timeout: Duration) -> bool {
-        self.has_sleeper.store(true, Relaxed);
-        // SAFETY: as in `wait`.
-        unsafe { self.raw.wait_timeout(MutexGuard::mutex(guard).raw(), timeout) }
+        let (marked, timeout) = (self.0.fetch_or(1, Relaxed) | 1, Timespec::try_from(timeout).ok());
+        MutexGuard::unlocked(guard, || futex::wait(&self.0, Flags::PRIVATE, marked, timeout.as_ref()))
+            != Err(Errno::TIMEDOUT)
     }
 
     /// Waits while `condition` holds, for at most `timeout`.
@@ -59,8 +51,9 @@ impl Condvar {
     /// Wakes all who wait. The caller has changed what they wait for under their lock.
     #[inline]
     pub fn notify_all(&self) {
-        if self.has_sleeper.load(Relaxed) && self.has_sleeper.swap(false, Relaxed) {
-            self.raw.notify_all();
+        if self.0.fetch_update(Relaxed, Relaxed, |word| (word & 1 == 1).then(|| word.wrapping_add(1))).is_ok()
+        {
+            let _ = futex::wake(&self.0, Flags::PRIVATE, i32::MAX as u32);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The tensor, and the protocols by which other libraries and processes take it.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use hipshare::{Backend, Layout};
 use pyo3::exceptions::{PyAttributeError, PyBufferError, PyException, PyValueError};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyCapsule, PyDict, PyTuple};
 
 use crate::dlpack::{self, Description};
@@ -165,19 +165,36 @@ impl Tensor {
         py: Python<'py>,
         _protocol: &Bound<'py, PyAny>,
     ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyBytes>,))> {
-        static OPEN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let open = OPEN.get_or_try_init(py, || {
-            py.import("hipshare._pickles")?.call_method0("watch_exit")?;
-            py.import("hipshare._native")?.getattr("_open").map(Bound::unbind)
-        })?;
+        let open = opener(py)?;
         let bytes = py.detach(|| self.0.to_bytes()).map_err(raise)?;
-        Ok((open.bind(py).clone(), (PyBytes::new(py, &bytes),)))
+        Ok((open, (PyBytes::new(py, &bytes),)))
     }
 
     /// Without this, `copy.deepcopy` would go through a pickle and give the same memory.
     fn __deepcopy__(&self, memo: &Bound<'_, PyAny>) -> PyResult<Self> {
         share::duplicate(memo.py(), &self.0).map(Self)
     }
+}
+
+/// The function that pickles name. The first call prepares for the exit.
+///
+/// That call is often a queue's thread's, just before a fork, so no other call waits for it: all of it can be
+/// done twice.
+fn opener(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    extern "C" fn at_finalisation() {
+        hipshare::before_exit();
+    }
+    static OPEN: OnceLock<Py<PyAny>> = OnceLock::new();
+    if let Some(open) = OPEN.get() {
+        return Ok(open.bind(py).clone());
+    }
+    py.import("hipshare._pickles")?.call_method0("watch_exit")?;
+    // After an uncaught Ctrl-C, Python finalises and then kills itself, so no handler of the C library runs.
+    // SAFETY: the function uses nothing of Python's, which never unloads an extension.
+    unsafe { pyo3::ffi::Py_AtExit(Some(at_finalisation)) };
+    let open = py.import("hipshare._native")?.getattr("_open")?;
+    OPEN.get_or_init(|| open.clone().unbind());
+    Ok(open)
 }
 
 /// Opens a pickled tensor. Pickles name this function.

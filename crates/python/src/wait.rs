@@ -16,8 +16,9 @@ thread_local! {
 
 static PYTHON: Host = Host { unlocked: |slow| Python::attach(|py| py.detach(slow)), is_interrupted };
 
+/// A daemon thread may still be waiting when the interpreter has gone.
 fn is_interrupted() -> bool {
-    let raised = RAISED.take().or_else(|| Python::attach(|py| py.check_signals().err()));
+    let raised = RAISED.take().or_else(|| Python::try_attach(|py| py.check_signals().err())?);
     let is_interrupted = raised.is_some();
     RAISED.set(raised);
     is_interrupted

@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
 use hipshare_os::sync::{Mutex, RwLock};
@@ -133,17 +134,21 @@ impl Registry {
             symbols.carveouts.remove(&host);
         }
         let Some(runtime) = runtime else { return };
-        let (mut kernels, mut was_used) = (Vec::new(), false);
+        let (mut kernels, mut had_variable) = (Vec::new(), false);
         for device in 0..runtime.device_count() {
             kernels.extend(symbols.kernels.remove(&(host, device)));
             if let Some((address, _)) = symbols.variables.remove(&(host, device)) {
                 runtime.remove_variable(address);
-                was_used = true;
+                had_variable = true;
             }
         }
         drop(symbols);
-        if was_used || !kernels.is_empty() {
-            prepare_to_unload(runtime);
+        // An exit must not wait for a stream that is blocked for good.
+        if !unload::is_exit() {
+            kernels.iter().for_each(|kernel| kernel.retire());
+            if had_variable && runtime.backend.kind() == Kind::Cpu {
+                await_copies(runtime);
+            }
         }
         drop((removed, kernels));
     }
@@ -233,13 +238,14 @@ impl Registry {
     }
 }
 
-/// Waits for the work that may need a library's code or variables. A GPU has its own copy of those. An exit
-/// unmaps nothing, and must not wait for a stream that is blocked for good.
-fn prepare_to_unload(runtime: &Runtime) {
-    if runtime.backend.kind() == Kind::Cpu && !unload::is_exit() {
-        for stream in runtime.streams.iter().filter(|stream| stream.has_memory_work()) {
-            // A plain fence of the cpu back end cannot fail.
-            let _ = stream.drain_quietly();
+/// Waits for the work that may reach a library's variable, which on cpu is the library's own memory. Nothing
+/// shows which work that is, and the rest may be waiting for the caller, so it gives up at last.
+fn await_copies(runtime: &Runtime) {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let began = Instant::now();
+    for stream in runtime.streams.iter().filter(|stream| stream.has_memory_work()) {
+        while !stream.is_idle().unwrap_or(true) && began.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_micros(100));
         }
     }
 }

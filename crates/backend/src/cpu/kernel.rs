@@ -3,7 +3,8 @@
 use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use hipshare_grid::{DEFAULT_STACK, FaultKind, Launch, MAX_DYNAMIC_SHARED};
 
@@ -32,7 +33,8 @@ impl Module for CpuModule {
         let parameters = (self.0.parameters().iter())
             .map(|parameter| Parameter { size: parameter.size, alignment: parameter.alignment })
             .collect();
-        Ok(Arc::new(CpuKernel { code: self.0, parameters, max_dynamic_shared: SHARED_PER_BLOCK.into() }))
+        let max_dynamic_shared = SHARED_PER_BLOCK.into();
+        Ok(Arc::new(CpuKernel { code: self.0, parameters, max_dynamic_shared, uses: Arc::default() }))
     }
 
     fn variable(&self, _device: usize, name: &CStr) -> Result<(Address, usize)> {
@@ -45,6 +47,13 @@ struct CpuKernel {
     code: hipshare_grid::Kernel,
     parameters: Vec<Parameter>,
     max_dynamic_shared: AtomicUsize,
+    /// Each queued launch has a reference. It is set once the kernel has been retired.
+    uses: Arc<AtomicBool>,
+}
+
+/// Keeps a kernel's library from being unloaded.
+pub(super) struct Use {
+    _reference: Arc<AtomicBool>,
 }
 
 impl Kernel for CpuKernel {
@@ -77,11 +86,31 @@ impl Kernel for CpuKernel {
         let by_shared = SHARED_PER_MULTIPROCESSOR / dynamic_shared.max(1);
         Ok(BLOCKS_PER_MULTIPROCESSOR.min(by_threads).min(by_shared as u32))
     }
+
+    fn retire(&self) {
+        self.uses.store(true, Ordering::SeqCst);
+        while Arc::strong_count(&self.uses) > 1 {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+}
+
+fn own(kernel: &dyn Kernel) -> &CpuKernel {
+    (kernel as &dyn Any).downcast_ref().expect("a kernel of the cpu back end")
 }
 
 /// The code of a kernel of this back end.
 pub(super) fn code(kernel: &dyn Kernel) -> hipshare_grid::Kernel {
-    (kernel as &dyn Any).downcast_ref::<CpuKernel>().expect("a kernel of the cpu back end").code
+    own(kernel).code
+}
+
+/// Call it before a launch is queued, and keep the result until that has run.
+pub(super) fn begin_use(kernel: &dyn Kernel) -> Result<Use> {
+    let uses = own(kernel).uses.clone();
+    if uses.load(Ordering::SeqCst) {
+        return Err(Error::new(ErrorKind::NoCode, "the library that has this kernel has been unloaded"));
+    }
+    Ok(Use { _reference: uses })
 }
 
 /// Runs a whole grid.

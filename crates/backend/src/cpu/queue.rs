@@ -91,11 +91,15 @@ impl Queue for CpuQueue {
         shape: Shape,
         arguments: *const *const c_void,
     ) -> Result<()> {
-        let code = kernel::code(&**kernel);
+        let (code, used) = (kernel::code(&**kernel), kernel::begin_use(&**kernel)?);
         // SAFETY: the caller vouches for the arguments.
         let arguments = unsafe { Arguments::copy(kernel.parameters(), arguments) };
-        // SAFETY: and for what they point at, until the kernel is done.
-        self.lane.push(move |device| unsafe { kernel::run(device, code, shape, &arguments) }).map(drop)
+        let work = move |device: &Device| {
+            let _used = used;
+            // SAFETY: and for what they point at, until the kernel is done.
+            unsafe { kernel::run(device, code, shape, &arguments) }
+        };
+        self.lane.push(work).map(drop)
     }
 
     unsafe fn copy(&self, &transfer: &Transfer, pace: Pace) -> Result<()> {
@@ -142,7 +146,13 @@ impl Queue for CpuQueue {
     fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
         let program: Arc<dyn Any + Send + Sync> = program.clone();
         let program = program.downcast::<CpuProgram>().expect("a program of the cpu back end");
-        self.lane.push(move |device| program.run(device)).map(drop)
+        let uses =
+            program.kernels.iter().map(|kernel| kernel::begin_use(&**kernel)).collect::<Result<Vec<_>>>()?;
+        let work = move |device: &Device| {
+            let _uses = uses;
+            program.run(device)
+        };
+        self.lane.push(work).map(drop)
     }
 
     fn signal(&self, fence: &dyn Fence) -> Result<()> {
@@ -279,19 +289,32 @@ impl Fence for CpuFence {
 }
 
 /// A graph's work, in an order that respects its edges.
-pub(super) struct CpuProgram(Vec<Work>);
+pub(super) struct CpuProgram {
+    steps: Vec<Work>,
+    /// Each once.
+    kernels: Vec<Arc<dyn Kernel>>,
+}
 
 impl Program for CpuProgram {}
 
 impl CpuProgram {
     pub fn new(nodes: &[Node]) -> Self {
-        Self(nodes.iter().map(|node| node.work.clone()).collect())
+        let mut kernels = std::collections::BTreeMap::new();
+        for node in nodes {
+            if let Work::Kernel { kernel, .. } = &node.work {
+                kernels.insert(Arc::as_ptr(kernel).addr(), kernel.clone());
+            }
+        }
+        Self {
+            steps: nodes.iter().map(|node| node.work.clone()).collect(),
+            kernels: kernels.into_values().collect(),
+        }
     }
 
     /// Runs every node, and returns the first fault.
     fn run(&self, device: &Device) -> Result<()> {
         let mut outcome = Ok(());
-        for work in &self.0 {
+        for work in &self.steps {
             // SAFETY: whoever compiled the program vouched for its work at every replay.
             unsafe {
                 match work {

@@ -3,10 +3,10 @@
 //! The driver's calls for that end every capture in the context, and nothing tells whether there is one. Two
 //! others wait for the work that was queued before, and leave captures alone:
 //!
-//! - Freeing memory. It is cheap, but holds up other threads' calls for as long as it waits. So it is used
-//!   while the waits keep finding the device idle.
 //! - Unloading a module, which holds up nobody. Each wait spends one from a stock of empty ones. Loading one
-//!   needs a turn on the GPU, and holds up other threads, so the stock is refilled all at once.
+//!   also waits, and holds up other threads' calls meanwhile, so that is done just after a wait has ended.
+//! - Freeing memory, which holds them up too, but unlike a load needs no turn on the GPU. It takes over while
+//!   waits follow each other within a millisecond and keep finding the device idle.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -26,8 +26,9 @@ const FIRST_STOCK: usize = 16;
 const STOCK: usize = 128;
 /// A wait that is this short has found the device idle, or as good as idle.
 const INSTANT: Duration = Duration::from_micros(250);
-/// After this many such waits in a row, the next is expected to be one too.
+/// After this many such waits in a row, each soon after the last, the next is expected to be one too.
 const IDLE_STREAK: usize = 8;
+const SOON: Duration = Duration::from_millis(1);
 /// The rest after each wait. What comes meanwhile shares the next, and need not wake the thread.
 const REST: Duration = Duration::from_micros(200);
 const PAUSE: Duration = Duration::from_millis(10);
@@ -37,23 +38,26 @@ type Then = Box<dyn FnOnce() + Send>;
 #[derive(Default)]
 pub(super) struct Waiter {
     waiting: Mutex<Vec<Then>>,
-    is_asleep: AtomicBool,
     work: Condvar,
 }
 
 impl ForeignWork for Waiter {
     fn after(&self, then: Then) {
         self.waiting.lock().push(then);
-        if self.is_asleep.swap(false, SeqCst) {
-            self.work.notify_all();
-        }
+        self.work.notify_all();
     }
 }
 
 impl Waiter {
     /// The caller is in the relaxed mode.
     pub(super) fn start(context: &'static Context) -> Result<&'static Self> {
-        let mut stock = Stock { context, modules: Vec::new(), unloading_waits: false, idle_streak: 0 };
+        let mut stock = Stock {
+            context,
+            modules: Vec::new(),
+            unloading_waits: false,
+            idle_streak: 0,
+            last_wait: Instant::now(),
+        };
         stock.fill(FIRST_STOCK)?;
         // While one is kept, the driver carves the next from the same page. Without it they are only slower.
         let _ = stock.allocate();
@@ -72,7 +76,6 @@ impl Waiter {
         loop {
             let mut waiting = self.waiting.lock();
             while waiting.is_empty() {
-                self.is_asleep.store(true, SeqCst);
                 self.work.wait(&mut waiting);
             }
             let mut batch = std::mem::take(&mut *waiting);
@@ -98,6 +101,7 @@ struct Stock {
     modules: Vec<Handle>,
     unloading_waits: bool,
     idle_streak: usize,
+    last_wait: Instant,
 }
 
 impl Stock {
@@ -140,7 +144,8 @@ impl Stock {
     /// False if it must be tried again: what holds up other threads is not done while a stream may need them.
     fn wait(&mut self) -> Result<bool> {
         let (may_hold_up, began) = (!stalls::any(), Instant::now());
-        let streak = std::mem::take(&mut self.idle_streak);
+        let is_soon = began - self.last_wait < SOON;
+        let streak = if is_soon { std::mem::take(&mut self.idle_streak) } else { 0 };
         if may_hold_up && (streak >= IDLE_STREAK || !self.unloading_waits) {
             self.free()?;
         } else if self.unloading_waits && (may_hold_up || !self.modules.is_empty()) {
@@ -148,7 +153,13 @@ impl Stock {
         } else {
             return Ok(false);
         }
-        self.idle_streak = if began.elapsed() < INSTANT { streak + 1 } else { 0 };
+        let was_idle = began.elapsed() < INSTANT;
+        if may_hold_up && self.unloading_waits {
+            let topped_up = if was_idle && !is_soon { FIRST_STOCK.min(self.modules.len() + 2) } else { 0 };
+            // The next wait reports a failure.
+            let _ = self.fill(if self.modules.is_empty() { STOCK } else { topped_up });
+        }
+        (self.idle_streak, self.last_wait) = (if was_idle { streak + 1 } else { 0 }, Instant::now());
         Ok(true)
     }
 

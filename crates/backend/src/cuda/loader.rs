@@ -109,14 +109,8 @@ fn load() -> Result<Driver> {
         if let Some(shortage) = status::lack_of_descriptors() {
             return Error::system("look for NVIDIA's driver", shortage);
         }
-        // The loader's message starts with the name that it did not find, or else with a path.
-        let is_installed = !error.to_string().starts_with(LIBRARY);
         let cause = format!("no NVIDIA GPU driver could be loaded ({error})");
-        unavailable(
-            is_installed && has_device_file(),
-            &cause,
-            "install the driver (in a container, pass the GPU in)",
-        )
+        unavailable(has_device_file(), &cause, "install the driver (in a container, pass the GPU in)")
     })?;
     // The driver starts threads, so it can never be unloaded.
     let library = Box::leak(Box::new(library));

@@ -8,14 +8,16 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hipshare_ipc::{HeapId, Kind, MAX_DESCRIPTORS, Mailbox, Token, link};
+use hipshare_ipc::{HeapId, Kind, Mailbox, Token, link};
 use hipshare_os::{Fd, fail_point, sabotaged};
 
 use crate::error::Lift;
 use crate::escrow::Escrow;
+use crate::pledge::Pledge;
 use crate::{Buffer, Pool, Result};
 
-const MOST_POOLS: usize = MAX_DESCRIPTORS / 2;
+/// One message carries 253 descriptors, and another process's pool takes two.
+const MOST_POOLS: usize = 250;
 
 pub(super) struct Backlog {
     mailbox: Mailbox,
@@ -25,7 +27,7 @@ pub(super) struct Backlog {
 }
 
 struct Kept {
-    buffer: Buffer,
+    pledge: Pledge,
     pool: Pool,
     token: Token,
 }
@@ -58,7 +60,7 @@ impl Backlog {
     }
 
     pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
-        self.frames.iter().map(|kept| kept.buffer.size)
+        self.frames.iter().map(|kept| kept.pledge.size)
     }
 
     /// Whether a later round has anything to let go of.
@@ -82,12 +84,18 @@ impl Backlog {
         self.mailbox.park_message(Kind::Backlog.encode(&heaps), &descriptors).lift()
     }
 
+    /// Whether [`Self::push`] needs an escrow for a frame from this pool.
+    pub(super) fn lacks_escrow(&self, pool: &Pool) -> bool {
+        let is_new = || !self.pools.iter().any(|parked| parked.pool.is(pool));
+        pool.is_imported() && is_new() && !sabotaged("forward-without-escrow")
+    }
+
     /// Adds the newest frame. On failure nothing is added.
-    pub(super) fn push(&mut self, buffer: &Buffer, token: &Token) -> Result<()> {
+    pub(super) fn push(&mut self, buffer: &Buffer, token: &Token, escrow: Option<Escrow>) -> Result<()> {
         let pool = buffer.pool()?;
         let place = match self.pools.iter().position(|parked| parked.pool.is(&pool)) {
             Some(place) => place,
-            None => self.add_pool(&pool, token.heap)?,
+            None => self.add_pool(&pool, token.heap, escrow)?,
         };
         if !self.pools[place].blocks.contains(&(token.block, token.key)) {
             self.park()?;
@@ -99,22 +107,25 @@ impl Backlog {
         parked.escrow.iter_mut().try_for_each(|escrow| escrow.hold(token))?;
         fail_point("backlog.kept");
         (parked.frames, parked.idle_since) = (parked.frames + 1, None);
-        self.frames.push_back(Kept { buffer: buffer.clone(), pool, token: *token });
+        self.frames.push_back(Kept { pledge: Pledge::new(buffer.clone()), pool, token: *token });
         Ok(())
     }
 
     #[cold]
-    fn add_pool(&mut self, pool: &Pool, heap: HeapId) -> Result<usize> {
-        if self.pools.len() == MOST_POOLS {
+    fn add_pool(&mut self, pool: &Pool, heap: HeapId, escrow: Option<Escrow>) -> Result<usize> {
+        let has_room = |pools: &[Parked]| {
+            let escrows = pools.iter().map(|parked| &parked.escrow).chain([&escrow]).flatten();
+            pools.len() + escrows.count() < MOST_POOLS
+        };
+        if !has_room(&self.pools) {
             self.forget_idle_pools(Duration::ZERO);
         }
         ensure!(
-            self.pools.len() < MOST_POOLS,
+            has_room(&self.pools),
             OutOfMemory,
-            "the frames that wait in a channel can be from {MOST_POOLS} pools; take them from fewer"
+            "the frames that wait in a channel can be from {MOST_POOLS} pools, of which another process's counts \
+             twice; take them from fewer"
         );
-        let needs_escrow = pool.is_imported() && !sabotaged("forward-without-escrow");
-        let escrow = needs_escrow.then(|| Escrow::open(pool)).transpose()?;
         let parked =
             Parked { pool: pool.clone(), heap, escrow, blocks: BTreeSet::new(), frames: 0, idle_since: None };
         self.pools.push(parked);
@@ -122,14 +133,14 @@ impl Backlog {
     }
 
     /// Takes out all but the newest frames. The caller drops them once it has released its lock.
-    pub(super) fn keep_newest(&mut self, count: usize) -> Vec<Buffer> {
+    pub(super) fn keep_newest(&mut self, count: usize) -> Vec<Pledge> {
         let taken = self.frames.drain(..self.frames.len().saturating_sub(count));
-        let release = |Kept { buffer, pool, token }| {
+        let release = |Kept { pledge, pool, token }| {
             if let Some(parked) = self.pools.iter_mut().find(|parked| parked.pool.is(&pool)) {
                 parked.frames -= 1;
                 parked.escrow.iter_mut().for_each(|escrow| escrow.release(token.slot));
             }
-            buffer
+            pledge
         };
         taken.map(release).collect()
     }

@@ -49,7 +49,7 @@ pub struct Receiver {
 struct Subscriber {
     ring: Ring,
     seat: usize,
-    /// `None` once it has been closed. No thread waits under this lock.
+    /// `None` once it has been closed. No thread waits for a frame under this lock.
     state: Mutex<Option<State>>,
 }
 
@@ -195,14 +195,15 @@ impl Subscriber {
         Ok(true)
     }
 
+    /// It never waits, so it finds nothing while another thread imports.
     fn take_frame(&self) -> Result<Option<Frame>> {
-        let mut state = self.state.lock();
+        let Some(mut state) = self.state.try_lock() else { return Ok(None) };
         let state = state.as_mut().ok_or_else(closed_here)?;
         let is_complete = state.held.front().is_some_and(|(_, arrival)| arrival.work.is_done());
         let Some((number, arrival)) = is_complete.then(|| state.held.pop_front()).flatten() else {
             return Ok(None);
         };
-        let frame = Frame { tensor: arrival.accept(), number, missed: number - state.expected };
+        let frame = Frame { tensor: arrival.accept()?, number, missed: number - state.expected };
         state.expected = number + 1;
         self.ring.cursor(self.seat).store(state.expected, SeqCst);
         fail_point("receiver.advanced");

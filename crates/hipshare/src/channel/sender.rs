@@ -20,11 +20,12 @@ use super::ring::{MOST_FRAMES, Ring, SEATS};
 use super::{KIND, closed_here};
 use crate::chores::{self, DroppedElsewhere};
 use crate::error::Lift;
+use crate::escrow::Escrow;
 use crate::passing::{self, Parcel};
 use crate::process::{Local, runtime};
 use crate::wait::{self, Deadline, Note};
 use crate::wire::{Grant, Request};
-use crate::{Result, Tensor};
+use crate::{Pool, Result, Tensor};
 
 /// The least time that a waiting channel's `send` gives the frame's own work, however short the caller's timeout.
 const WORK_PATIENCE: Duration = Duration::from_secs(2);
@@ -134,6 +135,13 @@ impl Shared {
         left
     }
 
+    /// An escrow, if a frame needs a new one. It may have to wait for a seat.
+    fn open_escrow(&self, tensor: &Tensor) -> Result<Option<Escrow>> {
+        let pool = tensor.buffer.pool()?;
+        let is_needed = pool.is_imported() && self.state.lock().lacks_escrow(&pool);
+        is_needed.then(|| Escrow::open(&pool)).transpose()
+    }
+
     fn check_open(&self) -> Result<()> {
         if self.state.lock().is_closed { Err(closed_here()) } else { Ok(()) }
     }
@@ -185,6 +193,10 @@ impl State {
     /// Whether this process's death would keep a frame from a subscriber.
     fn could_lose(&self, parcel: &Parcel) -> bool {
         !self.seats.is_empty() && !parcel.is_ready() && !sabotaged("send-unfinished")
+    }
+
+    fn lacks_escrow(&self, pool: &Pool) -> bool {
+        !self.seats.is_empty() && self.backlog.lacks_escrow(pool)
     }
 
     fn forget_the_dead(&mut self) {
@@ -245,8 +257,10 @@ impl Sender {
         traced!("Sender::send", [channel: self.name.as_str(), tensor], {
             let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
             let number = loop {
-                let parcel = wait::interruptible(|| self.prepare(shared, tensor, deadline))?;
-                if let Some(number) = self.push(shared, tensor, &parcel)? {
+                let (parcel, escrow) = wait::interruptible(|| {
+                    Ok((self.prepare(shared, tensor, deadline)?, shared.open_escrow(tensor)?))
+                })?;
+                if let Some(number) = self.push(shared, tensor, &parcel, escrow)? {
                     break number;
                 }
             };
@@ -255,7 +269,7 @@ impl Sender {
         })
     }
 
-    /// Does all of a send's waiting.
+    /// Waits for room, and for the frame's work.
     fn prepare(&self, shared: &Shared, tensor: &Tensor, deadline: Deadline) -> Result<Parcel> {
         if self.when_full != WhenFull::Wait {
             return Parcel::of(tensor);
@@ -276,8 +290,14 @@ impl Sender {
         Ok(parcel)
     }
 
-    /// `None` if another thread has taken the room, or the first subscriber has just come.
-    fn push(&self, shared: &Shared, tensor: &Tensor, parcel: &Parcel) -> Result<Option<u64>> {
+    /// `None` if what was prepared no longer does, as when another thread has taken the room.
+    fn push(
+        &self,
+        shared: &Shared,
+        tensor: &Tensor,
+        parcel: &Parcel,
+        escrow: Option<Escrow>,
+    ) -> Result<Option<u64>> {
         let (bytes, token) = (parcel.encode(), parcel.buffer.read_token()?);
         let mut state = shared.state.lock();
         if state.is_closed {
@@ -288,8 +308,11 @@ impl Sender {
         {
             return Ok(None);
         }
+        if escrow.is_none() && state.lacks_escrow(&tensor.buffer.pool()?) {
+            return Ok(None);
+        }
         if !state.seats.is_empty() {
-            state.backlog.push(&tensor.buffer, &token)?;
+            state.backlog.push(&tensor.buffer, &token, escrow)?;
         }
         let number = state.sent;
         shared.ring.push(number, &bytes);

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use hipshare_ipc::{HeapId, Kind, link};
+use hipshare_ipc::{HeapId, Kind, Will, link};
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
@@ -16,9 +16,10 @@ use hipshare_runtime::report::{WaitKind, Who};
 use super::desk::{self, Desk};
 use super::{COUNTERS, DESK_BYTES, DeskKey, Mark, Parcel};
 use crate::error::Context;
+use crate::pledge::Pledge;
 use crate::wait::{self, Deadline, Note};
 use crate::wire::{Grant, Request, damaged};
-use crate::{Buffer, Error, Result, Tensor, chores, endpoint, imports};
+use crate::{Buffer, Error, Layout, Result, Tensor, chores, endpoint, imports};
 
 /// How long a living sender's desk stays mapped with nothing received from it.
 const LINGER: Duration = Duration::from_secs(10);
@@ -109,7 +110,8 @@ fn exited() -> Error {
 
 /// A tensor that is held, and whose sender's work may not be done yet.
 pub(crate) struct Arrival {
-    tensor: Tensor,
+    pledge: Pledge,
+    layout: Layout,
     pub(crate) work: Work,
     pin: Mark,
 }
@@ -150,7 +152,13 @@ impl Work {
 impl Arrival {
     pub(crate) fn new(parcel: &Parcel, buffer: Buffer, sender: Sender) -> Result<Self> {
         fail_point("arrival.held");
-        Ok(Self { tensor: parcel.view(buffer)?, work: Work { sender, done: parcel.ready }, pin: parcel.pin })
+        let Tensor { buffer, layout } = parcel.view(buffer)?;
+        Ok(Self {
+            pledge: Pledge::new(buffer),
+            layout,
+            work: Work { sender, done: parcel.ready },
+            pin: parcel.pin,
+        })
     }
 
     /// Holds the memory that a tensor's bytes name. Their sender is asked only for what this process lacks.
@@ -173,21 +181,29 @@ impl Arrival {
     }
 
     /// Ends the sender's pin.
-    pub(crate) fn accept(self) -> Tensor {
+    pub(crate) fn accept(self) -> Result<Tensor> {
+        let buffer = self.pledge.buffer()?;
         if self.pin.value != 0 {
             self.work.sender.words()[COUNTERS + self.pin.index].fetch_max(self.pin.value, Release);
         }
-        self.tensor
+        Ok(Tensor { buffer, layout: self.layout })
     }
 }
 
-/// Forgets the senders that have exited, or have lingered for long enough.
+/// Forgets the senders that have exited, or have lingered for long enough, and reaps what they left.
 pub(super) fn tidy() {
+    static MAY_HAVE_SUCCESSORS: AtomicBool = AtomicBool::new(false);
     let mut senders = SENDERS.lock();
     senders.retain(|_, (sender, idle_since)| {
-        idle_since.get_or_insert_with(Instant::now).elapsed() < LINGER && !sender.has_exited()
+        let has_exited = sender.has_exited();
+        MAY_HAVE_SUCCESSORS.fetch_or(has_exited, Relaxed);
+        idle_since.get_or_insert_with(Instant::now).elapsed() < LINGER && !has_exited
     });
-    if !senders.is_empty() {
+    let any_lingers = !senders.is_empty();
+    drop(senders);
+    let has_successors = MAY_HAVE_SUCCESSORS.load(Relaxed) && Will::reap_successors();
+    MAY_HAVE_SUCCESSORS.store(has_successors, Relaxed);
+    if any_lingers || has_successors {
         chores::rouse(chores::LATER);
     }
 }

@@ -14,6 +14,7 @@ use hipshare_runtime::report::{Amount, Notice};
 
 use super::{COUNTERS, DESK_BYTES, DeskKey, Mark, PINS, exit};
 use crate::error::{Context, Lift};
+use crate::pledge::Pledge;
 use crate::process::runtime;
 use crate::users::User;
 use crate::wire::Grant;
@@ -57,7 +58,7 @@ pub(super) struct Pin {
     /// Shows when the work on the buffer is done.
     pub(super) ready: Mark,
     since: Instant,
-    pub(super) buffer: Buffer,
+    pub(super) pledge: Pledge,
 }
 
 /// This process's desk, which opens on first use.
@@ -164,6 +165,7 @@ impl Desk {
     pub(super) fn pin(&self, buffer: Buffer, ready: Mark) -> Result<Mark> {
         exit::watch();
         self.end_pins(false);
+        let pledge = Pledge::new(buffer);
         let mut pins = self.pins.lock();
         let index = pins.vacant.pop().unwrap_or(pins.used);
         ensure!(
@@ -173,7 +175,7 @@ impl Desk {
         );
         (pins.serial, pins.used) = (pins.serial + 1, pins.used.max(index + 1));
         let mark = Mark { index, value: pins.serial };
-        pins.live.push_back(Pin { mark, ready, since: Instant::now(), buffer });
+        pins.live.push_back(Pin { mark, ready, since: Instant::now(), pledge });
         drop(pins);
         chores::rouse(chores::SOON);
         Ok(mark)
@@ -195,7 +197,7 @@ impl Desk {
             for pin in pins.live.range(first..).take(FEW_PINS) {
                 serial = pin.mark.value;
                 if !self.is_opened(pin) {
-                    unopened.add(pin.buffer.size);
+                    unopened.add(pin.pledge.size);
                 }
             }
         }

@@ -9,7 +9,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use hipshare_ipc::Will;
-use hipshare_os::{Mapping, sabotaged, stdio};
+use hipshare_os::{Mapping, exit, sabotaged, stdio};
 
 use super::desk::{self, Desk};
 use super::{COUNTERS, DESK_BYTES};
@@ -29,10 +29,7 @@ pub(super) fn watch() {
         before_exit();
     }
     static ONCE: Once = Once::new();
-    // SAFETY: the handler is a plain function, which glibc runs before it unloads this library.
-    ONCE.call_once(|| unsafe {
-        libc::atexit(at_exit);
-    });
+    exit::once_at_exit(&ONCE, at_exit);
 }
 
 /// Does what a normal exit does for the bytes of [`Tensor::to_bytes`](crate::Tensor::to_bytes) that nobody
@@ -65,7 +62,8 @@ fn leave_successor(desk: &Desk) -> Result<()> {
 
     let mut heaps = BTreeMap::<_, Vec<Kept>>::new();
     for pin in &pins {
-        let (token, pool) = (pin.buffer.export()?.read_token()?, pin.buffer.pool()?);
+        let buffer = pin.pledge.buffer()?;
+        let (token, pool) = (buffer.export()?.read_token()?, buffer.pool()?);
         let pools = heaps.entry(token.heap).or_default();
         if !pools.iter().any(|kept| kept.pool.is(&pool)) {
             let escrow = pool.is_imported().then(|| Escrow::open(&pool)).transpose()?;

@@ -125,7 +125,7 @@ fn open(
         finish(&parcel, &arrival.work).map(|()| arrival)
     })?;
     parcel.passed(Way::Import);
-    Ok(arrival.accept())
+    arrival.accept()
 }
 
 /// The chores of each round.

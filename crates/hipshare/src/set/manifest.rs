@@ -1,16 +1,17 @@
 //! The list of a set's buffers and tensors, in a sealed file that every holder passes on.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hipshare_ipc::{HeapId, Kind};
+use hipshare_os::fork::PerProcess;
 use hipshare_os::{Fd, memfd};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Lift};
 use crate::imports::{self, Rights};
 use crate::wire::{Exported, SentLayout, damaged};
-use crate::{Buffer, Layout, Pool, Result, Tensor};
+use crate::{Buffer, Layout, Pool, Result, Tensor, fork};
 
 /// One answer carries 253 descriptors.
 const MOST_POOLS: usize = 250;
@@ -26,6 +27,13 @@ struct Manifest<'a> {
     tensors: Vec<(&'a str, usize, SentLayout)>,
 }
 
+impl Manifest<'_> {
+    fn samples(&self) -> Result<Vec<usize>> {
+        let sample = |pool| self.buffers.iter().position(|&(its, _)| its == pool);
+        (0..self.pools.len()).map(|pool| sample(pool).ok_or_else(|| damaged(Kind::Manifest))).collect()
+    }
+}
+
 /// One tensor of a set.
 pub(super) struct Entry {
     pub(super) name: Box<str>,
@@ -38,6 +46,10 @@ pub(super) struct Entry {
 pub(super) struct Contents {
     file: Arc<Fd>,
     pools: Vec<Pool>,
+    /// The place of a buffer from each pool.
+    samples: Vec<usize>,
+    /// What stands for the pools and the file in a forked child.
+    inherited: PerProcess<OnceLock<Vec<Arc<Fd>>>>,
     pub(super) buffers: Vec<Buffer>,
     pub(super) entries: Vec<Entry>,
 }
@@ -81,12 +93,28 @@ impl Contents {
             "a set's names and shapes can take 1 GiB; publish fewer"
         );
         let file = memfd::constant("hipshare-set", &bytes).to("write a set's list of tensors")?.into();
-        Ok(Self { file, pools, buffers, entries })
+        Ok(Self { file, pools, samples: manifest.samples()?, inherited: PerProcess::new(), buffers, entries })
     }
 
     /// Each pool's descriptor, and then the manifest's. This calls no driver.
     pub(super) fn descriptors(&self) -> Result<Vec<Arc<Fd>>> {
+        if let Some(inherited) = self.inherited.get() {
+            return Ok(inherited.clone());
+        }
         self.pools.iter().map(Pool::descriptor).chain([Ok(self.file.clone())]).collect()
+    }
+
+    pub(super) fn manifest(&self) -> Arc<Fd> {
+        self.inherited.get().and_then(|all| all.last()).unwrap_or(&self.file).clone()
+    }
+
+    pub(super) fn continue_in_child(&self, manifest: Fd) -> Result<()> {
+        let pools =
+            self.samples.iter().map(|&place| fork::pool_descriptor(self.buffers[place].as_ptr().addr()));
+        let descriptors = pools.chain([Some(manifest.into())]).collect::<Option<_>>();
+        let descriptors = descriptors.ok_or_else(|| error!(Forked, "it has only copies of its tensors"))?;
+        self.inherited.get_or_init(|| descriptors);
+        Ok(())
     }
 
     /// Holds all that a holder's [`Self::descriptors`] list. `None` if the memory has been freed meanwhile.
@@ -109,12 +137,12 @@ impl Contents {
             };
             buffers.push(buffer);
         }
-        let mut entries = Vec::with_capacity(manifest.tensors.len());
+        let (mut entries, samples) = (Vec::with_capacity(manifest.tensors.len()), manifest.samples()?);
         for (name, buffer, layout) in manifest.tensors {
             let layout = layout.check()?;
             buffers.get(buffer).ok_or_else(damaged)?.check_holds(&layout)?;
             entries.push(Entry { name: name.into(), buffer, layout });
         }
-        Ok(Some(Self { file, pools, buffers, entries }))
+        Ok(Some(Self { file, pools, samples, inherited: PerProcess::new(), buffers, entries }))
     }
 }

@@ -3,6 +3,7 @@
 //! A name's record numbers its versions and shows who holds each. Any holder of a version can hand out its
 //! pools and its manifest.
 
+mod forks;
 mod manifest;
 mod offers;
 
@@ -11,7 +12,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub(crate) use forks::{PassedSet, pass_all};
 use hipshare_ipc::{Kind, Latest, NameRecord};
+use hipshare_os::fork::PerProcess;
 use hipshare_os::sabotaged;
 use hipshare_runtime::report::{self, Notice, WaitKind};
 use hipshare_trace::{Shared, Way};
@@ -40,14 +43,21 @@ const PAUSE: Duration = Duration::from_micros(100);
 pub struct TensorSet(Arc<Held>);
 
 struct Held {
-    /// Dropped first, so that what is on offer is still held. A forked child offers nothing.
-    _offer: Local<(Offer, Notice)>,
+    /// Dropped first, so that what is on offer is still held.
+    offer: PerProcess<OnceLock<Offer>>,
+    _notice: Local<Notice>,
     name: String,
     version: u64,
     latest: Latest,
     contents: Arc<Contents>,
     /// Each entry's place, by its name.
     index: OnceLock<HashMap<Box<str>, usize>>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        forks::forget(self);
+    }
 }
 
 /// Offers a snapshot of tensors to this user's processes, as the next version of the set `name`, which is any
@@ -217,8 +227,13 @@ impl TensorSet {
         });
         let way = if published { Way::Export } else { Way::Import };
         Shared::Named("set", name, &[version, latest.record_id()]).passed(way);
-        let (_offer, index) = (Local::new((offer, notice)), OnceLock::new());
-        Ok(Self(Arc::new(Held { _offer, name: name.into(), version, latest, contents, index })))
+        let (_notice, index) = (Local::new(notice), OnceLock::new());
+        let held =
+            Held { offer: PerProcess::new(), _notice, name: name.into(), version, latest, contents, index };
+        held.offer.get_or_init(|| offer);
+        let held = Arc::new(held);
+        forks::remember(&held);
+        Ok(Self(held))
     }
 
     /// The name that it was published under.

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 
 use hipshare_ipc::link::Link;
-use hipshare_ipc::{Name, NameRecord, Reply, VersionSeat};
+use hipshare_ipc::{Name, NameRecord, PassedRecord, Reply, VersionSeat};
 use hipshare_os::Fd;
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
@@ -37,7 +37,7 @@ impl Membership {
         creates: bool,
         (deadline, whom): (Deadline, &str),
     ) -> Result<Option<Arc<Self>>> {
-        if let Some(known) = MEMBERSHIPS.lock().get(name).and_then(Weak::upgrade) {
+        if let Some(known) = Self::known(name) {
             return Ok(Some(known));
         }
         let (mut note, limit) = (Note::new(WaitKind::Answer, None, deadline), (deadline.for_answer(), whom));
@@ -46,10 +46,25 @@ impl Membership {
             true => NameRecord::join_or_create(name, limit, waiting).map(Some),
             false => NameRecord::join(name, limit, waiting),
         };
-        let Some(record) = record.lift()? else { return Ok(None) };
+        Ok(record.lift()?.map(|record| Self::new(name.clone(), record)))
+    }
+
+    /// A forked child's.
+    pub(super) fn inherit(name: Name, record: PassedRecord) -> Result<Arc<Self>> {
+        match Self::known(&name) {
+            Some(known) => Ok(known),
+            None => Ok(Self::new(name, record.inherit().lift()?)),
+        }
+    }
+
+    fn known(name: &Name) -> Option<Arc<Self>> {
+        MEMBERSHIPS.lock().get(name).and_then(Weak::upgrade)
+    }
+
+    fn new(name: Name, record: NameRecord) -> Arc<Self> {
         let membership = Arc::new(Self { name: name.clone(), record });
-        MEMBERSHIPS.lock().insert(name.clone(), Arc::downgrade(&membership));
-        Ok(Some(membership))
+        MEMBERSHIPS.lock().insert(name, Arc::downgrade(&membership));
+        membership
     }
 }
 
@@ -66,7 +81,7 @@ impl Drop for Membership {
 pub(super) struct Offer {
     seat: Option<VersionSeat>,
     key: OfferKey,
-    _membership: Arc<Membership>,
+    pub(super) membership: Arc<Membership>,
 }
 
 impl Offer {
@@ -75,7 +90,7 @@ impl Offer {
         let key = (membership.name.to_string(), version, Arc::as_ptr(contents).addr());
         // Whoever sees the seat must get an answer.
         OFFERED.lock().insert(key.clone(), Arc::downgrade(contents));
-        let mut offer = Self { seat: None, key, _membership: membership.clone() };
+        let mut offer = Self { seat: None, key, membership: membership.clone() };
         offer.seat = Some(membership.record.sit(version, holder).lift()?);
         Ok(offer)
     }

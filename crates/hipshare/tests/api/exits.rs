@@ -5,7 +5,7 @@ use std::fs;
 use hipshare::ErrorKind::PeerExited;
 use hipshare::{Backend, Tensor};
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions, getpid, set_child_subreaper, wait, waitid};
 
 use crate::rig::*;
 
@@ -122,5 +122,19 @@ fn a_small_tensor_of_a_killed_sender_keeps_only_its_own_block() {
         let has_descriptor = || fs::read_dir("/proc/self/fd").unwrap().flatten().any(|file| is_large(&file));
         eventually("the large block has gone", || mapped_bytes() < LARGE && !has_descriptor());
         assert_all(&Tensor::from_bytes(&small.to_bytes().unwrap(), LONG).unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_process_that_adopts_what_its_senders_leave_gathers_no_zombies() {
+    role("sender", |line| line.send(&filled(&pool(), 100, 1)));
+    alone(&[], || {
+        adopt_orphans();
+        for _ in 0..3 {
+            let [bytes] = left_by(Peer::start("sender"));
+            assert_all(&Tensor::from_bytes(&bytes, LONG).unwrap(), 1);
+        }
+        let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        eventually("they have been reaped", || matches!(waitid(WaitId::All, look), Err(Errno::CHILD)));
     });
 }

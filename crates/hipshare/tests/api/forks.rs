@@ -145,13 +145,10 @@ fn a_child_holds_memory_until_it_drops_it_or_is_killed() {
 }
 
 #[test]
-fn a_child_keeps_none_of_a_dead_parents_holds_or_names() {
+fn a_child_keeps_none_of_a_dead_parents_holds_or_channels() {
     role("parent", |line| {
         drop(line.receive());
-        let _names = (
-            Sender::create(&name(), 1, WhenFull::Wait).unwrap(),
-            publish::<&str>(&name(), &[], LONG).unwrap(),
-        );
+        let _sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
         // It outlives this process, until the test closes its end of the line.
         let mut child = Child::fork(|_| _ = std::io::stdin().read_line(&mut String::new()));
         let _after_the_fork = line.receive();
@@ -165,8 +162,75 @@ fn a_child_keeps_none_of_a_dead_parents_holds_or_names() {
     let receiver = Receiver::subscribe(&name(), LONG).unwrap();
     parent.kill();
     assert_fails(receiver.receive(LONG), PeerExited, "has died");
-    assert_fails(attach(&name(), SHORT), NotFound, "no process");
+    Sender::create(&name(), 1, WhenFull::Wait).unwrap();
     eventually_empty(&pool);
+}
+
+#[test]
+fn a_child_keeps_nothing_that_was_only_on_its_way_to_others() {
+    alone_on_cpu(|| {
+        let (pool, sender) = (pool(), Sender::create(&name(), 2, WhenFull::Wait).unwrap());
+        let receiver = Receiver::subscribe(&name(), LONG).unwrap();
+        let mut also_its_own = Some(filled(&pool, 100, 1));
+        let pinned =
+            [&filled(&pool, 100, 2), also_its_own.as_ref().unwrap()].map(|it| it.to_bytes().unwrap());
+        sender.send(&filled(&pool, 100, 3), LONG).unwrap();
+        let mut child = Child::fork(|line| {
+            also_its_own = None;
+            line.pause();
+        });
+        drop((also_its_own, pinned.map(|bytes| Tensor::from_bytes(&bytes, LONG).unwrap())));
+        assert_all(&receiver.receive(LONG).unwrap().tensor, 3);
+        child.begin().hear();
+        eventually_empty(&pool);
+    });
+}
+
+#[test]
+fn a_child_and_its_own_child_keep_and_offer_the_version_that_they_inherit() {
+    role("newcomer", |_| assert_all(&attach(&name(), LONG).unwrap().get("t").unwrap(), 2));
+    alone_on_cpu(|| {
+        let version = |byte| publish(&name(), &[("t", filled(&pool(), 100, byte))], LONG).unwrap();
+        let mut set = Some((version(1), version(2)).1);
+        let mut child = Child::fork(|line| {
+            line.pause();
+            let grandchild = Child::fork(|_| assert!(!set.take().unwrap().is_latest().unwrap()));
+            set = None;
+            line.pause();
+            grandchild.run();
+            line.pause();
+        });
+        drop(set);
+        child.begin().hear();
+        Peer::start("newcomer").finish();
+        child.1.pause();
+        Peer::start("newcomer").finish();
+        assert_eq!(version(3).version(), 3);
+        child.1.pause();
+        assert_fails(attach(&name(), SHORT), NotFound, "no process");
+    });
+}
+
+#[test]
+fn a_child_that_can_be_given_no_holds_reads_copies_and_is_told_why() {
+    alone_on_cpu(|| {
+        let pool = pool();
+        let tensors = [1, 2].map(|byte| filled(&pool, 100, byte));
+        // The line to the child takes two.
+        let mut taken = crate::shortage::leave_descriptors(2);
+        let child = Child::fork(|_| {
+            taken.clear();
+            for (tensor, byte) in tensors.iter().zip(1..) {
+                tensor.synchronize(LONG).unwrap();
+                // SAFETY: on the cpu back end the address is the host's.
+                assert_eq!(unsafe { tensor.as_ptr().add(99).read_volatile() }, byte);
+                assert_fails(tensor.to_bytes(), Forked, "ulimit -n");
+            }
+        });
+        drop((taken, tensors));
+        drop([(); 2].map(|()| filled(&pool, 100, 9)));
+        child.run();
+    });
 }
 
 #[test]

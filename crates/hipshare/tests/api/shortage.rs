@@ -3,13 +3,15 @@
 use std::fs::File;
 
 use hipshare::ErrorKind::OutOfMemory;
-use hipshare::{Backend, Pool, PoolOptions, Receiver, Sender, Stream, Tensor, WhenFull, attach, publish};
+use hipshare::{
+    Backend, Pool, PoolOptions, Receiver, Sender, Stream, Tensor, VirtualRange, WhenFull, attach, publish,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::rig::*;
 
 /// Takes all but so many of this process's descriptors, until the result is dropped.
-fn leave_descriptors(count: usize) -> Vec<File> {
+pub fn leave_descriptors(count: usize) -> Vec<File> {
     setrlimit(Resource::Nofile, Rlimit { current: Some(512), ..getrlimit(Resource::Nofile) }).unwrap();
     let mut taken = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
     taken.truncate(taken.len() - count);
@@ -112,5 +114,15 @@ fn importers_that_hold_nothing_give_up_their_seats() {
             importer.line.send(&tensor);
             importer.line.hear();
         }
+    });
+}
+
+#[test]
+fn a_range_that_was_dropped_makes_room_for_the_next() {
+    if device().backend() != Backend::Cpu {
+        return hipshare_testing::skip("only the cpu back end can be made small");
+    }
+    alone(&[("HIPSHARE_CPU_MEMORY", "64M")], || {
+        (0..10).for_each(|_| VirtualRange::reserve(device(), 48 << 20).unwrap().grow(48 << 20).unwrap());
     });
 }

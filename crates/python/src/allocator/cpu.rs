@@ -8,7 +8,7 @@ use std::ffi::{CString, c_void};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use hipshare::{Buffer, Device, Pool};
+use hipshare::{Buffer, Device};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
@@ -87,7 +87,7 @@ unsafe extern "C-unwind" fn allocate(this: *mut c_void, size: usize) -> DataPtr 
 }
 
 fn new_buffer(device: Device, size: usize) -> hipshare::Result<Buffer> {
-    let buffer = Pool::common(device)?.allocate(size)?;
+    let buffer = hipshare::binding::allocate_private(device, size)?;
     // The default stream may still be using these bytes for their last owner.
     buffer.bytes().synchronize(Duration::MAX)?;
     Ok(buffer)

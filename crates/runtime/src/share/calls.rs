@@ -349,11 +349,15 @@ impl Runtime {
 
     /// Maps a granted block, joins its heap if this is the first, and imports the token.
     fn attach(&'static self, device: usize, token: &Token, kind: TokenKind, grant: Grant) -> Result<Address> {
-        let _growth = self.growth.lock();
         let known = |memory: &Locked| match memory.peers.get(&token.heap) {
             Some(&Peer::Remote(key)) => Some(key),
             _ => None,
         };
+        // This may wait for a seat, so it comes before the growth lock.
+        let join = || self.join(Fd::duplicate(&grant.ledger).to("open a ledger")?, true);
+        let is_new = known(&self.memory()).is_none();
+        let joined = is_new.then(join).transpose()?;
+        let _growth = self.growth.lock();
         let size = grant.entry.size as usize;
         let home = if kind == TokenKind::Event { device } else { self.device_with_uuid(grant.device)? };
         let access =
@@ -369,7 +373,7 @@ impl Runtime {
             Some(key) => key,
             None => {
                 drop(memory);
-                let (membership, bell) = (self.join(grant.ledger, true)?, Arc::new(grant.bell));
+                let (membership, bell) = (joined.map_or_else(join, Ok)?, Arc::new(grant.bell));
                 let remote = Remote::new((token.heap, kind), home, access, membership, bell.clone());
                 memory = self.memory();
                 let key = memory.add_remote(remote);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use hipshare_backend::{Access, Address, Block};
 use hipshare_ipc::Error::Stale;
 use hipshare_ipc::{
-    BlockEntry, BlockKey, DeviceAccess, Door, MAX_PARKED_BLOCKS, Mailbox, Snapshot, TokenKind,
+    BlockEntry, BlockKey, DeviceAccess, Door, Ledger, MAX_PARKED_BLOCKS, Mailbox, Parcel, Snapshot, TokenKind,
 };
 use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, fail_point};
@@ -28,6 +28,19 @@ use crate::{Result, Runtime, ensure};
 pub(crate) struct Sockets {
     mailbox: Option<Mailbox>,
     door: Option<Door>,
+}
+
+impl Sockets {
+    /// Takes every block out of the mailbox of a heap that has gone, since importers may keep that for long.
+    pub(super) fn empty(&mut self, ledger: &Ledger) {
+        if let Some(mailbox) = &mut self.mailbox
+            && let Ok(Parcel { snapshot, .. }) = hipshare_ipc::peek(mailbox.descriptor(), 0)
+            && !snapshot.blocks.is_empty()
+        {
+            // If this fails, they go with the last importer.
+            let _ = mailbox.park(&Snapshot { blocks: Vec::new(), ..snapshot }, &[ledger.file().as_fd()]);
+        }
+    }
 }
 
 /// A block that peers may know of.

@@ -120,7 +120,7 @@ impl Locked {
     pub(crate) fn close_outlet(&mut self, outlet: Outlet) {
         let ledger = outlet.ledger.clone();
         self.peers.remove(&outlet.id);
-        self.discard(outlet);
+        self.after_unlock(move |_| outlet.sockets.lock().empty(&outlet.ledger));
         self.unmap_soon(Vec::new(), ledger);
     }
 

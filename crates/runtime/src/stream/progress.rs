@@ -164,15 +164,6 @@ impl Stream {
         Ok(())
     }
 
-    /// [`Self::drain`], but a fault in the work is left for the program's own wait to report.
-    pub(crate) fn drain_quietly(&self) -> Result<()> {
-        let (ticket, fence) = (self.ticket(), self.backend.create_fence(self.device, false)?);
-        self.queue.signal(&*fence)?;
-        fence.synchronize()?;
-        self.reached(ticket);
-        Ok(())
-    }
-
     /// Brings [`Self::done`] up to date without waiting. A stream that stays busy shows its
     /// progress up to the previous poll.
     pub(crate) fn poll(&self) {

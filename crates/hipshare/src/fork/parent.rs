@@ -1,0 +1,186 @@
+//! What the parent makes ready, just before a fork.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use hipshare_os::fork;
+
+use super::{PAGE, child, pass};
+use crate::buffer::{self, Census, Origin};
+use crate::escrow::Escrow;
+use crate::imports::Rights;
+use crate::pledge::{self, Pledges};
+use crate::process::runtime;
+use crate::set::{self, PassedSet};
+use crate::wait::Deadline;
+use crate::wire::Exported;
+use crate::{Buffer, Device, Error, Pool, Result, passing};
+
+/// How long a fork waits for the work that is queued on the tensors.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The fields are dropped in this order, so that no buffer goes under the two locks.
+pub(super) struct Prepared {
+    pub(super) pledges: Pledges,
+    /// Keeps other threads from making buffers until the fork is over.
+    pub(super) census: Census,
+    pub(super) sets: Vec<PassedSet>,
+    pub(super) pools: Vec<PreparedPool>,
+    pub(super) blocks: Vec<PreparedBlock>,
+}
+
+pub(super) struct PreparedPool {
+    pool: Pool,
+    pub(super) escrow: Result<Escrow>,
+    blocks: BTreeSet<u32>,
+    /// Of those blocks, and of the escrow.
+    pub(super) descriptors: Result<[OwnedFd; 2]>,
+}
+
+pub(super) struct PreparedBlock {
+    pub(super) addresses: Range<usize>,
+    /// Whether it is of this process's own runtime, whose blocks otherwise no child gets.
+    is_own: bool,
+    pub(super) buffers: Vec<PreparedBuffer>,
+    /// Why its buffers are copied, though they should be shared.
+    pub(super) failure: Option<Error>,
+}
+
+pub(super) struct PreparedBuffer {
+    pub(super) addresses: Range<usize>,
+    pub(super) way: Way,
+    /// Why its bytes may be incomplete.
+    pub(super) unfinished: Option<Error>,
+}
+
+/// How the child gets a buffer.
+pub(super) enum Way {
+    /// With its pool's place.
+    Pool(usize, Exported, Rights),
+    Range(Device, Vec<(OwnedFd, usize)>),
+    Copy(Vec<u8>),
+}
+
+impl Prepared {
+    pub(super) fn new() -> Self {
+        passing::end_opened_pins();
+        let (deadline, mut unfinished) = (Deadline::after(PATIENCE), BTreeMap::new());
+        for buffer in buffer::census().into_buffers() {
+            // A twin cannot be made during the census. If this fails, the buffer is copied.
+            let _ = buffer.here();
+            if let Err(error) = buffer.finish(false, deadline) {
+                unfinished.insert(buffer.as_ptr().addr(), error);
+            }
+        }
+        let (sets, census) = (set::pass_all(), buffer::census());
+        let (mut pools, mut blocks) = (Vec::new(), BTreeMap::new());
+        for buffer in census.buffers() {
+            let Some((addresses, is_own)) = block_around(buffer) else { continue };
+            let block = blocks.entry(addresses.start);
+            let block =
+                block.or_insert(PreparedBlock { addresses, is_own, buffers: Vec::new(), failure: None });
+            block.add(buffer, unfinished.remove(&buffer.as_ptr().addr()), &mut pools);
+        }
+        for pool in &mut pools {
+            pool.descriptors = pool.pass_descriptors();
+        }
+        let mut blocks: Vec<_> = blocks.into_values().collect();
+        for block in &mut blocks {
+            block.copy_what_is_not_shared(&pools);
+        }
+        let prepared = Self { pledges: pledge::lock(), census, sets, pools, blocks };
+        prepared.set_inherited(true);
+        prepared
+    }
+
+    pub(super) fn set_inherited(&self, is_inherited: bool) {
+        for block in self.blocks.iter().filter(|block| block.is_own) {
+            // It fails only for what is not mapped.
+            let _ = fork::set_inherited(&block.addresses, is_inherited);
+        }
+    }
+}
+
+/// The mapping that a buffer is in, and whether this process's runtime made that.
+fn block_around(buffer: &Buffer) -> Option<(Range<usize>, bool)> {
+    let address = buffer.as_ptr().addr();
+    let block = match buffer.origin() {
+        _ if buffer.is_inherited() => child::block_around(address)?,
+        Origin::Pool(_) => runtime().ok()?.block_around(address)?,
+        Origin::Range(reservation) => address..address + reservation.mapped(),
+    };
+    (!block.is_empty()).then_some((block, !buffer.is_inherited()))
+}
+
+impl PreparedBlock {
+    fn add(&mut self, buffer: &Buffer, unfinished: Option<Error>, pools: &mut Vec<PreparedPool>) {
+        let start = buffer.as_ptr().addr();
+        let addresses = match buffer.origin() {
+            Origin::Pool(_) => start..start + buffer.size,
+            Origin::Range(_) => self.addresses.clone(),
+        };
+        let is_private = buffer.is_private() && (start | addresses.end).is_multiple_of(PAGE);
+        let way = if is_private || child::is_copy(start) {
+            Ok(Way::Copy(Vec::new()))
+        } else {
+            share(buffer, pools)
+        };
+        let way = way.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            Way::Copy(Vec::new())
+        });
+        self.buffers.push(PreparedBuffer { addresses, way, unfinished });
+    }
+
+    /// Buffers may share a page, so after a failure all of them are copied.
+    fn copy_what_is_not_shared(&mut self, pools: &[PreparedPool]) {
+        for buffer in &self.buffers {
+            if let Way::Pool(place, ..) = buffer.way
+                && let Err(error) = &pools[place].descriptors
+            {
+                self.failure = Some(error.clone());
+            }
+        }
+        for PreparedBuffer { addresses, way, .. } in &mut self.buffers {
+            if self.failure.is_some() || matches!(way, Way::Copy(_)) {
+                let mut bytes = vec![0; addresses.len()];
+                // SAFETY: the census keeps the buffer, which on the cpu back end is host memory.
+                unsafe { bytes.as_mut_ptr().copy_from(addresses.start as *const u8, bytes.len()) };
+                *way = Way::Copy(bytes);
+            }
+        }
+    }
+}
+
+fn share(buffer: &Buffer, pools: &mut Vec<PreparedPool>) -> Result<Way> {
+    let twin = buffer.is_inherited().then(|| child::twin_for_fork(buffer.as_ptr().addr())).transpose()?;
+    let own = twin.as_ref().unwrap_or(buffer);
+    let pool = match own.origin() {
+        Origin::Pool(pool) => pool,
+        Origin::Range(reservation) => return Ok(Way::Range(own.device(), reservation.export_all()?)),
+    };
+    let exported = own.export()?;
+    let place = pools.iter().position(|known| known.pool.is(pool)).unwrap_or_else(|| {
+        let descriptors = Err(error!(Forked, "its pool was not passed on"));
+        pools.push(PreparedPool {
+            pool: pool.clone(),
+            escrow: Escrow::open(pool),
+            blocks: BTreeSet::new(),
+            descriptors,
+        });
+        pools.len() - 1
+    });
+    let token = exported.read_token()?;
+    pools[place].escrow.as_mut().map_err(|error| error.clone())?.hold(&token)?;
+    pools[place].blocks.insert(token.block);
+    Ok(Way::Pool(place, exported, own.rights()))
+}
+
+impl PreparedPool {
+    fn pass_descriptors(&self) -> Result<[OwnedFd; 2]> {
+        let escrow = self.escrow.as_ref().map_err(Clone::clone)?;
+        Ok([pass(&*self.pool.descriptor_of_blocks(&self.blocks)?)?, pass(escrow.descriptor())?])
+    }
+}

@@ -1,0 +1,54 @@
+//! Buffers that this crate keeps for a hand-off that is under way: pins, and frames that wait in a channel.
+//!
+//! They are all in one table, so that a forked child, which has no part in those hand-offs, can let go of them.
+
+use hipshare_os::fork::{Generation, PerProcess};
+use hipshare_os::sync::{Mutex, MutexGuard};
+use slotmap::{DefaultKey, SlotMap};
+
+use crate::{Buffer, Result};
+
+type Table = SlotMap<DefaultKey, Buffer>;
+
+/// No other lock is taken under this one, and no buffer is dropped.
+static PLEDGED: PerProcess<Mutex<Table>> = PerProcess::new();
+
+/// Keeps a buffer until it is dropped.
+pub(crate) struct Pledge {
+    key: DefaultKey,
+    generation: Generation,
+    pub(crate) size: usize,
+}
+
+impl Pledge {
+    pub(crate) fn new(buffer: Buffer) -> Self {
+        Self { size: buffer.size, generation: Generation::current(), key: PLEDGED.lock().insert(buffer) }
+    }
+
+    pub(crate) fn buffer(&self) -> Result<Buffer> {
+        ensure!(!self.generation.is_inherited(), Forked, "this process was forked during a hand-off");
+        Ok(PLEDGED.lock()[self.key].clone())
+    }
+}
+
+impl Drop for Pledge {
+    fn drop(&mut self) {
+        if !self.generation.is_inherited() {
+            let buffer = PLEDGED.lock().remove(self.key);
+            drop(buffer);
+        }
+    }
+}
+
+/// Keeps the table as it is, for a fork.
+pub(crate) struct Pledges(MutexGuard<'static, Table>);
+
+pub(crate) fn lock() -> Pledges {
+    Pledges(PLEDGED.lock())
+}
+
+impl Pledges {
+    pub(crate) fn take_in_child(mut self) -> Vec<Buffer> {
+        self.0.drain().map(|(_, buffer)| buffer).collect()
+    }
+}
