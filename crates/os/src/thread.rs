@@ -1,5 +1,6 @@
 //! Threads that stay out of the way of the program that hosts the runtime.
 
+use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -8,6 +9,15 @@ use std::thread::{Builder, JoinHandle};
 /// Signals that a thread raises by its own action, and that it must therefore be able to take.
 const FAULTS: [libc::c_int; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGABRT, libc::SIGSYS];
+
+thread_local! {
+    static IS_OURS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether [`spawn`] started this thread.
+pub fn is_ours() -> bool {
+    IS_OURS.get()
+}
 
 /// Starts a thread that takes none of the program's signals, with `stack` bytes of stack.
 pub fn spawn(name: &str, stack: usize, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
@@ -22,7 +32,10 @@ pub fn spawn(name: &str, stack: usize, body: impl FnOnce() + Send + 'static) -> 
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), before.as_mut_ptr());
     }
-    let thread = Builder::new().name(name.into()).stack_size(stack).spawn(body);
+    let thread = Builder::new().name(name.into()).stack_size(stack).spawn(|| {
+        IS_OURS.set(true);
+        body();
+    });
     // SAFETY: `before` was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     thread

@@ -4,9 +4,8 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
-use hipshare_os::sync::Lazy;
-use hipshare_os::sync::Mutex;
-use hipshare_os::{Fd, fork};
+use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::{Fd, fork, thread};
 
 use super::bounce::Bounce;
 use super::foreign::Waiter;
@@ -34,8 +33,8 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// Makes driver calls with this context current. The thread then gets back what it had, even if that
-    /// was none: other libraries take their device from the current context.
+    /// Makes driver calls with this context current. A thread of the program's then gets back what it had, even
+    /// if that was none: other libraries take their device from the current context.
     #[inline(always)]
     pub fn with(&self, call: impl FnOnce(&Driver) -> Status) -> Status {
         self.switching_from(self.current(), call)
@@ -76,8 +75,10 @@ impl Context {
             return switched;
         }
         let status = call(driver);
-        // SAFETY: it was current a moment ago.
-        let _ = unsafe { (driver.cuCtxSetCurrent)(before) };
+        if !thread::is_ours() {
+            // SAFETY: it was current a moment ago.
+            let _ = unsafe { (driver.cuCtxSetCurrent)(before) };
+        }
         status
     }
 

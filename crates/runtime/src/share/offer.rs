@@ -210,11 +210,10 @@ impl Runtime {
         let (slab, serial) = (block.slab.clone(), block.serial);
         block.shared.get_or_insert(SharedBlock { key: secret, for_pool: false, at_door: None });
         ledger.set_block(index, serial);
-        let announced = if kind == TokenKind::Pool { heap.end_announcement(index) } else { None };
         drop(memory);
 
         let file = (kind != TokenKind::Pool).then(|| slab.export()).transpose()?;
-        if kind == TokenKind::Pool && announced.is_none() {
+        if kind == TokenKind::Pool {
             self.update(key, &mut sockets, Some(index))?;
         }
         // Only now may other threads make tokens for it.
@@ -254,6 +253,18 @@ impl Runtime {
 }
 
 impl Locked {
+    /// Keeps a block in the mailbox for good, if it is there as the announced one, and gives its secret.
+    pub(super) fn confirm_announcement(&mut self, key: HeapKey, index: u32) -> Option<BlockKey> {
+        let heap = &mut self.heaps[key];
+        let serial = heap.block(index).serial;
+        let announced = heap.announced_as(serial)?;
+        // The block has the descriptor too, so this closes nothing.
+        heap.end_announcement(index);
+        let shared = heap.block(index).shared.get_or_insert(announced);
+        shared.for_pool = true;
+        Some(shared.key)
+    }
+
     /// Withdraws the shared blocks at these indices, and tells importers once the lock is released.
     pub(crate) fn withdraw_blocks(&mut self, key: HeapKey, indices: impl Iterator<Item = u32>) {
         let Some(heap) = self.heaps.get_mut(key) else { return };

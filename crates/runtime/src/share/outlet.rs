@@ -141,7 +141,13 @@ impl Locked {
         let block = heap.block(index);
         let offset = address - block.slab.address;
         let block_key = block.shared.as_ref().and_then(|shared| shared.key_for(kind));
-        let (Some(block_key), Some(outlet)) = (block_key, &mut heap.outlet) else { return Ok(None) };
+        let block_key = match block_key {
+            None if kind == TokenKind::Pool => self.confirm_announcement(key, index),
+            known => known,
+        };
+        let (Some(block_key), Some(outlet)) = (block_key, &mut self.heaps[key].outlet) else {
+            return Ok(None);
+        };
         let opened = match slot {
             Some(slot) => slot,
             None => outlet.open_slot(range, size)?,
