@@ -54,10 +54,14 @@ def fail(cause: Exception) -> LostTensor:
 
 def _pool_reader(frame: FrameType | None) -> str | None:
     """The name of the function of `multiprocessing.Pool` for which this frame receives, if it does."""
+    queue = None
     while frame is not None and frame.f_globals.get("__name__") in _QUEUE_MODULES:
-        frame = frame.f_back
-    is_pool = frame is not None and frame.f_globals.get("__name__") == "multiprocessing.pool"
-    return frame.f_code.co_name if frame is not None and is_pool else None
+        queue, frame = frame.f_locals.get("self"), frame.f_back
+    if frame is None or frame.f_globals.get("__name__") != "multiprocessing.pool":
+        return None
+    # A worker's task may itself be a queue's method.
+    is_task = frame.f_code.co_name == "worker" and queue is not frame.f_locals.get("inqueue")
+    return None if is_task else frame.f_code.co_name
 
 
 def _load(data: Any, /, **options: Any) -> Any:

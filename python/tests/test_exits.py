@@ -140,3 +140,20 @@ libc = ctypes.CDLL(None)
 libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
 """
     assert run_python("-c", script) == ""
+
+
+def test_a_receive_that_is_a_pools_task_raises_as_any_other(run):
+    body = """
+    import multiprocessing.pool
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    victim = context.Process(target=be_killed, args=(theirs,))
+    victim.start()
+    victim.join()
+    theirs.send((7, 8, Rebuilt(*ours.recv())))
+    try:
+        multiprocessing.pool.ThreadPool(1).apply(ours.recv)
+    except hipshare.PeerExitedError:
+        print("raised")
+    """
+    assert run(body) == "raised"

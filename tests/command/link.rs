@@ -24,6 +24,7 @@ fn kernels_work_from_shared_and_static_libraries() {
 /// Each function leaves work queued that needs the library, and that ends by storing `ANSWER`.
 const PLUGIN: &str = r#"
 #include <hip/hip_runtime.h>
+#include <unistd.h>
 __device__ int answer = ANSWER;
 __global__ void store(int* out) {
   __shared__ int value;
@@ -34,6 +35,10 @@ __global__ void store(int* out) {
 extern "C" void launch(int* out, hipStream_t stream) { store<<<4, 64, 0, stream>>>(out); }
 extern "C" void copy(int* out, hipStream_t stream) {
   (void)hipMemcpyFromSymbolAsync(out, HIP_SYMBOL(answer), 4, 0, hipMemcpyDeviceToDevice, stream);
+}
+extern "C" void call(int* out, hipStream_t stream) {
+  launch(out, stream);
+  (void)hipLaunchHostFunc(stream, [](void*) { usleep(100000); }, nullptr);
 }
 extern "C" void replay(int* out, hipStream_t stream) {
   hipGraph_t graph;
@@ -87,7 +92,9 @@ fn a_library_can_be_unloaded_while_its_work_is_queued() {
         sandbox.hipshare(&format!("cc -shared -fPIC -DANSWER={answer} plugin.hip -o {answer}.so")).succeeds();
     }
     sandbox.hipshare("cc host.c -ldl").succeeds();
-    for function in ["launch", "copy", "replay"] {
+    // Only the cpu back end waits for a library's host functions.
+    let on_cpu = (!Toolchain::CUDA.has_device()).then_some("call");
+    for function in ["launch", "copy", "replay"].into_iter().chain(on_cpu) {
         let output = sandbox.program("a.out").args([function, "./7.so", "./8.so", "./7.so"]).succeeds();
         assert_eq!(output, "7\n8\n7\n", "{function}");
     }

@@ -1,6 +1,6 @@
-//! Buffers that this crate keeps for a hand-off that is under way: pins, and frames that wait in a channel.
+//! Buffers that this crate keeps for its own ends, such as pins, and frames that wait in a channel.
 //!
-//! They are all in one table, so that a forked child, which has no part in those hand-offs, can let go of them.
+//! They are all in one table, so that a forked child, which has no use for them, can let go of them.
 
 use hipshare_os::fork::{Generation, PerProcess};
 use hipshare_os::sync::{Mutex, MutexGuard};

@@ -60,7 +60,10 @@ impl Mailbox {
     /// A pool's descriptor that has no owner, and never changes.
     pub fn frozen(snapshot: &Snapshot, descriptors: &[BorrowedFd<'_>]) -> Result<Arc<Fd>> {
         let mut mailbox = Self::new()?;
-        mailbox.park(snapshot, descriptors).map(|()| mailbox.receiver)
+        mailbox.park(snapshot, descriptors)?;
+        // A close would not hang it up while a child that is being spawned has a copy.
+        shutdown(&mailbox.sender, Shutdown::Both).to("create a socket for sharing")?;
+        Ok(mailbox.receiver)
     }
 }
 

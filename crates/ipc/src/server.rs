@@ -14,6 +14,7 @@ use hipshare_os::{Fd, fail_point};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::fs::fstat;
 use rustix::io::Errno;
 
 use crate::error::Context;
@@ -76,6 +77,8 @@ struct Server {
     last_key: Mutex<u64>,
     /// Closed to make room for a visitor, so that a process with no descriptors left still answers.
     spare: Mutex<Option<Fd>>,
+    /// A file and its inode, which show that the program has not closed our descriptors, as a daemon may.
+    witness: (Fd, u64),
 }
 
 impl Service {
@@ -124,8 +127,16 @@ impl Server {
     fn start() -> Result<Self> {
         let epoll = Fd::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).to("create an epoll instance")?;
         let spare = Mutex::new(Some(Fd::duplicate(&epoll).to("listen for other processes")?));
+        let witness = socket::open().and_then(|file| Ok((fstat(&file)?.st_ino, file)));
+        let (inode, file) = witness.to("listen for other processes")?;
         hipshare_os::thread::spawn("hipshare-server", STACK, || SERVER.wait().run()).to("start a thread")?;
-        Ok(Self { epoll, listeners: Mutex::default(), last_key: Mutex::default(), spare })
+        Ok(Self {
+            epoll,
+            listeners: Mutex::default(),
+            last_key: Mutex::default(),
+            spare,
+            witness: (file, inode),
+        })
     }
 
     fn watch(&self, socket: impl AsFd, parity: u64, events: EventFlags) -> Result<u64> {
@@ -137,10 +148,13 @@ impl Server {
 
     fn run(&self) {
         let (mut events, mut visits) = (Vec::with_capacity(32), Visits::new());
-        loop {
+        while self.has_its_descriptors() {
             let timeout = visits.first_key_value().and_then(|_| Timespec::try_from(LONGEST_VISIT / 8).ok());
             if epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref()).is_err() {
                 std::thread::sleep(REST);
+            }
+            if !self.has_its_descriptors() {
+                break;
             }
             let mut has_failed = false;
             for key in events.drain(..).map(|event| event.data.u64()) {
@@ -154,6 +168,12 @@ impl Server {
                 std::thread::sleep(REST);
             }
         }
+        // Their numbers may be the program's by now.
+        std::mem::forget(visits);
+    }
+
+    fn has_its_descriptors(&self) -> bool {
+        fstat(&self.witness.0).is_ok_and(|file| file.st_ino == self.witness.1)
     }
 
     fn replace_spare(&self) {

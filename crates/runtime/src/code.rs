@@ -11,7 +11,7 @@ use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
 use hipshare_os::sync::{Mutex, RwLock};
 use hipshare_os::unload;
 
-use crate::{Code, Map, Result, Runtime, bail, ensure};
+use crate::{Code, Map, Result, Runtime, Stream, bail, ensure};
 
 /// Device code that is linked into the process.
 pub struct Image {
@@ -145,10 +145,10 @@ impl Registry {
         drop(symbols);
         // An exit must not wait for a stream that is blocked for good.
         if !unload::is_exit() {
-            kernels.iter().for_each(|kernel| kernel.retire());
-            if had_variable && runtime.backend.kind() == Kind::Cpu {
-                await_copies(runtime);
+            if (had_variable || !kernels.is_empty()) && runtime.backend.kind() == Kind::Cpu {
+                await_queued_work(runtime);
             }
+            kernels.iter().for_each(|kernel| kernel.retire());
         }
         drop((removed, kernels));
     }
@@ -238,15 +238,27 @@ impl Registry {
     }
 }
 
-/// Waits for the work that may reach a library's variable, which on cpu is the library's own memory. Nothing
-/// shows which work that is, and the rest may be waiting for the caller, so it gives up at last.
-fn await_copies(runtime: &Runtime) {
-    const PATIENCE: Duration = Duration::from_secs(10);
-    let began = Instant::now();
-    for stream in runtime.streams.iter().filter(|stream| stream.has_memory_work()) {
-        while !stream.is_idle().unwrap_or(true) && began.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_micros(100));
+/// Waits for the work that may need a library's host functions or variables, which on cpu are its own memory.
+/// Nothing shows which work that is, so a stream that may be waiting for the caller is given only a moment.
+fn await_queued_work(runtime: &Runtime) {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    /// The streams' tickets when the last such wait was given up, since a library unloads symbol by symbol.
+    static GIVEN_UP: Mutex<Vec<Option<u64>>> = Mutex::new(Vec::new());
+
+    let (began, tickets) =
+        (Instant::now(), Vec::from_iter(runtime.streams.iter().map(|stream| stream.unfinished())));
+    let is_pending = |(stream, ticket): (&Stream, &Option<u64>)| {
+        stream.poll();
+        ticket.is_some_and(|ticket| stream.done() < ticket)
+    };
+    while runtime.streams.iter().zip(&tickets).filter(|&pair| is_pending(pair)).count() > 0 {
+        if runtime.streams.iter().any(Stream::may_be_stalled)
+            && (began.elapsed() > PATIENCE || *GIVEN_UP.lock() == tickets)
+        {
+            *GIVEN_UP.lock() = tickets;
+            return;
         }
+        std::thread::sleep(Duration::from_micros(100));
     }
 }
 

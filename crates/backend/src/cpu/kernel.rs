@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::time::Duration;
 
 use hipshare_grid::{DEFAULT_STACK, FaultKind, Launch, MAX_DYNAMIC_SHARED};
@@ -88,10 +88,12 @@ impl Kernel for CpuKernel {
     }
 
     fn retire(&self) {
-        self.uses.store(true, Ordering::SeqCst);
+        self.uses.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
         while Arc::strong_count(&self.uses) > 1 {
             std::thread::sleep(Duration::from_micros(100));
         }
+        fence(Ordering::Acquire);
     }
 }
 
@@ -107,7 +109,8 @@ pub(super) fn code(kernel: &dyn Kernel) -> hipshare_grid::Kernel {
 /// Call it before a launch is queued, and keep the result until that has run.
 pub(super) fn begin_use(kernel: &dyn Kernel) -> Result<Use> {
     let uses = own(kernel).uses.clone();
-    if uses.load(Ordering::SeqCst) {
+    fence(Ordering::SeqCst);
+    if uses.load(Ordering::Relaxed) {
         return Err(Error::new(ErrorKind::NoCode, "the library that has this kernel has been unloaded"));
     }
     Ok(Use { _reference: uses })

@@ -154,10 +154,12 @@ impl Stock {
             return Ok(false);
         }
         let was_idle = began.elapsed() < INSTANT;
-        if may_hold_up && self.unloading_waits {
-            let topped_up = if was_idle && !is_soon { FIRST_STOCK.min(self.modules.len() + 2) } else { 0 };
+        let topped_up = if was_idle && !is_soon { FIRST_STOCK.min(self.modules.len() + 2) } else { 0 };
+        let wanted = if self.modules.is_empty() { STOCK } else { topped_up };
+        // A stream may have stalled during the wait.
+        if self.unloading_waits && wanted > self.modules.len() && !stalls::any() {
             // The next wait reports a failure.
-            let _ = self.fill(if self.modules.is_empty() { STOCK } else { topped_up });
+            let _ = self.fill(wanted);
         }
         (self.idle_streak, self.last_wait) = (if was_idle { streak + 1 } else { 0 }, Instant::now());
         Ok(true)

@@ -15,6 +15,7 @@ use super::parent::{Prepared, PreparedBlock, PreparedBuffer, PreparedPool, Way};
 use crate::error::Context;
 use crate::escrow::Escrow;
 use crate::imports::{self, Rights};
+use crate::pledge::Pledge;
 use crate::process::runtime;
 use crate::wire::Exported;
 use crate::{Buffer, Device, Error, Result, VirtualRange};
@@ -26,7 +27,8 @@ struct Inherited {
     source: Source,
     unfinished: Option<Error>,
     block: Arc<InheritedBlock>,
-    twin: Lazy<Buffer>,
+    /// A pledge, so that this process's own children do not keep it.
+    twin: Lazy<Pledge>,
 }
 
 /// What a twin is made from.
@@ -91,13 +93,13 @@ pub(crate) fn twin(address: usize) -> Result<Buffer> {
         }
         Source::Copy(cause) => Err(lost(cause)),
     };
-    inherited.twin.get_or_make(make).cloned()
+    inherited.twin.get_or_make(|| make().map(Pledge::new))?.buffer()
 }
 
 /// Until it has a twin, this process has queued no work on it.
 #[cold]
 pub(crate) fn twin_if_made(address: usize) -> Result<Option<Buffer>> {
-    Ok(find_complete(address)?.twin.get().cloned())
+    find_complete(address)?.twin.get().map(Pledge::buffer).transpose()
 }
 
 /// The twin that was made before the census.
@@ -182,6 +184,7 @@ fn inherit_block(
                 Source::Range(device, segments.collect::<Result<_>>()?)
             }
             Way::Copy(bytes) => {
+                ensure!(bytes.len() == addresses.len(), OutOfMemory, "its parent had no memory for a copy");
                 if !is_all_copies {
                     make_private(&addresses)?;
                 }

@@ -60,6 +60,7 @@ pub(super) enum Way {
     /// With its pool's place.
     Pool(usize, Exported, Rights),
     Range(Device, Vec<(OwnedFd, usize)>),
+    /// Empty if there was no memory for it.
     Copy(Vec<u8>),
 }
 
@@ -145,9 +146,14 @@ impl PreparedBlock {
         }
         for PreparedBuffer { addresses, way, .. } in &mut self.buffers {
             if self.failure.is_some() || matches!(way, Way::Copy(_)) {
-                let mut bytes = vec![0; addresses.len()];
-                // SAFETY: the census keeps the buffer, which on the cpu back end is host memory.
-                unsafe { bytes.as_mut_ptr().copy_from(addresses.start as *const u8, bytes.len()) };
+                let mut bytes = Vec::<u8>::new();
+                if bytes.try_reserve_exact(addresses.len()).is_ok() {
+                    // SAFETY: the census keeps the buffer, which on the cpu back end is host memory.
+                    unsafe {
+                        bytes.as_mut_ptr().copy_from(addresses.start as *const u8, addresses.len());
+                        bytes.set_len(addresses.len());
+                    }
+                }
                 *way = Way::Copy(bytes);
             }
         }

@@ -1,5 +1,7 @@
 //! What a forked child can do.
 
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -229,6 +231,50 @@ fn a_child_that_can_be_given_no_holds_reads_copies_and_is_told_why() {
         });
         drop((taken, tensors));
         drop([(); 2].map(|()| filled(&pool, 100, 9)));
+        child.run();
+    });
+}
+
+#[test]
+fn a_grandchild_keeps_nothing_that_it_has_dropped() {
+    alone_on_cpu(|| {
+        let pool = pool();
+        let mut tensor = Some(filled(&pool, 100, 1));
+        let mut child = Child::fork(|line| {
+            let mut grandchild = Child::fork(|line| {
+                tensor = None;
+                line.pause();
+            });
+            tensor = None;
+            grandchild.begin().hear();
+            line.pause();
+        });
+        drop(tensor);
+        child.begin().hear();
+        eventually_empty(&pool);
+        child.run();
+    });
+}
+
+#[test]
+fn a_daemon_that_reuses_every_descriptor_keeps_its_own_connections() {
+    role("newcomer", |_| drop(attach(&name(), LONG).unwrap()));
+    alone_on_cpu(|| {
+        let (_set, folder) = (publish::<&str>(&name(), &[], LONG).unwrap(), tempfile::tempdir().unwrap());
+        let mut child = Child::fork(|line| {
+            let path = folder.path().join("socket");
+            let listener = UnixListener::bind(&path).unwrap();
+            let ours = [listener.as_raw_fd(), line.descriptor()];
+            for number in (3..100).filter(|number| !ours.contains(number)) {
+                // SAFETY: this process uses nothing else that it has open.
+                unsafe { libc::dup2(listener.as_raw_fd(), number) };
+            }
+            let _caller = UnixStream::connect(path).unwrap();
+            line.pause();
+            listener.set_nonblocking(true).and_then(|()| listener.accept()).unwrap();
+        });
+        child.begin().hear();
+        (0..20).for_each(|_| Peer::start("newcomer").finish());
         child.run();
     });
 }

@@ -1,7 +1,7 @@
 //! Peers, gates and tensors with known bytes.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -29,6 +29,10 @@ impl Line {
 
     pub fn pair() -> (Self, Self) {
         UnixStream::pair().map(|(one, other)| (Self::new(one), Self::new(other))).unwrap()
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.0.get_ref().as_raw_fd()
     }
 
     pub fn say(&mut self, text: &str) {

@@ -33,6 +33,8 @@ pub struct Stream {
     pub(crate) failed: AtomicBool,
     /// How many of its waits for other processes have an unknown outcome.
     pub(crate) open_waits: AtomicU32,
+    /// The ticket of its last wait for a word in memory, which only the program can end.
+    pub(super) last_word_wait: AtomicU64,
     tickets: Tickets,
     done: AtomicU64,
     /// The null stream's ticket that this stream last waited for.
@@ -65,6 +67,7 @@ impl Stream {
             capturing: AtomicBool::new(false),
             failed: AtomicBool::new(false),
             open_waits: AtomicU32::new(0),
+            last_word_wait: AtomicU64::new(0),
             tickets: Tickets::default(),
             done: AtomicU64::new(0),
             null_joined: AtomicU64::new(0),
@@ -124,6 +127,11 @@ impl Stream {
     /// Whether it has a kernel, copy, fill or graph that is not known to be done.
     pub(crate) fn has_memory_work(&self) -> bool {
         self.tickets.has_memory_work_after(self.done())
+    }
+
+    /// Whether it may be waiting for the program's next step, or for another process.
+    pub(crate) fn may_be_stalled(&self) -> bool {
+        self.last_word_wait.load(Relaxed) > self.done() || self.open_waits.load(Relaxed) > 0
     }
 
     /// The last ticket that is known to be done.

@@ -1,5 +1,7 @@
 //! Words in memory that a stream writes or waits for.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use hipshare_backend::{Access, Address, Condition, Word};
 
 use super::Stream;
@@ -42,7 +44,11 @@ impl Runtime {
                     WordAction::Write(value) => queue.write_word(word, value),
                     WordAction::Wait(condition) => queue.wait_word(word, condition),
                 }
-            })
+            })?;
+            if matches!(operation.action, WordAction::Wait(_)) {
+                stream.last_word_wait.fetch_max(stream.ticket(), Relaxed);
+            }
+            Ok(())
         })
     }
 

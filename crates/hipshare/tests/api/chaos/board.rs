@@ -29,8 +29,8 @@ pub struct Board {
     pub fail_points: [FailPoint; 64],
     pub letters: [Letter; 24],
     pub versions: Versions,
-    pub channels: [Channel; 256],
-    pub channels_made: AtomicU64,
+    /// The most milliseconds that a thread's step has taken.
+    pub longest_step: AtomicU64,
     tallies: [AtomicU64; Tally::ALL.len()],
 }
 
@@ -46,6 +46,8 @@ pub struct Place {
     /// The number of its latest channel, and whether that has its name now.
     pub channel: AtomicU64,
     pub is_sending: AtomicBool,
+    /// Its recent channels.
+    pub channels: [Channel; 128],
 }
 
 #[repr(C)]

@@ -22,8 +22,9 @@ pub struct Channel {
 }
 
 impl Channel {
-    fn numbered(number: u64) -> &'static Self {
-        &board().channels[number as usize % board().channels.len()]
+    fn numbered(place: usize, number: u64) -> &'static Self {
+        let channels = &board().places[place].channels;
+        &channels[number as usize % channels.len()]
     }
 
     fn frame(&self, number: u64) -> &AtomicU64 {
@@ -44,8 +45,8 @@ impl Drop for Sending {
 }
 
 fn open(worker: &Worker) -> Sending {
-    let (number, waits) = (board().channels_made.fetch_add(1, SeqCst), !one_in(4));
-    let channel = Channel::numbered(number);
+    let (number, waits) = (worker.own().channel.load(SeqCst) + 1, !one_in(4));
+    let channel = Channel::numbered(worker.place, number);
     channel.sender.store(worker.life, SeqCst);
     channel.waits.store(waits, SeqCst);
     channel.frames.iter().chain([&channel.sent]).for_each(|word| word.store(0, SeqCst));
@@ -84,7 +85,7 @@ fn subscribe() -> Option<Subscription> {
         Err(error) if matches!(error.kind(), NotFound | Timeout) => return None,
         subscribed => expect(subscribed, "failed subscription"),
     };
-    let channel = Channel::numbered(number);
+    let channel = Channel::numbered(place, number);
     // One frame may be sent and not yet counted.
     let owed = channel.sent.load(SeqCst) + 1;
     (latest() == number).then_some(Subscription { receiver, channel, owed, next: None })
@@ -100,7 +101,7 @@ pub fn receive(worker: &Worker, subscription: &mut Option<Subscription>) {
     let is_after_a_kill = board().is_killed(channel.sender.load(SeqCst)).load(SeqCst);
     match receiver.receive(Duration::from_millis(5)) {
         Err(error) if error.kind() == Timeout => {
-            assert!(!waits || sent <= *owed, "lost frame: {owed} is late")
+            assert!(!waits || sent <= *owed, "lost frame: {owed} of {sent} is late after {next:?}: {error}")
         }
         Err(error) if matches!(error.kind(), Closed | PeerExited) => {
             let sent = channel.sent.load(SeqCst);

@@ -36,6 +36,7 @@ fn kills_and_stops_lose_nothing() {
         let run = Run { seed: number("CHAOS_SEED").unwrap_or(1), kills, patience: LONG, sabotage: "" };
         let verdict = run.verdict();
         eprintln!("{:?}", Tally::ALL.map(|tally| (tally, tally.count())));
+        eprintln!("the longest step took {:?} ms", board().longest_step);
         let met = board().fail_points.iter().filter(|point| point.key.load(SeqCst) != 0);
         eprintln!(
             "traps: {:?}",

@@ -83,19 +83,22 @@ impl Worker {
 
     fn work(&self, versions: &mut versions::Holder) {
         let (mut sender, mut subscriber) = (None, None);
-        let jobs: [&mut (dyn FnMut() + Send); board::THREADS] = [
-            &mut || letters::step(self),
-            &mut || versions.step(self),
-            &mut || frames::send(self, &mut sender),
-            &mut || frames::receive(self, &mut subscriber),
+        // Each end of a channel goes with its thread, since another thread may be waiting for it.
+        let jobs: [Box<dyn FnMut() + Send>; board::THREADS] = [
+            Box::new(|| letters::step(self)),
+            Box::new(|| versions.step(self)),
+            Box::new(move || frames::send(self, &mut sender)),
+            Box::new(move || frames::receive(self, &mut subscriber)),
         ];
         thread::scope(|scope| {
-            for (job, steps) in jobs.into_iter().zip(&self.own().steps) {
+            for (mut job, steps) in jobs.into_iter().zip(&self.own().steps) {
                 let seed = fastrand::u64(..);
                 scope.spawn(move || {
                     fastrand::seed(seed);
                     while !self.own().must_finish.load(SeqCst) {
+                        let began = Instant::now();
                         job();
+                        board().longest_step.fetch_max(began.elapsed().as_millis() as u64, SeqCst);
                         steps.fetch_add(1, SeqCst);
                         thread::sleep(Duration::from_micros(fastrand::u64(..4000)));
                     }
