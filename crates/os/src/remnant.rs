@@ -1,8 +1,11 @@
 //! A process that outlives this one, with a few of its descriptors and almost none of its memory.
 
 use std::ffi::CStr;
+use std::io::Read;
 use std::ops::Range;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::mm::{Advice, madvise, munmap};
@@ -11,6 +14,8 @@ use rustix::process::{Pid, WaitOptions, child_subreaper, getpid, waitpid};
 /// Smaller private ranges are kept: the C library's own data is among them.
 const SMALL: usize = 256 << 10;
 const PAGE: usize = 4096;
+/// How long the copy gets to close the descriptors that it does not keep.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The addresses of a slice.
 pub fn bytes_of<T>(slice: &[T]) -> Range<usize> {
@@ -28,6 +33,9 @@ pub unsafe fn spawn(
     mut memory: Vec<Range<usize>>,
     body: impl FnOnce(),
 ) -> io::Result<()> {
+    // It hangs up once the copy has closed the rest, so that none of our sockets outlives us.
+    let shedding = UnixStream::pair().ok();
+    descriptors.extend(shedding.as_ref().map(|(_, theirs)| theirs.as_raw_fd()));
     descriptors.sort_unstable();
     // SAFETY: it only names this thread, whose local storage lies around that address.
     let thread = unsafe { libc::pthread_self() } as usize;
@@ -43,7 +51,13 @@ pub unsafe fn spawn(
         match libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) {
             -1 => return Err(io::Error::last_os_error()),
             0 => {}
-            _ => return Ok(()),
+            _ => {
+                if let Some((mut ours, theirs)) = shedding {
+                    drop(theirs);
+                    let _ = ours.set_read_timeout(Some(PATIENCE)).and_then(|()| ours.read_exact(&mut [0]));
+                }
+                return Ok(());
+            }
         }
         libc::setsid();
         libc::prctl(libc::PR_SET_NAME, name.as_ptr());
@@ -53,6 +67,9 @@ pub unsafe fn spawn(
         (1..libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
         libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
         close_all_but(&descriptors);
+        if let Some((_, theirs)) = &shedding {
+            libc::close(theirs.as_raw_fd());
+        }
         for (range, is_shared) in &unwanted {
             for part in without(range.clone(), &memory) {
                 let (start, size) = (part.start as *mut _, part.len());

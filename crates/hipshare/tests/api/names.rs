@@ -10,6 +10,7 @@ use hipshare::{Receiver, Sender, TensorSet, WhenFull, attach, publish};
 use hipshare_ipc::{Kind, Name};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{DumpableBehavior, Uid, set_dumpable_behavior};
 
 use crate::forks::Child;
 use crate::rig::*;
@@ -176,9 +177,10 @@ fn a_lookup_reads_no_list_of_sockets() {
     assert!(bytes_read() - before < fs::read("/proc/net/unix").unwrap().len() / 4);
 }
 
+/// Only this thread changes. The C library's call would signal the harness's threads, which may be ending.
 fn become_user(user: u32) {
-    // SAFETY: they take only numbers.
-    assert_eq!(unsafe { [libc::setuid(user), libc::prctl(libc::PR_SET_DUMPABLE, 1)] }, [0, 0]);
+    rustix::thread::set_thread_uid(Uid::from_raw(user)).unwrap();
+    set_dumpable_behavior(DumpableBehavior::Dumpable).unwrap();
 }
 
 /// [`with_both_kinds_of_name`], where any user can make a socket in the folder.

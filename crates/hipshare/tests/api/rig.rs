@@ -138,7 +138,8 @@ impl Peer {
 
     /// Waits for it to end well.
     pub fn finish(mut self) {
-        assert!(self.wait().success(), "a peer failed");
+        let status = self.wait();
+        assert!(status.success(), "a peer failed with {status}");
     }
 }
 

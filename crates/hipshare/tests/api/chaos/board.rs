@@ -20,8 +20,8 @@ pub const THREADS: usize = 4;
 pub struct Board {
     pub patience_in_seconds: AtomicU64,
     pub sabotage: Text<32>,
-    /// The first failure.
-    pub verdict: Text<1024>,
+    /// One more than the place that failed first.
+    first_to_fail: AtomicUsize,
     pub places: [Place; WORKERS],
     /// By the number of a worker's life. It is set before the kill.
     is_killed: [AtomicBool; 1 << 16],
@@ -37,6 +37,7 @@ pub struct Board {
 #[repr(C)]
 pub struct Place {
     pub life: AtomicU64,
+    failure: Text<1024>,
     pub steps: [AtomicU64; THREADS],
     /// Tells the worker to end its threads. The anchor then counts its resources, and lowers this.
     pub must_finish: AtomicBool,
@@ -99,7 +100,6 @@ impl Tally {
 
 #[repr(C)]
 pub struct Text<const MOST: usize> {
-    is_taken: AtomicBool,
     length: AtomicUsize,
     bytes: [AtomicU8; MOST],
 }
@@ -108,12 +108,6 @@ impl<const MOST: usize> Text<MOST> {
     pub fn set(&self, bytes: &[u8]) {
         self.bytes.iter().zip(bytes).for_each(|(place, &byte)| place.store(byte, SeqCst));
         self.length.store(bytes.len().min(MOST), SeqCst);
-    }
-
-    pub fn set_once(&self, text: &str) {
-        if !self.is_taken.swap(true, SeqCst) {
-            self.set(text.as_bytes());
-        }
     }
 
     pub fn get(&self) -> Vec<u8> {
@@ -149,6 +143,18 @@ pub static PLACE: OnceLock<usize> = OnceLock::new();
 impl Board {
     pub fn patience(&self) -> Duration {
         Duration::from_secs(self.patience_in_seconds.load(SeqCst))
+    }
+
+    /// One thread of a worker at a time may call it.
+    pub fn fail(&self, place: usize, verdict: &str) {
+        if self.first_to_fail.load(SeqCst) == 0 {
+            self.places[place].failure.set(verdict.as_bytes());
+            let _ = self.first_to_fail.compare_exchange(0, place + 1, SeqCst, SeqCst);
+        }
+    }
+
+    pub fn verdict(&self) -> Option<String> {
+        Some(self.places[self.first_to_fail.load(SeqCst).checked_sub(1)?].failure.text())
     }
 
     pub fn is_killed(&self, life: u64) -> &AtomicBool {

@@ -40,7 +40,7 @@ impl Run<'_> {
         let file = tempfile::NamedTempFile::new().unwrap();
         board::open(file.path());
         board().patience_in_seconds.store(self.patience.as_secs(), SeqCst);
-        board().sabotage.set_once(self.sabotage);
+        board().sabotage.set(self.sabotage.as_bytes());
         fastrand::seed(self.seed);
         set_child_subreaper(Some(getpid())).unwrap();
         Supervisor { board_file: file.path(), workers: Default::default(), lives: 0 }.run(self.kills).err()
@@ -52,8 +52,8 @@ fn until(verdict: &str, mut is_done: impl FnMut() -> Outcome<bool>) -> Outcome {
     let began = Instant::now();
     loop {
         let is_done = is_done();
-        if !board().verdict.get().is_empty() {
-            return Err(board().verdict.text());
+        if let Some(verdict) = board().verdict() {
+            return Err(verdict);
         }
         if is_done? {
             return Ok(());
@@ -120,7 +120,7 @@ impl Supervisor<'_> {
             match worker.wait() {
                 _ if board().is_killed(own.life.load(SeqCst)).load(SeqCst) => Tally::Kills.add(),
                 status if status.success() && place != 0 => Tally::Exits.add(),
-                status => return Err(format!("crash: {status}")),
+                status => return Err(board().verdict().unwrap_or(format!("crash: {status}"))),
             }
             own.life.store(0, SeqCst);
             own.is_sending.store(false, SeqCst);

@@ -133,14 +133,15 @@ impl Worker {
 
 pub fn run() {
     board::open(env::var("CHAOS_BOARD").unwrap().as_ref());
-    std::panic::set_hook(Box::new(|panic| {
-        let whole = panic.to_string();
-        let (place, message) = whole.split_once('\n').unwrap_or_default();
-        board().verdict.set_once(&format!("{message}; {place}"));
+    let place = *PLACE.get_or_init(|| super::number("CHAOS_PLACE").unwrap() as usize);
+    std::panic::set_hook(Box::new(move |panic| {
+        static FAILING: Mutex<()> = Mutex::new(());
+        let (_failing, whole) = (FAILING.lock(), panic.to_string());
+        let (location, message) = whole.split_once('\n').unwrap_or_default();
+        board().fail(place, &format!("{message}; {location}"));
         // SAFETY: it ends the process, whose other threads may be in any state.
         unsafe { libc::_exit(1) };
     }));
-    let place = *PLACE.get_or_init(|| super::number("CHAOS_PLACE").unwrap() as usize);
     fastrand::seed(super::number("CHAOS_SEED").unwrap());
     let (life, stream) = (board().places[place].life.load(SeqCst), Stream::new(device()).unwrap());
     let worker = Worker { place, life, pool: pool(), stream, kept: Mutex::default() };
