@@ -115,7 +115,9 @@ impl Runtime {
     }
 
     /// Takes a seat in a ledger that a peer sent.
-    fn join(&self, ledger: Fd, gives_way: bool) -> Result<Membership> {
+    fn join(&'static self, ledger: Fd, gives_way: bool) -> Result<Membership> {
+        // Started now, since the calls that leave work to it could not report a failure.
+        self.reclaimer()?;
         let afterlife = self.backend.afterlife();
         let seat = Seat::take(Arc::new(Ledger::open(ledger)?), afterlife)?;
         if gives_way {
