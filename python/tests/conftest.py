@@ -3,7 +3,22 @@ import uuid
 
 import hipshare
 import pytest
-from support import Peer
+from support import Peer, need_cpu, need_gpu
+
+
+@pytest.fixture
+def device():
+    return hipshare.backend()
+
+
+@pytest.fixture
+def cpu():
+    need_cpu()
+
+
+@pytest.fixture
+def gpu():
+    need_gpu()
 
 
 @pytest.fixture

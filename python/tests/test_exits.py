@@ -37,6 +37,14 @@ def be_killed(pipe):
     pipe.send(make(1).__reduce_ex__(4))
     os.kill(os.getpid(), signal.SIGKILL)
 
+def pipe_of_a_killed_sender():
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    victim = context.Process(target=be_killed, args=(theirs,))
+    victim.start()
+    victim.join()
+    return ours, theirs
+
 if __name__ == "__main__":
 """
 METHODS = ["fork", "forkserver", "spawn"]
@@ -92,12 +100,8 @@ def test_a_pickle_outlasts_any_ending_but_a_kill_and_keeps_no_pipe_open(run, end
 @pytest.mark.parametrize("direction", ["result", "task", "array"])
 def test_a_killed_senders_tensor_raises_and_its_pool_goes_on(run, direction):
     body = """
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    victim = context.Process(target=be_killed, args=(theirs,))
-    victim.start()
-    victim.join()
-    with context.Pool(1) as pool:
+    ours, theirs = pipe_of_a_killed_sender()
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
             if sys.argv[1] == "result":
                 value_of(pool.apply(Rebuilt, ours.recv()))
@@ -145,11 +149,7 @@ libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
 def test_a_receive_that_is_a_pools_task_raises_as_any_other(run):
     body = """
     import multiprocessing.pool
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    victim = context.Process(target=be_killed, args=(theirs,))
-    victim.start()
-    victim.join()
+    ours, theirs = pipe_of_a_killed_sender()
     theirs.send((7, 8, Rebuilt(*ours.recv())))
     try:
         multiprocessing.pool.ThreadPool(1).apply(ours.recv)

@@ -13,11 +13,6 @@ from hipshare.torch import wrap
 EXAMPLES = ROOT / "examples/python"
 
 
-@pytest.fixture
-def device():
-    return hipshare.backend()
-
-
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "bool"])
 @pytest.mark.parametrize("view", [torch.from_dlpack, wrap])
 def test_narrow_types_go_both_ways(device, dtype, view):
