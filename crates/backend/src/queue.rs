@@ -138,4 +138,11 @@ pub trait ForeignWork: Send + Sync {
     /// Has another thread call `then` when the work queued so far is done, or has failed. This makes no driver
     /// call.
     fn after(&self, then: Box<dyn FnOnce() + Send>);
+
+    /// How often [`Self::after`] has been called.
+    fn count(&self) -> u64;
+
+    /// Says that the work is done which was queued before the count reached `count`. Those of its functions
+    /// that still wait are called on this thread.
+    fn reached(&self, count: u64);
 }

@@ -1,6 +1,7 @@
 //! Devices.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use hipshare_os::fork::PerProcess;
@@ -21,6 +22,8 @@ pub struct Device(pub(crate) usize);
 #[derive(Default)]
 struct Own {
     tail: Lazy<Queue>,
+    /// The [`ForeignWork::count`] of drops that the tail has been put behind.
+    drops_followed: AtomicU64,
     copier: Lazy<Queue>,
     common_pool: Lazy<Pool>,
     private_pool: Lazy<Pool>,
@@ -118,8 +121,19 @@ impl Device {
 
     /// A stream that is behind all the device's work so far, unless that is done.
     pub(crate) fn follow_all(self) -> Result<Option<Queue>> {
-        let tail = self.tail()?;
-        Ok(runtime()?.follow_device(tail).lift()?.then_some(tail))
+        let (runtime, tail) = (runtime()?, self.tail()?);
+        let Some(waiter) = self.foreign_work()? else {
+            return Ok(runtime.follow_device(tail).lift()?.then_some(tail));
+        };
+        // Dropped buffers wait for the same work, and this spares them a wait of their own.
+        let followed = &self.own().drops_followed;
+        let (earlier_drops, drops) = (followed.swap(0, SeqCst), waiter.count());
+        if earlier_drops > 0 && !runtime.is_busy(tail).lift()? {
+            waiter.reached(earlier_drops);
+        }
+        let is_busy = runtime.follow_device(tail).lift()?;
+        followed.store(drops, SeqCst);
+        Ok(is_busy.then_some(tail))
     }
 
     /// What waits for other libraries' work on it, if there can be any.

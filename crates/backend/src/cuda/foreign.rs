@@ -7,6 +7,8 @@
 //!   also waits, and holds up other threads' calls meanwhile, so that is done just after a wait has ended.
 //! - Freeing memory, which holds them up too, but unlike a load needs no turn on the GPU. It takes over while
 //!   waits follow each other within a millisecond and keep finding the device idle.
+//!
+//! Neither is done while the program's own calls keep showing that the work is done, as a stream of sends does.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -37,14 +39,41 @@ type Then = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub(super) struct Waiter {
-    waiting: Mutex<Vec<Then>>,
+    waiting: Mutex<Waiting>,
     work: Condvar,
+    /// Whether another thread has done this one's job since it last looked.
+    is_relieved: AtomicBool,
+}
+
+#[derive(Default)]
+struct Waiting {
+    /// The last of the `count` that there have been.
+    functions: Vec<Then>,
+    count: u64,
 }
 
 impl ForeignWork for Waiter {
     fn after(&self, then: Then) {
-        self.waiting.lock().push(then);
+        let mut waiting = self.waiting.lock();
+        waiting.functions.push(then);
+        waiting.count += 1;
+        drop(waiting);
         self.work.notify_all();
+    }
+
+    fn count(&self) -> u64 {
+        self.waiting.lock().count
+    }
+
+    fn reached(&self, count: u64) {
+        let mut waiting = self.waiting.lock();
+        let due = waiting.functions.len().saturating_sub((waiting.count - count) as usize);
+        let due: Vec<_> = waiting.functions.drain(..due).collect();
+        drop(waiting);
+        for then in due {
+            self.is_relieved.store(true, SeqCst);
+            then();
+        }
     }
 }
 
@@ -74,11 +103,15 @@ impl Waiter {
         // SAFETY: the driver reads and writes one integer.
         let _ = stock.context.with(|driver| unsafe { (driver.cuThreadExchangeStreamCaptureMode)(&mut rule) });
         loop {
+            while self.is_relieved.swap(false, SeqCst) {
+                std::thread::sleep(REST);
+                stock.last_wait = Instant::now();
+            }
             let mut waiting = self.waiting.lock();
-            while waiting.is_empty() {
+            while waiting.functions.is_empty() {
                 self.work.wait(&mut waiting);
             }
-            let mut batch = std::mem::take(&mut *waiting);
+            let mut batch = std::mem::take(&mut waiting.functions);
             drop(waiting);
             while !batch.is_empty() {
                 unless_exiting(|| {

@@ -27,6 +27,35 @@ fn a_buffer_that_is_used_anywhere_waits_for_every_stream() {
 }
 
 #[test]
+fn sending_frees_no_dropped_buffer_that_is_still_in_use() {
+    alone(&[], || {
+        let (pool, unseen) = (pool(), Stream::new(device()).unwrap());
+        let new = || {
+            let tensor = pool.empty(DType::U8, &[1 << 20]).unwrap();
+            tensor.use_anywhere();
+            tensor
+        };
+        let sent = new();
+        let send = || drop(sent.to_bytes().unwrap());
+        for _ in 0..20 {
+            drop(new());
+            send();
+        }
+        let in_use = [new(), new(), new()];
+        let addresses = in_use.each_ref().map(Tensor::as_ptr);
+        let gate = block(&unseen);
+        for tensor in in_use {
+            drop(tensor);
+            send();
+            send();
+        }
+        let later = [(); 30].map(|()| new());
+        assert!(later.iter().all(|tensor| !addresses.contains(&tensor.as_ptr())));
+        drop(gate);
+    });
+}
+
+#[test]
 fn native_streams_are_ordered_both_ways() {
     if device().backend() == Backend::Cpu {
         assert_eq!(Stream::new(device()).unwrap().native(), 0);
