@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -279,6 +279,29 @@ impl Buffer {
     pub(crate) fn finish(&self, writes: bool, deadline: Deadline) -> Result<()> {
         self.ahead_of(User::Anyone, writes)?.into_iter().try_for_each(|queue| stream::finish(queue, deadline))
     }
+}
+
+/// Waits until the host can read each of the tensors. Each stream is asked once, however many it has written.
+pub(crate) fn finish_writes<'a>(
+    tensors: impl IntoIterator<Item = &'a Tensor>,
+    deadline: Deadline,
+) -> Result<()> {
+    let mut users = HashMap::new();
+    for Tensor { buffer, .. } in tensors {
+        if buffer.is_inherited() {
+            buffer.finish(false, deadline)?;
+        } else {
+            let default = buffer.device().default_queue()?;
+            let of_device = users.entry(buffer.device()).or_insert_with(|| Users::new(default, false));
+            of_device.add_all(&buffer.memory.users);
+        }
+    }
+    for (device, users) in users {
+        for queue in users.ahead_of(User::Anyone, false, device)? {
+            stream::finish(queue, deadline)?;
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Buffer {

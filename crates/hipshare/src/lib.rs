@@ -51,7 +51,7 @@ pub mod binding {
 
     pub use crate::passing::open_from_running_sender;
     pub use crate::pool::allocate_private;
-    pub use crate::set::publish_copies;
+    pub use crate::set::{await_writes, publish_copies};
     pub use crate::snapshot::{Source, snapshot};
     pub use crate::wait::interruptible;
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::buffer::finish_writes;
 use crate::error::Lift;
 use crate::wait::Deadline;
 use crate::{DType, Device, Layout, Pool, Result, Tensor, stream};
@@ -52,9 +53,7 @@ pub unsafe fn snapshot(sources: &[Source], device: Option<Device>, timeout: Dura
         for home in homes {
             stream::finish(home.default_queue()?, deadline)?;
         }
-        for tensor in sources.iter().filter_map(|source| source.tensor.as_ref()) {
-            tensor.buffer.finish(false, deadline)?;
-        }
+        finish_writes(sources.iter().filter_map(|source| source.tensor.as_ref()), deadline)?;
         let (mut copies, mut targets) = (vec![None; sources.len()], Vec::new());
         let mut rest = &order[..];
         let mut queue_all = || {

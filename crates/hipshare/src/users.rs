@@ -68,6 +68,12 @@ impl Users {
         }
     }
 
+    pub(crate) fn add_all(&self, others: &Self) {
+        for &(user, writes) in others.0.lock().iter() {
+            self.add(user, writes);
+        }
+    }
+
     /// The streams that `user` must come after. They are behind all the work that it could race with.
     pub(crate) fn ahead_of(&self, user: User, writes: bool, device: Device) -> Result<Vec<Queue>> {
         let runtime = runtime()?;

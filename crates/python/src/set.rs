@@ -39,8 +39,8 @@ impl Set {
 /// Waits for the writes that are queued on these tensors.
 #[pyfunction]
 pub fn finish(py: Python<'_>, tensors: Vec<Bound<'_, Tensor>>, timeout: Option<f64>) -> PyResult<()> {
-    let tensors: Vec<_> = tensors.iter().map(|tensor| tensor.get().0.read_only()).collect();
-    wait(py, timeout, |timeout| tensors.iter().try_for_each(|tensor| tensor.synchronize(timeout)))
+    let tensors: Vec<_> = tensors.iter().map(|tensor| tensor.get().0.clone()).collect();
+    wait(py, timeout, |timeout| hipshare::binding::await_writes(&tensors, timeout))
 }
 
 /// `are_copies` if nothing else has the tensors.

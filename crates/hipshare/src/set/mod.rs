@@ -22,6 +22,7 @@ use manifest::{Contents, Entry};
 pub(crate) use offers::answer;
 use offers::{Membership, Offer};
 
+use crate::buffer::finish_writes;
 use crate::error::Lift;
 use crate::process::{Local, runtime};
 use crate::snapshot::{Source, snapshot};
@@ -113,6 +114,11 @@ pub fn publish_copies(name: &str, tensors: Vec<(String, Tensor)>, timeout: Durat
     })
 }
 
+/// The wait of [`publish_in_place`] for the work on the tensors, for a caller that gives it another timeout.
+pub fn await_writes(tensors: &[Tensor], timeout: Duration) -> Result<()> {
+    traced!("await_writes", [], finish_writes(tensors, Deadline::after(timeout)))
+}
+
 fn keys_of<N: AsRef<str>>(tensors: &[(N, Tensor)]) -> Result<Vec<&str>> {
     let keys: Vec<_> = tensors.iter().map(|(key, _)| key.as_ref()).collect();
     let mut seen = HashSet::with_capacity(keys.len());
@@ -133,7 +139,7 @@ fn protect(copies: Vec<Tensor>) -> Result<Vec<Tensor>> {
 fn offer(name: &str, keys: &[&str], tensors: &[Tensor], deadline: Deadline) -> Result<TensorSet> {
     let known_as = wait::name(KIND, name)?;
     let (contents, membership) = wait::interruptible(|| {
-        tensors.iter().try_for_each(|tensor| tensor.buffer.finish(false, deadline))?;
+        finish_writes(tensors, deadline)?;
         let contents = Contents::gather(name, keys.iter().copied().zip(tensors))?;
         endpoint::get()?;
         Ok((contents, Membership::get(&known_as, true, (deadline, &holder_of(name)))?))
