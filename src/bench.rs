@@ -8,6 +8,7 @@ use std::process::Command;
 
 use hipshare_backend::Kind;
 use hipshare_compiler::{Error, Nvcc, Request, Result, files, process};
+use hipshare_os::Context;
 
 use crate::{cc, show};
 
@@ -45,7 +46,7 @@ pub fn main(backend: Option<Kind>, runs: u32) -> Result<()> {
         path.parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| fs::write(&path, text))
-            .map_err(Error::file("write", &path))?;
+            .to_file("write", &path)?;
     }
     eprintln!("Building the benchmark for {} ({kind} back end)", device.name);
     let flags = ["--backend", kind.name(), "-std=c++17", "-O2", "-pthread", "-ldl", "-o"].map(OsString::from);
@@ -84,9 +85,9 @@ fn succeed(command: &mut Command, what: &str) -> Result<()> {
 /// Runs the program `name` once, and adds its rows.
 fn measure(folder: &Path, name: &str, samples: &mut Samples) -> Result<()> {
     let path = folder.join("rows");
-    let output = File::create(&path).map_err(Error::file("create", &path))?;
+    let output = File::create(&path).to_file("create", &path)?;
     succeed(Command::new(folder.join(name)).stdout(output), &format!("the benchmark on {name}"))?;
-    for line in fs::read_to_string(&path).map_err(Error::file("read", &path))?.lines() {
+    for line in fs::read_to_string(&path).to_file("read", &path)?.lines() {
         if let Some((row, numbers)) = line.split_once(' ') {
             samples.entry(row.into()).or_default().push(numbers.split(' ').flat_map(str::parse).collect());
         }

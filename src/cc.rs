@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use hipshare_backend::Kind;
-use hipshare_compiler::{Driver, Error, Host, Installation, Request, Result, files};
+use hipshare_compiler::{Driver, Host, Installation, Request, Result, files};
+use hipshare_os::Context;
 
 use crate::{bundle, choose_backend, data, show};
 
@@ -43,9 +44,7 @@ pub fn compile(request: &Request, scratch: &Path, for_now: bool) -> Result<()> {
     let backend = choose_backend(request.backend)?;
     let host = &Host::find()?;
     let mut installation = match &request.sdk {
-        Some(sdk) => {
-            Installation { root: sdk.canonicalize().map_err(Error::file("find", sdk))?, temporary: false }
-        }
+        Some(sdk) => Installation { root: sdk.canonicalize().to_file("find", sdk)?, temporary: false },
         None => data::installation(scratch)?,
     };
     installation.temporary &= !for_now;

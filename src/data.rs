@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use hipshare_compiler::{Error, Installation, Result, files};
+use hipshare_os::Context;
 
 use crate::bundle;
 
@@ -40,7 +41,7 @@ pub fn unpack_for_good() -> Result<PathBuf> {
     let root = place()?;
     // The first check keeps us from writing in another user's folders, and the second from losing a race.
     check(root.ancestors().find(|folder| folder.exists()).unwrap_or(&root))?;
-    DirBuilder::new().recursive(true).mode(0o755).create(&root).map_err(Error::file("create", &root))?;
+    DirBuilder::new().recursive(true).mode(0o755).create(&root).to_file("create", &root)?;
     let root = check(&root)?;
     unpack(&root)?;
     Ok(root)
@@ -53,7 +54,7 @@ fn unpack(root: &Path) -> Result<()> {
 /// The real path of `folder`, if programs can load a library from it that no other user can replace.
 fn check(folder: &Path) -> Result<PathBuf> {
     let refuse = |folder: &Path, why| Err(Error::Refused(format!("{} {why}", folder.display())));
-    let real = folder.canonicalize().map_err(Error::file("find", folder))?;
+    let real = folder.canonicalize().to_file("find", folder)?;
     if real.as_os_str().as_bytes().iter().any(|byte| b":$".contains(byte)) {
         return refuse(&real, "has a : or $, which a library path cannot");
     }
@@ -62,7 +63,7 @@ fn check(folder: &Path) -> Result<PathBuf> {
     }
     let user = rustix::process::geteuid().as_raw();
     for folder in real.ancestors() {
-        let facts = folder.metadata().map_err(Error::file("examine", folder))?;
+        let facts = folder.metadata().to_file("examine", folder)?;
         let open_to_all = facts.mode() & 0o002 != 0 && facts.mode() & 0o1000 == 0;
         if open_to_all || (facts.uid() != user && facts.uid() != 0) {
             return refuse(folder, "can be changed by another user");

@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ use clap::Parser;
 use hipshare_backend::Kind;
 use hipshare_compiler::process::exit_like;
 use hipshare_compiler::{Error, Result};
+use hipshare_os::Context;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Compiles and runs HIP C++ on the CPU or on an NVIDIA GPU.
@@ -143,6 +144,6 @@ fn hangs_up_within(file: impl AsFd, time: Duration) -> bool {
 fn show(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.map_err(Error::file("write", Path::new("standard output"))),
+        written => Ok(written.to("write standard output")?),
     }
 }

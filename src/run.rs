@@ -5,6 +5,7 @@ use std::fs;
 use std::process::{Command, ExitStatus};
 
 use hipshare_compiler::{Error, Request, Result, Stage, files, process};
+use hipshare_os::Context;
 
 use crate::{cc, choose_backend};
 
@@ -25,7 +26,7 @@ pub fn main(mut arguments: Vec<OsString>) -> Result<ExitStatus> {
     // The program stays on disk while it runs, since it may start itself again by its path.
     let scratch = files::scratch()?;
     let folder = scratch.path().join("program");
-    fs::create_dir(&folder).map_err(Error::file("create", &folder))?;
+    fs::create_dir(&folder).to_file("create", &folder)?;
     let program = folder.join(name);
     request.output = Some(program.clone());
     cc::compile(&request, scratch.path(), true)?;

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use hipshare_backend::Kind;
 use hipshare_compiler::{Error, Host, Result, compile_record, files, record_path};
+use hipshare_os::Context;
 
 use crate::bundle::{self, Content, Entry};
 use crate::{choose_backend, show};
@@ -47,7 +48,7 @@ pub fn main(prefix: &Path, backend: Option<Kind>) -> Result<()> {
     for stale in
         old.difference(&new).map(|path| prefix.join(path)).filter(|path| path.symlink_metadata().is_ok())
     {
-        fs::remove_file(&stale).map_err(Error::file("remove", &stale))?;
+        fs::remove_file(&stale).to_file("remove", &stale)?;
     }
     write_manifest(prefix, &new)?;
     show(&format!(
@@ -57,7 +58,7 @@ pub fn main(prefix: &Path, backend: Option<Kind>) -> Result<()> {
 }
 
 fn entries(backend: Kind) -> Result<Vec<Entry>> {
-    let read = |path: &Path| fs::read(path).map_err(Error::file("read", path));
+    let read = |path: &Path| fs::read(path).to_file("read", path);
     let scratch = files::scratch()?;
     let record = read(&compile_record(&Host::find()?, backend, scratch.path())?)?;
     let mut entries = bundle::entries();
@@ -80,7 +81,7 @@ fn read_manifest(prefix: &Path) -> Result<BTreeSet<PathBuf>> {
     if path.symlink_metadata().is_err() {
         return Ok(BTreeSet::new());
     }
-    let text = fs::read_to_string(&path).map_err(Error::file("read", &path))?;
+    let text = fs::read_to_string(&path).to_file("read", &path)?;
     let listed = text.strip_prefix(MANIFEST_HEADING).ok_or_else(|| foreign(&path))?;
     let inside = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
     Ok(listed.split_whitespace().map(PathBuf::from).filter(inside).collect())

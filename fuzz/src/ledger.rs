@@ -5,9 +5,10 @@
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use hipshare_ipc::{Beacon, Ledger, Token, TokenKind};
+use hipshare_ipc::{EventState, Ledger, Token, TokenKind};
 use hipshare_os::Mapping;
 use hipshare_runtime::backend::{Address, GRANULARITY};
 use hipshare_runtime::{EventHandle, EventKind, PoolHandle};
@@ -37,7 +38,7 @@ const TARGETS: [(usize, usize); 9] = [
 /// Of the header's second word, this keeps the count of used slots small. A large one only makes each
 /// eviction read all the slots, which would take most of the fuzzer's time.
 const FEW_SLOTS: u64 = u64::MAX >> 20;
-const BEACON_WORDS: usize = size_of::<Beacon>() / 8;
+const EVENT_WORDS: usize = size_of::<EventState>() / 8;
 
 struct Shared(Mapping);
 
@@ -61,7 +62,7 @@ impl Shared {
 struct Rig {
     peers: [Peer; 2],
     ledger: Shared,
-    beacons: Shared,
+    states: Shared,
     /// The ledger up to the end of its first slot, whose event stays open.
     sound_start: Vec<u64>,
 }
@@ -69,16 +70,17 @@ struct Rig {
 static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let peers = [Peer::start(), Peer::start()];
     let (_, handle) = new_event(peers[0]);
-    peers[1].runtime.open_event_ipc_handle(0, &handle).unwrap();
-    let grant = hipshare_ipc::knock(&Token::decode(&handle, TokenKind::Event).unwrap(), |_, _| ()).unwrap();
-    let ledger = Shared::ledger(&grant.ledger);
+    peers[1].runtime.events.open_ipc_handle(0, &handle).unwrap();
+    let sent =
+        hipshare_ipc::request_block(&Token::decode(&handle, TokenKind::Event).unwrap(), |_, _| ()).unwrap();
+    let ledger = Shared::ledger(&sent.ledger);
     let sound_start = (0..SLOTS + 64).step_by(8).map(|offset| ledger.word(offset).load(SeqCst)).collect();
-    Rig { peers, ledger, beacons: Shared(Mapping::shared(&grant.block, GRANULARITY).unwrap()), sound_start }
+    Rig { peers, ledger, states: Shared(Mapping::shared(&sent.block, GRANULARITY).unwrap()), sound_start }
 });
 
 fn new_event(owner: Peer) -> (EventHandle, [u8; 64]) {
-    let event = owner.runtime.create_event(0, EventKind::Interprocess).unwrap();
-    (event, owner.runtime.event_ipc_handle(event).unwrap())
+    let event = owner.runtime.events.create(0, EventKind::Interprocess).unwrap();
+    (event, owner.runtime.events.ipc_handle(event).unwrap())
 }
 
 pub fn run(input: &[u8]) {
@@ -116,9 +118,9 @@ fn spoil_pool(input: &mut Input) {
     }
     run.imported.into_iter().for_each(|(peer, address)| peer.free(address));
     run.allocated.into_iter().for_each(|range| owner.free(range.start));
-    run.pools.into_iter().rev().for_each(|(peer, pool)| peer.runtime.destroy_pool(pool).unwrap());
+    run.pools.into_iter().rev().for_each(|(peer, pool)| peer.runtime.memory.destroy_pool(pool).unwrap());
     mend(&ledger, 0);
-    owner.runtime.synchronize_device(0).unwrap();
+    owner.runtime.waits.synchronize_device(0).unwrap();
 }
 
 impl PoolRun {
@@ -132,20 +134,22 @@ impl PoolRun {
                 let apart = |other: &Range<_>| other.end <= start || start + size <= other.start;
                 assert!(self.allocated.iter().all(apart), "two live allocations overlap");
                 self.allocated.push(start..start + size);
-                self.tokens.push(owner.runtime.export_pointer(start).unwrap());
+                self.tokens.push(owner.runtime.memory.export_pointer(start).unwrap());
             }
             2..=4 if !self.tokens.is_empty() => {
                 let (peer, pool) = input.pick(&self.pools);
-                let address = peer.runtime.import_pointer(pool, &input.pick(&self.tokens));
+                let address = peer.runtime.memory.import_pointer(pool, &input.pick(&self.tokens), None);
                 self.imported.extend(address.map(|address| (peer, address)));
             }
             5 => input.take(&mut self.allocated).into_iter().for_each(|range| owner.free(range.start)),
             6 => input.take(&mut self.imported).into_iter().for_each(|(peer, address)| peer.free(address)),
-            7 => owner.runtime.trim_pool(pool, 0).unwrap(),
+            7 => owner.runtime.memory.trim_pool(pool, 0).unwrap(),
             8 if self.pools.len() < 4 => {
                 self.pools.extend(importer.import_pool(&self.descriptor).map(|pool| (importer, pool)));
             }
-            9 if self.pools.len() > 1 => importer.runtime.destroy_pool(self.pools.remove(1).1).unwrap(),
+            9 if self.pools.len() > 1 => {
+                importer.runtime.memory.destroy_pool(self.pools.remove(1).1).unwrap()
+            }
             _ => {}
         }
         self.imported.iter().for_each(|&(peer, address)| peer.touch(address));
@@ -153,9 +157,9 @@ impl PoolRun {
 }
 
 fn spoil_events(input: &mut Input) {
-    let Rig { peers, ledger, beacons, sound_start } = &*RIG;
+    let Rig { peers, ledger, states, sound_start } = &*RIG;
     let (mut events, mut handles) = (Vec::new(), Vec::new());
-    let beacon_of = |handle: &[u8; 64]| Token::decode(handle, TokenKind::Event).unwrap().offset;
+    let state_of = |handle: &[u8; 64]| Token::decode(handle, TokenKind::Event).unwrap().offset;
     while !input.is_empty() {
         let choice = input.below(10);
         if choice == 0 || events.is_empty() {
@@ -165,23 +169,25 @@ fn spoil_events(input: &mut Input) {
         }
         let ((Peer { runtime, stream }, event), handle) = (input.pick(&events), input.pick(&handles));
         match choice {
-            1 => events.extend(peers[1].runtime.open_event_ipc_handle(0, &handle).map(|new| (peers[1], new))),
-            2 => drop(runtime.record_event(event, stream)),
-            3 => drop(runtime.query_event(event)),
-            4 => drop(runtime.wait_for_event(stream, event)),
+            1 => {
+                events.extend(peers[1].runtime.events.open_ipc_handle(0, &handle).map(|new| (peers[1], new)))
+            }
+            2 => drop(runtime.events.record(event, stream)),
+            3 => drop(runtime.events.query(event)),
+            4 => drop(runtime.events.wait(stream, event)),
             5 => input.take(&mut events).into_iter().for_each(destroy),
             6 => scribble_on_ledger(ledger, input),
             7..=9 => {
-                let words = input.pick(&[12, BEACON_WORDS]);
-                beacons.scribble(beacon_of(&handle) + 8 * input.below(words), u64::MAX, input);
+                let words = input.pick(&[12, EVENT_WORDS]);
+                states.scribble(state_of(&handle) + 8 * input.below(words), u64::MAX, input);
             }
             _ => {}
         }
     }
     // A living peer may keep a waiter waiting, with a scribble as with a kernel. This one now lets go.
-    while !peers.iter().all(|peer| matches!(peer.runtime.query_stream(peer.stream), Ok(true))) {
-        let counters = |handle| (4..BEACON_WORDS).step_by(4).map(move |word| beacon_of(handle) + 8 * word);
-        for counter in handles.iter().flat_map(counters).map(|offset| beacons.word(offset)) {
+    while !peers.iter().all(|peer| matches!(peer.runtime.waits.query_stream(peer.stream), Ok(true))) {
+        let counters = |handle| (4..EVENT_WORDS).step_by(4).map(move |word| state_of(handle) + 8 * word);
+        for counter in handles.iter().flat_map(counters).map(|offset| states.word(offset)) {
             counter.store(u64::MAX >> 1, SeqCst);
             // SAFETY: the half is aligned, and only the kernel reads it through this reference.
             let _ = futex::wake(
@@ -195,11 +201,11 @@ fn spoil_events(input: &mut Input) {
     events.into_iter().for_each(destroy);
     sound_start.iter().enumerate().for_each(|(word, &sound)| ledger.word(8 * word).store(sound, SeqCst));
     mend(ledger, 1);
-    peers.iter().rev().for_each(|peer| drop(peer.runtime.synchronize_device(0)));
+    peers.iter().rev().for_each(|peer| drop(peer.runtime.waits.synchronize_device(0)));
 }
 
 fn destroy((peer, event): (Peer, EventHandle)) {
-    peer.runtime.destroy_event(event).unwrap();
+    peer.runtime.events.destroy(event).unwrap();
 }
 
 /// Drops the scribbled holds from slot `first` on, and tells the owner, so that no input leaves memory behind.

@@ -29,22 +29,23 @@ struct Sample {
 struct Rig {
     importer: Peer,
     snapshot: Sample,
-    /// Each without its bell, which must hang up after an input for the importer to forget the heap.
-    grants: [Sample; 2],
+    /// Each without its socket for updates, which must hang up after an input for the importer to forget the heap.
+    served_blocks: [Sample; 2],
     junk: [OwnedFd; 3],
 }
 
 static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let owner = Peer::start();
     let ((pool, mailbox), runtime) = (owner.export_pool(), owner.runtime);
-    let [token, _] = [256, 2 << 20].map(|size| runtime.export_pointer(owner.allocate(pool, size)).unwrap());
+    let [token, _] =
+        [256, 2 << 20].map(|size| runtime.memory.export_pointer(owner.allocate(pool, size)).unwrap());
     let (bytes, descriptors) = receive(&mailbox, RecvFlags::PEEK);
     let kind = TokenKind::Pool;
     let snapshot = Sample { kind, token: Token::decode(&token, kind).unwrap(), bytes, descriptors };
 
-    let memory = runtime.ipc_handle(runtime.malloc(0, 256).unwrap());
-    let event = runtime.event_ipc_handle(runtime.create_event(0, EventKind::Interprocess).unwrap());
-    let grants = [(TokenKind::Memory, memory), (TokenKind::Event, event)].map(|(kind, handle)| {
+    let memory = runtime.memory.ipc_handle(runtime.memory.malloc(0, 256).unwrap());
+    let event = runtime.events.ipc_handle(runtime.events.create(0, EventKind::Interprocess).unwrap());
+    let served_blocks = [(TokenKind::Memory, memory), (TokenKind::Event, event)].map(|(kind, handle)| {
         let token = Token::decode(&handle.unwrap(), kind).unwrap();
         let (bytes, mut descriptors) = ask(token.heap, &request(&token));
         descriptors.pop();
@@ -52,7 +53,7 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
     });
     let sealed = |size| memfd::create("junk", size).unwrap().give_away().unwrap();
     let unsealed = rustix::fs::memfd_create("junk", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
-    Rig { importer: Peer::start(), snapshot, grants, junk: [sealed(4096), sealed(2 << 20), unsealed] }
+    Rig { importer: Peer::start(), snapshot, served_blocks, junk: [sealed(4096), sealed(2 << 20), unsealed] }
 });
 
 pub fn run(input: &[u8]) {
@@ -69,42 +70,44 @@ fn play_pool(input: &mut Input) {
     park(input);
     let Some(pool) = importer.import_pool(&mailbox) else { return };
     park(input);
-    if let Ok(address) = importer.runtime.import_pointer(pool, &snapshot.token.encode(snapshot.kind)) {
+    if let Ok(address) =
+        importer.runtime.memory.import_pointer(pool, &snapshot.token.encode(snapshot.kind), None)
+    {
         importer.touch(address);
         importer.free(address);
     }
-    importer.runtime.destroy_pool(pool).unwrap();
+    importer.runtime.memory.destroy_pool(pool).unwrap();
 }
 
 fn play_exporter(input: &mut Input) {
-    let (importer, grant) = (RIG.importer, &RIG.grants[input.below(2)]);
-    let token = Token { heap: HeapId::from_ne_bytes(hipshare_os::random().unwrap()), ..grant.token };
-    let (door, (_ringer, bell)) = (socket(), pair());
-    net::bind(&door, &address_of(token.heap)).and_then(|()| net::listen(&door, 1)).unwrap();
-    let answer = input.damage(&grant.bytes);
-    let descriptors = swap_some(&grant.descriptors, Some(bell.as_fd()), input);
+    let (importer, served_block) = (RIG.importer, &RIG.served_blocks[input.below(2)]);
+    let token = Token { heap: HeapId::from_ne_bytes(hipshare_os::random().unwrap()), ..served_block.token };
+    let (listener, (_owner, updates)) = (socket(), pair());
+    net::bind(&listener, &address_of(token.heap)).and_then(|()| net::listen(&listener, 1)).unwrap();
+    let answer = input.damage(&served_block.bytes);
+    let descriptors = swap_some(&served_block.descriptors, Some(updates.as_fd()), input);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let visit = net::accept(&door).unwrap();
+            let visit = net::accept(&listener).unwrap();
             assert_eq!(receive(&visit, RecvFlags::empty()).0, request(&token));
             send(&visit, &answer, &descriptors);
         });
-        let (runtime, handle) = (importer.runtime, token.encode(grant.kind));
-        if grant.kind == TokenKind::Event {
-            if let Ok(event) = runtime.open_event_ipc_handle(0, &handle) {
-                let _ = runtime.query_event(event);
-                runtime.destroy_event(event).unwrap();
+        let (runtime, handle) = (importer.runtime, token.encode(served_block.kind));
+        if served_block.kind == TokenKind::Event {
+            if let Ok(event) = runtime.events.open_ipc_handle(0, &handle) {
+                let _ = runtime.events.query(event);
+                runtime.events.destroy(event).unwrap();
             }
-        } else if let Ok(address) = runtime.open_ipc_handle(0, &handle, false) {
+        } else if let Ok(address) = runtime.memory.open_ipc_handle(0, &handle, false) {
             importer.touch(address);
-            runtime.close_ipc_handle(address).unwrap();
+            runtime.memory.close_ipc_handle(address).unwrap();
         }
     });
 }
 
 /// Only a request with the block's index and secret gets descriptors.
 fn play_importer(input: &mut Input) {
-    let token = &RIG.grants[input.below(2)].token;
+    let token = &RIG.served_blocks[input.below(2)].token;
     let (right, sent) = (request(token), input.damage(&request(token)));
     let knows = [0..12, 16..32].into_iter().all(|part| sent.get(part.clone()) == right.get(part));
     assert_eq!(ask(token.heap, &sent).1.len(), if knows { 3 } else { 0 });
@@ -113,12 +116,12 @@ fn play_importer(input: &mut Input) {
 /// The right descriptors, with a few removed, added or replaced.
 fn swap_some<'a>(
     right: &'a [OwnedFd],
-    bell: Option<BorrowedFd<'a>>,
+    updates: Option<BorrowedFd<'a>>,
     input: &mut Input,
 ) -> Vec<BorrowedFd<'a>> {
-    let samples = RIG.grants.iter().chain([&RIG.snapshot]).flat_map(|sample| &sample.descriptors);
+    let samples = RIG.served_blocks.iter().chain([&RIG.snapshot]).flat_map(|sample| &sample.descriptors);
     let others: Vec<_> = samples.chain(&RIG.junk).map(AsFd::as_fd).collect();
-    input.swap_some(right.iter().map(AsFd::as_fd).chain(bell).collect(), &others)
+    input.swap_some(right.iter().map(AsFd::as_fd).chain(updates).collect(), &others)
 }
 
 fn request(token: &Token) -> Vec<u8> {

@@ -17,30 +17,31 @@ pub struct Peer {
 impl Peer {
     pub fn start() -> Self {
         let runtime = Runtime::new(backend::open(Kind::Cpu).unwrap(), Settings::default());
-        Self { runtime, stream: runtime.create_stream(0, false, 0).unwrap() }
+        Self { runtime, stream: runtime.streams.create(0, false, 0).unwrap() }
     }
 
     /// A new pool, and its descriptor.
     pub fn export_pool(self) -> (PoolHandle, OwnedFd) {
-        let pool = self.runtime.create_pool(PoolOptions { shareable: true, ..Default::default() }).unwrap();
-        (pool, self.runtime.export_pool(pool).unwrap())
+        let pool =
+            self.runtime.memory.create_pool(PoolOptions { shareable: true, ..Default::default() }).unwrap();
+        (pool, self.runtime.memory.export_pool(pool).unwrap())
     }
 
     pub fn import_pool(self, descriptor: impl AsFd) -> Option<PoolHandle> {
-        self.runtime.import_pool(descriptor.as_fd()).ok()
+        self.runtime.memory.import_pool(descriptor.as_fd()).ok()
     }
 
     pub fn allocate(self, pool: PoolHandle, size: usize) -> Address {
-        self.runtime.malloc_async(Some(pool), size, self.stream).unwrap()
+        self.runtime.memory.malloc_async(Some(pool), size, self.stream).unwrap()
     }
 
     pub fn free(self, address: Address) {
-        self.runtime.free_async(address, self.stream).unwrap();
+        self.runtime.memory.free_async(address, self.stream).unwrap();
     }
 
     /// Faults unless the allocation that the runtime says is at `address` is mapped at both ends.
     pub fn touch(self, address: Address) {
-        let located = self.runtime.locate(address).unwrap().unwrap();
+        let located = self.runtime.memory.locate(address).unwrap().unwrap();
         assert_eq!(located.base, address);
         for end in [address, address + located.size - 1] {
             // SAFETY: the host can read the cpu back end's memory. A fault here is a finding.

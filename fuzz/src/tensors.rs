@@ -22,10 +22,10 @@ const FRAMES: usize = 2;
 /// What real peers gave.
 struct Rig {
     name: String,
-    parcel: Vec<u8>,
+    message: Vec<u8>,
     set_request: Vec<u8>,
-    set_grant: Answer,
-    seat_grant: Answer,
+    set_response: Answer,
+    seat_response: Answer,
     record: NameRecord,
     junk: [Fd; 2],
     _kept: (Tensor, TensorSet, Sender),
@@ -40,13 +40,22 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let record = NameRecord::join(&known_as, (Deadline::after(PATIENCE), ""), &mut || ()).unwrap().unwrap();
     // A request starts with its variant's number.
     let set_request = Kind::TensorRequest.encode(&(1u8, known_as.to_string(), 1u8));
-    let set_grant = ask(own_socket(&record), &set_request).unwrap();
+    let set_response = ask(own_socket(&record), &set_request).unwrap();
     let sender = Sender::create(&name, FRAMES, WhenFull::Wait).unwrap();
-    let seat_grant = ask(Name::new('c', &name).to_string(), &Kind::TensorRequest.encode(&2u8)).unwrap();
+    let seat_response = ask(Name::new('c', &name).to_string(), &Kind::TensorRequest.encode(&2u8)).unwrap();
     (0..FRAMES).for_each(|_| _ = sender.send(&tensor, PATIENCE).unwrap());
-    let (parcel, junk) =
+    let (message, junk) =
         (tensor.to_bytes().unwrap(), [0, 4096].map(|size| memfd::create("junk", size).unwrap()));
-    Rig { name, parcel, set_request, set_grant, seat_grant, record, junk, _kept: (tensor, set, sender) }
+    Rig {
+        name,
+        message,
+        set_request,
+        set_response,
+        seat_response,
+        record,
+        junk,
+        _kept: (tensor, set, sender),
+    }
 });
 
 pub fn run(input: &[u8]) {
@@ -55,30 +64,30 @@ pub fn run(input: &[u8]) {
 }
 
 fn play_sender(input: &mut Input) {
-    if let Ok(tensor) = Tensor::from_bytes(&forge(Kind::Tensor, &RIG.parcel, input), Duration::ZERO) {
+    if let Ok(tensor) = Tensor::from_bytes(&forge(Kind::Tensor, &RIG.message, input), Duration::ZERO) {
         read(&tensor);
     }
 }
 
 /// Claims the newest version until it has answered once.
 fn play_holder(input: &mut Input) {
-    let Rig { name, set_grant, record, .. } = &*RIG;
-    let (manifest, pools) = set_grant.descriptors.split_last().unwrap();
+    let Rig { name, set_response, record, .. } = &*RIG;
+    let (manifest, pools) = set_response.descriptors.split_last().unwrap();
     let manifest = memfd::constant("forged", &forge(Kind::Manifest, &contents(manifest), input)).unwrap();
     let descriptors = swap_some(pools.iter().chain([&manifest]), input);
     let holder = u32::from_ne_bytes(hipshare_os::random().unwrap()) >> (u32::BITS - NameRecord::HOLDER_BITS);
     let Some(listener) = Listener::bind_if_free(&format!("t-{holder:06x}")).unwrap() else { return };
     let seat = record.sit(2, holder).unwrap();
     let _service =
-        answer_once(listener, forge(Kind::TensorGrant, &set_grant.message, input), descriptors, seat);
+        answer_once(listener, forge(Kind::TensorAnswer, &set_response.message, input), descriptors, seat);
     if let Ok(set) = hipshare::attach(name, Duration::ZERO) {
         set.iter().for_each(|(_, tensor)| read(&tensor));
     }
 }
 
 fn play_channel(input: &mut Input) {
-    let Rig { name, seat_grant, .. } = &*RIG;
-    let (ring, rest) = seat_grant.descriptors.split_first().unwrap();
+    let Rig { name, seat_response, .. } = &*RIG;
+    let (ring, rest) = seat_response.descriptors.split_first().unwrap();
     let mut bytes = contents(ring);
     let used: Vec<_> =
         (0..bytes.len() / 8).filter(|&word| word < 32 || bytes[word * 8..][..8] != [0; 8]).collect();
@@ -90,8 +99,12 @@ fn play_channel(input: &mut Input) {
     rustix::io::pwrite(&ring, &bytes, 0).unwrap();
     let (name, descriptors) = (format!("{name} forged"), swap_some([&ring].into_iter().chain(rest), input));
     let claim = Name::new('c', &name).claim(Deadline::after(PATIENCE)).unwrap().unwrap();
-    let _service =
-        answer_once(claim.listener, forge(Kind::TensorGrant, &seat_grant.message, input), descriptors, ());
+    let _service = answer_once(
+        claim.listener,
+        forge(Kind::TensorAnswer, &seat_response.message, input),
+        descriptors,
+        (),
+    );
     if let Ok(receiver) = Receiver::subscribe(&name, Duration::ZERO) {
         let frames = std::iter::from_fn(|| receiver.receive(Duration::ZERO).ok());
         let count = frames.take(FRAMES + 1).inspect(|frame| read(&frame.tensor)).count();
@@ -99,13 +112,14 @@ fn play_channel(input: &mut Input) {
     }
 }
 
-/// Any request is answered, and one for a desk gets no descriptor without the secret.
+/// Any request is answered, and one for an outbox gets no descriptor without the secret.
 fn play_visitor(input: &mut Input) {
-    let for_desk = Kind::TensorRequest.encode(&(0u8, [7u8; 16], u64::MAX));
-    let is_for_desk = input.below(2) == 0;
-    let request = forge(Kind::TensorRequest, if is_for_desk { &for_desk } else { &RIG.set_request }, input);
+    let for_outbox = Kind::TensorRequest.encode(&(0u8, [7u8; 16], u64::MAX));
+    let is_for_outbox = input.below(2) == 0;
+    let request =
+        forge(Kind::TensorRequest, if is_for_outbox { &for_outbox } else { &RIG.set_request }, input);
     match ask(own_socket(&RIG.record), &request[..request.len().min(500)]) {
-        Ok(answer) => assert_eq!(answer.message, RIG.set_grant.message),
+        Ok(answer) => assert_eq!(answer.message, RIG.set_response.message),
         Err(error) => assert!(!matches!(error, hipshare_ipc::Error::Timeout { .. })),
     }
 }
@@ -132,15 +146,15 @@ fn forge(kind: Kind, message: &[u8], input: &mut Input) -> Vec<u8> {
 }
 
 fn swap_some<'a>(right: impl Iterator<Item = &'a Fd>, input: &mut Input) -> Vec<Fd> {
-    let others = RIG.set_grant.descriptors.iter().chain(&RIG.seat_grant.descriptors).chain(&RIG.junk);
+    let others = RIG.set_response.descriptors.iter().chain(&RIG.seat_response.descriptors).chain(&RIG.junk);
     let chosen = input.swap_some(right.collect(), &Vec::from_iter(others));
     chosen.into_iter().map(|descriptor| Fd::duplicate(descriptor).unwrap()).collect()
 }
 
-/// Grants the first request, and drops `until_then` just before.
+/// Answers the first request, and drops `until_then` just before.
 fn answer_once(
     listener: impl Into<std::sync::Arc<Listener>>,
-    grant: Vec<u8>,
+    response: Vec<u8>,
     descriptors: Vec<Fd>,
     until_then: impl Send + 'static,
 ) -> Service {
@@ -148,7 +162,7 @@ fn answer_once(
     let service = Service::start(listener, move |asked| {
         drop(unanswered.lock().unwrap().take().ok_or(hipshare_ipc::Error::Stale)?);
         let descriptors: Vec<BorrowedFd<'_>> = descriptors.iter().map(AsFd::as_fd).collect();
-        asked.link.send(&grant, &descriptors).map(|_| Reply::Sent)
+        asked.link.send(&response, &descriptors).map(|_| Reply::Sent)
     });
     service.unwrap()
 }

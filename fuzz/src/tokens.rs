@@ -20,11 +20,11 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
     let (owner, importer) = (Peer::start(), Peer::start());
     let ((pool, descriptor), runtime) = (owner.export_pool(), owner.runtime);
     let tokens = |size| {
-        let event = runtime.create_event(0, EventKind::Interprocess).unwrap();
+        let event = runtime.events.create(0, EventKind::Interprocess).unwrap();
         let tokens = [
-            runtime.export_pointer(owner.allocate(pool, size)),
-            runtime.ipc_handle(runtime.malloc(0, size).unwrap()),
-            runtime.event_ipc_handle(event),
+            runtime.memory.export_pointer(owner.allocate(pool, size)),
+            runtime.memory.ipc_handle(runtime.memory.malloc(0, size).unwrap()),
+            runtime.events.ipc_handle(event),
         ];
         KINDS.into_iter().zip(tokens.map(Result::unwrap))
     };
@@ -55,20 +55,20 @@ fn present(input: &mut Input) {
     let runtime = peer.runtime;
     let (mut address, mut event) = (None, None);
     match kind {
-        TokenKind::Pool => address = runtime.import_pointer(pool, &bytes).ok(),
-        TokenKind::Memory => address = runtime.open_ipc_handle(0, &bytes, true).ok(),
-        TokenKind::Event => event = runtime.open_event_ipc_handle(0, &bytes).ok(),
+        TokenKind::Pool => address = runtime.memory.import_pointer(pool, &bytes, None).ok(),
+        TokenKind::Memory => address = runtime.memory.open_ipc_handle(0, &bytes, true).ok(),
+        TokenKind::Event => event = runtime.events.open_ipc_handle(0, &bytes).ok(),
     }
     assert!(bytes == sound || (address, event) == (None, None), "a damaged token was accepted");
     address.inspect(|&address| peer.touch(address));
     present(input);
     if let Some(event) = event {
-        let _ = runtime.query_event(event);
-        runtime.destroy_event(event).unwrap();
+        let _ = runtime.events.query(event);
+        runtime.events.destroy(event).unwrap();
     }
     match address {
         Some(address) if kind == TokenKind::Pool => peer.free(address),
-        Some(address) => runtime.close_ipc_handle(address).unwrap(),
+        Some(address) => runtime.memory.close_ipc_handle(address).unwrap(),
         None => {}
     }
 }

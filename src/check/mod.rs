@@ -6,22 +6,21 @@ mod symbols;
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
-use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, io, thread};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hipshare_check::record::Kind;
-use hipshare_compiler::{Error, Result, files, process};
+use hipshare_compiler::{Result, files, process};
+use hipshare_os::Context;
 
 use self::report::Report;
 use crate::{data, hangs_up_within};
 
 /// How often the journal is read while the program runs.
-const PACE: Duration = Duration::from_millis(50);
+const INTERVAL: Duration = Duration::from_millis(50);
 /// How long the program's children are waited for once it has ended.
 const GRACE: Duration = Duration::from_secs(10);
 /// Out of the way of the descriptors that a program numbers itself.
@@ -54,7 +53,7 @@ pub fn main(Options { seed, fail_alloc, allow, command }: Options) -> Result<Exi
     let folder = scratch.path().to_owned();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000));
     let options = hipshare_check::Options { seed, fail_allocation: fail_alloc, allowed: allow, folder };
-    let journal = File::create_new(options.journal()).map_err(Error::file("create", &options.journal()))?;
+    let journal = File::create_new(options.journal()).to_file("create", &options.journal())?;
 
     let mut program = Command::new(&command[0]);
     program
@@ -73,7 +72,7 @@ pub fn main(Options { seed, fail_alloc, allow, command }: Options) -> Result<Exi
         let (_running, ended) = mpsc::channel::<()>();
         let report = &mut report;
         scope.spawn(move || {
-            while ended.recv_timeout(PACE) == Err(RecvTimeoutError::Timeout) {
+            while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 report.read_on();
             }
         });
@@ -85,7 +84,7 @@ pub fn main(Options { seed, fail_alloc, allow, command }: Options) -> Result<Exi
 
 /// Runs the program, and waits a while for what it started. Also returns whether all of that has ended.
 fn run(program: &mut Command) -> Result<(ExitStatus, bool)> {
-    let (hang_up, writer) = io::pipe().map_err(Error::file("create", Path::new("a pipe")))?;
+    let (hang_up, writer) = io::pipe().to("create a pipe")?;
     // Every descendant inherits this end.
     let lifeline = rustix::io::fcntl_dupfd_cloexec(&writer, LIFELINE).unwrap_or(writer.into());
     let _ = rustix::io::fcntl_setfd(&lifeline, rustix::io::FdFlags::empty());

@@ -8,7 +8,6 @@ use std::process::ExitStatus;
 
 use hipshare_check::Options;
 use hipshare_check::record::{Entry, Finding, Kind, Record};
-
 use libc::{SIGINT, SIGTERM};
 
 use super::peers::Peers;

@@ -5,7 +5,8 @@ use std::fs;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use hipshare_compiler::{Error, Result};
+use hipshare_compiler::Result;
+use hipshare_os::Context;
 use serde_json::Value;
 
 use super::header::{LONGEST_JSON, Shard, about, open_regular};
@@ -34,7 +35,7 @@ struct Shards {
 
 impl Shards {
     fn add(&mut self, path: &Path) -> Result<&Shard> {
-        let real = fs::canonicalize(path).map_err(Error::file("open", path))?;
+        let real = fs::canonicalize(path).to_file("open", path)?;
         let place = *self.places.entry(real).or_insert(self.list.len());
         if place == self.list.len() {
             self.list.push(Shard::read(path)?);
@@ -44,11 +45,7 @@ impl Shards {
 
     fn add_index(&mut self, path: &Path) -> Result<()> {
         let mut bytes = Vec::new();
-        open_regular(path)?
-            .0
-            .take(LONGEST_JSON)
-            .read_to_end(&mut bytes)
-            .map_err(Error::file("read", path))?;
+        open_regular(path)?.0.take(LONGEST_JSON).read_to_end(&mut bytes).to_file("read", path)?;
         self.indexed = true;
         for (file, names) in parse_index(&bytes).map_err(about(path))? {
             let shard = self.add(&path.with_file_name(&file))?;
@@ -110,7 +107,7 @@ fn ends_with(path: &Path, ending: &str) -> bool {
 
 /// A folder's index files, or else its safetensors files.
 fn in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).map_err(Error::file("list", folder))?.flatten();
+    let entries = fs::read_dir(folder).to_file("list", folder)?.flatten();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let paths: BTreeSet<_> = visible.map(|entry| entry.path()).collect();
     let with = |ending| paths.iter().filter(|path| ends_with(path, ending)).cloned().collect::<Vec<_>>();

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use hipshare::{DType, Layout};
 use hipshare_compiler::{Error, Result};
+use hipshare_os::Context;
 use serde_json::{Map, Value};
 
 /// The format's own limit.
@@ -67,10 +68,10 @@ impl Shard {
     pub fn read(path: &Path) -> Result<Self> {
         let (mut file, metadata) = open_regular(path)?;
         let mut start = Vec::new();
-        file.by_ref().take(32).read_to_end(&mut start).map_err(Error::file("read", path))?;
+        file.by_ref().take(32).read_to_end(&mut start).to_file("read", path)?;
         let length = header_length(&start, metadata.len()).map_err(about(path))?;
         let mut json = Vec::new();
-        start[8..].chain(file).take(length).read_to_end(&mut json).map_err(Error::file("read", path))?;
+        start[8..].chain(file).take(length).read_to_end(&mut json).to_file("read", path)?;
         let mut header: Map<String, Value> = serde_json::from_slice(&json)
             .map_err(|error| about(path)(format!("its header is not a JSON object ({error}); {AGAIN}")))?;
         let notes = header.remove("__metadata__");
@@ -91,7 +92,7 @@ impl Shard {
 
     pub fn check_unchanged(&self, file: &File) -> Result<()> {
         let identity = |file: &Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
-        let now = file.metadata().map_err(Error::file("read", &self.path))?;
+        let now = file.metadata().to_file("read", &self.path)?;
         match identity(&now) == identity(&self.metadata) {
             true => Ok(()),
             false => Err(about(&self.path)("it changed while it was read; wait until it is complete".into())),
@@ -106,11 +107,11 @@ pub fn about(path: &Path) -> impl FnOnce(String) -> Error {
 
 /// Opens a file, but nothing that could block or go on for ever.
 pub fn open_regular(path: &Path) -> Result<(File, Metadata)> {
-    let metadata = fs::metadata(path).map_err(Error::file("open", path))?;
+    let metadata = fs::metadata(path).to_file("open", path)?;
     if !metadata.is_file() {
         return Err(about(path)("it is not a regular file; save it as one".into()));
     }
-    Ok((File::open(path).map_err(Error::file("open", path))?, metadata))
+    Ok((File::open(path).to_file("open", path)?, metadata))
 }
 
 type Checked<T> = std::result::Result<T, String>;

@@ -8,13 +8,15 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::fd::IntoRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use header::Shard;
 use hipshare::{DType, Device, Layout, Pool, Tensor, TensorSet};
 use hipshare_compiler::{Error, Result};
+use hipshare_os::Context;
 use progress::Progress;
 
 /// Tensors start where a GPU allocator would put them, so that libraries choose the same kernels for them.
@@ -41,7 +43,7 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     let device = Device::new(device).map_err(refused)?;
     let (set, size) = load(&shards, &name, device)?;
     drop(shards);
-    let end = end_signal().map_err(Error::file("open", Path::new("a pipe")))?;
+    let end = end_signal().to("open a pipe")?;
     crate::show(&format!(
         "serving {name:?}, version {}: {} tensors, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
         set.version(),
@@ -73,8 +75,7 @@ fn load(shards: &[Shard], name: &str, device: Device) -> Result<(TensorSet, usiz
             let size = entry.layout.size();
             for done in (0..size).step_by(CHUNK) {
                 let bytes = &mut chunk[..CHUNK.min(size - done)];
-                file.read_exact_at(bytes, entry.position + done as u64)
-                    .map_err(Error::file("read", &shard.path))?;
+                file.read_exact_at(bytes, entry.position + done as u64).to_file("read", &shard.path)?;
                 let part = Layout::contiguous(DType::U8, &[bytes.len()]).map(|part| part.at(place + done));
                 part.and_then(|part| buffer.view(part)?.write(bytes, FOR_EVER)).map_err(refused)?;
                 progress.advance(bytes.len());

@@ -11,6 +11,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use hipshare_compiler::{Error, Result};
+use hipshare_os::Context;
 use hipshare_trace::EXTENSION;
 use process::Timeline;
 use survey::Survey;
@@ -43,13 +44,11 @@ pub fn main(Options { folder, output }: Options) -> Result<()> {
     if output == Path::new("-") {
         return match merge(&survey, io::stdout().lock()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            merged => merged
-                .map(|summary| eprintln!("{summary}"))
-                .map_err(Error::file("write", Path::new("standard output"))),
+            merged => Ok(merged.map(|summary| eprintln!("{summary}")).to("write standard output")?),
         };
     }
     let summary = File::create(&output).and_then(|file| merge(&survey, file));
-    let summary = summary.map_err(Error::file("write", &output))?;
+    let summary = summary.to_file("write", &output)?;
     crate::show(&format!("Wrote {output:?}, which Perfetto or chrome://tracing opens.\n{summary}\n"))
 }
 
@@ -59,7 +58,7 @@ fn is_trace_file(path: &Path) -> bool {
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<_> = entries.map_err(Error::file("read the folder", folder))?;
+    let mut paths: Vec<_> = entries.to_file("read the folder", folder)?;
     paths.retain(|path| is_trace_file(path));
     paths.sort();
     Ok(paths)

@@ -99,7 +99,7 @@ CASE(ipc_handles_cross_containers_through_a_folder_that_the_next_exporter_sweeps
   importer.await();
   tear_down(owner);
   importer.join();
-  // Its two doors, and its socket for `hipshare ps`.
+  // Its two sockets for handles, and its socket for `hipshare ps`.
   CHECK(entries_in(folder.path) == 3);
   // The kernel may close a dead process's sockets a moment after its other descriptors.
   CHECK(eventually([&] {
@@ -135,10 +135,10 @@ CASE(an_exporter_answers_only_its_own_user_with_the_secret) {
   const auto is_granted = [&](char change) {
     uint64_t heap;
     std::memcpy(&heap, handle.reserved + 8, sizeof heap);
-    sockaddr_un door{AF_UNIX, {}};
-    const int length = 3 + std::sprintf(door.sun_path + 1, "hipshare-%016lx", heap);
+    sockaddr_un address{AF_UNIX, {}};
+    const int length = 3 + std::sprintf(address.sun_path + 1, "hipshare-%016lx", heap);
     const int visit = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    CHECK(connect(visit, reinterpret_cast<sockaddr*>(&door), length) == 0);
+    CHECK(connect(visit, reinterpret_cast<sockaddr*>(&address), length) == 0);
     char request[32] = {'h', 'i', 'p', 's', 'h', 'r', handle.reserved[2], 2}, answer[128];
     std::memcpy(request + 8, handle.reserved + 36, 4);
     std::memcpy(request + 16, handle.reserved + 40, 16);

@@ -24,7 +24,7 @@ fn connect(path: &Path, flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
 }
 
 /// The socket of the stage's one runtime.
-fn window(stage: &Stage) -> PathBuf {
+fn ps_socket(stage: &Stage) -> PathBuf {
     let mut files = std::fs::read_dir(&stage.0).unwrap().map(Result::unwrap);
     files.find(|file| file.file_name().to_str().unwrap().starts_with("hipshare-ps-")).unwrap().path()
 }
@@ -53,7 +53,7 @@ fn watching_goes_on_past_a_full_backlog_and_ends_with_its_reader() {
     let mut listings = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     let is = |state, listing: &Value| matches(listing, &json!({"processes": [{"pid": pid, "state": state}]}));
     assert!(listings.by_ref().take(140).all(|listing| is("stopped", &listing)));
-    assert_eq!(connect(&window(&stage), SocketFlags::NONBLOCK).unwrap_err(), rustix::io::Errno::AGAIN);
+    assert_eq!(connect(&ps_socket(&stage), SocketFlags::NONBLOCK).unwrap_err(), rustix::io::Errno::AGAIN);
     peer.resume();
     assert!(listings.take(1000).any(|listing| is("running", &listing)));
     assert!(watch.wait().unwrap().success());
@@ -69,9 +69,9 @@ fn askers_that_are_silent_or_slow_hold_up_nobody_and_learn_no_secret() {
     publisher();
     let stage = Stage::new();
     let (mut peer, pid) = stage.cast("publisher");
-    let parcel = peer.line.receive_bytes();
+    let message = peer.line.receive_bytes();
     let ask = |speaks: bool| {
-        let asker = connect(&window(&stage), SocketFlags::empty()).unwrap();
+        let asker = connect(&ps_socket(&stage), SocketFlags::empty()).unwrap();
         assert!(!speaks || net::send(&asker, b"?", SendFlags::NOSIGNAL) == Ok(1));
         asker
     };
@@ -86,10 +86,10 @@ fn askers_that_are_silent_or_slow_hold_up_nobody_and_learn_no_secret() {
         answer.extend_from_slice(&piece[..length]);
     }
     assert_eq!(hipshare_runtime::report::Report::decode(&answer).unwrap().sets.len(), 10);
-    // The desk's secret, and the block's in the token.
+    // The outbox's secret, and the block's in the token.
     type Start<'a> = (u32, u32, [u8; 16], &'a [u8]);
-    let ((_, _, desk, token), _): (Start<'_>, _) = postcard::take_from_bytes(&parcel[8..]).unwrap();
-    for secret in [desk, Token::decode(token.try_into().unwrap(), TokenKind::Pool).unwrap().key] {
+    let ((_, _, outbox, token), _): (Start<'_>, _) = postcard::take_from_bytes(&message[8..]).unwrap();
+    for secret in [outbox, Token::decode(token.try_into().unwrap(), TokenKind::Pool).unwrap().key] {
         let secret = &secret[..];
         let digits: String = secret.iter().map(|byte| format!("{byte:02x}")).collect();
         assert!(

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use hipshare_os::SystemError;
+
 /// The result of a back-end call.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -52,19 +54,16 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<Box<str>>) -> Self {
         Self { kind, message: message.into() }
     }
+}
 
-    /// The operating system's refusal to do `action`, such as "map a block".
+impl From<SystemError> for Error {
     #[cold]
-    pub(crate) fn system(action: &str, error: impl Into<io::Error>) -> Self {
-        let error = error.into();
-        let (kind, remedy) = match error.raw_os_error() {
-            _ if hipshare_os::is_out_of_descriptors(&error) => (ErrorKind::OutOfDescriptors, ""),
-            _ if error.kind() == io::ErrorKind::FileTooLarge => (ErrorKind::OutOfMemory, ""),
-            Some(libc::ENOMEM) => {
-                (ErrorKind::OutOfMemory, "; free some memory, or raise `ulimit -v` or vm.max_map_count")
-            }
-            _ => (ErrorKind::System, ""),
+    fn from(error: SystemError) -> Self {
+        let kind = match error.source.kind() {
+            _ if hipshare_os::is_out_of_descriptors(&error.source) => ErrorKind::OutOfDescriptors,
+            io::ErrorKind::FileTooLarge | io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            _ => ErrorKind::System,
         };
-        Self::new(kind, format!("could not {action}: {}{remedy}", hipshare_os::explain(&error)))
+        Self::new(kind, error.to_string())
     }
 }

@@ -5,6 +5,7 @@
 //! argument. Devices are named by their index in [`Backend::devices`]. Any thread may make any call.
 
 mod bytes;
+mod command;
 mod cpu;
 mod cuda;
 mod device;
@@ -20,10 +21,11 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use command::{Command, Urgency};
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Access, Address, Advice, Block, Foreign, GRANULARITY, HostKind, MemoryInfo, Processor};
-pub use queue::{CaptureRule, Fence, ForeignWork, Pace, Program, Queue};
+pub use queue::{CaptureRule, Fence, ForeignWork, Program, Queue};
 pub use word::{Comparison, Condition, Word};
 pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
@@ -149,7 +151,7 @@ pub trait Backend: Send + Sync {
     /// depends on earlier ones only.
     ///
     /// # Safety
-    /// As for the [`Queue`] method of each piece of work, at every replay.
+    /// As for [`Queue::submit`] of each piece of work, at every replay.
     unsafe fn compile(&self, device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>>;
 
     /// Loads device code: on cuda the wrapper that nvcc passes to `__cudaRegisterFatBinary`, on cpu

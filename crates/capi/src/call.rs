@@ -2,22 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
-use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 pub use hipshare_runtime::Result;
-use hipshare_runtime::{Code, Error, check_not_forked};
+use hipshare_runtime::{Code, Error};
 
-use crate::observe;
+use crate::observed::{self, Observed};
 use crate::status::{self, hipError_t, hipSuccess};
-use crate::traced::{self, Argument, Traced};
 
 thread_local! {
     static LAST_CODE: Cell<hipError_t> = const { Cell::new(hipSuccess) };
     static LAST_MESSAGE: RefCell<CString> = RefCell::default();
-    /// Carries a call's error to its [`Observed::leave`]. It has no destructor, so it works during exit too.
-    static FAILURE: Cell<Option<ManuallyDrop<Error>>> = const { Cell::new(None) };
 }
 
 /// Whether `HIPSHARE_LOG` asks for each failed call to be printed.
@@ -38,13 +34,15 @@ pub fn ready(done: bool) -> Result<()> {
 /// Runs the body of the entry point `name`, with no arguments for the trace.
 #[inline(always)]
 pub fn run(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
-    let observed = observe::is_wanted().then(|| Observed::enter(name, &[])).flatten();
+    let observed = observed::is_on().then(|| Observed::enter(name, &[])).flatten();
     let code = run_unobserved(name, body);
-    observed.into_iter().for_each(Observed::leave);
+    if let Some(observed) = observed {
+        observed.leave();
+    }
     code
 }
 
-/// [`run`], for a caller that sees to the observers itself.
+/// [`run`], for a caller that sees to the observer itself.
 #[inline(always)]
 pub fn run_unobserved(name: &'static str, body: impl FnOnce() -> Result<()>) -> hipError_t {
     match catch_unwind(AssertUnwindSafe(|| check_not_forked().and_then(|()| body()))) {
@@ -57,34 +55,16 @@ pub fn run_unobserved(name: &'static str, body: impl FnOnce() -> Result<()>) -> 
     }
 }
 
-/// A call whose beginning the observers have been told of.
-pub struct Observed(Option<Box<Traced>>);
-
-impl Observed {
-    /// `None` in a forked child, whose calls are refused.
-    #[cold]
-    pub fn enter(name: &'static str, arguments: &[Argument<'_>]) -> Option<Self> {
-        let enter = || {
-            swap_failure(None);
-            observe::enter(name);
-            Self(traced::enter(name, arguments))
-        };
-        if hipshare_os::fork::in_child() { None } else { catch_unwind(AssertUnwindSafe(enter)).ok() }
-    }
-
-    /// Tells them how it ended.
-    #[cold]
-    pub fn leave(self) {
-        let failure = swap_failure(None);
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            traced::leave(self.0, failure.as_ref());
-            observe::leave(failure.as_ref());
-        }));
-    }
-}
-
-fn swap_failure(error: Option<Error>) -> Option<Error> {
-    FAILURE.replace(error.map(ManuallyDrop::new)).map(ManuallyDrop::into_inner)
+/// Fails in a child that was forked after a runtime had started.
+#[inline(always)]
+pub fn check_not_forked() -> Result<()> {
+    ensure!(
+        !hipshare_os::fork::in_child(),
+        NotInitialized,
+        "this process was forked after its parent had started the GPU runtime, which cannot be used in \
+         such a child; fork before the first call, or start the child with exec (spawn or forkserver in Python)"
+    );
+    Ok(())
 }
 
 /// Prints a line on standard error, if that can be done.
@@ -94,10 +74,10 @@ pub fn tell(line: impl std::fmt::Display) {
 
 #[cold]
 fn report(name: &str, error: &Error) -> hipError_t {
-    if observe::is_wanted() {
-        swap_failure(Some(error.clone()));
+    if observed::is_on() {
+        observed::swap_failure(Some(error.clone()));
     }
-    let code = status_of(error.code());
+    let code = error.code() as hipError_t;
     if error.code() == Code::NotReady {
         return code;
     }
@@ -108,54 +88,6 @@ fn report(name: &str, error: &Error) -> hipError_t {
     let message = CString::new(format!("{name}: {error}")).unwrap_or_default();
     let _ = LAST_MESSAGE.try_with(|last| last.replace(message));
     code
-}
-
-/// HIP's number for a code.
-pub fn status_of(code: Code) -> hipError_t {
-    match code {
-        Code::Assert => status::hipErrorAssert,
-        Code::CapturedEvent => status::hipErrorCapturedEvent,
-        Code::ContextAlreadyInUse => status::hipErrorContextAlreadyInUse,
-        Code::ContextIsDestroyed => status::hipErrorContextIsDestroyed,
-        Code::GraphExecUpdateFailure => status::hipErrorGraphExecUpdateFailure,
-        Code::HostMemoryAlreadyRegistered => status::hipErrorHostMemoryAlreadyRegistered,
-        Code::HostMemoryNotRegistered => status::hipErrorHostMemoryNotRegistered,
-        Code::IllegalAddress => status::hipErrorIllegalAddress,
-        Code::IllegalState => status::hipErrorIllegalState,
-        Code::InvalidConfiguration => status::hipErrorInvalidConfiguration,
-        Code::InvalidContext => status::hipErrorInvalidContext,
-        Code::InvalidDevice => status::hipErrorInvalidDevice,
-        Code::InvalidDeviceFunction => status::hipErrorInvalidDeviceFunction,
-        Code::InvalidDevicePointer => status::hipErrorInvalidDevicePointer,
-        Code::InvalidHandle => status::hipErrorInvalidHandle,
-        Code::InvalidMemcpyDirection => status::hipErrorInvalidMemcpyDirection,
-        Code::InvalidPitchValue => status::hipErrorInvalidPitchValue,
-        Code::InvalidSymbol => status::hipErrorInvalidSymbol,
-        Code::InvalidValue => status::hipErrorInvalidValue,
-        Code::LaunchFailure => status::hipErrorLaunchFailure,
-        Code::LaunchOutOfResources => status::hipErrorLaunchOutOfResources,
-        Code::MissingConfiguration => status::hipErrorMissingConfiguration,
-        Code::NoBinaryForGpu => status::hipErrorNoBinaryForGpu,
-        Code::NoDevice => status::hipErrorNoDevice,
-        Code::NotFound => status::hipErrorNotFound,
-        Code::NotInitialized => status::hipErrorNotInitialized,
-        Code::NotReady => status::hipErrorNotReady,
-        Code::NotSupported => status::hipErrorNotSupported,
-        Code::OperatingSystem => status::hipErrorOperatingSystem,
-        Code::OutOfMemory => status::hipErrorOutOfMemory,
-        Code::PeerAccessAlreadyEnabled => status::hipErrorPeerAccessAlreadyEnabled,
-        Code::PeerAccessNotEnabled => status::hipErrorPeerAccessNotEnabled,
-        Code::StreamCaptureImplicit => status::hipErrorStreamCaptureImplicit,
-        Code::StreamCaptureInvalidated => status::hipErrorStreamCaptureInvalidated,
-        Code::StreamCaptureIsolation => status::hipErrorStreamCaptureIsolation,
-        Code::StreamCaptureMerge => status::hipErrorStreamCaptureMerge,
-        Code::StreamCaptureUnjoined => status::hipErrorStreamCaptureUnjoined,
-        Code::StreamCaptureUnmatched => status::hipErrorStreamCaptureUnmatched,
-        Code::StreamCaptureUnsupported => status::hipErrorStreamCaptureUnsupported,
-        Code::StreamCaptureWrongThread => status::hipErrorStreamCaptureWrongThread,
-        Code::Unknown => status::hipErrorUnknown,
-        Code::UnsupportedLimit => status::hipErrorUnsupportedLimit,
-    }
 }
 
 entry! {

@@ -31,7 +31,7 @@ pub fn context_of(device: usize) -> hipCtx_t {
 }
 
 fn device_of(context: hipCtx_t) -> Result<usize> {
-    let (device, count) = (context as usize ^ TAG, runtime()?.device_count());
+    let (device, count) = (context as usize ^ TAG, runtime()?.devices.count());
     ensure!(device < count, InvalidContext, "{context:?} is no context; pass one that this process made");
     Ok(device)
 }
@@ -62,10 +62,10 @@ fn pop(chosen: impl FnOnce(usize) -> bool) -> Result<Option<usize>> {
 entry! {
     "hip_4.2" fn hipCtxCreate(out: Out<hipCtx_t>, flags: c_uint, number: hipDevice_t) {
         let runtime = runtime()?;
-        let device = runtime.device(number).map_err(|error| error!(InvalidValue, "{error}"))?;
+        let device = runtime.devices.index(number).map_err(|error| error!(InvalidValue, "{error}"))?;
         check_device_flags(flags)?;
         out.fill(|| push(device).map(|()| context_of(device)))?;
-        runtime.preferences(device).flags = flags;
+        runtime.devices.preferences(device).flags = flags;
         Ok(())
     }
 
@@ -114,13 +114,13 @@ entry! {
 
     "hip_4.2" fn hipDevicePrimaryCtxReset(number: hipDevice_t) {
         let (runtime, device) = device(number)?;
-        crate::checked::reset(runtime, device)
+        runtime.reset_device(device)
     }
 
     "hip_4.2" fn hipDevicePrimaryCtxGetState(number: hipDevice_t, flags: Out<c_uint>, active: Out<c_int>) {
         let (runtime, device) = device(number)?;
-        flags.offer(runtime.preferences(device).flags);
-        active.offer(runtime.is_in_use(device).into());
+        flags.offer(runtime.devices.preferences(device).flags);
+        active.offer(runtime.devices.is_in_use(device).into());
         Ok(())
     }
 
@@ -128,11 +128,11 @@ entry! {
         let (runtime, device) = device(number)?;
         check_device_flags(flags)?;
         ensure!(
-            !runtime.is_in_use(device),
+            !runtime.devices.is_in_use(device),
             ContextAlreadyInUse,
             "device {device} is in use; call hipSetDeviceFlags"
         );
-        runtime.preferences(device).flags = flags;
+        runtime.devices.preferences(device).flags = flags;
         Ok(())
     }
 }

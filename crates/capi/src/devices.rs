@@ -15,7 +15,7 @@ const LINK_TYPES: [u32; 2] = [2, 4];
 
 pub fn set_peer_access(peer: c_int, enable: bool) -> Result<()> {
     let (runtime, own) = current()?;
-    runtime.set_peer_access(own, runtime.device(peer)?, enable)
+    runtime.memory.set_peer_access(own, runtime.devices.index(peer)?, enable)
 }
 
 pub fn check_device_flags(flags: c_uint) -> Result<()> {
@@ -43,22 +43,22 @@ fn bank_size(out: Out<hipSharedMemConfig>) -> Result<()> {
 
 fn synchronize() -> Result<()> {
     let (runtime, device) = current()?;
-    runtime.synchronize_device(device)
+    runtime.waits.synchronize_device(device)
 }
 
 fn flags(out: Out<c_uint>) -> Result<()> {
     let (runtime, device) = current()?;
-    out.set(runtime.preferences(device).flags)
+    out.set(runtime.devices.preferences(device).flags)
 }
 
 fn cache_config(out: Out<hipFuncCache_t>) -> Result<()> {
     let (runtime, device) = current()?;
-    out.set(runtime.preferences(device).cache)
+    out.set(runtime.devices.preferences(device).cache)
 }
 
 fn set_cache_config(config: hipFuncCache_t) -> Result<()> {
     let (runtime, device) = current()?;
-    check_cache_config(config).map(|()| runtime.preferences(device).cache = config)
+    check_cache_config(config).map(|()| runtime.devices.preferences(device).cache = config)
 }
 
 fn limit(which: hipLimit_t) -> Result<Limit> {
@@ -79,7 +79,7 @@ entry! {
 
     "hip_4.2" fn hipGetDeviceCount(count: Out<c_int>) {
         count.offer(0);
-        count.fill(|| Ok(runtime()?.device_count() as c_int))
+        count.fill(|| Ok(runtime()?.devices.count() as c_int))
     }
 
     "hip_4.2" fn hipDeviceGet(out: Out<hipDevice_t>, ordinal: c_int) {
@@ -94,12 +94,12 @@ entry! {
 
     "hip_6.2" unsafe fn hipSetValidDevices(numbers: In<c_int>, length: c_int) {
         let runtime = runtime()?;
-        let count = runtime.device_count();
+        let count = runtime.devices.count();
         let length = usize::try_from(length).ok().filter(|&length| length <= count);
         let length =
             length.ok_or_else(|| error!(InvalidValue, "the list must have from 0 to {count} devices"))?;
         // SAFETY: the caller gives the list's length.
-        let devices = unsafe { numbers.list(length, "the devices")? }.map(|number| runtime.device(number));
+        let devices = unsafe { numbers.list(length, "the devices")? }.map(|number| runtime.devices.index(number));
         devices.collect::<Result<Vec<_>>>()?.into_iter().take(1).for_each(suggest_device);
         Ok(())
     }
@@ -109,7 +109,7 @@ entry! {
 
     "hip_4.2" fn hipDeviceReset() {
         let (runtime, device) = current()?;
-        crate::checked::reset(runtime, device)
+        runtime.reset_device(device)
     }
 
     "hip_4.2" fn hipGetDeviceFlags(out: Out<c_uint>) { flags(out) }
@@ -117,7 +117,7 @@ entry! {
 
     "hip_4.2" fn hipSetDeviceFlags(flags: c_uint) {
         let (runtime, device) = current()?;
-        check_device_flags(flags).map(|()| runtime.preferences(device).flags = flags & hipDeviceScheduleMask)
+        check_device_flags(flags).map(|()| runtime.devices.preferences(device).flags = flags & hipDeviceScheduleMask)
     }
 
     "hip_4.2" fn hipDeviceGetCacheConfig(out: Out<hipFuncCache_t>) { cache_config(out) }
@@ -136,13 +136,13 @@ entry! {
 
     "hip_5.3" fn hipDeviceSetLimit(which: hipLimit_t, value: usize) {
         let (runtime, device) = current()?;
-        runtime.set_limit(device, limit(which)?, value)
+        runtime.devices.set_limit(device, limit(which)?, value)
     }
 
     "hip_4.2" fn hipDeviceCanAccessPeer(out: Out<c_int>, number: c_int, peer: c_int) {
         out.fill(|| {
             let (runtime, device) = device(number)?;
-            Ok(runtime.can_access_peer(device, runtime.device(peer)?)?.into())
+            Ok(runtime.devices.can_access_peer(device, runtime.devices.index(peer)?)?.into())
         })
     }
 
@@ -158,11 +158,11 @@ entry! {
     ) {
         out.fill(|| {
             let (runtime, device) = device(number)?;
-            let peer = runtime.device(peer)?;
-            let link = runtime.link(device, peer)?;
+            let peer = runtime.devices.index(peer)?;
+            let link = runtime.devices.link(device, peer)?;
             Ok(match which {
                 hipDevP2PAttrPerformanceRank => link.rank as c_int,
-                hipDevP2PAttrAccessSupported => runtime.can_access_peer(device, peer)?.into(),
+                hipDevP2PAttrAccessSupported => runtime.devices.can_access_peer(device, peer)?.into(),
                 hipDevP2PAttrNativeAtomicSupported => link.atomics.into(),
                 hipDevP2PAttrHipArrayAccessSupported => 0,
                 _ => bail!(InvalidValue, "{which} is no hipDeviceP2PAttr"),
@@ -174,7 +174,7 @@ entry! {
         let runtime = runtime()?;
         hops.require()?;
         ensure!(one != other && one.min(other) >= 0, InvalidValue, "{one} and {other} are not two devices");
-        let link = runtime.link(runtime.device(one)?, runtime.device(other)?)?;
+        let link = runtime.devices.link(runtime.devices.index(one)?, runtime.devices.index(other)?)?;
         kind.set(LINK_TYPES[usize::from(link.atomics)])?;
         hops.set(1)
     }

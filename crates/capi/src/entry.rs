@@ -49,13 +49,15 @@ macro_rules! entry_point {
                 #[cold]
                 #[inline(never)]
                 extern "C" fn observed($($parameter: $type),*) -> $crate::status::hipError_t {
-                    let arguments: &[$crate::traced::Argument<'_>] = &[$((stringify!($parameter), &$parameter)),*];
-                    let call = $crate::call::Observed::enter(stringify!($name), arguments);
+                    let arguments: &[$crate::observed::Argument<'_>] = &[$((stringify!($parameter), &$parameter)),*];
+                    let call = $crate::observed::Observed::enter(stringify!($name), arguments);
                     let code = unobserved($($parameter),*);
-                    call.into_iter().for_each($crate::call::Observed::leave);
+                    if let Some(call) = call {
+                        call.leave();
+                    }
                     code
                 }
-                if $crate::observe::is_wanted() { observed($($parameter),*) } else { unobserved($($parameter),*) }
+                if $crate::observed::is_on() { observed($($parameter),*) } else { unobserved($($parameter),*) }
             }
         }
     };

@@ -27,7 +27,7 @@ fn create(out: Out<hipEvent_t>, flags: c_uint) -> Result<()> {
         }
     };
     let (runtime, device) = current()?;
-    out.fill_handle(|| runtime.create_event(device, kind))
+    out.fill_handle(|| runtime.events.create(device, kind))
 }
 
 /// The stream of a record or a wait, and whether that is to be a node. Outside a capture, an external one
@@ -40,15 +40,19 @@ fn stream_for(stream: hipStream_t, flags: c_uint) -> Result<(&'static Runtime, &
 
 fn record(event: hipEvent_t, stream: hipStream_t, flags: c_uint) -> Result<()> {
     match stream_for(stream, flags)? {
-        (runtime, stream, true) => runtime.capture_event_record(stream, handle(event)),
-        (runtime, stream, false) => runtime.record_event(handle(event), stream),
+        (runtime, stream, true) => {
+            runtime.graphs.capture_task(stream, runtime.graphs.record_task(handle(event))?)
+        }
+        (runtime, stream, false) => runtime.events.record(handle(event), stream),
     }
 }
 
 fn wait(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> Result<()> {
     match stream_for(stream, flags).map_err(thread::as_bad_handle)? {
-        (runtime, stream, true) => runtime.capture_event_wait(stream, handle(event)),
-        (runtime, stream, false) => runtime.wait_for_event(stream, handle(event)),
+        (runtime, stream, true) => {
+            runtime.graphs.capture_task(stream, runtime.graphs.wait_task(handle(event))?)
+        }
+        (runtime, stream, false) => runtime.events.wait(stream, handle(event)),
     }
 }
 
@@ -57,7 +61,7 @@ entry! {
     "hip_4.2" fn hipEventCreateWithFlags(out: Out<hipEvent_t>, flags: c_uint) { create(out, flags) }
     "hip_4.2" fn hipEventDestroy(event: hipEvent_t) {
         let code = if event.is_null() { Code::InvalidHandle } else { Code::ContextIsDestroyed };
-        runtime()?.destroy_event(handle(event)).map_err(|error| error.recode(Code::InvalidHandle, code))
+        runtime()?.events.destroy(handle(event)).map_err(|error| error.recode(Code::InvalidHandle, code))
     }
 
     "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream, 0) }
@@ -70,11 +74,11 @@ entry! {
         record(event, or_per_thread(stream), 0)
     }
 
-    "hip_4.2" fn hipEventQuery(event: hipEvent_t) { ready(runtime()?.query_event(handle(event))?) }
-    "hip_4.2" fn hipEventSynchronize(event: hipEvent_t) { runtime()?.synchronize_event(handle(event)) }
+    "hip_4.2" fn hipEventQuery(event: hipEvent_t) { ready(runtime()?.events.query(handle(event))?) }
+    "hip_4.2" fn hipEventSynchronize(event: hipEvent_t) { runtime()?.events.synchronize(handle(event)) }
 
     "hip_4.2" fn hipEventElapsedTime(out: Out<f32>, start: hipEvent_t, stop: hipEvent_t) {
-        out.fill(|| runtime()?.elapsed_milliseconds(handle(start), handle(stop)))
+        out.fill(|| runtime()?.events.elapsed_milliseconds(handle(start), handle(stop)))
     }
 
     "hip_4.2" fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {

@@ -17,7 +17,7 @@ type Stub = *const c_void;
 
 fn load(stub: Stub) -> Result<(&'static Runtime, usize, Arc<dyn Kernel>)> {
     let (runtime, device) = current()?;
-    Ok((runtime, device, CODE.kernel(runtime, stub as usize, device)?))
+    Ok((runtime, device, CODE.kernel(runtime.kernels, stub as usize, device)?))
 }
 
 /// The calls that take a `hipFunction_t` have another code for a bad one.
@@ -27,7 +27,7 @@ pub fn by_handle(error: hipshare_runtime::Error) -> hipshare_runtime::Error {
 
 fn attributes(stub: Stub) -> Result<hipFuncAttributes> {
     let (runtime, device, kernel) = load(stub)?;
-    let ((major, minor), needs) = (runtime.info(device).capability, kernel.info());
+    let ((major, minor), needs) = (runtime.devices.info(device).capability, kernel.info());
     Ok(hipFuncAttributes {
         binaryVersion: (major * 10 + minor) as c_int,
         ptxVersion: (major * 10 + minor) as c_int,
@@ -49,7 +49,7 @@ fn count(value: c_int, what: &str) -> Result<u32> {
 fn occupancy(out: Out<c_int>, stub: Stub, threads: c_int, shared: usize, flags: c_uint) -> Result<()> {
     let (runtime, _, kernel) = load(stub)?;
     check_flags(flags, hipOccupancyDisableCachingOverride)?;
-    out.fill(|| Ok(runtime.occupancy(&*kernel, count(threads, "a block's size")?, shared)? as c_int))
+    out.fill(|| Ok(runtime.kernels.occupancy(&*kernel, count(threads, "a block's size")?, shared)? as c_int))
 }
 
 fn fullest(
@@ -63,7 +63,7 @@ fn fullest(
     check_flags(flags, hipOccupancyDisableCachingOverride)?;
     threads.require()?;
     let limit = Some(count(limit, "the limit on a block's size")?).filter(|&limit| limit > 0);
-    let best = runtime.fullest_launch(device, &*kernel, shared, limit)?;
+    let best = runtime.kernels.fullest_launch(device, &*kernel, shared, limit)?;
     blocks.set(best.blocks as c_int)?;
     threads.set(best.threads as c_int)
 }

@@ -56,9 +56,9 @@ macro_rules! wishes {
 fn choose<const N: usize>(wanted: [i128; N], offered: impl Fn(&DeviceInfo) -> [i128; N]) -> Result<c_int> {
     let runtime = runtime()?;
     let unmet = |&device: &usize| {
-        offered(runtime.info(device)).iter().zip(&wanted).filter(|(has, wish)| has < wish).count()
+        offered(runtime.devices.info(device)).iter().zip(&wanted).filter(|(has, wish)| has < wish).count()
     };
-    Ok((0..runtime.device_count()).min_by_key(unmet).unwrap_or(0) as c_int)
+    Ok((0..runtime.devices.count()).min_by_key(unmet).unwrap_or(0) as c_int)
 }
 
 fn choose_by_old(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) -> Result<()> {
@@ -90,7 +90,7 @@ entry! {
         // SAFETY: HIP's callers pass a C string.
         let id = unsafe { text(id, "the PCI address")? }.to_string_lossy();
         let wanted = parse_pci(&id);
-        let found = (0..runtime.device_count()).find(|&device| Some(runtime.info(device).pci) == wanted);
+        let found = (0..runtime.devices.count()).find(|&device| Some(runtime.devices.info(device).pci) == wanted);
         let unknown =
             || error!(InvalidValue, "no device is at {id:?}; write the address as hipDeviceGetPCIBusId does");
         out.set(found.ok_or_else(unknown)? as c_int)

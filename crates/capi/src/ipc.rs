@@ -2,7 +2,6 @@
 
 use std::ffi::{c_uint, c_void};
 
-use crate::checked;
 use crate::pointers::{Out, check_flags, handle};
 use crate::process::runtime;
 use crate::thread::current;
@@ -12,7 +11,7 @@ entry! {
     "hip_4.2" fn hipIpcGetMemHandle(out: Out<hipIpcMemHandle_t>, pointer: *mut c_void) {
         out.fill(|| {
             let runtime = runtime()?;
-            Ok(hipIpcMemHandle_t { reserved: checked::export(pointer as usize, |address| runtime.ipc_handle(address))? })
+            Ok(hipIpcMemHandle_t { reserved: runtime.memory.ipc_handle(pointer as usize)? })
         })
     }
 
@@ -20,23 +19,23 @@ entry! {
         check_flags(flags, hipIpcMemLazyEnablePeerAccess)?;
         let (runtime, device) = current()?;
         out.fill(|| {
-            let address = runtime.open_ipc_handle(device, &memory.reserved, flags == 0)?;
-            Ok(checked::import(runtime, address, &memory.reserved) as *mut c_void)
+            let address = runtime.memory.open_ipc_handle(device, &memory.reserved, flags == 0)?;
+            Ok(address as *mut c_void)
         })
     }
 
     "hip_4.2" fn hipIpcCloseMemHandle(pointer: *mut c_void) {
         let runtime = runtime()?;
-        checked::free(runtime, pointer as usize, |address| runtime.close_ipc_handle(address))
+        runtime.memory.close_ipc_handle(pointer as usize)
     }
 
     "hip_4.2" fn hipIpcGetEventHandle(out: Out<hipIpcEventHandle_t>, event: hipEvent_t) {
         ensure!(!event.is_null(), InvalidValue, "the event is null");
-        out.fill(|| Ok(hipIpcEventHandle_t { reserved: runtime()?.event_ipc_handle(handle(event))? }))
+        out.fill(|| Ok(hipIpcEventHandle_t { reserved: runtime()?.events.ipc_handle(handle(event))? }))
     }
 
     "hip_4.2" fn hipIpcOpenEventHandle(out: Out<hipEvent_t>, event: hipIpcEventHandle_t) {
         let (runtime, device) = current()?;
-        out.fill_handle(|| runtime.open_event_ipc_handle(device, &event.reserved))
+        out.fill_handle(|| runtime.events.open_ipc_handle(device, &event.reserved))
     }
 }

@@ -78,9 +78,9 @@ impl Configuration {
     /// `arguments` is null, or points to a pointer to each of the kernel's arguments.
     pub unsafe fn launch(self, stub: *const c_void, arguments: *const *const c_void) -> Result<()> {
         let (runtime, stream) = thread::stream(self.stream)?;
-        let kernel = CODE.kernel(runtime, stub as usize, stream.device())?;
+        let kernel = CODE.kernel(runtime.kernels, stub as usize, stream.device())?;
         // SAFETY: the caller's promise; what the kernel does is the C program's business.
-        unsafe { runtime.launch(stream, &kernel, self.shape(), arguments) }
+        unsafe { runtime.kernels.launch(stream, &kernel, self.shape(), arguments) }
     }
 }
 

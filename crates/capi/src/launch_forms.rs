@@ -75,7 +75,7 @@ unsafe fn launch(
     events: [hipEvent_t; 2],
 ) -> Result<()> {
     let (runtime, stream) = thread::stream(configuration.stream)?;
-    let kernel = CODE.kernel(runtime, stub as usize, stream.device())?;
+    let kernel = CODE.kernel(runtime.kernels, stub as usize, stream.device())?;
     let unpacked;
     let arguments = match arguments {
         Arguments::Listed(pointers) => pointers,
@@ -86,7 +86,7 @@ unsafe fn launch(
     };
     let events = events.map(|event| (!event.is_null()).then(|| handle(event)));
     // SAFETY: the caller's promise; what the kernel does is the C program's business.
-    unsafe { runtime.launch_between(events, stream, &kernel, configuration.shape(), arguments) }
+    unsafe { runtime.kernels.launch_between(events, stream, &kernel, configuration.shape(), arguments) }
 }
 
 /// [`launch`], with the codes of the calls that take a `hipFunction_t`.
@@ -226,7 +226,7 @@ entry! {
         let runtime = runtime()?;
         let known = hipCooperativeLaunchMultiDeviceNoPreSync | hipCooperativeLaunchMultiDeviceNoPostSync;
         check_flags(flags, known)?;
-        let most = runtime.device_count();
+        let most = runtime.devices.count();
         ensure!(
             (1..=most as c_int).contains(&count),
             InvalidValue,
@@ -236,7 +236,7 @@ entry! {
         let launches: Vec<_> = unsafe { launches.list(count as usize, "the launches")? }.collect();
         let streams =
             launches.iter().map(|one| Ok(thread::stream(one.stream)?.1)).collect::<Result<Vec<_>>>()?;
-        let join_unless = |flag| if flags & flag == 0 { runtime.join_streams(&streams) } else { Ok(()) };
+        let join_unless = |flag| if flags & flag == 0 { runtime.streams.join(&streams) } else { Ok(()) };
         join_unless(hipCooperativeLaunchMultiDeviceNoPreSync)?;
         for one in launches {
             let hipLaunchParams { gridDim: grid, blockDim: block, sharedMem: shared, stream, .. } = one;

@@ -1,12 +1,13 @@
 //! The process's one runtime: which back end it has, and its start at the first call that needs it.
 
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Once, OnceLock};
 
 use hipshare_os::sync::Mutex;
-use hipshare_runtime::backend::{self, Backend, Kind};
-use hipshare_runtime::{Registry, Runtime, Settings};
+use hipshare_runtime::backend::{self, Kind};
+use hipshare_runtime::{Registry, Runtime, Settings, observer};
 
 use crate::call::{Result, tell};
 
@@ -34,29 +35,28 @@ fn start() -> Result<&'static Runtime> {
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime);
     }
-    let made = Settings::from_environment().and_then(|settings| {
-        let backend = open_backend()?;
-        Ok(Runtime::new(backend, Settings { checked: hipshare_check::is_on(), ..settings }))
-    });
     // Many programs ignore the codes of their first calls, and nothing at all will work.
     static TOLD: Once = Once::new();
-    let runtime = made.inspect_err(|error| TOLD.call_once(|| tell(error)))?;
+    let runtime = open().inspect_err(|error| TOLD.call_once(|| tell(error)))?;
     runtime.answer_inquiries("hip");
     crate::hooks::preload(runtime);
-    CODE.publish_managed(runtime);
+    CODE.publish_managed(runtime.kernels);
     Ok(RUNTIME.get_or_init(|| runtime))
 }
 
-fn open_backend() -> Result<Box<dyn Backend>> {
+fn open() -> Result<&'static Runtime> {
+    let settings = Settings::from_environment()?;
+    hipshare_trace::start()?;
+    observer::install(crate::observed::observer);
     let mut required =
         Kind::ALL.into_iter().zip(&REQUIRED).filter(|(_, flag)| flag.load(Relaxed)).map(|(kind, _)| kind);
     let (first, second) = (required.next(), required.next());
     if second.is_none()
-        && let Some(checked) = hipshare_check::backend(first)?
+        && let Some(checked) = hipshare_check::start(first, settings)?
     {
         return Ok(checked);
     }
-    match (first, second) {
+    let backend = match (first, second) {
         (Some(one), Some(other)) => Err(mixed(one, other)),
         (Some(kind), None) => backend::open(kind).map_err(|error| {
             let error = hipshare_runtime::Error::from(error);
@@ -66,7 +66,8 @@ fn open_backend() -> Result<Box<dyn Backend>> {
             )
         }),
         (None, _) => Ok(backend::open_default()?),
-    }
+    };
+    Ok(Runtime::new(backend?, settings))
 }
 
 fn mixed(one: Kind, other: Kind) -> hipshare_runtime::Error {

@@ -31,7 +31,7 @@ fn uuid(info: &DeviceInfo) -> hipUUID {
 }
 
 pub fn info(number: c_int) -> Result<&'static DeviceInfo> {
-    device(number).map(|(runtime, device)| runtime.info(device))
+    device(number).map(|(runtime, device)| runtime.devices.info(device))
 }
 
 pub fn properties(info: &DeviceInfo) -> hipDeviceProp_t {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 
 use hipshare_runtime::Runtime;
 use hipshare_runtime::backend::Access;
-use hipshare_trace::{Shared, Way};
+use hipshare_runtime::observer::{Shared, Way};
 
 use crate::call::Result;
 use crate::pointers::{In, Out, check_flags};
@@ -19,7 +19,7 @@ pub fn located_device(runtime: &Runtime, location: hipMemLocation) -> Result<usi
         InvalidValue,
         "the location's type is {kind}; use hipMemLocationTypeDevice"
     );
-    runtime.device(location.id)
+    runtime.devices.index(location.id)
 }
 
 /// The device on which memory of this type and location is made.

@@ -15,17 +15,17 @@ use crate::types::*;
 fn create(out: Out<hipStream_t>, flags: c_uint, priority: c_int) -> Result<()> {
     check_flags(flags, hipStreamNonBlocking)?;
     let (runtime, device) = current()?;
-    out.fill_handle(|| Ok(runtime.create_stream(device, flags == hipStreamDefault, priority)?.handle()))
+    out.fill_handle(|| Ok(runtime.streams.create(device, flags == hipStreamDefault, priority)?.handle()))
 }
 
 fn synchronize(stream: hipStream_t) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    runtime.synchronize_stream(stream)
+    runtime.waits.synchronize_stream(stream)
 }
 
 fn query(stream: hipStream_t) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    ready(runtime.query_stream(stream)?)
+    ready(runtime.waits.query_stream(stream)?)
 }
 
 fn flags(stream: hipStream_t) -> Result<c_uint> {
@@ -51,10 +51,13 @@ fn add_callback(
     let (runtime, stream) = thread::stream(named)?;
     let callback = callback.ok_or_else(|| error!(InvalidValue, "the callback is null"))?;
     check_flags(flags, 0)?;
-    runtime.refuse_capture(stream, "a callback, unlike a host function,")?;
+    runtime.streams.refuse_capture(stream, "a callback, unlike a host function,")?;
     let (named, data) = (named as usize, data as usize);
     // SAFETY: the C caller asked for this call, on another thread.
-    runtime.call_on_host(stream, Arc::new(move || unsafe { callback(named as _, hipSuccess, data as _) }))
+    runtime
+        .streams
+        .call_on_host(stream, Arc::new(move || unsafe { callback(named as _, hipSuccess, data as _) }))
+        .map(drop)
 }
 
 fn no_attribute(which: hipLaunchAttributeID) -> hipshare_runtime::Error {
@@ -69,10 +72,10 @@ fn launch_host_function(stream: hipStream_t, function: hipHostFn_t, data: *mut c
     let function = function.ok_or_else(|| error!(InvalidValue, "the host function is null"))?;
     let ((runtime, stream), data) = (thread::stream(stream)?, data as usize);
     if stream.is_capturing() {
-        return runtime.capture_task(stream, crate::graphs::host_task(call)?);
+        return runtime.graphs.capture_task(stream, crate::graphs::host_task(call)?);
     }
     // SAFETY: the C caller asked for this call, on another thread.
-    runtime.call_on_host(stream, Arc::new(move || unsafe { function(data as *mut c_void) }))
+    runtime.streams.call_on_host(stream, Arc::new(move || unsafe { function(data as *mut c_void) })).map(drop)
 }
 
 entry! {
@@ -84,7 +87,7 @@ entry! {
 
     "hip_4.2" fn hipStreamDestroy(stream: hipStream_t) {
         ensure!(stream > hipStreamPerThread, InvalidHandle, "a default stream cannot be destroyed");
-        runtime()?.destroy_stream(handle(stream))
+        runtime()?.streams.destroy(handle(stream))
     }
 
     "hip_4.2" fn hipStreamSynchronize(stream: hipStream_t) { synchronize(stream) }
@@ -144,12 +147,12 @@ entry! {
         out.require().map_err(|error| error.recode(Code::InvalidValue, Code::InvalidHandle))?;
         // SAFETY: the caller gives the mask's length.
         let mask = unsafe { mask.list(words as usize, "the mask")? };
-        out.fill_handle(|| Ok(runtime.create_masked_stream(device, mask)?.handle()))
+        out.fill_handle(|| Ok(runtime.streams.create_masked(device, mask)?.handle()))
     }
 
     "hip_4.2" unsafe fn hipExtStreamGetCUMask(stream: hipStream_t, room: u32, out: *mut u32) {
         let (runtime, stream) = thread::stream(stream)?;
-        let mask = runtime.stream_mask(stream);
+        let mask = runtime.streams.mask(stream);
         let words = mask.len();
         ensure!(
             !out.is_null() && words <= room as usize,
@@ -167,8 +170,8 @@ entry! {
 
     "hip_4.2" fn hipDeviceGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>) {
         let (runtime, device) = current()?;
-        least.offer(*runtime.info(device).priorities.end());
-        greatest.offer(*runtime.info(device).priorities.start());
+        least.offer(*runtime.devices.info(device).priorities.end());
+        greatest.offer(*runtime.devices.info(device).priorities.start());
         Ok(())
     }
 

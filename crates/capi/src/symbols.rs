@@ -12,7 +12,7 @@ use crate::types::*;
 /// A variable's address and size on the current device.
 pub fn variable(symbol: *const c_void) -> Result<(usize, usize)> {
     let (runtime, device) = current()?;
-    CODE.variable(runtime, symbol as usize, device)
+    CODE.variable(runtime.kernels, symbol as usize, device)
 }
 
 entry! {

@@ -23,7 +23,7 @@ struct PerThreadStreams(Vec<(usize, StreamHandle)>);
 impl Drop for PerThreadStreams {
     fn drop(&mut self) {
         if let Some(runtime) = started() {
-            self.0.iter().for_each(|&(_, stream)| drop(runtime.destroy_stream(stream)));
+            self.0.iter().for_each(|&(_, stream)| drop(runtime.streams.destroy(stream)));
         }
     }
 }
@@ -37,7 +37,7 @@ pub fn current() -> Result<(&'static Runtime, usize)> {
 /// The runtime and the device with this number.
 pub fn device(number: c_int) -> Result<(&'static Runtime, usize)> {
     let runtime = runtime()?;
-    Ok((runtime, runtime.device(number)?))
+    Ok((runtime, runtime.devices.index(number)?))
 }
 
 /// Changes the current device.
@@ -59,11 +59,11 @@ pub fn suggest_device(device: usize) {
 pub fn stream(stream: hipStream_t) -> Result<(&'static Runtime, &'static Stream)> {
     let runtime = runtime()?;
     let found = if stream > hipStreamPerThread {
-        runtime.stream(handle(stream))
+        runtime.streams.get(handle(stream))
     } else if stream == hipStreamPerThread {
         per_thread_stream(runtime)
     } else {
-        runtime.null_stream(DEVICE.get())
+        runtime.streams.null(DEVICE.get())
     };
     Ok((runtime, found?))
 }
@@ -86,12 +86,12 @@ fn per_thread_stream(runtime: &'static Runtime) -> Result<&'static Stream> {
     let find = |streams: &RefCell<PerThreadStreams>| {
         let streams = &mut streams.borrow_mut().0;
         let own = streams.iter().find(|(home, _)| *home == device);
-        if let Some(stream) = own.and_then(|&(_, stream)| runtime.stream(stream).ok()) {
+        if let Some(stream) = own.and_then(|&(_, stream)| runtime.streams.get(stream).ok()) {
             return Ok(stream);
         }
         streams.retain(|(home, _)| *home != device);
-        runtime.create_stream(device, true, 0).inspect(|stream| streams.push((device, stream.handle())))
+        runtime.streams.create(device, true, 0).inspect(|stream| streams.push((device, stream.handle())))
     };
     // A thread that is exiting has lost its own, and the null stream comes after all their work.
-    STREAMS.try_with(find).unwrap_or_else(|_| runtime.null_stream(device))
+    STREAMS.try_with(find).unwrap_or_else(|_| runtime.streams.null(device))
 }

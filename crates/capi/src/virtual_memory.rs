@@ -1,13 +1,9 @@
 //! Virtual memory.
 
 use std::ffi::{c_int, c_ulonglong, c_void};
-use std::os::fd::AsFd;
 
-use hipshare_check::calls;
-use hipshare_runtime::PhysicalHandle;
 use hipshare_runtime::backend::GRANULARITY;
 
-use crate::checked::{self, Thing};
 use crate::pointers::{In, Out, check_flags, handle};
 use crate::pools::as_bad_value;
 use crate::process::runtime;
@@ -19,11 +15,6 @@ use crate::types::*;
 
 /// More descriptions than this in one call are a mistake, since there is one for each device.
 const MAX_ACCESS_DESCRIPTIONS: usize = 1024;
-
-fn gain(memory: PhysicalHandle, size: usize) -> PhysicalHandle {
-    checked::gain(Thing::Physical(memory.0), size);
-    memory
-}
 
 entry! {
     "hip_5.1" fn hipMemGetAllocationGranularity(
@@ -39,14 +30,10 @@ entry! {
         out: Out<*mut c_void>, size: usize, alignment: usize, hint: *mut c_void, flags: c_ulonglong,
     ) {
         check_flags(flags, 0)?;
-        out.fill(|| {
-            let address = runtime()?.reserve(size, alignment, hint as usize)?;
-            checked::gain(Thing::Reservation(address), size);
-            Ok(address as *mut c_void)
-        })
+        out.fill(|| Ok(runtime()?.virtual_memory.reserve(size, alignment, hint as usize)? as *mut c_void))
     }
 
-    "hip_5.1" fn hipMemAddressFree(pointer: *mut c_void, size: usize) { runtime()?.unreserve(pointer as usize, size) }
+    "hip_5.1" fn hipMemAddressFree(pointer: *mut c_void, size: usize) { runtime()?.virtual_memory.unreserve(pointer as usize, size) }
 
     "hip_5.1" fn hipMemCreate(
         out: Out<hipMemGenericAllocationHandle_t>, size: usize, properties: In<hipMemAllocationProp>, flags: c_ulonglong,
@@ -56,22 +43,22 @@ entry! {
         out.fill_handle(|| {
             let device = home(runtime, properties.r#type, properties.location)?;
             let shareable = is_shareable(properties.requestedHandleType)?;
-            Ok(gain(checked::attempt(|| runtime.create_physical(device, size, shareable))?, size))
+            runtime.virtual_memory.create_physical(device, size, shareable)
         })
     }
 
     "hip_5.1" fn hipMemRelease(memory: hipMemGenericAllocationHandle_t) {
-        runtime()?.release_physical(handle(memory)).inspect(|()| checked::lose(Thing::Physical(memory as u64)))
+        runtime()?.virtual_memory.release_physical(handle(memory))
     }
 
     "hip_5.1" fn hipMemRetainAllocationHandle(out: Out<hipMemGenericAllocationHandle_t>, pointer: *mut c_void) {
-        out.fill_handle(|| Ok(gain(runtime()?.retain_physical(pointer as usize)?, 0)))
+        out.fill_handle(|| runtime()?.virtual_memory.retain_physical(pointer as usize))
     }
 
     "hip_5.1" fn hipMemGetAllocationPropertiesFromHandle(
         out: Out<hipMemAllocationProp>, memory: hipMemGenericAllocationHandle_t,
     ) {
-        let (device, shareable) = runtime()?.physical_properties(handle(memory))?;
+        let (device, shareable) = runtime()?.virtual_memory.physical_properties(handle(memory))?;
         out.set(hipMemAllocationProp {
             r#type: hipMemAllocationTypePinned,
             requestedHandleType: if shareable { hipMemHandleTypePosixFileDescriptor } else { hipMemHandleTypeNone },
@@ -83,22 +70,14 @@ entry! {
     "hip_5.1" fn hipMemExportToShareableHandle(
         out: Out<c_int>, memory: hipMemGenericAllocationHandle_t, kind: hipMemAllocationHandleType, flags: c_ulonglong,
     ) {
-        export(out, (kind, flags), || {
-            let descriptor = runtime()?.export_physical(handle(memory))?;
-            checked::tell(|| calls::share_physical(handle(memory), descriptor.as_fd()));
-            Ok(descriptor)
-        })
+        export(out, (kind, flags), || runtime()?.virtual_memory.export_physical(handle(memory)))
     }
 
     "hip_5.1" fn hipMemImportFromShareableHandle(
         out: Out<hipMemGenericAllocationHandle_t>, descriptor: *mut c_void, kind: hipMemAllocationHandleType,
     ) {
         out.fill_handle(|| {
-            import(descriptor_or_its_address(descriptor)?, kind, |descriptor| {
-                let memory = gain(runtime()?.import_physical(descriptor)?, 0);
-                checked::tell(|| calls::share_physical(memory, descriptor));
-                Ok(memory)
-            })
+            import(descriptor_or_its_address(descriptor)?, kind, |descriptor| runtime()?.virtual_memory.import_physical(descriptor))
         })
     }
 
@@ -107,14 +86,11 @@ entry! {
     ) {
         check_flags(flags, 0)?;
         ensure!(offset == 0, InvalidValue, "memory is mapped whole, so the offset must be 0, not {offset}");
-        runtime()?.map(pointer as usize, size, handle(memory))?;
-        checked::tell(|| calls::map(pointer as usize, size, handle(memory)));
-        Ok(())
+        runtime()?.virtual_memory.map(pointer as usize, size, handle(memory))
     }
 
     "hip_5.1" fn hipMemUnmap(pointer: *mut c_void, size: usize) {
-        checked::tell(|| calls::unmap(pointer as usize, size));
-        runtime()?.unmap(pointer as usize, size)
+        runtime()?.virtual_memory.unmap(pointer as usize, size)
     }
 
     "hip_5.1" fn hipMemSetAccess(pointer: *mut c_void, size: usize, list: In<hipMemAccessDesc>, count: usize) {
@@ -126,12 +102,12 @@ entry! {
         let runtime = runtime()?;
         // SAFETY: the caller's count.
         let changes = unsafe { access_changes(runtime, list, count) }.map_err(as_bad_value)?;
-        runtime.set_access(pointer as usize, size, &changes)
+        runtime.virtual_memory.set_access(pointer as usize, size, &changes)
     }
 
     "hip_5.1" fn hipMemGetAccess(out: Out<c_ulonglong>, location: In<hipMemLocation>, pointer: *mut c_void) {
         let runtime = runtime()?;
         let device = located_device(runtime, location.get("the location")?).map_err(as_bad_value)?;
-        out.fill(|| Ok(access_flags(runtime.access(pointer as usize, device)?).into()))
+        out.fill(|| Ok(access_flags(runtime.virtual_memory.access(pointer as usize, device)?).into()))
     }
 }

@@ -23,7 +23,7 @@ fn wait(value: u64, flags: c_uint, mask: u64) -> Result<WordAction> {
 
 fn queue(stream: hipStream_t, address: *mut c_void, wide: bool, action: WordAction) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    runtime.queue_word_operations(stream, &[WordOperation { address: address as usize, wide, action }])
+    runtime.copies.queue_word_operations(stream, &[WordOperation { address: address as usize, wide, action }])
 }
 
 /// One element of a batch; `None` for a barrier, which every write has anyway.
@@ -78,6 +78,6 @@ entry! {
         // SAFETY: the caller gives the array's length.
         let operations =
             unsafe { elements.list(count, "the operations")? }.filter_map(|one| batched(one).transpose());
-        runtime.queue_word_operations(stream, &operations.collect::<Result<Vec<_>>>()?)
+        runtime.copies.queue_word_operations(stream, &operations.collect::<Result<Vec<_>>>()?)
     }
 }

@@ -1,4 +1,4 @@
-//! The cpu back end, with guarded memory and queues that hold their work back.
+//! The cpu back end, with guarded memory and fences for queues that hold their work back.
 
 use std::ffi::c_void;
 use std::os::fd::BorrowedFd;
@@ -17,7 +17,6 @@ use crate::memory::pageable::RESERVED;
 use crate::memory::{keys, misuse, table};
 use crate::order::code::NamingModule;
 use crate::order::fence::CheckedFence;
-use crate::order::queue::CheckedQueue;
 use crate::order::{Graph, schedule};
 use crate::site::Site;
 
@@ -172,11 +171,11 @@ impl Backend for Checked {
     }
 
     fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CheckedQueue::new(self.inner.default_queue(device)?)))
+        self.inner.default_queue(device)
     }
 
     fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CheckedQueue::new(self.inner.create_queue(device, priority)?)))
+        self.inner.create_queue(device, priority)
     }
 
     fn create_fence(&self, device: usize, timed: bool) -> Result<Box<dyn Fence>> {

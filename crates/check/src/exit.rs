@@ -4,19 +4,22 @@
 //! commonly skips it. Every way out goes through the C library's `_exit`, so that is replaced.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::mm::{MprotectFlags, mprotect};
 
 use crate::memory::{PAGE, page_of};
 use crate::record::Record;
-use crate::{calls, holdings, is_on, journal, options, order};
+use crate::{calls, holdings, journal, options, order};
 
 /// A child of `vfork` has our memory and runs no fork handler, so only its id tells it from us.
 static CHECKED: AtomicU32 = AtomicU32::new(0);
 
 fn is_checked_process() -> bool {
-    CHECKED.load(Relaxed) == std::process::id() && is_on() && !hipshare_os::fork::in_child()
+    CHECKED.load(Relaxed) == std::process::id()
+        && crate::OPTIONS.get().is_some()
+        && !hipshare_os::fork::in_child()
 }
 
 /// Lets held work run, so that its races are known.

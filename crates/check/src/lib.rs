@@ -1,14 +1,14 @@
 //! Finds the mistakes that `hipshare check` reports, inside the checked process. Internal to hipshare.
 //!
-//! Programs are not recompiled. The library puts [`backend`] around the cpu back end, and tells
-//! [`calls`] what the program gains and gives up.
+//! Programs are not recompiled. The library makes the [`Checker`] its observer, and has [`start`] put the runtime
+//! on a guarded cpu back end.
 //!
 //! - `memory` gives each allocation addresses of its own between guards, and explains faults.
 //! - `order` holds queued work back, and finds work that conflicts with no order between it.
 //! - `journal` tells the command, in the terms of [`record`].
 
 mod backend;
-pub mod calls;
+mod calls;
 mod exit;
 mod holdings;
 mod journal;
@@ -22,25 +22,22 @@ pub mod uses;
 use std::ffi::OsString;
 use std::sync::{LazyLock, OnceLock};
 
-use hipshare_runtime::backend::{Backend, Kind as BackendKind};
-use hipshare_runtime::{Result, error};
+pub use calls::Checker;
+use hipshare_runtime::backend::Kind as BackendKind;
+use hipshare_runtime::{Result, Runtime, Settings, error};
 pub use options::{Options, VARIABLE};
 
 use crate::record::{Kind, Record};
 
 static OPTIONS: OnceLock<Options> = OnceLock::new();
+/// That of a process that is being checked.
+static RUNTIME: OnceLock<&'static Runtime> = OnceLock::new();
 static REQUEST: LazyLock<Option<OsString>> =
     LazyLock::new(|| std::env::var_os(VARIABLE).filter(|text| !text.is_empty()));
 
 /// Whether `hipshare check` started this process, or an ancestor of it.
 pub fn is_asked_for() -> bool {
     REQUEST.is_some()
-}
-
-/// Whether this process is being checked. That is settled when its runtime starts.
-#[inline(always)]
-pub fn is_on() -> bool {
-    OPTIONS.get().is_some()
 }
 
 fn options() -> &'static Options {
@@ -52,9 +49,9 @@ fn looks_for(kind: Kind) -> bool {
     !options().allowed.contains(&kind)
 }
 
-/// The back end that `hipshare check` wants, if it started this process. `required` is the one that the
+/// The runtime that `hipshare check` wants, if it started this process. `required` is the back end that the
 /// program was built for.
-pub fn backend(required: Option<BackendKind>) -> Result<Option<Box<dyn Backend>>> {
+pub fn start(required: Option<BackendKind>, settings: Settings) -> Result<Option<&'static Runtime>> {
     let Some(text) = &*REQUEST else { return Ok(None) };
     let options = Options::decode(text).map_err(|why| error!(InvalidValue, "{VARIABLE}: {why}"))?;
     let command = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
@@ -74,11 +71,13 @@ pub fn backend(required: Option<BackendKind>) -> Result<Option<Box<dyn Backend>>
             "this process is not checked: {}: {error}",
             options.journal().display()
         ));
-        return Ok(Some(inner));
+        return Ok(Some(Runtime::new(inner, settings)));
     }
     OPTIONS.get_or_init(|| options);
     hipshare_grid::set_strict_barriers(looks_for(Kind::Barrier));
-    order::escort().install();
+    order::hooks().install();
     memory::handlers::claim_all();
-    Ok(Some(Box::new(backend::Checked::new(inner))))
+    let (backend, settings) =
+        (Box::new(backend::Checked::new(inner)), Settings { separate_pages: true, ..settings });
+    Ok(Some(RUNTIME.get_or_init(|| Runtime::new(backend, settings))))
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hipshare_backend::Kind;
+use hipshare_os::Context;
 use tempfile::TempPath;
 
 use crate::request::{Input, Source};
@@ -66,7 +67,7 @@ impl Driver<'_> {
                 continue;
             };
             let folder = self.scratch.join(index.to_string());
-            fs::create_dir(&folder).map_err(Error::file("create", &folder))?;
+            fs::create_dir(&folder).to_file("create", &folder)?;
             let output = self.output_of(source, &folder, &mut visible_objects);
             let unit = Unit { source, output, folder };
             match self.backend {
@@ -113,7 +114,7 @@ impl Driver<'_> {
             if path.as_os_str() == "-" {
                 continue;
             }
-            let file = path.metadata().map_err(Error::file("read", path))?;
+            let file = path.metadata().to_file("read", path)?;
             if file.is_dir() {
                 return Err(Error::Refused(format!("{} is a folder: name the files in it", path.display())));
             }

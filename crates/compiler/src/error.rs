@@ -1,10 +1,9 @@
 //! Why a compilation stopped.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use hipshare_os::file_size;
+use hipshare_os::SystemError;
 
 /// The result of a step of a compilation.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -16,8 +15,8 @@ pub enum Error {
     #[error("{0}")]
     Refused(String),
     /// A file could not be used.
-    #[error("cannot {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    System(#[from] SystemError),
     /// A fault in a source file. The message starts with the file and line.
     #[error(transparent)]
     Source(#[from] hipshare_rewrite::Error),
@@ -27,11 +26,4 @@ pub enum Error {
     /// This process was asked to end by a signal.
     #[error("interrupted by signal {0}")]
     Interrupted(i32),
-}
-
-impl Error {
-    /// For `map_err`: says what was being done to which file.
-    pub fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.to_owned(), cause: file_size::name_limit(cause) }
-    }
 }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use hipshare_os::Context;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::{Builder, TempDir};
 
@@ -82,16 +83,16 @@ fn replace(
     make: impl FnOnce(&Builder, &Path) -> std::io::Result<tempfile::TempPath>,
 ) -> Result<()> {
     let folder = folder_of(path);
-    fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
-    make(Builder::new().prefix(".hipshare-"), folder)
+    fs::create_dir_all(folder).to_file("create", folder)?;
+    Ok(make(Builder::new().prefix(".hipshare-"), folder)
         .and_then(|made| Ok(made.persist(path)?))
-        .map_err(Error::file("write", path))
+        .to_file("write", path)?)
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).map_err(Error::file("read", path))
+    Ok(fs::read(path).to_file("read", path)?)
 }
 
 pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    fs::write(path, content).map_err(Error::file("write", path))
+    Ok(fs::write(path, content).to_file("write", path)?)
 }

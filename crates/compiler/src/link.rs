@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hipshare_os::Context;
+
 use crate::driver::words;
 use crate::request::Input;
 use crate::{Driver, Error, LIBRARY, Result, compile_record, files, record_path};
@@ -69,7 +71,7 @@ impl Driver<'_> {
     pub(crate) fn archive(&self, inputs: &[Input]) -> Result<()> {
         let output = self.linked_output();
         if output.is_file() {
-            fs::remove_file(output).map_err(Error::file("replace", output))?;
+            fs::remove_file(output).to_file("replace", output)?;
         }
         let objects = inputs.iter().filter(|input| matches!(input, Input::File(_))).filter_map(Input::word);
         self.run_tool(Command::new("ar"), words!["qcs", output].into_iter().chain(objects))

@@ -11,13 +11,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hipshare_os::Context;
 use hipshare_rewrite::Family;
 
 use crate::driver::{Unit, words};
 use crate::link::{is_archive, static_inputs};
 use crate::request::Input;
 use crate::tools::NESTED;
-use crate::{Driver, Error, Nvcc, Result, Stage, files, process, response};
+use crate::{Driver, Nvcc, Result, Stage, files, process, response};
 
 /// The header that renames the hooks which nvcc's objects call.
 const PRELUDE: &str = "hip/detail/cuda/prelude.h";
@@ -106,7 +107,7 @@ impl Driver<'_> {
         for (index, path) in static_inputs(inputs).iter().enumerate() {
             let extension = if is_archive(path) { "a" } else { "o" };
             let link = self.scratch.join(format!("{index}.{extension}"));
-            files::install_link(&link, &std::path::absolute(path).map_err(Error::file("find", path))?)?;
+            files::install_link(&link, &std::path::absolute(path).to_file("find", path)?)?;
             nvcc.arg(link);
         }
         let object = self.scratch.join("device-code.o");
@@ -136,7 +137,7 @@ fn rereadable(unit: &Unit) -> Result<Vec<OsString>> {
     }
     let mut text = b"#line 1 \"<stdin>\"\n".to_vec();
     if path.as_os_str() == "-" {
-        io::copy(&mut io::stdin(), &mut text).map_err(Error::file("read", Path::new("standard input")))?;
+        io::copy(&mut io::stdin(), &mut text).to("read standard input")?;
     } else {
         text.extend(files::read(path)?);
     }

@@ -5,8 +5,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::Once;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
 
+use hipshare_os::Context;
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, c_void, siginfo_t};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 
@@ -76,7 +78,7 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
         ended?;
         child.wait()
     };
-    run(command).map_err(Error::file("run", Path::new(command.get_program())))
+    Ok(run(command).to_file("run", Path::new(command.get_program()))?)
 }
 
 /// Runs a tool that must succeed.

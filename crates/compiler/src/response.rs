@@ -6,6 +6,8 @@ use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use hipshare_os::Context;
+
 use crate::{Error, Result};
 
 const MAX_FILES: usize = 2000;
@@ -25,7 +27,7 @@ pub fn expand(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
         let mut text = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut text))
-            .map_err(Error::file("read the response file", path))?;
+            .to_file("read the response file", path)?;
         files += 1;
         bytes += text.len() as u64;
         if files > MAX_FILES || bytes > MAX_BYTES {

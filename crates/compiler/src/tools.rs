@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use hipshare_os::Context;
 use hipshare_rewrite::Family;
 
 use crate::{Error, Result};
@@ -122,7 +123,7 @@ fn is_program(path: &Path) -> bool {
 fn ask(program: &Path, question: &str) -> Result<String> {
     let mut command = Command::new(program);
     command.arg(question).env(NESTED, "1").stdin(Stdio::null());
-    let answer = command.output().map_err(Error::file("run", program))?;
+    let answer = command.output().to_file("run", program)?;
     if !answer.status.success() {
         let said = String::from_utf8_lossy(&answer.stderr);
         return Err(Error::Refused(format!("{} {question} failed: {}", program.display(), said.trim())));

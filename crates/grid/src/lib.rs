@@ -7,9 +7,9 @@
 mod abi;
 mod block;
 mod deal;
-mod escort;
 mod fault;
 mod fiber;
+mod hooks;
 mod kernel;
 mod pool;
 mod runner;
@@ -21,8 +21,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use abi::Parameter;
-pub use escort::Escort;
 pub use fault::{Fault, FaultKind};
+pub use hooks::Hooks;
 pub use kernel::{Error, Kernel};
 pub use pool::{parallel_for, workers};
 
@@ -101,7 +101,7 @@ unsafe impl Sync for Job {}
 pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_void) -> Result<(), Fault> {
     let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why))?;
     let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
-    let plain = escort::wants_plain(launch);
+    let plain = hooks::wants_plain(launch);
     let job = Job { kernel, launch: *launch, arguments, strict_barriers, plain, fault: OnceLock::new() };
     pool::share(blocks, plain, &|blocks| {
         if let Err(fault) = runner::run(&job, blocks) {
@@ -109,5 +109,5 @@ pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_vo
         }
         job.fault.get().is_none()
     });
-    job.fault.into_inner().inspect(escort::tell).map_or(Ok(()), Err)
+    job.fault.into_inner().inspect(hooks::tell).map_or(Ok(()), Err)
 }

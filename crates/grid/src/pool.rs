@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use hipshare_os::fork::PerProcess;
 
 use crate::deal::Deal;
-use crate::escort;
+use crate::hooks;
 
 /// How long a worker sleeps before it leaves.
 const LINGER: Duration = Duration::from_secs(2);
@@ -33,7 +33,7 @@ struct Task {
     /// How many threads have been started because a part waits.
     guests: AtomicUsize,
     owner: Thread,
-    /// What the owner's work is to the [`crate::Escort`].
+    /// What the owner's work is to the [`crate::Hooks`].
     context: usize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -56,9 +56,9 @@ impl Task {
 
     /// Works for the owner, on a thread that is counted among the helpers.
     fn help(self: &Arc<Self>, seat: Option<usize>) {
-        escort::enter(self.context);
+        hooks::enter(self.context);
         self.work(seat);
-        escort::enter(0);
+        hooks::enter(0);
         self.leave();
     }
 
@@ -133,7 +133,7 @@ pub fn share(count: u64, alone: bool, body: &Body<'_>) {
         helpers: AtomicUsize::new(0),
         guests: AtomicUsize::new(0),
         owner: thread::current(),
-        context: escort::context(),
+        context: hooks::context(),
         panic: Mutex::new(None),
     });
     if !alone {

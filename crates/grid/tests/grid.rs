@@ -4,7 +4,8 @@
 use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use hipshare_grid::{Fault, FaultKind, Kernel, Launch, MAX_STACK, Parameter, parallel_for, run, workers};
 

@@ -4,13 +4,13 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use hipshare_os::fork::{Generation, PerProcess};
 use hipshare_os::sync::{Mutex, MutexGuard};
 
-use crate::error::Lift;
 use crate::imports::{self, Rights};
 use crate::process::{has_ever_started, runtime};
 use crate::range::Reservation;
@@ -88,7 +88,7 @@ impl Buffer {
             return Self::new(&mut live, address, size, Origin::Pool(pool.clone()), writable);
         };
         drop(live);
-        runtime()?.free_after(address, &[]).lift()?;
+        runtime()?.memory.free_after(address, &[])?;
         if writable && !memory.writable.swap(true, Relaxed) {
             memory.users.add(User::Ours(memory.device.default_queue()?), true);
         }
@@ -153,7 +153,7 @@ impl Buffer {
         passing::end_opened_pins();
         let is_ours = matches!(self.memory.origin, Origin::Pool(_)) && !self.is_inherited();
         let alone = is_ours && Arc::strong_count(&self.memory) == 1;
-        Ok(alone && !runtime.is_shared(self.memory.address).lift()?)
+        Ok(alone && !runtime.memory.is_shared(self.memory.address)?)
     }
 
     /// A tensor over these bytes.
@@ -199,8 +199,9 @@ impl Buffer {
 
     /// For one of a census: whether it is marked, and only its allocator has it.
     pub(crate) fn is_private(&self) -> bool {
-        let is_alone =
-            || runtime().is_ok_and(|runtime| matches!(runtime.is_shared(self.memory.address), Ok(false)));
+        let is_alone = || {
+            runtime().is_ok_and(|runtime| matches!(runtime.memory.is_shared(self.memory.address), Ok(false)))
+        };
         let is_marked = self.memory.is_private.load(Relaxed) && !self.is_inherited();
         is_marked && Arc::strong_count(&self.memory) == 2 && is_alone()
     }
@@ -245,7 +246,7 @@ impl Buffer {
             None => imports::hold(&exported, Rights::Protected, [&*self.pool()?.descriptor()?])?,
             held => held,
         };
-        let protected = held.ok_or(hipshare_ipc::Error::Stale).lift()?;
+        let protected = held.ok_or(hipshare_ipc::Error::Stale)?;
         if !Arc::ptr_eq(&protected.memory, &self.memory) {
             protected.memory.original.get_or_init(|| self.clone());
         }
@@ -270,7 +271,7 @@ impl Buffer {
     pub(crate) fn use_on(&self, queue: Queue, writes: bool) -> Result<()> {
         let runtime = runtime()?;
         for other in self.ahead_of(User::Ours(queue), writes)? {
-            runtime.follow_stream(queue, other).lift()?;
+            runtime.streams.follow(queue, other)?;
         }
         self.add_user(User::Ours(queue), writes)
     }

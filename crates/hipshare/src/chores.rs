@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
+use hipshare_runtime::{Chore, Runtime};
 
 use crate::process::started;
 use crate::{channel, imports, passing};
@@ -16,16 +17,23 @@ pub(crate) const SOON: u64 = 10;
 /// The milliseconds until a round that only gives memory back.
 pub(crate) const LATER: u64 = 200;
 
-type Chore = Box<dyn FnMut() -> bool + Send>;
+type Step = Box<dyn FnMut() -> bool + Send>;
 
-static CHORES: PerProcess<Mutex<Vec<Chore>>> = PerProcess::new();
+static CHORES: PerProcess<Mutex<Vec<Step>>> = PerProcess::new();
+static ROUND: PerProcess<Chore> = PerProcess::new();
 
 /// Asks for a round within this many milliseconds. Without the thread, [`let_go`] does the same later.
 #[inline]
 pub(crate) fn rouse(within: u64) {
-    if let Some(runtime) = started().filter(|runtime| runtime.delegate_chores(round).is_ok()) {
-        runtime.tidy_within(within);
+    if ROUND.ask(within)
+        && let Some(runtime) = started()
+    {
+        runtime.reclaimer.wake(&ROUND);
     }
+}
+
+pub(crate) fn add_round(runtime: &Runtime) {
+    runtime.reclaimer.add(&ROUND, round);
 }
 
 /// Calls `chore` at each round until it says that it is finished.
@@ -80,7 +88,7 @@ fn round() {
     passing::tidy();
     channel::rescue_frames();
     imports::tidy();
-    if started().is_some_and(|runtime| runtime.catch_up()) {
+    if started().is_some_and(|runtime| runtime.memory.catch_up()) {
         rouse(LATER);
     }
 }

@@ -1,14 +1,14 @@
 //! Devices.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Lazy;
 use hipshare_runtime::backend::{DeviceInfo, ForeignWork};
 
-use crate::error::Lift;
 use crate::process::{known, runtime};
 use crate::stream::{self, Queue};
 use crate::wait::Deadline;
@@ -33,7 +33,7 @@ impl Device {
     /// The device with this index, counting from 0.
     pub fn new(index: usize) -> Result<Self> {
         traced!("Device::new", [index], {
-            let count = runtime()?.device_count();
+            let count = runtime()?.devices.count();
             ensure!(index < count, Invalid, "there is no device {index}; use 0 to {}", count - 1);
             Ok(Self(index))
         })
@@ -41,7 +41,7 @@ impl Device {
 
     /// Every device that this process sees. There is at least one.
     pub fn all() -> Result<Vec<Self>> {
-        Ok((0..runtime()?.device_count()).map(Self).collect())
+        Ok((0..runtime()?.devices.count()).map(Self).collect())
     }
 
     /// The device with this [`Self::native_index`].
@@ -52,7 +52,7 @@ impl Device {
     }
 
     fn info(self) -> &'static DeviceInfo {
-        known().info(self.0)
+        known().devices.info(self.0)
     }
 
     /// Its index in this process. Another process may have another for it.
@@ -88,7 +88,7 @@ impl Device {
 
     /// The bytes of its memory that are free.
     pub fn free_memory(self) -> Result<usize> {
-        Ok(runtime()?.memory_info(self.0).lift()?.free)
+        Ok(runtime()?.memory.memory_info(self.0)?.free)
     }
 
     /// The stream that other libraries use unless told otherwise: CUDA's legacy default stream.
@@ -106,7 +106,7 @@ impl Device {
 
     #[inline]
     pub(crate) fn default_queue(self) -> Result<Queue> {
-        runtime()?.null_stream(self.0).lift()
+        Ok(runtime()?.streams.null(self.0)?)
     }
 
     /// A stream that waits for others, so that one point stands for the work of all.
@@ -123,15 +123,15 @@ impl Device {
     pub(crate) fn follow_all(self) -> Result<Option<Queue>> {
         let (runtime, tail) = (runtime()?, self.tail()?);
         let Some(waiter) = self.foreign_work()? else {
-            return Ok(runtime.follow_device(tail).lift()?.then_some(tail));
+            return Ok(runtime.streams.follow_device(tail)?.then_some(tail));
         };
         // Dropped buffers wait for the same work, and this spares them a wait of their own.
         let followed = &self.own().drops_followed;
         let (earlier_drops, drops) = (followed.swap(0, SeqCst), waiter.count());
-        if earlier_drops > 0 && !runtime.is_busy(tail).lift()? {
+        if earlier_drops > 0 && !runtime.streams.is_busy(tail)? {
             waiter.reached(earlier_drops);
         }
-        let is_busy = runtime.follow_device(tail).lift()?;
+        let is_busy = runtime.streams.follow_device(tail)?;
         followed.store(drops, SeqCst);
         Ok(is_busy.then_some(tail))
     }
@@ -139,7 +139,7 @@ impl Device {
     /// What waits for other libraries' work on it, if there can be any.
     #[inline]
     pub(crate) fn foreign_work(self) -> Result<Option<&'static dyn ForeignWork>> {
-        runtime()?.backend().foreign_work(self.0).lift()
+        Ok(runtime()?.backend().foreign_work(self.0)?)
     }
 
     pub(crate) fn common_pool(self) -> Result<Pool> {
@@ -160,6 +160,6 @@ impl Device {
     /// A stream that no other library knows.
     fn private(self, stream: &Lazy<Queue>) -> Result<Queue> {
         let runtime = runtime()?;
-        stream.get_or_make(|| runtime.create_stream(self.0, false, 0).lift()).copied()
+        Ok(stream.get_or_make(|| runtime.streams.create(self.0, false, 0)).copied()?)
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use hipshare_ipc::link::Listener;
 use hipshare_ipc::{Answer, Kind, NameRecord, Question, Service, Whom};
+use hipshare_os::Context;
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Lazy;
 use hipshare_runtime::report::WaitKind;
 
-use crate::error::{Context, Lift};
-use crate::wait::{Deadline, Note};
+use crate::wait::{Deadline, WaitNotice};
 use crate::wire::Request;
 use crate::{Result, passing, set};
 
@@ -28,17 +28,17 @@ pub(crate) fn get() -> Result<&'static Endpoint> {
         loop {
             let random = u32::from_ne_bytes(hipshare_os::random().to("name a socket")?);
             let number = random >> (u32::BITS - NameRecord::HOLDER_BITS);
-            let Some(listener) = Listener::bind_if_free(&socket(number)).lift()?.map(Arc::new) else {
+            let Some(listener) = Listener::bind_if_free(&socket(number))?.map(Arc::new) else {
                 continue;
             };
             let service = Service::start(listener.clone(), |asked| {
                 match Kind::TensorRequest.decode(asked.message)? {
-                    Request::Desk { secret, heap } => passing::answer(asked.link, secret, heap),
+                    Request::Outbox { secret, heap } => passing::answer(asked.link, secret, heap),
                     Request::Set { name, at_least } => set::answer(asked.link, name, at_least),
                     Request::Subscribe => Err(Kind::TensorRequest.malformed()),
                 }
             });
-            return Ok(Endpoint { number, listener, _service: service.lift()? });
+            return Ok(Endpoint { number, listener, _service: service? });
         }
     })
 }
@@ -48,24 +48,24 @@ pub(crate) fn socket(number: u32) -> String {
     format!("t-{number:06x}")
 }
 
-/// Takes the first grant from the processes at these sockets. `None` if none is there, or has anything.
+/// Takes the first response from the processes at these sockets. `None` if none is there, or has anything.
 /// `described` is for the message of a timeout.
 pub(crate) fn ask(
     sockets: impl IntoIterator<Item = hipshare_ipc::Result<String>>,
     request: &Request<'_>,
     (deadline, described): (Deadline, &str),
 ) -> Result<Option<Answer>> {
-    use hipshare_ipc::Cause::{Gone, Nothing};
-    let mut note = Note::new(WaitKind::Answer, None, deadline);
+    use hipshare_ipc::Cause::{Gone, Stale};
+    let mut notice = WaitNotice::new(WaitKind::Answer, None, deadline);
     let mut question = Question {
         request: &request.encode(),
         whom: Whom::Process,
         deadline: deadline.for_answer(),
         described,
-        waiting: &mut |silent| note.post(|| silent),
+        waiting: &mut |silent| notice.post(|| silent),
     };
     match question.ask(sockets) {
-        Err(error) if matches!(error.cause(), Gone | Nothing) => Ok(None),
-        answer => answer.lift().map(Some),
+        Err(error) if matches!(error.cause(), Gone | Stale) => Ok(None),
+        answer => Ok(answer.map(Some)?),
     }
 }

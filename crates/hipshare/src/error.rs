@@ -1,6 +1,6 @@
 //! Errors: a kind to match, and a message with the cause and the remedy.
 
-use std::{fmt, io};
+use std::fmt;
 
 use hipshare_ipc::Cause;
 use hipshare_runtime::Code;
@@ -22,7 +22,7 @@ pub enum ErrorKind {
     NotFound,
     /// A living process has this name already.
     AlreadyExists,
-    /// The memory that some bytes name has been freed.
+    /// The memory or the event that some bytes name has been freed.
     Expired,
     /// The process at the other end has exited or was killed.
     PeerExited,
@@ -75,62 +75,39 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Converts an internal crate's error, as a public `From` would without naming its type to users.
-pub(crate) trait Lift<T> {
-    fn lift(self) -> Result<T>;
-}
-
-impl<T> Lift<T> for hipshare_ipc::Result<T> {
-    #[inline]
-    fn lift(self) -> Result<T> {
-        use hipshare_ipc::Error::{Interrupted, Timeout};
-        self.map_err(|error| {
-            let kind = match error.cause() {
-                _ if matches!(error, Timeout { .. } | Interrupted) => ErrorKind::Timeout,
-                Cause::Gone => ErrorKind::PeerExited,
-                Cause::Nothing => ErrorKind::Expired,
-                Cause::Invalid => ErrorKind::Invalid,
-                Cause::Shortage => ErrorKind::OutOfMemory,
-                Cause::System => ErrorKind::System,
-            };
-            Error::new(kind, error)
-        })
+#[doc(hidden)]
+impl From<hipshare_runtime::Error> for Error {
+    #[cold]
+    fn from(error: hipshare_runtime::Error) -> Self {
+        let kind = match (error.cause(), error.code()) {
+            (Some(Cause::Timeout), _) => ErrorKind::Timeout,
+            (Some(Cause::Gone), _) => ErrorKind::PeerExited,
+            (Some(Cause::Stale), _) => ErrorKind::Expired,
+            (_, Code::OutOfMemory) => ErrorKind::OutOfMemory,
+            (_, Code::NoDevice | Code::InvalidDevice | Code::NotSupported) => ErrorKind::Unavailable,
+            (_, Code::Assert | Code::IllegalAddress | Code::LaunchFailure) => ErrorKind::Device,
+            (_, Code::OperatingSystem | Code::Unknown) => ErrorKind::System,
+            _ => ErrorKind::Invalid,
+        };
+        Self::new(kind, error)
     }
 }
 
-impl<T> Lift<T> for hipshare_runtime::backend::Result<T> {
-    fn lift(self) -> Result<T> {
-        self.map_err(hipshare_runtime::Error::from).lift()
-    }
+macro_rules! converts_through_the_runtime {
+    ($($source:ty),*) => {$(
+        #[doc(hidden)]
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                hipshare_runtime::Error::from(error).into()
+            }
+        }
+    )*};
 }
-
-impl<T> Lift<T> for hipshare_runtime::Result<T> {
-    #[inline]
-    fn lift(self) -> Result<T> {
-        self.map_err(|error| {
-            let kind = match error.code() {
-                Code::OutOfMemory => ErrorKind::OutOfMemory,
-                Code::NoDevice | Code::InvalidDevice | Code::NotSupported => ErrorKind::Unavailable,
-                Code::Assert | Code::IllegalAddress | Code::LaunchFailure => ErrorKind::Device,
-                Code::OperatingSystem | Code::Unknown => ErrorKind::System,
-                _ => ErrorKind::Invalid,
-            };
-            Error::new(kind, error)
-        })
-    }
-}
-
-/// Names the step at which a system call failed.
-pub(crate) trait Context<T> {
-    fn to(self, action: &str) -> Result<T>;
-}
-
-impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
-    fn to(self, action: &str) -> Result<T> {
-        self.map_err(|error| hipshare_ipc::Error::System { action: action.into(), source: error.into() })
-            .lift()
-    }
-}
+converts_through_the_runtime!(
+    hipshare_ipc::Error,
+    hipshare_os::SystemError,
+    hipshare_runtime::backend::Error
+);
 
 /// An [`Error`] of a kind, with a formatted message.
 macro_rules! error {

@@ -9,7 +9,6 @@ use std::collections::hash_map::Entry;
 use hipshare_ipc::{PortableSeat, Token};
 use hipshare_os::Fd;
 
-use crate::error::Lift;
 use crate::process::runtime;
 use crate::{Pool, Result};
 
@@ -22,13 +21,13 @@ pub(crate) struct Escrow {
 impl Escrow {
     /// One for a pool that has had an export.
     pub(crate) fn open(pool: &Pool) -> Result<Self> {
-        let seat = PortableSeat::take(&*pool.ledger()?, runtime()?.backend().afterlife()).lift()?;
+        let seat = PortableSeat::take(&*pool.ledger()?, runtime()?.backend().afterlife())?;
         Ok(Self { seat, counts: HashMap::new() })
     }
 
     /// The same in a forked child, which has kept a copy of [`Self::descriptor`].
     pub(crate) fn inherit(self, descriptor: Fd) -> Result<Self> {
-        Ok(Self { seat: PortableSeat::inherit(descriptor, self.seat.number()).lift()?, counts: self.counts })
+        Ok(Self { seat: PortableSeat::inherit(descriptor, self.seat.number())?, counts: self.counts })
     }
 
     pub(crate) fn descriptor(&self) -> &Fd {
@@ -40,7 +39,7 @@ impl Escrow {
         match self.counts.entry(token.slot) {
             Entry::Occupied(count) => *count.into_mut() += 1,
             Entry::Vacant(count) => {
-                self.seat.hold(token.slot, token.generation).lift()?;
+                self.seat.hold(token.slot, token.generation)?;
                 count.insert(1);
             }
         }

@@ -6,13 +6,12 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hipshare_ipc::{HeapId, Ledger, Token, TokenKind};
+use hipshare_ipc::{Cause, HeapId, Ledger, Token, TokenKind};
 use hipshare_os::Fd;
 use hipshare_os::fork::{Generation, PerProcess};
 use hipshare_os::sync::{Lazy, Mutex};
-use hipshare_runtime::{Code, Direction, ImportOptions, PoolAttribute, PoolHandle};
+use hipshare_runtime::{Direction, ImportOptions, PoolAttribute, PoolHandle};
 
-use crate::error::Lift;
 use crate::imports::{self, Rights};
 use crate::process::{runtime, started};
 use crate::wait::Deadline;
@@ -105,9 +104,9 @@ impl Pool {
             let runtime = runtime()?;
             let limit = options.limit;
             let fixed = hipshare_runtime::PoolOptions { device: device.0, shareable: true, limit };
-            let handle = runtime.create_pool(fixed).lift()?;
+            let handle = runtime.memory.create_pool(fixed)?;
             let pool = Self::own(handle, device, Made::Here(options.clone()))?;
-            runtime.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, options.keep as u64).lift()?;
+            runtime.memory.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, options.keep as u64)?;
             Ok(pool)
         })
     }
@@ -127,7 +126,7 @@ impl Pool {
         traced!("Pool::allocate", [size], {
             let (runtime, pool, queue) = (runtime()?, self.here()?, self.device().default_queue()?);
             // An empty buffer has an address too, so that it is passed like any other.
-            let attempt = || runtime.malloc_async(Some(pool.0.handle), size.max(1), queue).lift();
+            let attempt = || Ok(runtime.memory.malloc_async(Some(pool.0.handle), size.max(1), queue)?);
             passing::end_opened_pins();
             let address = insist(attempt, || pool.patience_for_peers())?;
             Buffer::of_pool(pool, address, size, true)
@@ -190,12 +189,12 @@ impl Pool {
     /// Its counters.
     pub fn usage(&self) -> Result<PoolUsage> {
         let (runtime, handle) = (runtime()?, self.here()?.0.handle);
-        let _beside = runtime.beside_captures();
+        let _beside = runtime.devices.beside_captures();
         take_back(SHORT_PATIENCE);
-        runtime.catch_up();
-        let occupied = runtime.pool_occupied(handle).lift()?;
+        runtime.memory.catch_up();
+        let occupied = runtime.memory.pool_occupied(handle)?;
         let counter =
-            |attribute| runtime.pool_attribute(handle, attribute).lift().map(|bytes| bytes as usize);
+            |attribute| runtime.memory.pool_attribute(handle, attribute).map(|bytes| bytes as usize);
         let (reserved, used) = (PoolAttribute::ReservedMemCurrent, PoolAttribute::UsedMemCurrent);
         Ok(PoolUsage { reserved: counter(reserved)?, used: counter(used)?, occupied })
     }
@@ -205,7 +204,7 @@ impl Pool {
         traced!("Pool::trim", [], {
             let runtime = runtime()?;
             take_back(SHORT_PATIENCE);
-            runtime.trim_pool(self.here()?.0.handle, 0).lift()
+            Ok(runtime.memory.trim_pool(self.here()?.0.handle, 0)?)
         })
     }
 }
@@ -282,9 +281,9 @@ impl Pool {
     /// Imports a pool that a peer sent.
     pub(crate) fn import(heap: HeapId, descriptor: &Fd, is_protected: bool) -> Result<Self> {
         let (runtime, options) = (runtime()?, ImportOptions { read_only: is_protected, is_cache: true });
-        let handle = runtime.import_pool_with(descriptor.as_fd(), options).lift()?;
+        let handle = runtime.memory.import_pool_with(descriptor.as_fd(), options)?;
         let pool =
-            Self::own(handle, Device(runtime.pool_device(handle).lift()?), Made::Elsewhere { is_protected })?;
+            Self::own(handle, Device(runtime.memory.pool_device(handle)?), Made::Elsewhere { is_protected })?;
         pool.0.heap.get_or_init(|| heap);
         Ok(pool)
     }
@@ -317,7 +316,7 @@ impl Pool {
     }
 
     pub(crate) fn is_abandoned(&self) -> Result<bool> {
-        runtime()?.is_abandoned(self.0.handle).lift()
+        Ok(runtime()?.memory.is_abandoned(self.0.handle)?)
     }
 
     pub(crate) fn is_seat_wanted(&self) -> bool {
@@ -325,26 +324,26 @@ impl Pool {
     }
 
     pub(crate) fn ledger(&self) -> Result<Arc<Ledger>> {
-        runtime()?.pool_ledger(self.0.handle).lift()
+        Ok(runtime()?.memory.pool_ledger(self.0.handle)?)
     }
 
     /// What another process imports it through, also after its owner's death.
     pub(crate) fn descriptor(&self) -> Result<Arc<Fd>> {
-        runtime()?.pool_descriptor(self.0.handle).lift()
+        Ok(runtime()?.memory.pool_descriptor(self.0.handle)?)
     }
 
     /// A descriptor that keeps only these blocks.
     pub(crate) fn descriptor_of_blocks(&self, blocks: &BTreeSet<u32>) -> Result<Arc<Fd>> {
-        runtime()?.descriptor_of_blocks(self.0.handle, |index| blocks.contains(&index)).lift()
+        Ok(runtime()?.memory.descriptor_of_blocks(self.0.handle, |index| blocks.contains(&index))?)
     }
 
     /// The token of one of its buffers.
     pub(crate) fn export(&self, address: usize) -> Result<[u8; 64]> {
-        let token = runtime()?.export_pointer(address).lift()?;
+        let token = runtime()?.memory.export_pointer(address)?;
         if !self.has_had_export() {
             // Offered now, so that a lack of descriptors is reported to the sender.
             self.descriptor()?;
-            let heap = Token::decode(&token, TokenKind::Pool).lift()?.heap;
+            let heap = Token::decode(&token, TokenKind::Pool)?.heap;
             self.0.heap.get_or_init(|| {
                 imports::add_own(heap, self);
                 heap
@@ -362,9 +361,9 @@ impl Pool {
         other: Option<&Fd>,
     ) -> Result<Option<Buffer>> {
         buffer.read_token()?;
-        match runtime()?.try_import_pointer(self.0.handle, &buffer.token, other) {
-            Err(error) if error.code() == Code::InvalidHandle => Ok(None),
-            held => Buffer::of_pool(self, held.lift()?, buffer.size, rights == Rights::Write).map(Some),
+        match runtime()?.memory.import_pointer(self.0.handle, &buffer.token, other) {
+            Err(error) if error.cause() == Some(Cause::Stale) => Ok(None),
+            held => Buffer::of_pool(self, held?, buffer.size, rights == Rights::Write).map(Some),
         }
     }
 }
@@ -378,7 +377,7 @@ impl fmt::Debug for Pool {
 impl Drop for Inner {
     fn drop(&mut self) {
         if let Some(runtime) = started().filter(|_| !self.generation.is_inherited()) {
-            let _ = runtime.destroy_pool(self.handle);
+            let _ = runtime.memory.destroy_pool(self.handle);
             // Its entry among the known pools goes in a round.
             self.heap.get().inspect(|_| chores::rouse(chores::LATER));
         }

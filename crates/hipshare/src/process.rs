@@ -11,10 +11,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use hipshare_os::fork::{Generation, PerProcess};
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{self, Kind};
-use hipshare_runtime::{Runtime, Settings};
+use hipshare_runtime::{Runtime, Settings, observer};
 
 use crate::Result;
-use crate::error::Lift;
 
 /// What runs the work. `HIPSHARE_BACKEND` chooses; by default it is the GPU, if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -101,15 +100,21 @@ fn start() -> Result<&'static Runtime> {
     let (settings, backend) = match latest() {
         Some(parent) => {
             check_usable_here(parent.runtime.backend().kind())?;
-            (parent.settings, backend::open(Kind::Cpu).lift()?)
+            (parent.settings, backend::open(Kind::Cpu)?)
         }
-        None => (Settings::from_environment().lift()?, backend::open_default().lift()?),
+        None => {
+            let settings = Settings::from_environment()?;
+            hipshare_trace::start()?;
+            observer::install(crate::traced::observer);
+            (settings, backend::open_default()?)
+        }
     };
     check_usable_here(backend.kind())?;
     if backend.kind() == Kind::Cpu {
         crate::fork::watch();
     }
     let runtime = Runtime::new(backend, settings);
+    crate::chores::add_round(runtime);
     runtime.answer_inquiries("rust");
     LATEST.store(
         Box::leak(Box::new(Started { runtime, settings, generation: Generation::current() })),

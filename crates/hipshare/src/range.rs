@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Access, GRANULARITY};
+use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::{EventKind, PhysicalHandle};
-use hipshare_trace::{Shared, Way};
 
-use crate::error::Lift;
 use crate::process::{Local, runtime};
 use crate::stream::Queue;
 use crate::{Buffer, Device, ErrorKind, Event, Result, Stream, chores, pool};
@@ -51,7 +50,7 @@ impl VirtualRange {
         traced!("VirtualRange::reserve", [capacity], {
             let capacity = capacity.clamp(1, isize::MAX as usize).next_multiple_of(GRANULARITY);
             device.foreign_work()?;
-            let address = runtime()?.reserve(capacity, 0, 0).lift()?;
+            let address = runtime()?.virtual_memory.reserve(capacity, 0, 0)?;
             let segments = Local::new(Mutex::default());
             let reservation = Arc::new(Reservation { device, address, capacity, segments });
             Ok(Self { buffer: Buffer::of_range(reservation.clone())?, reservation })
@@ -92,7 +91,7 @@ impl VirtualRange {
             }
             self.check_room(size - self.size())?;
             let added = size.next_multiple_of(GRANULARITY) - self.size();
-            let create = || runtime.create_physical(self.buffer.device().0, added, true).lift();
+            let create = || Ok(runtime.virtual_memory.create_physical(self.buffer.device().0, added, true)?);
             self.append(pool::insist(create, || Duration::ZERO)?, added)
         })
     }
@@ -103,7 +102,7 @@ impl VirtualRange {
             let runtime = runtime()?;
             let found = self.reservation.segments.get("range")?.lock().get(segment).copied();
             let (handle, size) = found.ok_or_else(|| error!(Invalid, "the range has no segment {segment}"))?;
-            let descriptor = runtime.export_physical(handle).lift()?;
+            let descriptor = runtime.virtual_memory.export_physical(handle)?;
             Shared::Descriptor(descriptor.as_fd()).passed(Way::Export);
             Ok((descriptor, size))
         })
@@ -113,7 +112,7 @@ impl VirtualRange {
     pub fn import(&mut self, descriptor: BorrowedFd<'_>, size: usize) -> Result<()> {
         traced!("VirtualRange::import", [range: self.as_ptr(), size], {
             self.check_room(size)?;
-            self.append(runtime()?.import_physical(descriptor).lift()?, size)?;
+            self.append(runtime()?.virtual_memory.import_physical(descriptor)?, size)?;
             Shared::Descriptor(descriptor).passed(Way::Import);
             Ok(())
         })
@@ -133,13 +132,17 @@ impl VirtualRange {
     fn append(&mut self, handle: PhysicalHandle, size: usize) -> Result<()> {
         let (runtime, end) = (runtime()?, self.reservation.address + self.size());
         let access = [(self.buffer.device().0, Access::ReadWrite)];
-        let open =
-            |()| runtime.set_access(end, size, &access).inspect_err(|_| drop(runtime.unmap(end, size)));
+        let open = |()| {
+            runtime
+                .virtual_memory
+                .set_access(end, size, &access)
+                .inspect_err(|_| drop(runtime.virtual_memory.unmap(end, size)))
+        };
         runtime
+            .virtual_memory
             .map(end, size, handle)
             .and_then(open)
-            .inspect_err(|_| drop(runtime.release_physical(handle)))
-            .lift()?;
+            .inspect_err(|_| drop(runtime.virtual_memory.release_physical(handle)))?;
         self.reservation.segments.get("range")?.lock().push((handle, size));
         self.buffer.size += size;
         Ok(())
@@ -155,7 +158,10 @@ impl Reservation {
     /// Each segment's descriptor and size.
     pub(crate) fn export_all(&self) -> Result<Vec<(OwnedFd, usize)>> {
         let (runtime, segments) = (runtime()?, self.segments.get("range")?.lock());
-        segments.iter().map(|&(handle, size)| Ok((runtime.export_physical(handle).lift()?, size))).collect()
+        segments
+            .iter()
+            .map(|&(handle, size)| Ok((runtime.virtual_memory.export_physical(handle)?, size)))
+            .collect()
     }
 
     /// Unmaps it once the streams have done what they have now.
@@ -177,9 +183,9 @@ impl Reservation {
                 return false;
             }
             // SAFETY: the work on it is done.
-            let _ = unsafe { runtime.unmap_unused(address, mapped) };
-            segments.iter().for_each(|&(handle, _)| drop(runtime.release_physical(handle)));
-            let _ = runtime.unreserve(address, capacity);
+            let _ = unsafe { runtime.virtual_memory.unmap_unused(address, mapped) };
+            segments.iter().for_each(|&(handle, _)| drop(runtime.virtual_memory.release_physical(handle)));
+            let _ = runtime.virtual_memory.unreserve(address, capacity);
             true
         });
         Ok(())

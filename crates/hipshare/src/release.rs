@@ -2,14 +2,14 @@
 //!
 //! This may run at any moment and on any thread, so it never waits, and spoils no graph capture.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use hipshare_os::fork::PerProcess;
 use hipshare_runtime::backend::ForeignWork;
 
 use crate::buffer::Origin;
-use crate::error::Lift;
 use crate::process::runtime;
 use crate::users::{User, Users};
 use crate::{Device, ErrorKind, Result, chores};
@@ -52,14 +52,14 @@ impl Release {
 
     fn attempt(&self) -> Result<()> {
         let runtime = runtime()?;
-        let _beside = runtime.beside_captures();
+        let _beside = runtime.devices.beside_captures();
         let busy = match self.users.ahead_of(User::Anyone, true, self.device) {
             // After a fault nothing runs any more.
             Err(error) if error.kind() == ErrorKind::Device => Vec::new(),
             busy => busy?,
         };
         match &self.origin {
-            Origin::Pool(_) => runtime.free_after(self.address, &busy).lift()?,
+            Origin::Pool(_) => runtime.memory.free_after(self.address, &busy)?,
             Origin::Range(reservation) => reservation.release_after(&busy)?,
         }
         chores::rouse(chores::LATER);

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::buffer::finish_writes;
-use crate::error::Lift;
 use crate::wait::Deadline;
 use crate::{DType, Device, Layout, Pool, Result, Tensor, stream};
 
@@ -70,7 +69,7 @@ pub unsafe fn snapshot(sources: &[Source], device: Option<Device>, timeout: Dura
                     let Source { address, layout, .. } = &sources[index];
                     copies[index] = Some(copy.view(layout.clone().at(address - bytes.start))?);
                 }
-                Deadline::after(Duration::MAX).check("copies").lift()?;
+                Deadline::after(Duration::MAX).check("copies")?;
             }
             Ok(())
         };

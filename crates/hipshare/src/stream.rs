@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use hipshare_os::fork::Generation;
 use hipshare_os::sync::Mutex;
+use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::report::WaitKind;
 use hipshare_runtime::{EventHandle, EventKind};
-use hipshare_trace::{Shared, Way};
 
-use crate::error::Lift;
 use crate::process::{Local, runtime, started};
-use crate::wait::{self, Deadline, Note};
+use crate::wait::{self, Deadline, WaitNotice};
 use crate::{Device, Result};
 
 /// The runtime's stream. It stays valid, and its work runs on, after it is destroyed.
@@ -33,7 +32,7 @@ struct Owner(Queue);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let _ = started().map(|runtime| runtime.destroy_stream(self.0.handle()));
+        let _ = started().map(|runtime| runtime.streams.destroy(self.0.handle()));
     }
 }
 
@@ -41,7 +40,7 @@ impl Stream {
     /// A stream that is ordered with no other, not even the default one.
     pub fn new(device: Device) -> Result<Self> {
         traced!("Stream::new", [device: device.0], {
-            let queue = runtime()?.create_stream(device.0, false, 0).lift()?;
+            let queue = runtime()?.streams.create(device.0, false, 0)?;
             Ok(Self { owner: Some(Arc::new(Local::new(Owner(queue)))), ..Self::unowned(queue) })
         })
     }
@@ -77,7 +76,7 @@ impl Stream {
 
     /// Holds later work back until what the event stands for now is done.
     pub fn wait_event(&self, event: &Event) -> Result<()> {
-        traced!("Stream::wait_event", [stream: self], runtime()?.wait_for_event(self.queue()?, event.handle()?).lift())
+        traced!("Stream::wait_event", [stream: self], Ok(runtime()?.events.wait(self.queue()?, event.handle()?)?))
     }
 
     /// Queues host code, which holds up later work while it runs. It must not use the device, nor drop
@@ -88,7 +87,8 @@ impl Stream {
             // A panic has been printed, and must not take the stream's thread with it.
             let once =
                 move || drop(function.lock().take().map(|function| catch_unwind(AssertUnwindSafe(function))));
-            runtime()?.call_on_host(self.queue()?, Arc::new(once)).lift()
+            runtime()?.streams.call_on_host(self.queue()?, Arc::new(once))?;
+            Ok(())
         })
     }
 
@@ -100,7 +100,7 @@ impl Stream {
     /// legacy default stream, and 2 is the calling thread's.
     pub unsafe fn wait_native(&self, native: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { runtime()?.follow_native(self.queue()?, native) }.lift()
+        unsafe { Ok(runtime()?.streams.follow_native(self.queue()?, native)?) }
     }
 
     /// Holds the later work of another library's stream back until this one has done what it has now.
@@ -109,7 +109,7 @@ impl Stream {
     /// As for [`Self::wait_native`].
     pub unsafe fn hold_back_native(&self, native: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { runtime()?.hold_back_native(self.queue()?, native) }.lift()
+        unsafe { Ok(runtime()?.streams.hold_back_native(self.queue()?, native)?) }
     }
 }
 
@@ -122,13 +122,13 @@ impl fmt::Debug for Stream {
 /// Waits for the work that a stream has now, whatever is added later.
 pub(crate) fn finish(queue: Queue, deadline: Deadline) -> Result<()> {
     let runtime = runtime()?;
-    if runtime.query_stream(queue).lift()? {
+    if runtime.waits.query_stream(queue)? {
         return Ok(());
     }
     let mark = Event::of_kind(Device(queue.device()), EventKind::Plain)?;
-    runtime.record_event(mark.handle()?, queue).lift()?;
+    runtime.events.record(mark.handle()?, queue)?;
     wait::poll((deadline, "work on the device"), || (), || mark.is_done())?;
-    runtime.query_stream(queue).lift().map(drop)
+    Ok(runtime.waits.query_stream(queue).map(drop)?)
 }
 
 /// A point in a stream. One that was never recorded is done.
@@ -140,7 +140,7 @@ struct OwnedEvent(EventHandle);
 
 impl Drop for OwnedEvent {
     fn drop(&mut self) {
-        let _ = started().map(|runtime| runtime.destroy_event(self.0));
+        let _ = started().map(|runtime| runtime.events.destroy(self.0));
     }
 }
 
@@ -151,13 +151,13 @@ impl Event {
     }
 
     /// An event that other processes can open, record and wait for. If a process dies before its
-    /// record is done, every wait for that record ends with an error.
+    /// record is done, every wait for that record fails as [`PeerExited`](crate::ErrorKind::PeerExited).
     pub fn shared(device: Device) -> Result<Self> {
         Self::of_kind(device, EventKind::Interprocess)
     }
 
     pub(crate) fn of_kind(device: Device, kind: EventKind) -> Result<Self> {
-        runtime()?.create_event(device.0, kind).lift().map(|handle| Self::own(handle, kind))
+        Ok(runtime()?.events.create(device.0, kind).map(|handle| Self::own(handle, kind))?)
     }
 
     fn own(handle: EventHandle, kind: EventKind) -> Self {
@@ -171,24 +171,26 @@ impl Event {
     /// The bytes by which another process opens a [`Self::shared`] event.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         traced!("Event::to_bytes", [], {
-            match runtime()?.event_ipc_handle(self.handle()?) {
+            match runtime()?.events.ipc_handle(self.handle()?) {
                 Err(error) if error.code() == hipshare_runtime::Code::InvalidConfiguration => {
                     Err(error!(Invalid, "this event is private to the process; make it with Event::shared"))
                 }
                 handle => {
-                    handle.lift().inspect(|handle| Shared::Token(handle).passed(Way::Export)).map(Vec::from)
+                    Ok(handle.inspect(|handle| Shared::Token(handle).passed(Way::Export)).map(Vec::from)?)
                 }
             }
         })
     }
 
-    /// Opens another process's event. Its creator must be alive, and gets five seconds to answer.
+    /// Opens another process's event. It fails as [`Expired`](crate::ErrorKind::Expired) if the event has been
+    /// dropped, as [`PeerExited`](crate::ErrorKind::PeerExited) if its creator has gone, and as
+    /// [`Timeout`](crate::ErrorKind::Timeout) if that gives no answer in five seconds.
     pub fn from_bytes(device: Device, bytes: &[u8]) -> Result<Self> {
         traced!("Event::from_bytes", [], {
             let handle = bytes
                 .try_into()
                 .map_err(|_| error!(Invalid, "these are not the bytes of a hipshare event"))?;
-            let event = runtime()?.open_event_ipc_handle(device.0, handle).lift()?;
+            let event = runtime()?.events.open_ipc_handle(device.0, handle)?;
             Shared::Token(handle).passed(Way::Import);
             Ok(Self::own(event, EventKind::Interprocess))
         })
@@ -196,24 +198,24 @@ impl Event {
 
     /// Makes it stand for the work queued on `stream` so far.
     pub fn record(&self, stream: &Stream) -> Result<()> {
-        traced!("Event::record", [stream], runtime()?.record_event(self.handle()?, stream.queue()?).lift())
+        traced!("Event::record", [stream], Ok(runtime()?.events.record(self.handle()?, stream.queue()?)?))
     }
 
     /// Whether what it stands for is done.
     pub fn is_done(&self) -> Result<bool> {
         let runtime = runtime()?;
-        let _beside = runtime.beside_captures();
-        runtime.query_event(self.handle()?).lift()
+        let _beside = runtime.devices.beside_captures();
+        Ok(runtime.events.query(self.handle()?)?)
     }
 
     /// Waits until [`Self::is_done`].
     pub fn synchronize(&self, timeout: Duration) -> Result<()> {
         traced!("Event::synchronize", [], {
             let (runtime, handle, deadline) = (runtime()?, self.handle()?, Deadline::after(timeout));
-            let mut note = Note::new(WaitKind::Event, None, deadline);
+            let mut notice = WaitNotice::new(WaitKind::Event, None, deadline);
             let before_sleep = || {
                 if self.1 == EventKind::Interprocess {
-                    note.post(|| Vec::from_iter(runtime.event_recorder(handle)));
+                    notice.post(|| Vec::from_iter(runtime.events.recorder(handle)));
                 }
             };
             wait::poll((deadline, "an event"), before_sleep, || self.is_done())
@@ -222,7 +224,7 @@ impl Event {
 
     /// The time from an earlier event to this one, or zero if it was not earlier. Both must be done.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
-        let milliseconds = runtime()?.elapsed_milliseconds(earlier.handle()?, self.handle()?).lift()?;
+        let milliseconds = runtime()?.events.elapsed_milliseconds(earlier.handle()?, self.handle()?)?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }

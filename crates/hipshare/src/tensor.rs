@@ -5,7 +5,6 @@ use std::time::Duration;
 use hipshare_runtime::backend::Fill;
 use hipshare_runtime::{Direction, Rows, Wait};
 
-use crate::error::Lift;
 use crate::process::runtime;
 use crate::stream::Queue;
 use crate::users::User;
@@ -121,7 +120,7 @@ impl Tensor {
             self.use_on(stream)?;
             let (address, count) = (self.address()?.addr(), self.layout.size());
             let fill = Fill { address, value: byte.into(), element: 1, count, rows: 1, row_pitch: 0 };
-            runtime()?.fill(stream.queue()?, fill, Wait::No).lift()
+            Ok(runtime()?.copies.fill(stream.queue()?, fill, Wait::No)?)
         })
     }
 
@@ -145,7 +144,7 @@ impl Tensor {
     pub fn use_on(&self, stream: &Stream) -> Result<()> {
         let (here, there) = (self.device().0, stream.device().0);
         ensure!(here == there, Invalid, "the tensor is on device {here}, and the stream on device {there}");
-        let _beside = runtime()?.beside_captures();
+        let _beside = runtime()?.devices.beside_captures();
         self.buffer.use_on(stream.queue()?, !self.is_read_only())
     }
 
@@ -156,7 +155,7 @@ impl Tensor {
     /// As for [`Stream::wait_native`].
     pub unsafe fn use_on_native(&self, native: usize) -> Result<()> {
         let (runtime, writes) = (runtime()?, !self.is_read_only());
-        let _beside = runtime.beside_captures();
+        let _beside = runtime.devices.beside_captures();
         let user = match native {
             _ if self.device().backend() == Backend::Cpu => return Ok(()),
             0 | LEGACY_STREAM => return self.buffer.use_on(self.device().default_queue()?, writes),
@@ -165,7 +164,7 @@ impl Tensor {
         };
         for queue in self.buffer.ahead_of(user, writes)? {
             // SAFETY: the caller's promise.
-            unsafe { runtime.hold_back_native(queue, native) }.lift()?;
+            unsafe { runtime.streams.hold_back_native(queue, native) }?;
         }
         self.buffer.add_user(user, writes)
     }
@@ -220,7 +219,7 @@ pub(crate) unsafe fn copy(
     let wait = if with_host { Wait::ForHost } else { Wait::No };
     let sides = (Rows::linear(to as usize), Rows::linear(from as usize));
     // SAFETY: the caller's promise.
-    unsafe { runtime()?.copy(queue, sides, [size, 1, 1], direction, wait) }.lift()
+    unsafe { Ok(runtime()?.copies.copy(queue, sides, [size, 1, 1], direction, wait)?) }
 }
 
 fn host_bytes(size: usize) -> Result<Vec<u8>> {

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use hipshare_trace::{Call, Fields};
+use hipshare_runtime::observer::{Call, Fields, Observer};
 
 use crate::{
     Buffer, Device, Event, Frame, Layout, Pool, Receiver, Result, Sender, Stream, Tensor, TensorSet,
@@ -13,10 +13,7 @@ use crate::{
 /// runtime, and lets the body ask the driver questions while another library captures a graph.
 macro_rules! traced {
     ($name:literal, [$($key:ident $(: $value:expr)?),*], $body:expr) => {{
-        let call = match hipshare_trace::is_on() {
-            true => $crate::traced::enter($name, &[$((stringify!($key), &traced!(@ $key $($value)?))),*]),
-            false => None,
-        };
+        let call = hipshare_runtime::observer::is_on().then(|| $crate::traced::enter($name, &[$((stringify!($key), &traced!(@ $key $($value)?))),*]));
         let outcome = $crate::traced::run(|| $body);
         if let Some(call) = call {
             $crate::traced::leave(call, outcome.as_ref().map(|value| value as _));
@@ -29,26 +26,33 @@ macro_rules! traced {
 
 #[inline(always)]
 pub(crate) fn run<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let _beside = crate::process::runtime()?.beside_captures();
+    let _beside = crate::process::runtime()?.devices.beside_captures();
     body()
 }
 
+/// Who follows this process's calls.
+pub(crate) fn observer() -> &'static dyn Observer {
+    &hipshare_trace::Tracer
+}
+
 #[cold]
-pub(crate) fn enter(name: &str, arguments: &[(&str, &dyn Shown)]) -> Option<Call> {
-    Call::enter(name, &|fields| arguments.iter().for_each(|(name, value)| value.show(name, fields)))
+pub(crate) fn enter(name: &'static str, arguments: &[(&str, &dyn Shown)]) -> Call {
+    Call::enter(observer, name, &|fields| arguments.iter().for_each(|(name, value)| value.show(name, fields)))
 }
 
 #[cold]
 pub(crate) fn leave(call: Call, outcome: std::result::Result<&dyn Shown, &crate::Error>) {
     match outcome {
-        Ok(value) => call.leave("Ok", &|fields| value.show("out", fields)),
-        Err(error) => call.leave(&format!("{:?}", error.kind()), &|fields| _ = fields.text("message", error)),
+        Ok(value) => call.leave("Ok", &|fields| value.show("out", fields), None),
+        Err(error) => {
+            call.leave(&format!("{:?}", error.kind()), &|fields| fields.text("message", error), None)
+        }
     }
 }
 
 /// An argument or a result. It is shown under the trace's lock, so it must take no other.
 pub(crate) trait Shown {
-    fn show(&self, _name: &str, _fields: &mut Fields<'_>) {}
+    fn show(&self, _name: &str, _fields: &mut dyn Fields) {}
 }
 
 impl Shown for () {}
@@ -63,76 +67,78 @@ impl Shown for Vec<Tensor> {}
 impl Shown for (OwnedFd, usize) {}
 
 impl<T: Shown + ?Sized> Shown for &T {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
         (**self).show(name, fields);
     }
 }
 
 impl Shown for str {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        fields.text(name, self);
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.text(name, &self);
     }
 }
 
 impl Shown for u64 {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
         fields.number(name, *self);
     }
 }
 
 impl Shown for usize {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
         fields.number(name, *self as u64);
     }
 }
 
 impl Shown for Stream {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
         match self.made.handle().into() {
-            0u64 => fields.text(name, "null stream"),
-            _ => fields.text(name, format_args!("stream {}", self.made.number())),
+            0u64 => fields.text(name, &"null stream"),
+            _ => fields.text(name, &format_args!("stream {}", self.made.number())),
         };
     }
 }
 
 impl Shown for Buffer {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        fields.text(name, format_args!("{} bytes at {:p}", self.size(), self.as_ptr()));
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.text(name, &format_args!("{} bytes at {:p}", self.size(), self.as_ptr()));
     }
 }
 
 impl Shown for VirtualRange {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
         fields.address(name, self.as_ptr().addr());
     }
 }
 
 impl Shown for *mut u8 {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
         fields.address(name, self.addr());
     }
 }
 
 impl Shown for Layout {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        fields.text(name, format_args!("{} {:?}", self.dtype(), self.shape()));
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.text(name, &format_args!("{} {:?}", self.dtype(), self.shape()));
     }
 }
 
 impl Shown for Tensor {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        fields.text(name, format_args!("{} {:?} at {:p}", self.dtype(), self.shape(), self.as_ptr()));
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.text(name, &format_args!("{} {:?} at {:p}", self.dtype(), self.shape(), self.as_ptr()));
     }
 }
 
 impl Shown for Frame {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        self.tensor.show(name, fields.number("frame", self.number).number("missed", self.missed));
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.number("frame", self.number);
+        fields.number("missed", self.missed);
+        self.tensor.show(name, fields);
     }
 }
 
 impl Shown for TensorSet {
-    fn show(&self, name: &str, fields: &mut Fields<'_>) {
-        fields.text(name, format_args!("version {}, of {} tensors", self.version(), self.len()));
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.text(name, &format_args!("version {}, of {} tensors", self.version(), self.len()));
     }
 }

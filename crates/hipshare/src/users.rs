@@ -6,7 +6,6 @@
 
 use hipshare_os::sync::Mutex;
 
-use crate::error::Lift;
 use crate::process::runtime;
 use crate::stream::Queue;
 use crate::{Device, Result};
@@ -87,7 +86,7 @@ impl Users {
         }
         let mut busy = Vec::from_iter(if foreign { device.follow_all()? } else { None });
         for queue in ours {
-            if !(foreign && queue.device() == device.0) && runtime.is_busy(queue).lift()? {
+            if !(foreign && queue.device() == device.0) && runtime.streams.is_busy(queue)? {
                 busy.push(queue);
             }
         }

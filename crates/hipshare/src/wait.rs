@@ -7,7 +7,6 @@ pub(crate) use hipshare_ipc::Deadline;
 use hipshare_runtime::report::{Notice, Wait, WaitKind, Who};
 
 use crate::Result;
-use crate::error::Lift;
 use crate::process::known;
 
 /// How long a wait looks without sleeping. A GPU takes some 150 µs to turn to another process.
@@ -19,14 +18,14 @@ const PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_NAME: usize = 1 << 16;
 
 /// What a wait is for. Once it is posted, it stays up until it is dropped.
-pub(crate) struct Note<'a> {
+pub(crate) struct WaitNotice<'a> {
     kind: WaitKind,
     name: Option<&'a str>,
     since: Instant,
     posted: Option<Notice>,
 }
 
-impl<'a> Note<'a> {
+impl<'a> WaitNotice<'a> {
     /// `name` is that of the set or the channel, if the wait is at one.
     pub(crate) fn new(kind: WaitKind, name: Option<&'a str>, deadline: Deadline) -> Self {
         Self { kind, name, since: deadline.began, posted: None }
@@ -46,6 +45,7 @@ impl<'a> Note<'a> {
     fn post_with(&mut self, whom: impl FnOnce() -> Wait) {
         self.posted.get_or_insert_with(|| {
             known()
+                .reporter
                 .post_wait(Wait { kind: self.kind, name: self.name.map(String::from), ..whom() }, self.since)
         });
     }
@@ -53,7 +53,7 @@ impl<'a> Note<'a> {
 
 /// Runs the part of a call that may wait; see [`hipshare_ipc::interruptible`].
 pub fn interruptible<T: Send>(slow: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    hipshare_ipc::interruptible(slow).lift()?
+    hipshare_ipc::interruptible(slow)?
 }
 
 /// Waits for something that wakes nobody, with naps that stay short beside the wait so far.
@@ -64,7 +64,7 @@ pub(crate) fn poll(
 ) -> Result<()> {
     let began = Instant::now();
     while !is_done()? {
-        deadline.check(awaited).lift()?;
+        deadline.check(awaited)?;
         match began.elapsed() {
             waited if waited < SPIN => thread::yield_now(),
             waited => {
@@ -88,7 +88,7 @@ pub(crate) fn search<T>(
     (deadline, wait): (Deadline, WaitKind),
     mut attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
-    let mut note = Note::new(wait, Some(text), deadline);
+    let mut notice = WaitNotice::new(wait, Some(text), deadline);
     loop {
         if let Some(found) = attempt()? {
             return Ok(found);
@@ -99,10 +99,10 @@ pub(crate) fn search<T>(
             "no process of this user has a {kind} named {text:?}; start one that does, with the same \
              HIPSHARE_DIR as this one"
         );
-        note.post(Vec::new);
+        notice.post(Vec::new);
         match deadline.pause(PAUSE, kind) {
             Err(hipshare_ipc::Error::Timeout { .. }) => {}
-            paused => paused.lift()?,
+            paused => paused?,
         }
     }
 }

@@ -3,13 +3,12 @@
 use hipshare_ipc::{HeapId, Kind, Token, TokenKind};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Lift;
 use crate::{DType, Error, Layout, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request<'a> {
-    /// For a sender's desk, and its descriptors of a heap.
-    Desk { secret: [u8; 16], heap: HeapId },
+    /// For a sender's outbox, and its descriptors of a heap.
+    Outbox { secret: [u8; 16], heap: HeapId },
     /// For the newest version of a set that a process holds, if it is at least this one.
     Set { name: &'a str, at_least: u64 },
     /// For a seat in a channel.
@@ -18,12 +17,12 @@ pub(crate) enum Request<'a> {
 
 /// The answer to each [`Request`].
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Grant {
-    /// With the desk's file, its lifeline, and any number of descriptors of the heap.
-    Desk,
+pub(crate) enum Response {
+    /// With the outbox's file, its lifeline, and any number of descriptors of the heap.
+    Outbox,
     /// With each pool's descriptor, and then the manifest.
     Set { version: u64 },
-    /// With the ring, the mailbox of the backlog's pools, and the desk's file.
+    /// With the ring, the mailbox of the backlog's pools, and the outbox's file.
     Subscribe { capacity: usize, seat: usize },
 }
 
@@ -33,13 +32,13 @@ impl Request<'_> {
     }
 }
 
-impl Grant {
+impl Response {
     pub(crate) fn encode(&self) -> Vec<u8> {
-        Kind::TensorGrant.encode(self)
+        Kind::TensorAnswer.encode(self)
     }
 
     pub(crate) fn decode(message: &[u8]) -> Result<Self> {
-        Kind::TensorGrant.decode(message).lift()
+        Ok(Kind::TensorAnswer.decode(message)?)
     }
 }
 
@@ -60,7 +59,7 @@ pub(crate) struct Exported {
 impl Exported {
     #[inline]
     pub(crate) fn read_token(&self) -> Result<Token> {
-        let token = Token::decode(&self.token, TokenKind::Pool).lift()?;
+        let token = Token::decode(&self.token, TokenKind::Pool)?;
         // An empty buffer has a byte, so that it has an address.
         ensure!(self.size.max(1) == token.size, Invalid, "another process sent a damaged buffer");
         Ok(token)

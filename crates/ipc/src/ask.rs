@@ -57,7 +57,7 @@ struct Calls {
 }
 
 impl Question<'_> {
-    /// Asks the processes with these names, one more at a time, and takes the first grant. It fails as
+    /// Asks the processes with these names, one more at a time, and takes the first answer that is no refusal. It fails as
     /// `Unreachable` if none exists, and as `Stale` if none has what is asked for. A process that is busy or
     /// stopped is waited for.
     pub fn ask(&mut self, names: impl IntoIterator<Item = Result<String>>) -> Result<Answer> {

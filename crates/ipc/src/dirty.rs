@@ -3,7 +3,8 @@
 use hipshare_os::fail_point;
 
 use crate::MAX_SLOTS;
-use crate::atomic::{AtomicU64, Ordering::SeqCst};
+use crate::atomic::AtomicU64;
+use crate::atomic::Ordering::SeqCst;
 
 /// A bitmap under two levels of summary, so that emptying it costs what is in it.
 ///

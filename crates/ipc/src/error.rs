@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use hipshare_os::SystemError;
 use serde::{Deserialize, Serialize};
 
 use crate::{FORMAT_VERSION, MAX_PEERS};
@@ -52,26 +53,28 @@ pub enum Error {
     /// Every seat is taken.
     #[error("this memory already has {MAX_PEERS} importers, which is the limit; close one first")]
     TooManyPeers,
-    /// Every lane of a beacon is taken.
+    /// Every counter of an event is taken.
     #[error("this event has unfinished records on {0} streams, which is the limit; wait for one first")]
     TooManyRecords(usize),
     /// A system call failed.
-    #[error("cannot {action}: {}", hipshare_os::explain(source))]
-    System { action: String, source: io::Error },
+    #[error(transparent)]
+    System(#[from] SystemError),
 }
 
-/// The kinds of failure that a peer is told of.
+/// The kinds of failure that callers, and peers, treat differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// The process that was meant is not there.
     Gone,
     /// It does not have what was asked for.
-    Nothing,
+    Stale,
     /// A message makes no sense.
     Invalid,
     /// Descriptors have run out, or a limit has been reached.
     Shortage,
     System,
+    /// A wait has ended before what it was for.
+    Timeout,
 }
 
 impl Error {
@@ -79,25 +82,13 @@ impl Error {
     pub fn cause(&self) -> Cause {
         match self {
             Self::Unreachable | Self::OtherUser(_) => Cause::Gone,
-            Self::Stale => Cause::Nothing,
+            Self::Stale => Cause::Stale,
             Self::Malformed(_) | Self::Version { .. } => Cause::Invalid,
             Self::TooManyPeers | Self::TooManyRecords(_) => Cause::Shortage,
-            Self::System { source, .. } if hipshare_os::is_out_of_descriptors(source) => Cause::Shortage,
-            Self::System { .. } | Self::UnknownUser(_) | Self::Timeout { .. } | Self::Interrupted => {
-                Cause::System
-            }
+            Self::System(error) if hipshare_os::is_out_of_descriptors(&error.source) => Cause::Shortage,
+            Self::Timeout { .. } | Self::Interrupted => Cause::Timeout,
+            Self::System(_) | Self::UnknownUser(_) => Cause::System,
             Self::Refused { cause, .. } => *cause,
         }
-    }
-}
-
-/// Names the step at which a system call failed.
-pub(crate) trait Context<T> {
-    fn to(self, action: &str) -> Result<T>;
-}
-
-impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
-    fn to(self, action: &str) -> Result<T> {
-        self.map_err(|source| Error::System { action: action.into(), source: source.into() })
     }
 }

@@ -3,10 +3,9 @@
 //! It is a shared lock on a byte of something that all who see the name can open, and none can open for
 //! writing: the folder, or else the network namespace. See [`crate::Name`] for what it means.
 
-use hipshare_os::Fd;
+use hipshare_os::{Context, Fd};
 use rustix::fs::{Mode, OFlags};
 
-use crate::error::Context;
 use crate::folder::Folder;
 use crate::{Result, byte_lock};
 
@@ -25,17 +24,17 @@ fn byte(name: &str) -> u64 {
 
 fn open() -> Result<Fd> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-    match Folder::get()? {
+    Ok(match Folder::get()? {
         Some(folder) => Fd::open(|| rustix::fs::openat(folder, ".", flags, Mode::empty())),
         None => Fd::open(|| rustix::fs::open("/proc/thread-self/ns/net", flags, Mode::empty())),
     }
-    .to(ACTION)
+    .to(ACTION)?)
 }
 
 /// Raises it, for as long as any process has the result.
 pub(crate) fn raise(name: &str) -> Result<Fd> {
     let file = open()?;
-    byte_lock::take_shared(&file, byte(name)).map(|()| file).to(ACTION)
+    Ok(byte_lock::take_shared(&file, byte(name)).map(|()| file).to(ACTION)?)
 }
 
 pub(crate) fn is_raised(name: &str) -> Result<bool> {

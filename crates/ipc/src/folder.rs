@@ -6,14 +6,13 @@ use std::path::PathBuf;
 use std::sync::{Once, OnceLock};
 use std::{env, fs, io};
 
-use hipshare_os::Fd;
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::{Context, Fd};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
-use crate::error::Context;
 use crate::link::PREFIX;
 use crate::{Result, flag, socket};
 
@@ -86,7 +85,9 @@ impl Folder {
             |bound: &io::Result<_>| matches!(bound, Err(it) if it.kind() == io::ErrorKind::NotFound);
         match (1..ATTEMPTS).map(|_| attempt()).find(|bound| !was_swept(bound)).unwrap_or_else(attempt) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
-            bound => bound.map(Some).to(&format!("create a socket in HIPSHARE_DIR={}", self.path.display())),
+            bound => {
+                Ok(bound.map(Some).to(&format!("create a socket in HIPSHARE_DIR={}", self.path.display()))?)
+            }
         }
     }
 

@@ -6,10 +6,10 @@
 
 use std::time::{Duration, Instant};
 
+use hipshare_os::Context;
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 
-use crate::error::Context;
 use crate::folder::Folder;
 use crate::link::{self, Dialled, Link, Listener};
 use crate::server::PIECE;

@@ -4,10 +4,9 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use hipshare_os::{Fd, Mapping, memfd};
+use hipshare_os::{Context, Fd, Mapping, memfd};
 
 use crate::dirty::DirtySet;
-use crate::error::Context;
 use crate::seat::{SEATS, SeatRecord};
 use crate::slot::Slot;
 use crate::{Error, FORMAT_VERSION, MAX_BLOCKS, MAX_PEERS, MAX_SLOTS, Result, Seats};

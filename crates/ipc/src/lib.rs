@@ -1,8 +1,8 @@
 //! What crosses a process boundary. Internal to hipshare.
 //!
 //! A heap's owner keeps a [`Ledger`] of its exported allocations, and names each with a [`Token`].
-//! Peers get the ledger and the heap's blocks from a [`Mailbox`] or a [`Door`], take a [`Seat`], and
-//! hold allocations in its name. A [`Beacon`] is the shared state of an interprocess event.
+//! Peers get the ledger and the heap's blocks from a [`Mailbox`] or a [`BlockService`], take a [`Seat`], and
+//! hold allocations in its name. An [`EventState`] is the shared state of an interprocess event.
 //!
 //! Every socket is answered by one thread, through a [`Service`], and asked through a [`Question`]. A user's
 //! [`Name`] leads to one socket, and its [`NameRecord`] numbers its versions.
@@ -11,13 +11,13 @@
 //! use. The formats are described in `docs/sharing.md`.
 
 mod ask;
-mod beacon;
+mod block_service;
 mod byte_lock;
 mod census;
 mod deadline;
 mod dirty;
-mod door;
 mod error;
+mod event_state;
 mod flag;
 mod folder;
 pub mod inquiry;
@@ -40,24 +40,24 @@ mod who;
 use std::sync::atomic;
 
 pub use ask::{Answer, Question, Whom};
-pub use beacon::{Beacon, Outcome, Record};
+pub use block_service::{BlockService, SentBlock, request_block};
 pub use census::Seats;
 pub use deadline::{Deadline, Host, interruptible};
-pub use door::{Door, Grant, knock};
 pub use error::{Cause, Error, Result};
+pub use event_state::{EventRecord, EventState, Outcome};
 pub use ledger::Ledger;
-pub use mailbox::{Mailbox, Parcel, peek, peek_message};
+pub use mailbox::{Mailbox, ParkedPool, peek, peek_message};
 pub use message::{BlockEntry, DeviceAccess, Kind, Snapshot};
 pub use name::{Claim, Name};
 pub use record::{Latest, NameRecord, PassedRecord, VersionSeat};
-pub use seat::{Mourner, PortableSeat, Seat, Tenant};
+pub use seat::{DeathWatch, PortableSeat, Seat, Tenant};
 pub use server::{Reply, Request, Service};
 pub use socket::MAX_DESCRIPTORS;
-pub use successor::Will;
+pub use successor::Successor;
 pub use token::{BlockKey, HeapId, Token, TokenKind};
 pub use who::Who;
 
-/// The version of every format here: tokens, ledgers, messages, records and beacons.
+/// The version of every format here: tokens, ledgers, messages, records and events.
 pub const FORMAT_VERSION: u8 = 2;
 /// How many importers one heap can have at once.
 pub const MAX_PEERS: usize = 256;

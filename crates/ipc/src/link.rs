@@ -9,13 +9,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 use std::{fs, io};
 
-use hipshare_os::Fd;
+use hipshare_os::{Context, Fd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketAddrUnix};
 
-use crate::error::Context;
 use crate::folder::Folder;
 use crate::{Error, Result, socket, user};
 
@@ -39,7 +38,7 @@ pub struct Listener {
 impl Listener {
     /// Listens under `name`: at most 56 letters, digits and hyphens, which nobody can have guessed.
     pub fn bind(name: &str) -> Result<Self> {
-        Self::bind_if_free(name)?.ok_or(Errno::ADDRINUSE).to("listen for other processes")
+        Ok(Self::bind_if_free(name)?.ok_or(Errno::ADDRINUSE).to("listen for other processes")?)
     }
 
     /// Listens under `name`, unless something has it.
@@ -193,7 +192,7 @@ fn connect(address: &SocketAddrUnix, owner: &dyn Fn() -> io::Result<u32>) -> Res
         }
         Err(Errno::ACCESS | Errno::PERM) => Ok(owner().map_or(Dialled::Gone, Dialled::Foreign)),
         Err(Errno::CONNREFUSED | Errno::NOENT | Errno::PROTOTYPE) => Ok(Dialled::Gone),
-        Err(error) => Err(error).to("reach another process"),
+        Err(error) => Ok(Err(error).to("reach another process")?),
     }
 }
 
@@ -212,7 +211,7 @@ pub struct Link(Fd);
 impl Link {
     /// Two connected ends.
     pub fn pair() -> Result<(Self, Self)> {
-        socket::pair().map(|(one, other)| (Self(one), Self(other))).to("create a socket for sharing")
+        Ok(socket::pair().map(|(one, other)| (Self(one), Self(other))).to("create a socket for sharing")?)
     }
 
     /// The number of the user at the other end, unless that is this user.
@@ -224,7 +223,7 @@ impl Link {
     pub fn send(&self, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> Result<bool> {
         match socket::send(&self.0, bytes, descriptors) {
             Err(error) if is_gone(&error) => Ok(false),
-            sent => sent.map(|()| true).to("send to another process"),
+            sent => Ok(sent.map(|()| true).to("send to another process")?),
         }
     }
 
@@ -235,7 +234,7 @@ impl Link {
             Ok((bytes, descriptors)) => Ok(Received::Message(bytes.to_vec(), descriptors)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Received::Nothing),
             Err(error) if is_gone(&error) => Ok(Received::HungUp),
-            Err(error) => Err(error).to("receive from another process"),
+            Err(error) => Ok(Err(error).to("receive from another process")?),
         }
     }
 }

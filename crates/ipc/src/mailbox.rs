@@ -7,10 +7,9 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use hipshare_os::{Fd, fail_point, is_out_of_descriptors};
+use hipshare_os::{Context, Fd, fail_point, is_out_of_descriptors};
 use rustix::net::{RecvFlags, Shutdown, shutdown};
 
-use crate::error::Context;
 use crate::message::Kind;
 use crate::{Result, Snapshot, socket};
 
@@ -42,7 +41,7 @@ impl Mailbox {
 
     /// Replaces what is parked. On failure the old message stays.
     pub fn park_message(&mut self, mut message: Vec<u8>, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
-        hipshare_os::sync::may_be_slow();
+        hipshare_os::rank::may_be_slow();
         self.sequence += 1;
         message.extend(self.sequence.to_ne_bytes());
         socket::send(&self.sender, &message, descriptors).to("publish a pool's blocks")?;
@@ -78,14 +77,14 @@ pub fn peek_message(mailbox: impl AsFd, kind: Kind, wanted: usize) -> Result<(Ve
             let (message, _sequence) = bytes.split_last_chunk::<8>().ok_or(kind.malformed())?;
             Ok((message.to_vec(), descriptors))
         }
-        Err(error) if is_out_of_descriptors(&error) => Err(error).to("receive a pool's blocks"),
+        Err(error) if is_out_of_descriptors(&error) => Ok(Err(error).to("receive a pool's blocks")?),
         Err(_) => Err(kind.malformed()),
     }
 }
 
 /// A copy of what is parked in a mailbox.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct ParkedPool {
     pub snapshot: Snapshot,
     pub ledger: Fd,
     /// The descriptors of the snapshot's first blocks.
@@ -93,11 +92,11 @@ pub struct Parcel {
 }
 
 /// Copies out the pool that is parked in `mailbox`, with the descriptors of at least its first `blocks` blocks.
-pub fn peek(mailbox: impl AsFd, blocks: usize) -> Result<Parcel> {
+pub fn peek(mailbox: impl AsFd, blocks: usize) -> Result<ParkedPool> {
     let (message, mut descriptors) = peek_message(mailbox, Kind::Snapshot, blocks + 1)?;
     let snapshot = Snapshot::decode(&message)?;
     if descriptors.len() <= blocks.min(snapshot.blocks.len()) {
         return Err(Kind::Snapshot.malformed());
     }
-    Ok(Parcel { snapshot, ledger: descriptors.remove(0), blocks: descriptors })
+    Ok(ParkedPool { snapshot, ledger: descriptors.remove(0), blocks: descriptors })
 }

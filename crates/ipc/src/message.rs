@@ -28,13 +28,13 @@ const MAGIC: [u8; 6] = *b"hipshr";
 pub enum Kind {
     Snapshot = 1,
     BlockRequest = 2,
-    BlockGrant = 3,
+    BlockAnswer = 3,
     Refusal = 4,
     JoinRequest = 5,
-    JoinGrant = 6,
+    JoinAnswer = 6,
     Tensor = 7,
     TensorRequest = 8,
-    TensorGrant = 9,
+    TensorAnswer = 9,
     Manifest = 10,
     Backlog = 11,
 }
@@ -44,9 +44,9 @@ impl Kind {
         match self {
             Self::Snapshot => "the descriptor of a hipshare pool",
             Self::BlockRequest => "an importer's request",
-            Self::BlockGrant => "an exporter's answer",
+            Self::BlockAnswer => "an exporter's answer",
             Self::JoinRequest | Self::TensorRequest => "a hipshare process's request",
-            Self::Refusal | Self::JoinGrant | Self::TensorGrant => "a hipshare process's answer",
+            Self::Refusal | Self::JoinAnswer | Self::TensorAnswer => "a hipshare process's answer",
             Self::Tensor => "the bytes of a hipshare tensor",
             Self::Manifest => "the list of a published set's tensors",
             Self::Backlog => "the list of a channel's pools",
@@ -116,7 +116,7 @@ impl Refusal<'_> {
     pub(crate) fn read(message: &[u8]) -> Option<Error> {
         Some(match Kind::Refusal.decode(message).ok()? {
             Refusal(Cause::Gone, _) => Error::Unreachable,
-            Refusal(Cause::Nothing, _) => Error::Stale,
+            Refusal(Cause::Stale, _) => Error::Stale,
             Refusal(cause, text) => {
                 Error::Refused { cause, message: format!("another process refused: {text}") }
             }
@@ -212,10 +212,10 @@ pub(crate) struct BlockRequest {
     pub(crate) key: BlockKey,
 }
 
-/// Comes with three descriptors: the block, the ledger and the bell.
+/// Comes with three descriptors: the block, the ledger and the socket for updates.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct GrantBody {
+pub(crate) struct BlockAnswer {
     pub(crate) block: BlockEntry,
     pub(crate) device: [u8; 16],
 }

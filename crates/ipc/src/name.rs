@@ -10,9 +10,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hipshare_os::{Fd, fail_point, sabotaged};
+use hipshare_os::{Context, Fd, fail_point, sabotaged};
 
-use crate::error::Context;
 use crate::link::{self, Dialled, Listener, PREFIX};
 use crate::{Deadline, Result, flag};
 

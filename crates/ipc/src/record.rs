@@ -12,9 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hipshare_os::{Fd, Mapping, fail_point, fork, memfd, sabotaged};
+use hipshare_os::{Context, Fd, Mapping, fail_point, fork, memfd, sabotaged};
 
-use crate::error::Context;
 use crate::link::Listener;
 use crate::{Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Whom, byte_lock};
 
@@ -58,7 +57,10 @@ impl PassedRecord {
     /// Call it in the child.
     pub fn inherit(self) -> Result<NameRecord> {
         let adopt = |descriptor| Fd::adopt(descriptor, &fork::exclude()).to(ACTION);
-        NameRecord::adopt(&self.socket, self.descriptors.into_iter().map(adopt).collect::<Result<_>>()?)
+        NameRecord::adopt(
+            &self.socket,
+            self.descriptors.into_iter().map(adopt).collect::<std::result::Result<_, _>>()?,
+        )
     }
 }
 
@@ -109,7 +111,7 @@ impl NameRecord {
             Err(Error::Unreachable | Error::OtherUser(_) | Error::Stale) => return Ok(None),
             answer => answer?,
         };
-        Kind::JoinGrant.decode::<()>(&answer.message)?;
+        Kind::JoinAnswer.decode::<()>(&answer.message)?;
         fail_point("record.received");
         Self::adopt(&answer.from, answer.descriptors).map(Some)
     }
@@ -117,7 +119,7 @@ impl NameRecord {
     fn adopt(socket: &str, descriptors: Vec<Fd>) -> Result<Self> {
         let mut descriptors = descriptors.into_iter();
         let (file, listener) =
-            descriptors.next().zip(descriptors.next()).ok_or(Kind::JoinGrant.malformed())?;
+            descriptors.next().zip(descriptors.next()).ok_or(Kind::JoinAnswer.malformed())?;
         Self::serve(
             file,
             Claim { listener: Listener::adopt(listener, socket)?.into(), flag: descriptors.next() },
@@ -127,7 +129,8 @@ impl NameRecord {
     /// Call it just before a fork.
     pub fn pass(&self) -> Result<PassedRecord> {
         let pass = |descriptor| Fd::duplicate(descriptor).and_then(|copy| copy.give_away()).to(ACTION);
-        let descriptors = self.shared.descriptors().into_iter().map(pass).collect::<Result<_>>()?;
+        let descriptors =
+            self.shared.descriptors().into_iter().map(pass).collect::<std::result::Result<_, _>>()?;
         Ok(PassedRecord { socket: self.shared.claim.listener.name().into(), descriptors })
     }
 
@@ -157,7 +160,7 @@ impl NameRecord {
 
     fn serve(file: Fd, claim: Claim) -> Result<Self> {
         if memfd::sealed_size(&file) != Some(SIZE) {
-            return Err(Kind::JoinGrant.malformed());
+            return Err(Kind::JoinAnswer.malformed());
         }
         let latest = Latest(Arc::new(Mapping::inheritable(&file, SIZE).to(ACTION)?));
         let shared = Arc::new(Shared { file, claim });
@@ -165,7 +168,7 @@ impl NameRecord {
         let _service = Service::start(shared.claim.listener.clone(), move |request| {
             Kind::JoinRequest.decode::<()>(request.message)?;
             let shared = weak.upgrade().ok_or(Error::Stale)?;
-            request.link.send(&Kind::JoinGrant.encode(&()), &shared.descriptors()).map(|_| Reply::Sent)
+            request.link.send(&Kind::JoinAnswer.encode(&()), &shared.descriptors()).map(|_| Reply::Sent)
         })?;
         Ok(Self { _service, shared, latest })
     }
@@ -184,7 +187,7 @@ impl NameRecord {
         fail_point("record.numbered");
         Some(version)
             .filter(|version| (1..Self::VERSIONS).contains(version))
-            .ok_or(Kind::JoinGrant.malformed())
+            .ok_or(Kind::JoinAnswer.malformed())
     }
 
     /// Shows that `holder` has a version to offer.
@@ -223,7 +226,7 @@ impl NameRecord {
                     .then(|| byte_lock::find(&self.shared.file, bytes.clone()).to(ACTION))
                 {
                     None | Some(Ok(None)) => {}
-                    Some(Err(error)) => return Some(Err(error)),
+                    Some(Err(error)) => return Some(Err(error.into())),
                     Some(Ok(Some(byte))) => {
                         unsearched.extend([bytes.start..byte, byte + 1..bytes.end]);
                         return Some(Ok((byte - Self::seats(version).start) as u32));

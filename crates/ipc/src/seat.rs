@@ -5,13 +5,13 @@
 //! namespace. A stopped process keeps it, and a forked child never has it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use hipshare_os::{Fd, Mapping, fail_point, sabotaged};
+use hipshare_os::{Context, Fd, Mapping, fail_point, sabotaged};
 
-use crate::error::Context;
 use crate::{Error, Ledger, MAX_PEERS, Result, Who, byte_lock};
 
 /// One for each peer, and the last for the owner.
@@ -103,7 +103,7 @@ pub struct Seat {
 /// Takes a peer's seat, and gives the open file that has its lock. If none is free, it waits out `afterlife`
 /// and takes a dead peer's, or asks the idle to leave.
 fn take_any(ledger: &Ledger, afterlife: Duration) -> Result<(Tenant, Fd)> {
-    let (mut mourner, began) = (Mourner::new(afterlife), Instant::now());
+    let (mut death_watch, began) = (DeathWatch::new(afterlife), Instant::now());
     // A vacant seat stays locked for a moment after its tenant has left.
     let mut patience = 4;
     let (mut has_idler, seats) = (None, &ledger.seats()[..MAX_PEERS]);
@@ -122,7 +122,7 @@ fn take_any(ledger: &Ledger, afterlife: Duration) -> Result<(Tenant, Fd)> {
         };
         let awaits_idler = *has_idler.get_or_insert_with(look) && began.elapsed() < ROOM_PATIENCE;
         ledger.want_seat(awaits_idler);
-        patience -= i32::from(!mourner.evict_dead(ledger)? && !awaits_idler);
+        patience -= i32::from(!death_watch.evict_dead(ledger)? && !awaits_idler);
         if patience == 0 || began.elapsed() > LONGEST_EXIT + afterlife {
             return Err(Error::TooManyPeers);
         }
@@ -146,7 +146,7 @@ fn take_vacant(ledger: &Ledger, index: usize) -> Result<Option<(Tenant, Fd)>> {
 }
 
 impl Seat {
-    /// Takes a peer's seat. `afterlife` is as for [`Mourner::new`].
+    /// Takes a peer's seat. `afterlife` is as for [`DeathWatch::new`].
     pub fn take(ledger: Arc<Ledger>, afterlife: Duration) -> Result<Self> {
         let taken = take_any(&ledger, afterlife)?;
         Self::pin(ledger, taken)
@@ -209,7 +209,7 @@ pub struct PortableSeat {
 }
 
 impl PortableSeat {
-    /// Takes a peer's seat. `afterlife` is as for [`Mourner::new`].
+    /// Takes a peer's seat. `afterlife` is as for [`DeathWatch::new`].
     pub fn take(ledger: &Ledger, afterlife: Duration) -> Result<Self> {
         let (tenant, lock) = take_any(ledger, afterlife)?;
         Ok(Self { ledger: Ledger::open(lock)?, number: tenant.seat() })
@@ -254,12 +254,12 @@ fn vacate(record: &SeatRecord) {
 
 /// Notices deaths in one ledger, and waits until each dead process's device has stopped writing.
 #[derive(Debug)]
-pub struct Mourner {
+pub struct DeathWatch {
     afterlife: Duration,
     first_seen_dead: Vec<(Tenant, Instant)>,
 }
 
-impl Mourner {
+impl DeathWatch {
     /// `afterlife` is how long a device may write on after its process has lost its locks.
     pub fn new(afterlife: Duration) -> Self {
         Self { afterlife, first_seen_dead: Vec::new() }

@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::{Lazy, Mutex};
-use hipshare_os::{Fd, fail_point};
+use hipshare_os::{Context, Fd, fail_point};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::fs::fstat;
 use rustix::io::Errno;
 
-use crate::error::Context;
 use crate::link::{self, Link, Listener, Received};
 use crate::message::Refusal;
 use crate::{Result, socket};
@@ -46,7 +45,7 @@ impl Request<'_> {
     /// The connection, to keep for as long as the visitor likes.
     pub fn keep_link(&self) -> Result<Arc<Link>> {
         if self.has_last_descriptor {
-            return Err(Errno::MFILE).to("keep a connection");
+            return Ok(Err(Errno::MFILE).to("keep a connection")?);
         }
         Ok(self.link.clone())
     }
@@ -143,7 +142,9 @@ impl Server {
         let mut last = self.last_key.lock();
         *last += 2;
         let key = *last + parity;
-        epoll::add(&self.epoll, socket, EventData::new_u64(key), events).map(|()| key).to("watch a socket")
+        Ok(epoll::add(&self.epoll, socket, EventData::new_u64(key), events)
+            .map(|()| key)
+            .to("watch a socket")?)
     }
 
     fn run(&self) {

@@ -7,7 +7,8 @@
 use hipshare_os::{fail_point, sabotaged};
 
 use crate::MAX_PEERS;
-use crate::atomic::{AtomicU64, Ordering::SeqCst};
+use crate::atomic::AtomicU64;
+use crate::atomic::Ordering::SeqCst;
 
 /// The owner has let go. The allocation lasts while a peer holds it, and more peers may join.
 const CLOSING: u64 = 1;

@@ -5,12 +5,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-use hipshare_os::{Mapping, remnant};
+use hipshare_os::{Context, Mapping, remnant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::AtFlags;
 use rustix::net::RecvFlags;
 
-use crate::error::Context;
 use crate::folder::Folder;
 use crate::link::{LONGEST_MESSAGE, Listener, PREFIX};
 use crate::message::Refusal;
@@ -23,11 +22,11 @@ const NAP: Duration = Duration::from_millis(20);
 const MOST_VISITS: usize = 16;
 
 /// All that a successor does. It has no thread, allocator or lock, so everything is made beforehand.
-pub struct Will<'a> {
+pub struct Successor<'a> {
     pub listener: &'a Listener,
-    /// Each request that is granted, and the descriptors that go with the grant.
+    /// Each request that it serves, and the descriptors that go with the answer.
     pub requests: Vec<(Vec<u8>, Vec<BorrowedFd<'a>>)>,
-    pub grant: Vec<u8>,
+    pub answer: Vec<u8>,
     /// Descriptors that only have to stay open.
     pub kept: Vec<BorrowedFd<'a>>,
     /// It is wanted until each listed word of this inheritable mapping has reached its value.
@@ -36,19 +35,19 @@ pub struct Will<'a> {
     pub longest_life: Duration,
 }
 
-impl Will<'_> {
+impl Successor<'_> {
     /// Starts the successor. This process must exit without dropping the listener.
-    pub fn execute(&self) -> Result<()> {
+    pub fn start(&self) -> Result<()> {
         let refusal = Refusal::write(&Error::Unreachable);
         let file = CString::new(format!("{PREFIX}{}", self.listener.name())).unwrap_or_default();
         let folder = Folder::get()?.map(Folder::as_fd);
         let (listener, words) = (self.listener.as_fd(), self.words.words());
 
-        let granted = self.requests.iter().flat_map(|(_, descriptors)| descriptors);
-        let descriptors = granted.chain(&self.kept).chain(&folder).chain([&listener]);
+        let sent = self.requests.iter().flat_map(|(_, descriptors)| descriptors);
+        let descriptors = sent.chain(&self.kept).chain(&folder).chain([&listener]);
         let mut memory = vec![
             remnant::bytes_of(&self.requests),
-            remnant::bytes_of(&self.grant),
+            remnant::bytes_of(&self.answer),
             remnant::bytes_of(&self.awaited),
             remnant::bytes_of(&refusal),
             remnant::bytes_of(file.as_bytes_with_nul()),
@@ -86,12 +85,12 @@ impl Will<'_> {
         };
         let descriptors = descriptors.map(AsRawFd::as_raw_fd).collect();
         // SAFETY: `serve` takes no lock and allocates nothing, and uses only what is listed and the stack.
-        unsafe { remnant::spawn(NAME, descriptors, memory, serve) }.to("start a process")
+        Ok(unsafe { remnant::spawn(NAME, descriptors, memory, serve) }.to("start a process")?)
     }
 
     /// Reaps those that have ended, if this process has adopted any, as the first of a container does.
     /// True if others are still running.
-    pub fn reap_successors() -> bool {
+    pub fn reap_all() -> bool {
         remnant::reap(NAME)
     }
 
@@ -103,7 +102,7 @@ impl Will<'_> {
             Err(error) => return error != rustix::io::Errno::AGAIN,
         };
         let _ = match self.requests.iter().find(|(request, _)| request == asked) {
-            Some((_, descriptors)) => socket::send(visit, &self.grant, descriptors),
+            Some((_, descriptors)) => socket::send(visit, &self.answer, descriptors),
             None => socket::send(visit, refusal, &[]),
         };
         true

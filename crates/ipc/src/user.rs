@@ -28,7 +28,7 @@ static NOBODY: LazyLock<u32> = LazyLock::new(|| {
 
 /// The other user's number, unless the user that `owner` reads is this one.
 pub(crate) fn other_than_us(owner: &dyn Fn() -> io::Result<u32>) -> Result<Option<u32>> {
-    let failed = |source| Error::System { action: "tell whose a socket is".into(), source };
+    let failed = |source| Error::from(hipshare_os::SystemError::new("tell whose a socket is", source));
     let (theirs, ours) = (owner().map_err(failed)?, geteuid().as_raw());
     if theirs != ours || ours != *NOBODY || sees_every_user() {
         return Ok((theirs != ours).then_some(theirs));

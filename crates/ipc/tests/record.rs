@@ -1,7 +1,8 @@
 //! A name's record against a model, with each holder as a real member that has joined through a socket.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hipshare_ipc::{Deadline, Name, NameRecord, VersionSeat};

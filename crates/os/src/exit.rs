@@ -1,7 +1,8 @@
 //! Keeps background work out of the way of the process's exit, during which drivers tear themselves down.
 
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::fork::PerProcess;

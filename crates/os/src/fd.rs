@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
-use rustix::process::{Resource, getrlimit};
 
 use crate::fork::{self, Exclusion, Generation};
 
@@ -73,28 +72,5 @@ impl Drop for Fd {
             // SAFETY: we own the descriptor, and nothing borrows it any more.
             unsafe { libc::close(self.0) };
         }
-    }
-}
-
-/// Whether `error` says that the process, the user or the machine has no descriptors left.
-pub fn is_out_of_descriptors(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS))
-}
-
-/// `error` as text, with the limit and the remedy where it is about descriptors.
-pub fn explain(error: &io::Error) -> String {
-    let limit = || getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    match error.raw_os_error() {
-        Some(libc::EMFILE) => format!(
-            "the process has run out of file descriptors (the limit is {}); close some, or raise `ulimit -n`",
-            limit()
-        ),
-        Some(libc::ENFILE) => "the machine has run out of file descriptors; raise fs.file-max".into(),
-        Some(libc::ETOOMANYREFS) => format!(
-            "this user has more than {} file descriptors in flight in sockets, which counts the blocks \
-             of every exported pool; destroy some pools, or raise `ulimit -n` (RLIMIT_NOFILE)",
-            limit()
-        ),
-        _ => error.to_string(),
     }
 }

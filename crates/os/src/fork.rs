@@ -113,7 +113,7 @@ pub struct Exclusion(());
 
 /// Holds forks back, so that a descriptor or mapping can be made and protected in one step.
 pub fn exclude() -> Exclusion {
-    crate::sync::may_be_slow();
+    crate::rank::may_be_slow();
     watch();
     let enter = |count| (count != FORKING).then_some(count + 1);
     while GATE.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_err() {

@@ -5,6 +5,7 @@
 //! mapping is made with [`Mapping`] or under [`fork::exclude`] with `MADV_DONTFORK`.
 
 mod clock;
+mod error;
 pub mod exit;
 mod fail;
 mod fd;
@@ -14,6 +15,7 @@ mod identity;
 mod mapping;
 pub mod memfd;
 mod probe;
+pub mod rank;
 pub mod remnant;
 mod size;
 pub mod stdio;
@@ -22,8 +24,9 @@ pub mod thread;
 pub mod unload;
 
 pub use clock::now;
+pub use error::{Context, SystemError, explain, is_out_of_descriptors};
 pub use fail::{fail_point, sabotaged};
-pub use fd::{Fd, explain, is_out_of_descriptors};
+pub use fd::Fd;
 pub use identity::identify;
 pub use mapping::Mapping;
 pub use probe::read_if_mapped;

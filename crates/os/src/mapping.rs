@@ -1,9 +1,8 @@
 //! A shared mapping of a file, absent in forked children.
 
-use std::io;
 use std::os::fd::AsFd;
-use std::ptr;
 use std::sync::atomic::AtomicU64;
+use std::{io, ptr};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 

@@ -3,12 +3,13 @@
 //! A forked child makes calls, with locks of its own. Locks that park their waiters in one table for the
 //! process would find parts of that table locked by threads that the child lacks.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags, Timespec};
-pub use rustix_futex_sync::{Mutex, MutexGuard, RwLock, lock_api};
+pub use rustix_futex_sync::{Mutex, MutexGuard, RawMutex, RawRwLock, RwLock, lock_api};
 
 /// A condition variable that makes no system call when nobody is asleep. Its word is odd while somebody may be,
 /// and counts the notifications, so that one which clears the mark also ends the sleep that set it.
@@ -59,7 +60,10 @@ impl Condvar {
 }
 
 /// Locks `mutex`, unless that takes longer than `patience`.
-pub fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard<'_, T>> {
+pub fn lock_within<Raw: lock_api::RawMutex, T>(
+    mutex: &lock_api::Mutex<Raw, T>,
+    patience: Duration,
+) -> Option<lock_api::MutexGuard<'_, Raw, T>> {
     let began = Instant::now();
     loop {
         let guard = mutex.try_lock();
@@ -100,24 +104,4 @@ impl<T> Lazy<T> {
     pub fn wait(&self) -> &T {
         self.0.wait()
     }
-}
-
-#[cfg(debug_assertions)]
-thread_local! {
-    static SPINNING_LOCKS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
-}
-
-/// Tells a debug build that this thread has taken or released a lock whose waiters spin.
-#[inline(always)]
-pub fn note_spinning_lock(_is_taken: bool) {
-    #[cfg(debug_assertions)]
-    SPINNING_LOCKS.set(if _is_taken { SPINNING_LOCKS.get() + 1 } else { SPINNING_LOCKS.get() - 1 });
-}
-
-/// Marks something slow. A debug build panics if this thread holds a lock whose waiters spin.
-#[inline(always)]
-#[track_caller]
-pub fn may_be_slow() {
-    #[cfg(debug_assertions)]
-    assert_eq!(SPINNING_LOCKS.get(), 0, "a slow call was made under a spinning lock");
 }

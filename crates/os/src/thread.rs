@@ -1,10 +1,9 @@
 //! Threads that stay out of the way of the program that hosts the runtime.
 
 use std::cell::Cell;
-use std::io;
 use std::mem::MaybeUninit;
-use std::ptr;
 use std::thread::{Builder, JoinHandle};
+use std::{io, ptr};
 
 /// Signals that a thread raises by its own action, and that it must therefore be able to take.
 const FAULTS: [libc::c_int; 7] =
@@ -21,7 +20,7 @@ pub fn is_ours() -> bool {
 
 /// Starts a thread that takes none of the program's signals, with `stack` bytes of stack.
 pub fn spawn(name: &str, stack: usize, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    crate::sync::may_be_slow();
+    crate::rank::may_be_slow();
     crate::fork::watch();
     let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initialises `blocked`, and `pthread_sigmask` initialises `before`.

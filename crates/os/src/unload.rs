@@ -1,7 +1,8 @@
 //! Tells a library's unloading from the process's exit, since both run the library's destructors.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 static IS_EXIT: AtomicBool = AtomicBool::new(false);
 

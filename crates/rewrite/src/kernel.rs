@@ -4,11 +4,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::Error;
 use crate::declarator::Declarator;
 use crate::edits::{Edits, code};
-use crate::guard;
 use crate::tokens::Tokens;
+use crate::{Error, guard};
 
 /// A longer body gets no second, vectorised copy: it would rarely pay for its compile time.
 const MAX_FLAT_TOKENS: usize = 600;

@@ -4,15 +4,14 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
-use crate::Error;
 use crate::declarator::is_attribute;
 use crate::device_code::DeviceCode;
 use crate::edits::Edits;
 use crate::kernel::Kernel;
-use crate::launch;
 use crate::rejoin::WarpFunctions;
 use crate::tokens::Tokens;
 use crate::variable::Variables;
+use crate::{Error, launch};
 
 /// An open brace.
 struct Scope {

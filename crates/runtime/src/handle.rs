@@ -6,8 +6,8 @@ use slotmap::{DefaultKey, Key, KeyData, SlotMap};
 
 use crate::{Code, Error, Result};
 
-/// What a [`Table`] holds.
-pub(crate) trait Handled {
+/// A kind of handle.
+pub(crate) trait Handle: Copy + From<u64> + Into<u64> {
     /// Sets this kind's handles apart from every other kind's, from null and from real addresses.
     const TAG: u8;
     /// The kind, as messages name it.
@@ -28,10 +28,10 @@ pub(crate) trait Handled {
     }
 }
 
-/// Declares a handle type: the bits that C code holds.
-macro_rules! handle {
-    ($(#[$doc:meta])* $name:ident for $object:ty, $tag:literal, $noun:literal, $unknown:ident) => {
-        $(#[$doc])*
+/// Declares the handle types: the bits that C code holds.
+macro_rules! handles {
+    ($($name:ident = $tag:literal, $noun:literal, $unknown:ident;)*) => {$(
+        #[doc = concat!("Names one ", $noun, ".")]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct $name(pub u64);
 
@@ -47,14 +47,24 @@ macro_rules! handle {
             }
         }
 
-        impl $crate::handle::Handled for $object {
+        impl Handle for $name {
             const TAG: u8 = $tag;
             const NOUN: &'static str = $noun;
-            const UNKNOWN: $crate::Code = $crate::Code::$unknown;
+            const UNKNOWN: Code = Code::$unknown;
         }
-    };
+    )*};
 }
-pub(crate) use handle;
+
+handles! {
+    StreamHandle = 0x51, "stream", ContextIsDestroyed;
+    PoolHandle = 0x52, "pool", InvalidValue;
+    PhysicalHandle = 0x53, "memory handle", InvalidValue;
+    EventHandle = 0x54, "event", InvalidHandle;
+    GraphHandle = 0x55, "graph", InvalidValue;
+    ExecHandle = 0x56, "executable graph", InvalidValue;
+    NodeHandle = 0x5a, "graph node", InvalidValue;
+    ObjectHandle = 0x5b, "user object", InvalidValue;
+}
 
 /// Objects of type `T`, named by handles of type `H`.
 pub(crate) struct Table<H, T>(SlotMap<DefaultKey, T>, PhantomData<H>);
@@ -65,8 +75,8 @@ impl<H, T> Default for Table<H, T> {
     }
 }
 
-impl<H: Copy + From<u64> + Into<u64>, T: Handled> Table<H, T> {
-    const MARK: u64 = (T::TAG as u64) << 56;
+impl<H: Handle, T> Table<H, T> {
+    const MARK: u64 = (H::TAG as u64) << 56;
 
     fn handle(key: DefaultKey) -> H {
         H::from(key.data().as_ffi() ^ Self::MARK)
@@ -83,11 +93,15 @@ impl<H: Copy + From<u64> + Into<u64>, T: Handled> Table<H, T> {
 
     #[inline]
     pub(crate) fn get(&self, handle: H) -> Result<&T> {
-        self.0.get(Self::key(handle)).ok_or_else(|| T::unknown(handle.into()))
+        self.0.get(Self::key(handle)).ok_or_else(|| H::unknown(handle.into()))
+    }
+
+    pub(crate) fn contains(&self, handle: H) -> bool {
+        self.0.contains_key(Self::key(handle))
     }
 
     pub(crate) fn get_mut(&mut self, handle: H) -> Result<&mut T> {
-        self.0.get_mut(Self::key(handle)).ok_or_else(|| T::unknown(handle.into()))
+        self.0.get_mut(Self::key(handle)).ok_or_else(|| H::unknown(handle.into()))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (H, &T)> {
@@ -100,6 +114,6 @@ impl<H: Copy + From<u64> + Into<u64>, T: Handled> Table<H, T> {
     }
 
     pub(crate) fn remove(&mut self, handle: H) -> Result<T> {
-        self.0.remove(Self::key(handle)).ok_or_else(|| T::unknown(handle.into()))
+        self.0.remove(Self::key(handle)).ok_or_else(|| H::unknown(handle.into()))
     }
 }

@@ -1,18 +1,40 @@
-//! The lock on the allocation paths.
-//!
-//! An allocation is a few dozen nanoseconds of work, and the two atomic exchanges of an ordinary mutex
-//! would be a third of that. This one releases with a plain store. In return nobody is woken: waiters
-//! spin, then yield, then poll, which suits a lock that is never held across a wait.
+//! The runtime's locks, and the order in which a thread may take them. Debug builds check it.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use hipshare_os::rank::{Ranked, SPINNING};
 use hipshare_os::sync::lock_api::{self, GuardNoSend, RawMutex};
-use hipshare_os::sync::note_spinning_lock;
+use hipshare_os::sync::{self};
 
-pub(crate) type BriefMutex<T> = lock_api::Mutex<Brief, T>;
-pub(crate) type BriefGuard<'a, T> = lock_api::MutexGuard<'a, Brief, T>;
+pub(crate) type Mutex<const RANK: u32, T> = lock_api::Mutex<Ranked<sync::RawMutex, RANK>, T>;
+pub(crate) type MutexGuard<'a, const RANK: u32, T> =
+    lock_api::MutexGuard<'a, Ranked<sync::RawMutex, RANK>, T>;
+pub(crate) type RwLock<const RANK: u32, T> = lock_api::RwLock<Ranked<sync::RawRwLock, RANK>, T>;
+/// The lock on the memory's tables, under which no other is taken.
+pub(crate) type SpinMutex<T> = lock_api::Mutex<Ranked<Spin, SPINNING>, T>;
+pub(crate) type SpinGuard<'a, T> = lock_api::MutexGuard<'a, Ranked<Spin, SPINNING>, T>;
+
+pub(crate) const GRAPH_LAUNCH: u32 = 0;
+pub(crate) const GRAPH_STORE: u32 = 1;
+/// The table of executable graphs, or one of their compiled programs or lists of launches.
+pub(crate) const GRAPH_EXEC: u32 = 2;
+pub(crate) const GRAPH_AREAS: u32 = 3;
+/// The table of kernels and variables, or an image that is being loaded.
+pub(crate) const REGISTRY: u32 = 4;
+/// The table of events, or one event.
+pub(crate) const EVENT: u32 = 5;
+/// What streams have done with an interprocess event, or the rescuer's list.
+pub(crate) const SHARED_EVENT: u32 = 6;
+pub(crate) const VIRTUAL_MEMORY: u32 = 7;
+pub(crate) const GROWTH: u32 = 8;
+/// A heap's sockets, or its watch for dead peers.
+pub(crate) const PEERS: u32 = 9;
+/// The destroyed streams, or one stream's fence.
+pub(crate) const STREAM: u32 = 10;
+/// Whatever is only read or written under its lock: captures, lists of streams, settings and notices.
+pub(crate) const LEAF: u32 = 11;
 
 const SPINS: u32 = 24;
 const YIELDS: u32 = 100;
@@ -20,9 +42,12 @@ const YIELDS: u32 = 100;
 const MOST_PAUSES: u32 = 16;
 const NAP: Duration = Duration::from_micros(20);
 
-pub(crate) struct Brief(AtomicBool);
+/// An allocation is a few dozen nanoseconds of work, and the two atomic exchanges of an ordinary mutex
+/// would be a third of that. This one releases with a plain store. In return nobody is woken: waiters
+/// spin, then yield, then poll, which suits a lock that is never held across a wait.
+pub(crate) struct Spin(AtomicBool);
 
-impl Brief {
+impl Spin {
     #[cold]
     fn wait(&self) {
         let mut attempt = 0u32;
@@ -41,7 +66,7 @@ impl Brief {
 }
 
 // SAFETY: the flag is set by one acquiring exchange at a time, and cleared with a releasing store.
-unsafe impl RawMutex for Brief {
+unsafe impl RawMutex for Spin {
     const INIT: Self = Self(AtomicBool::new(false));
     type GuardMarker = GuardNoSend;
 
@@ -54,16 +79,11 @@ unsafe impl RawMutex for Brief {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        let is_taken = !self.0.swap(true, Acquire);
-        if is_taken {
-            note_spinning_lock(true);
-        }
-        is_taken
+        !self.0.swap(true, Acquire)
     }
 
     #[inline]
     unsafe fn unlock(&self) {
-        note_spinning_lock(false);
         self.0.store(false, Release);
     }
 }

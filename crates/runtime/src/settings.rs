@@ -13,19 +13,18 @@ pub struct Settings {
     pub interior_means_base: bool,
     /// How many of a device's free bytes it does not report.
     pub hidden_free: usize,
-    /// Whether the process is under `hipshare check`.
-    pub checked: bool,
+    /// Whether no two allocations share a page, so that each can be guarded.
+    pub separate_pages: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { malloc_cache: 256 << 20, interior_means_base: false, hidden_free: 0, checked: false }
+        Self { malloc_cache: 256 << 20, interior_means_base: false, hidden_free: 0, separate_pages: false }
     }
 }
 
 impl Settings {
-    /// Reads `HIPSHARE_MALLOC_CACHE`, `HIPSHARE_IPC_INTERIOR` and `HIP_HIDDEN_FREE_MEM`, and starts the trace
-    /// that `HIPSHARE_TRACE` asks for.
+    /// Reads `HIPSHARE_MALLOC_CACHE`, `HIPSHARE_IPC_INTERIOR` and `HIP_HIDDEN_FREE_MEM`.
     pub fn from_environment() -> Result<Self> {
         let mut settings = Self::default();
         if let Some(text) = variable("HIPSHARE_MALLOC_CACHE") {
@@ -45,7 +44,6 @@ impl Settings {
             let bad = |_| error!(InvalidValue, "HIP_HIDDEN_FREE_MEM={text:?} is not a number of MiB");
             settings.hidden_free = text.trim().parse::<usize>().map_err(bad)?.saturating_mul(1 << 20);
         }
-        hipshare_trace::start().map_err(|cause| error!(InvalidValue, "{cause}"))?;
         Ok(settings)
     }
 }

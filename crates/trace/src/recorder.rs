@@ -2,18 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
-use std::{env, fs};
+use std::{env, fs, io};
 
 pub(crate) use hipshare_os::now;
 use hipshare_os::sync::Mutex;
+use hipshare_runtime::observer::Describe;
+use hipshare_runtime::{Result, error};
 
 use crate::file::{Head, Log, encode, is_out_of_space};
 use crate::sharing::digest;
-use crate::{EXTENSION, Fields, Kind};
+use crate::{EXTENSION, Kind};
 
 const DEFAULT_LIMIT: usize = 256 << 20;
 const LEAST_LIMIT: usize = 4 << 10;
@@ -39,12 +41,12 @@ struct Recorder {
 
 /// Whether there may be anything to record: one load. It is exact once a runtime has started.
 #[inline(always)]
-pub fn is_on() -> bool {
+pub(crate) fn is_on() -> bool {
     ON.load(Relaxed)
 }
 
 /// Whether calls are recorded, or will be as soon as the runtime starts.
-pub fn is_wanted() -> bool {
+pub(crate) fn is_wanted() -> bool {
     if STARTED.load(Relaxed) { is_on() && !hipshare_os::fork::in_child() } else { folder().is_some() }
 }
 
@@ -53,7 +55,7 @@ fn folder() -> Option<OsString> {
 }
 
 /// Starts the trace if the environment asks for one. Call it just before a back end is opened.
-pub fn start() -> Result<(), String> {
+pub fn start() -> Result<()> {
     let mut recorder = RECORDER.lock();
     if STARTED.load(Relaxed) {
         return Ok(());
@@ -66,7 +68,8 @@ pub fn start() -> Result<(), String> {
             }
             Err(error) => {
                 let cause = hipshare_os::explain(&error);
-                return Err(format!(
+                return Err(error!(
+                    InvalidValue,
                     "HIPSHARE_TRACE={folder:?} cannot be used: {cause}; name a writable folder"
                 ));
             }
@@ -79,13 +82,16 @@ pub fn start() -> Result<(), String> {
     Ok(())
 }
 
-fn limit() -> Result<usize, String> {
+fn limit() -> Result<usize> {
     let Some(text) = env::var_os("HIPSHARE_TRACE_LIMIT").filter(|text| !text.is_empty()) else {
         return Ok(DEFAULT_LIMIT);
     };
     let size = text.to_str().and_then(hipshare_os::parse_size).filter(|&size| size >= LEAST_LIMIT);
     size.ok_or_else(|| {
-        format!("HIPSHARE_TRACE_LIMIT={text:?} is not a size of 4K or more; write it like 64M or 2GiB")
+        error!(
+            InvalidValue,
+            "HIPSHARE_TRACE_LIMIT={text:?} is not a size of 4K or more; write it like 64M or 2GiB"
+        )
     })
 }
 
@@ -104,7 +110,10 @@ fn open(folder: &Path, limit: usize) -> io::Result<Log> {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
     let mut record = Vec::new();
     let head = Head { kind: Kind::Process, time: now(), subject: pid.into(), name: &name };
-    encode(&mut record, head, 0, &|fields| _ = fields.number("wall", wall).number("clock", clock));
+    encode(&mut record, head, 0, &|fields| {
+        fields.number("wall", wall);
+        fields.number("clock", clock);
+    });
     log.append(&record).map(|()| log)
 }
 
@@ -117,7 +126,7 @@ fn thread_id() -> u32 {
 }
 
 /// Adds a record for this thread. `fill` runs under the file's lock.
-pub(crate) fn record(head: Head<'_>, fill: &dyn Fn(&mut Fields<'_>)) {
+pub(crate) fn record(head: Head<'_>, fill: Describe<'_>) {
     // Another thread may have had the lock at the fork.
     if hipshare_os::fork::in_child() {
         return;
@@ -152,7 +161,7 @@ fn attempt(recorder: &mut Option<Recorder>, write: impl FnOnce(&mut Recorder) ->
 }
 
 impl Recorder {
-    fn append(&mut self, head: Head<'_>, thread: u32, fill: &dyn Fn(&mut Fields<'_>)) -> io::Result<()> {
+    fn append(&mut self, head: Head<'_>, thread: u32, fill: Describe<'_>) -> io::Result<()> {
         self.scratch.clear();
         encode(&mut self.scratch, head, thread, fill);
         self.log.append(&self.scratch)

@@ -5,9 +5,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use hipshare_testing::{has, skip};
+use serde_json::json;
 
 use super::timeline::Timeline;
 use crate::sandbox::{Expect, Sandbox, Toolchain};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use hipshare_os::sync::Mutex;
-use hipshare_os::{Fd, fork, memfd};
+use hipshare_os::{Context as _, Fd, SystemError, fork, memfd};
 use rustix::fs::{OFlags, SealFlags, fcntl_get_seals, fcntl_getfl};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
@@ -41,7 +41,8 @@ struct Home {
 impl Home {
     /// Maps `file`, or else new memory.
     fn new(file: Option<BorrowedFd<'_>>, size: usize) -> Result<Self> {
-        let failed = |error| Error::system(&format!("map a block of {size} bytes"), error);
+        let failed =
+            |error| Error::from(SystemError::new(format_args!("map a block of {size} bytes"), error));
         let (anywhere, flags) = (ptr::null_mut(), MapFlags::SHARED | MapFlags::NORESERVE);
         let _exclusion = fork::exclude();
         // SAFETY: the kernel picks a free range.
@@ -117,7 +118,7 @@ impl CpuBlock {
         let created = Arc::new(Created { _charge: device.charge(size)?, size, fresh: AtomicBool::new(true) });
         let backing = if exportable || !*CAN_ALIAS {
             let file = memfd::create(&format!("{NAME}{}", device::uuid(device.ordinal)), size);
-            Backing::File(Arc::new(file.map_err(|error| Error::system("create a shareable block", error))?))
+            Backing::File(Arc::new(file.to("create a shareable block")?))
         } else {
             Backing::Home(Home::new(None, size)?)
         };
@@ -135,7 +136,7 @@ impl CpuBlock {
         let size = checked_size(file)?;
         let device = device_of(file, devices)?;
         let backing = if exportable || !*CAN_ALIAS {
-            let copy = Fd::duplicate(file).map_err(|error| Error::system("keep an imported block", error))?;
+            let copy = Fd::duplicate(file).to("keep an imported block")?;
             Backing::File(Arc::new(copy))
         } else {
             Backing::Home(Home::new(Some(file), size)?)
@@ -179,7 +180,7 @@ impl Block for CpuBlock {
         if let Err(error) = mapped {
             // SAFETY: as above. The failure may have left a hole in the reservation, or the mapping.
             let _ = unsafe { pages::clear(address, size) };
-            return Err(Error::system("map a block", error));
+            return Err(SystemError::new("map a block", error).into());
         }
         drop(exclusion);
         huge::advise(address, size);
@@ -216,7 +217,9 @@ fn device_of(file: BorrowedFd<'_>, devices: &[Arc<Device>]) -> Result<usize> {
         Ok(link) => link,
         Err(_) if devices.len() == 1 => return Ok(0),
         Err(error) => {
-            return Err(Error::system("read a block's device from /proc, which must be mounted", error));
+            return Err(
+                SystemError::new("read a block's device from /proc, which must be mounted", error).into()
+            );
         }
     };
     let link = link.to_string_lossy();

@@ -1,12 +1,13 @@
 //! One simulated device: its capacity, limits, queues and unreported faults.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use hipshare_grid::{DEFAULT_STACK, MAX_DYNAMIC_SHARED, MAX_STACK};
 use hipshare_os::sync::Mutex;
 
-use super::lane::Lane;
+use super::executor::Executor;
 use super::settings::Settings;
 use crate::{DeviceInfo, Error, ErrorKind, Limit, MemoryInfo, Result, Uuid};
 
@@ -33,9 +34,10 @@ pub(super) struct Device {
     used: AtomicUsize,
     /// Indexed by [`Limit`].
     limits: [AtomicUsize; 3],
-    lanes: Mutex<Vec<Weak<Lane>>>,
-    /// The first unreported fault of each lane. They are kept here since they outlive a dropped queue.
-    faults: Mutex<Vec<(Weak<Lane>, Error)>>,
+    /// Those that have had work since a wait for the device last found them idle, by their address.
+    executors: Mutex<BTreeMap<usize, Weak<Executor>>>,
+    /// The first unreported fault of each executor. They are kept here since they outlive a dropped queue.
+    faults: Mutex<Vec<(Weak<Executor>, Error)>>,
     any_fault: AtomicBool,
 }
 
@@ -59,7 +61,7 @@ impl Device {
             settings,
             used: AtomicUsize::new(0),
             limits: [DEFAULT_STACK, 1 << 20, 8 << 20].map(AtomicUsize::new),
-            lanes: Mutex::default(),
+            executors: Mutex::default(),
             faults: Mutex::default(),
             any_fault: AtomicBool::new(false),
         }
@@ -133,46 +135,43 @@ impl Device {
         Ok(())
     }
 
-    /// Includes `lane` in [`Self::synchronize`] for as long as it lives.
-    pub fn enrol(&self, lane: &Arc<Lane>) {
-        let mut lanes = self.lanes.lock();
-        if lanes.len() == lanes.capacity() {
-            lanes.retain(|lane| lane.strong_count() > 0);
-        }
-        lanes.push(Arc::downgrade(lane));
+    /// Includes `executor` in [`Self::synchronize`].
+    pub fn list(&self, executor: &Arc<Executor>) {
+        self.executors.lock().insert(Arc::as_ptr(executor).addr(), Arc::downgrade(executor));
+    }
+
+    pub fn unlist(&self, executor: &Executor) {
+        self.executors.lock().remove(&std::ptr::from_ref(executor).addr());
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        let mut busy = Vec::new();
-        self.lanes.lock().retain(|lane| {
-            let Some(lane) = lane.upgrade() else { return false };
-            let ticket = lane.last_ticket();
-            if !lane.has_reached(ticket) {
-                busy.push((lane, ticket));
-            }
+        let mut listed = Vec::new();
+        self.executors.lock().retain(|_, executor| {
+            let Some(executor) = executor.upgrade() else { return false };
+            listed.push((executor.last_ticket(), executor));
             true
         });
-        for (lane, ticket) in busy {
-            lane.wait_for(ticket);
+        for (ticket, executor) in listed {
+            if executor.has_reached(ticket) { executor.unlist() } else { executor.wait_for(ticket) }
         }
         self.take_faults(|_| true)
     }
 
-    pub fn record_fault(&self, lane: &Arc<Lane>, fault: Error) {
+    pub fn record_fault(&self, executor: &Arc<Executor>, fault: Error) {
         let mut faults = self.faults.lock();
-        if faults.iter().all(|(other, _)| other.as_ptr() != Arc::as_ptr(lane)) {
-            faults.push((Arc::downgrade(lane), fault));
+        if faults.iter().all(|(other, _)| other.as_ptr() != Arc::as_ptr(executor)) {
+            faults.push((Arc::downgrade(executor), fault));
             self.any_fault.store(true, Ordering::Release);
         }
     }
 
-    /// Forgets the faults of the `chosen` lanes, and returns the earliest.
-    pub fn take_faults(&self, chosen: impl Fn(*const Lane) -> bool) -> Result<()> {
+    /// Forgets the faults of the `chosen` executors, and returns the earliest.
+    pub fn take_faults(&self, chosen: impl Fn(*const Executor) -> bool) -> Result<()> {
         if !self.any_fault.load(Ordering::Acquire) {
             return Ok(());
         }
         let mut faults = self.faults.lock();
-        let taken: Vec<_> = faults.extract_if(.., |(lane, _)| chosen(lane.as_ptr())).collect();
+        let taken: Vec<_> = faults.extract_if(.., |(executor, _)| chosen(executor.as_ptr())).collect();
         self.any_fault.store(!faults.is_empty(), Ordering::Release);
         taken.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))
     }

@@ -2,9 +2,9 @@
 
 mod block;
 mod device;
+mod executor;
 mod huge;
 mod kernel;
-mod lane;
 mod machine;
 mod pages;
 mod queue;
@@ -17,6 +17,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hipshare_os::Context as _;
 use rustix::mm::{MprotectFlags, mprotect};
 
 use self::block::{CpuBlock, Mappings};
@@ -25,8 +26,8 @@ use self::kernel::CpuModule;
 use self::queue::{CpuFence, CpuProgram, CpuQueue};
 use self::settings::Settings;
 use crate::{
-    Access, Address, Backend, Block, DeviceInfo, Error, Fence, Foreign, HostKind, Kind, Limit, Link,
-    MemoryInfo, Module, Node, Program, Queue, Result, visible,
+    Access, Address, Backend, Block, DeviceInfo, Fence, Foreign, HostKind, Kind, Limit, Link, MemoryInfo,
+    Module, Node, Program, Queue, Result, visible,
 };
 
 pub(crate) struct Cpu {
@@ -120,8 +121,7 @@ impl Backend for Cpu {
             Access::ReadWrite => MprotectFlags::READ | MprotectFlags::WRITE,
         };
         // SAFETY: the range is mappings of blocks, into which no Rust reference points.
-        unsafe { mprotect(address as _, size, protection) }
-            .map_err(|error| Error::system("change the access to a mapping", error))?;
+        unsafe { mprotect(address as _, size, protection) }.to("change the access to a mapping")?;
         if widest != Access::None {
             self.mappings.commit_fresh(address, size);
         }

@@ -2,6 +2,7 @@
 
 use std::ptr;
 
+use hipshare_os::{Context as _, SystemError};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
@@ -11,7 +12,8 @@ const RESERVED: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
 /// Addresses that cost no memory, and fault when touched.
 pub(super) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Address> {
-    let failed = |error| Error::system(&format!("reserve {size} bytes of addresses"), error);
+    let failed =
+        |error| Error::from(SystemError::new(format_args!("reserve {size} bytes of addresses"), error));
     // SAFETY: without `MAP_FIXED` the kernel picks a free range.
     let take = |at: Address, size| unsafe { mmap_anonymous(at as _, size, ProtFlags::empty(), RESERVED) };
     if hint != 0
@@ -41,9 +43,9 @@ pub(super) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Ad
 /// The range is the caller's, and nothing uses its contents.
 pub(super) unsafe fn clear(address: Address, size: usize) -> Result<()> {
     // SAFETY: as the caller promises.
-    unsafe { mmap_anonymous(address as _, size, ProtFlags::empty(), RESERVED | MapFlags::FIXED) }
+    Ok(unsafe { mmap_anonymous(address as _, size, ProtFlags::empty(), RESERVED | MapFlags::FIXED) }
         .map(drop)
-        .map_err(|error| Error::system("unmap a block", error))
+        .to("unmap a block")?)
 }
 
 /// Zeroed memory for the host.
@@ -51,7 +53,7 @@ pub(super) fn allocate(size: usize) -> Result<Address> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks a free range.
     let start = unsafe { mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }
-        .map_err(|error| Error::system(&format!("allocate {size} bytes of host memory"), error))?;
+        .to(format_args!("allocate {size} bytes of host memory"))?;
     if size >= GRANULARITY {
         // SAFETY: the range is ours, and the advice leaves its contents alone.
         let _ = unsafe { madvise(start, size, Advice::LinuxHugepage) };
@@ -65,5 +67,5 @@ pub(super) fn allocate(size: usize) -> Result<Address> {
 /// The range is the caller's, and nothing uses it.
 pub(super) unsafe fn release(address: Address, size: usize) -> Result<()> {
     // SAFETY: as the caller promises.
-    unsafe { munmap(address as _, size) }.map_err(|error| Error::system("release addresses", error))
+    Ok(unsafe { munmap(address as _, size) }.to("release addresses")?)
 }

@@ -1,7 +1,6 @@
-//! Queues, fences and programs, as jobs on a [`Lane`].
+//! Queues, fences and programs, as jobs on an [`Executor`].
 
 use std::any::Any;
-use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -11,11 +10,11 @@ use hipshare_os::fork;
 use hipshare_os::sync::Mutex;
 
 use super::device::Device;
-use super::lane::{Lane, Ticket};
+use super::executor::{Executor, Ticket};
 use super::{kernel, word};
 use crate::{
-    Address, Arguments, Comparison, Condition, Error, ErrorKind, Fence, Fill, HostFunction, Kernel, Node,
-    Pace, Program, Queue, Result, Shape, Side, Space, Transfer, Word, Work, bytes,
+    Address, Arguments, Command, Comparison, Condition, Error, ErrorKind, Fence, Kernel, Node, Program,
+    Queue, Result, Side, Space, Transfer, Urgency, Word, Work, bytes,
 };
 
 /// The most that one copy stages, and that one queue holds staged. Past either, the caller waits.
@@ -26,7 +25,7 @@ const COUNTER_NAP: Duration = Duration::from_millis(250);
 const LONGEST_WORD_NAP: Duration = Duration::from_millis(2);
 
 pub(super) struct CpuQueue {
-    lane: Arc<Lane>,
+    executor: Arc<Executor>,
     staged: Arc<AtomicUsize>,
 }
 
@@ -44,25 +43,25 @@ impl Drop for Staging {
 
 impl CpuQueue {
     pub fn new(device: &Arc<Device>) -> Self {
-        Self { lane: Lane::new(device), staged: Arc::default() }
+        Self { executor: Executor::new(device), staged: Arc::default() }
     }
 
     /// Queues work that cannot fail.
     fn push(&self, work: impl FnOnce() + Send + 'static) -> Result<Ticket> {
-        self.lane.push(move |_| {
+        self.executor.push(move |_| {
             work();
             Ok(())
         })
     }
 
-    fn submit(&self, pace: Pace, work: impl FnOnce() + Copy + Send + 'static) -> Result<()> {
-        if pace == Pace::Queued || !self.lane.run_if_idle(work) {
+    fn run(&self, urgency: Urgency, work: impl FnOnce() + Copy + Send + 'static) -> Result<()> {
+        if urgency == Urgency::Queued || !self.executor.run_if_idle(work) {
             let ticket = self.push(work)?;
-            if pace == Pace::Finished {
-                self.lane.wait_for(ticket);
+            if urgency == Urgency::Finished {
+                self.executor.wait_for(ticket);
             }
         }
-        if pace == Pace::Finished { self.lane.take_fault() } else { Ok(()) }
+        if urgency == Urgency::Finished { self.executor.take_fault() } else { Ok(()) }
     }
 
     fn staging(&self, size: usize) -> Option<Staging> {
@@ -74,44 +73,19 @@ impl CpuQueue {
         self.staged.fetch_add(buffer.capacity(), Ordering::Relaxed);
         Some(Staging { buffer, total: self.staged.clone() })
     }
-}
 
-impl Drop for CpuQueue {
-    fn drop(&mut self) {
-        if !fork::in_child() {
-            self.lane.close();
-        }
-    }
-}
-
-impl Queue for CpuQueue {
-    unsafe fn launch(
-        &self,
-        kernel: &Arc<dyn Kernel>,
-        shape: Shape,
-        arguments: *const *const c_void,
-    ) -> Result<()> {
-        let (code, used) = (kernel::code(&**kernel), kernel::begin_use(&**kernel)?);
-        // SAFETY: the caller vouches for the arguments.
-        let arguments = unsafe { Arguments::copy(kernel.parameters(), arguments) };
-        let work = move |device: &Device| {
-            let _used = used;
-            // SAFETY: and for what they point at, until the kernel is done.
-            unsafe { kernel::run(device, code, shape, &arguments) }
-        };
-        self.lane.push(work).map(drop)
-    }
-
-    unsafe fn copy(&self, &transfer: &Transfer, pace: Pace) -> Result<()> {
+    /// # Safety
+    /// As for [`Queue::submit`].
+    unsafe fn copy(&self, &transfer: &Transfer, urgency: Urgency) -> Result<()> {
         // SAFETY: the caller vouches for both sides, and stays while pageable memory is in use.
         let work = move || unsafe { bytes::copy(&transfer) };
         let [pageable_to, pageable_from] =
             [transfer.to, transfer.from].map(|side| side.space == Space::Pageable);
-        if pace == Pace::Finished || !(pageable_to || pageable_from) {
-            return self.submit(pace, work);
+        if urgency == Urgency::Finished || !(pageable_to || pageable_from) {
+            return self.run(urgency, work);
         }
         // Staging would take the caller at least as long as the copy itself.
-        if self.lane.run_if_idle(work) {
+        if self.executor.run_if_idle(work) {
             return Ok(());
         }
         if !pageable_to && let Some(mut staging) = self.staging(transfer.bytes()) {
@@ -125,22 +99,8 @@ impl Queue for CpuQueue {
             };
             return self.push(deliver).map(drop);
         }
-        self.lane.wait_for(self.push(work)?);
+        self.executor.wait_for(self.push(work)?);
         Ok(())
-    }
-
-    unsafe fn fill(&self, &fill: &Fill, pace: Pace) -> Result<()> {
-        // SAFETY: the caller vouches for the rows.
-        self.submit(pace, move || unsafe { bytes::fill(&fill) })
-    }
-
-    fn prefetch(&self, _address: Address, _size: usize, _to: crate::Processor) -> Result<()> {
-        // It is there already.
-        Ok(())
-    }
-
-    fn call(&self, function: HostFunction) -> Result<()> {
-        self.push(move || function()).map(drop)
     }
 
     fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
@@ -152,7 +112,7 @@ impl Queue for CpuQueue {
             let _uses = uses;
             program.run(device)
         };
-        self.lane.push(work).map(drop)
+        self.executor.push(work).map(drop)
     }
 
     fn signal(&self, fence: &dyn Fence) -> Result<()> {
@@ -160,67 +120,91 @@ impl Queue for CpuQueue {
         let time = fence.timed.then(Arc::<OnceLock<Instant>>::default);
         if let Some(time) = time.clone() {
             let stamp = move || _ = time.set(Instant::now());
-            if self.lane.is_idle() {
+            if self.executor.is_idle() {
                 stamp();
             } else {
                 self.push(stamp)?;
             }
         }
-        let ticket = self.lane.last_ticket();
+        let ticket = self.executor.last_ticket();
         match &mut *fence.mark.lock() {
             // The usual case, which is spared two atomic changes of the reference count.
-            Some(mark) if Arc::ptr_eq(&mark.lane, &self.lane) => (mark.ticket, mark.time) = (ticket, time),
-            mark => *mark = Some(Mark { lane: self.lane.clone(), ticket, time }),
+            Some(mark) if Arc::ptr_eq(&mark.executor, &self.executor) => {
+                (mark.ticket, mark.time) = (ticket, time)
+            }
+            mark => *mark = Some(Mark { executor: self.executor.clone(), ticket, time }),
         }
         Ok(())
     }
+}
 
-    fn wait(&self, fence: &dyn Fence) -> Result<()> {
-        match CpuFence::of(fence).pending() {
-            Some(mark) if !Arc::ptr_eq(&mark.lane, &self.lane) => {
-                self.push(move || mark.lane.wait_for(mark.ticket)).map(drop)
-            }
-            _ => Ok(()),
+impl Drop for CpuQueue {
+    fn drop(&mut self) {
+        if !fork::in_child() {
+            self.executor.close();
         }
     }
+}
 
-    unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
-        // SAFETY: the caller vouches for the counter.
-        unsafe { self.write_word(counter_at(counter), value) }
-    }
-
-    unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
-        let counter = counter_at(counter);
-        let condition = Condition { comparison: Comparison::AtLeast, value, mask: u64::MAX };
-        // SAFETY: the caller vouches for the counter.
+impl Queue for CpuQueue {
+    unsafe fn submit(&self, command: Command<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for the arguments, and for every address until the work is done.
         unsafe {
-            // A counter never falls, so one that has got there needs no job.
-            if condition.holds(word::load(counter)) {
-                return Ok(());
+            match command {
+                Command::Launch { kernel, shape, arguments } => {
+                    let (code, used) = (kernel::code(&**kernel), kernel::begin_use(&**kernel)?);
+                    let arguments = Arguments::copy(kernel.parameters(), arguments);
+                    let work = move |device: &Device| {
+                        let _used = used;
+                        kernel::run(device, code, shape, &arguments)
+                    };
+                    self.executor.push(work).map(drop)
+                }
+                Command::Copy(transfer, urgency) => self.copy(transfer, urgency),
+                Command::Fill(&fill, urgency) => self.run(urgency, move || bytes::fill(&fill)),
+                // Managed memory is where every device wants it.
+                Command::Prefetch { .. } | Command::Nothing => Ok(()),
+                Command::Call(function) => {
+                    let function = function.clone();
+                    self.push(move || function()).map(drop)
+                }
+                Command::Replay(program) => self.replay(program),
+                Command::Signal(fence) => self.signal(fence),
+                Command::Wait(fence) => match CpuFence::of(fence).pending() {
+                    Some(mark) if !Arc::ptr_eq(&mark.executor, &self.executor) => {
+                        self.push(move || mark.executor.wait_for(mark.ticket)).map(drop)
+                    }
+                    _ => Ok(()),
+                },
+                Command::WriteCounter(counter, value) => {
+                    self.submit(Command::WriteWord(counter_at(counter), value))
+                }
+                Command::WaitCounter(counter, value) => {
+                    let counter = counter_at(counter);
+                    let condition = Condition { comparison: Comparison::AtLeast, value, mask: u64::MAX };
+                    // A counter never falls, so one that has got there needs no job.
+                    if condition.holds(word::load(counter)) {
+                        return Ok(());
+                    }
+                    self.push(move || word::wait(counter, condition, |_| COUNTER_NAP)).map(drop)
+                }
+                Command::WriteWord(word, value) => self.run(Urgency::Eager, move || word::store(word, value)),
+                Command::WaitWord(word, condition) => {
+                    // A store by the host or a kernel wakes nobody, so the naps stay short beside the wait so far.
+                    let nap = |waited: Duration| (waited / 8).min(LONGEST_WORD_NAP);
+                    self.push(move || word::wait(word, condition, nap)).map(drop)
+                }
             }
-            self.push(move || word::wait(counter, condition, |_| COUNTER_NAP)).map(drop)
         }
-    }
-
-    unsafe fn write_word(&self, word: Word, value: u64) -> Result<()> {
-        // SAFETY: the caller vouches for the word.
-        self.submit(Pace::Eager, move || unsafe { word::store(word, value) })
-    }
-
-    unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()> {
-        // A store by the host or a kernel wakes nobody, so the naps stay short beside the wait so far.
-        let nap = |waited: Duration| (waited / 8).min(LONGEST_WORD_NAP);
-        // SAFETY: the caller vouches for the word.
-        self.push(move || unsafe { word::wait(word, condition, nap) }).map(drop)
     }
 
     fn is_idle(&self) -> Result<bool> {
-        Ok(self.lane.is_idle())
+        Ok(self.executor.is_idle())
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.lane.wait_for(self.lane.last_ticket());
-        self.lane.take_fault()
+        self.executor.wait_for(self.executor.last_ticket());
+        self.executor.take_fault()
     }
 
     fn native(&self) -> usize {
@@ -232,10 +216,10 @@ fn counter_at(address: Address) -> Word {
     Word { address, wide: true, managed: false }
 }
 
-/// A point in a lane, and when the lane got there.
+/// A point in an executor, and when the executor got there.
 #[derive(Clone)]
 struct Mark {
-    lane: Arc<Lane>,
+    executor: Arc<Executor>,
     ticket: Ticket,
     time: Option<Arc<OnceLock<Instant>>>,
 }
@@ -255,7 +239,7 @@ impl CpuFence {
     }
 
     fn pending(&self) -> Option<Mark> {
-        self.mark.lock().as_ref().filter(|mark| !mark.lane.has_reached(mark.ticket)).cloned()
+        self.mark.lock().as_ref().filter(|mark| !mark.executor.has_reached(mark.ticket)).cloned()
     }
 
     fn time(&self) -> Result<Instant> {
@@ -273,7 +257,7 @@ impl Fence for CpuFence {
 
     fn synchronize(&self) -> Result<()> {
         if let Some(mark) = self.pending() {
-            mark.lane.wait_for(mark.ticket);
+            mark.executor.wait_for(mark.ticket);
         }
         Ok(())
     }

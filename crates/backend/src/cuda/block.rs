@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 use hipshare_os::sync::Mutex;
-use hipshare_os::{Fd, fork};
+use hipshare_os::{Context as _, Fd, fork};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::context::Contexts;
@@ -47,7 +47,7 @@ impl CudaBlock {
     pub fn import(contexts: &'static Contexts, file: BorrowedFd<'_>, exportable: bool) -> Result<Self> {
         // The driver takes descriptor 0 for a null pointer.
         if file.as_raw_fd() == 0 {
-            let copy = Fd::duplicate(file).map_err(|error| Error::system("import descriptor 0", error))?;
+            let copy = Fd::duplicate(file).to("import descriptor 0")?;
             return Self::import(contexts, copy.as_fd(), exportable);
         }
         let mut handle = Handle::NULL;
@@ -69,7 +69,7 @@ impl CudaBlock {
         }
         block.device = contexts.index(location.id).ok_or_else(hidden)?;
         if exportable {
-            let copy = Fd::duplicate(file).map_err(|error| Error::system("keep an imported block", error))?;
+            let copy = Fd::duplicate(file).to("keep an imported block")?;
             block.descriptor = Some(Mutex::new(Some(Arc::new(copy))));
         }
         Ok(block)
@@ -97,7 +97,7 @@ impl CudaBlock {
             })?)
         };
         let secured = fcntl_setfd(&file, FdFlags::CLOEXEC).and_then(|()| Fd::adopt(file, &exclusion));
-        secured.map_err(|error| Error::system(ACTION, error))
+        Ok(secured.to(ACTION)?)
     }
 }
 

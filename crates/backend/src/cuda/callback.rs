@@ -6,10 +6,10 @@
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::pile::Pile;
+use super::deferred::Deferred;
 use crate::HostFunction;
 
-static RETIRED: Pile<Box<dyn Send>> = Pile::new();
+static RETIRED: Deferred<Box<dyn Send>> = Deferred::new();
 
 /// Drops what the driver has finished with.
 #[inline]

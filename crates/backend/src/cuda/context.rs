@@ -12,8 +12,7 @@ use super::foreign::Waiter;
 use super::status::Status;
 use super::streams::Stock;
 use super::sys::{Driver, Handle};
-use super::word;
-use super::{inheritance, loader};
+use super::{inheritance, loader, word};
 use crate::Result;
 
 /// A context that stays retained until the process ends.

@@ -11,9 +11,11 @@
 //! Neither is done while the program's own calls keep showing that the work is done, as a stream of sends does.
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use hipshare_os::Context as _;
 use hipshare_os::exit::unless_exiting;
 use hipshare_os::sync::{Condvar, Mutex};
 
@@ -80,32 +82,33 @@ impl ForeignWork for Waiter {
 impl Waiter {
     /// The caller is in the relaxed mode.
     pub(super) fn start(context: &'static Context) -> Result<&'static Self> {
-        let mut stock = Stock {
+        let mut device = DeviceWait {
             context,
             modules: Vec::new(),
             unloading_waits: false,
             idle_streak: 0,
             last_wait: Instant::now(),
         };
-        stock.fill(FIRST_STOCK)?;
+        device.fill(FIRST_STOCK)?;
         // While one is kept, the driver carves the next from the same page. Without it they are only slower.
-        let _ = stock.allocate();
-        stock.unloading_waits = stock.try_unloading()?;
+        let _ = device.allocate();
+        device.unloading_waits = device.try_unloading()?;
         let waiter: &Self = Box::leak(Box::default());
         hipshare_os::exit::watch();
-        hipshare_os::thread::spawn("hipshare-device", STACK, move || waiter.run(stock))
-            .map_err(|error| Error::system("start a thread", error))?;
+        hipshare_os::thread::spawn("hipshare-device", STACK, move || waiter.run(device))
+            .to("start a thread")?;
         Ok(waiter)
     }
 
-    fn run(&self, mut stock: Stock) {
+    fn run(&self, mut device: DeviceWait) {
         let mut rule = CaptureRule::RELAXED.0;
         // SAFETY: the driver reads and writes one integer.
-        let _ = stock.context.with(|driver| unsafe { (driver.cuThreadExchangeStreamCaptureMode)(&mut rule) });
+        let _ =
+            device.context.with(|driver| unsafe { (driver.cuThreadExchangeStreamCaptureMode)(&mut rule) });
         loop {
             while self.is_relieved.swap(false, SeqCst) {
                 std::thread::sleep(REST);
-                stock.last_wait = Instant::now();
+                device.last_wait = Instant::now();
             }
             let mut waiting = self.waiting.lock();
             while waiting.functions.is_empty() {
@@ -115,7 +118,7 @@ impl Waiter {
             drop(waiting);
             while !batch.is_empty() {
                 unless_exiting(|| {
-                    if stock.wait().unwrap_or_else(|error| has_ended_all_work(&error)) {
+                    if device.wait().unwrap_or_else(|error| has_ended_all_work(&error)) {
                         batch.drain(..).for_each(|then| then());
                     }
                 });
@@ -129,7 +132,7 @@ fn has_ended_all_work(error: &Error) -> bool {
     matches!(error.kind, ErrorKind::IllegalAddress | ErrorKind::Assertion | ErrorKind::WorkFailed)
 }
 
-struct Stock {
+struct DeviceWait {
     context: &'static Context,
     modules: Vec<Handle>,
     unloading_waits: bool,
@@ -137,7 +140,7 @@ struct Stock {
     last_wait: Instant,
 }
 
-impl Stock {
+impl DeviceWait {
     fn fill(&mut self, count: usize) -> Result<()> {
         while self.modules.len() < count {
             // SAFETY: the text ends with a zero, and the driver writes one handle.

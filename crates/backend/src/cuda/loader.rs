@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint};
 use std::path::Path;
 use std::sync::OnceLock;
 
+use hipshare_os::SystemError;
 use libloading::Library;
 
 use super::inheritance;
@@ -107,7 +108,7 @@ fn load() -> Result<Driver> {
     // SAFETY: the driver's initialisers have no preconditions.
     let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
         if let Some(shortage) = status::lack_of_descriptors() {
-            return Error::system("look for NVIDIA's driver", shortage);
+            return SystemError::new("look for NVIDIA's driver", shortage).into();
         }
         let cause = format!("no NVIDIA GPU driver could be loaded ({error})");
         unavailable(has_device_file(), &cause, "install the driver (in a container, pass the GPU in)")

@@ -1,6 +1,6 @@
 //! Queues, as the driver's streams.
 
-use std::ffi::{c_uint, c_void};
+use std::ffi::c_uint;
 use std::sync::{Arc, OnceLock};
 
 use super::context::{Context, Contexts};
@@ -10,10 +10,7 @@ use super::status::Status;
 use super::sys::{Driver, Handle};
 use super::word::Step;
 use super::{bounce, callback, module, stalls, streams, transfer};
-use crate::{
-    Address, Condition, Fence, Fill, HostFunction, Kernel, Pace, Program, Queue, Result, Shape, Space,
-    Transfer, Word, bytes,
-};
+use crate::{Command, Fence, HostFunction, Program, Queue, Result, Space, Transfer, Urgency, bytes};
 
 const AT_LEAST: c_uint = 0;
 
@@ -44,7 +41,7 @@ impl CudaQueue {
     }
 
     /// Queues work that can hold the stream up for as long as the program likes.
-    fn submit_stalling(&self, action: &str, work: impl FnOnce(&Driver) -> Status) -> Result<()> {
+    fn run_stalling(&self, action: &str, work: impl FnOnce(&Driver) -> Status) -> Result<()> {
         stalls::prepare(self.context);
         let mark = match self.stall.get() {
             Some(mark) => mark,
@@ -62,12 +59,82 @@ impl CudaQueue {
 
     /// Queues work, and waits for it if asked to.
     #[inline(always)]
-    fn submit(&self, wait: bool, work: impl FnOnce(&Driver) -> Status) -> Status {
+    fn run(&self, wait: bool, work: impl FnOnce(&Driver) -> Status) -> Status {
         self.context.with(|driver| match work(driver) {
             // SAFETY: the stream is live.
             Status::SUCCESS if wait => unsafe { (driver.cuStreamSynchronize)(self.stream) },
             status => status,
         })
+    }
+
+    /// # Safety
+    /// As for [`Queue::submit`].
+    unsafe fn copy(&self, &transfer: &Transfer, urgency: Urgency) -> Result<()> {
+        let Transfer { to, from, .. } = transfer;
+        let size = transfer.bytes();
+        if (from.space, to.space) == (Space::Device, Space::Pageable)
+            && transfer.is_linear()
+            && let Some(slot) = bounce::take(self.context, size)
+        {
+            // SAFETY: the caller vouches for both sides, and the slot has room.
+            unsafe {
+                self.run(true, |driver| {
+                    (driver.cuMemcpyDtoHAsync_v2)(slot.address, from.address, size, self.stream)
+                })
+                .check("copy")?;
+                (to.address as *mut u8).copy_from_nonoverlapping(slot.address as *const u8, size);
+            }
+            return Ok(());
+        }
+        // The driver would make the caller wait for the stream, and then copy.
+        if (from.space, to.space) == (Space::Pinned, Space::Pinned)
+            && urgency != Urgency::Finished
+            && !self.is_idle()?
+        {
+            // SAFETY: the caller vouches for both sides until the copy is done.
+            return self.call(Arc::new(move || unsafe { bytes::copy(&transfer) }));
+        }
+        // The driver stages a pageable source before it returns, but promises nothing for a destination.
+        let wait = urgency == Urgency::Finished || to.space == Space::Pageable;
+        let peers = transfer::peers(self.contexts, &transfer)?;
+        // SAFETY: the caller vouches for both sides.
+        let status = self.run(wait, |driver| unsafe {
+            match peers {
+                None => transfer::copy(driver, &transfer, self.stream),
+                Some(peers) => transfer::copy_between(driver, &transfer, peers, self.stream),
+            }
+        });
+        status.check("copy")
+    }
+
+    fn call(&self, function: HostFunction) -> Result<()> {
+        callback::sweep();
+        let data = Box::into_raw(Box::new(function));
+        // SAFETY: the callback takes the box over, unless the driver refuses it.
+        unsafe {
+            let launch =
+                |driver: &Driver| (driver.cuLaunchHostFunc)(self.stream, callback::run_once, data.cast());
+            self.run_stalling("queue a host function", launch).inspect_err(|_| drop(Box::from_raw(data)))
+        }
+    }
+
+    fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
+        const ACTION: &str = "launch a graph";
+        let program = CudaProgram::of(&**program);
+        // SAFETY: the graph is live, and whoever compiled it vouched for its work.
+        let launch = |driver: &Driver| unsafe { (driver.cuGraphLaunch)(program.executable, self.stream) };
+        if program.stalls {
+            self.run_stalling(ACTION, launch)
+        } else {
+            self.context.with(launch).check(ACTION)
+        }
+    }
+
+    fn signal(&self, fence: &dyn Fence) -> Result<()> {
+        // SAFETY: both are live.
+        let status =
+            self.with_handle(|driver| unsafe { (driver.cuEventRecord)(fence::event(fence), self.stream) });
+        status.settle("record an event")
     }
 }
 
@@ -81,137 +148,57 @@ impl Drop for CudaQueue {
 }
 
 impl Queue for CudaQueue {
-    unsafe fn launch(
-        &self,
-        kernel: &Arc<dyn Kernel>,
-        shape: Shape,
-        arguments: *const *const c_void,
-    ) -> Result<()> {
-        let function = module::function(&**kernel);
-        let ([gx, gy, gz], [bx, by, bz], shared) = (shape.grid, shape.block, shape.dynamic_shared as c_uint);
-        // SAFETY: the caller vouches for the arguments, which the driver copies.
-        let status = self.context.with(|driver| unsafe {
-            (driver.cuLaunchKernel)(function, gx, gy, gz, bx, by, bz, shared, self.stream, arguments, 0)
-        });
-        status.check("launch a kernel")
-    }
-
-    unsafe fn copy(&self, &transfer: &Transfer, pace: Pace) -> Result<()> {
-        let Transfer { to, from, .. } = transfer;
-        let size = transfer.bytes();
-        if (from.space, to.space) == (Space::Device, Space::Pageable)
-            && transfer.is_linear()
-            && let Some(slot) = bounce::take(self.context, size)
-        {
-            // SAFETY: the caller vouches for both sides, and the slot has room.
-            unsafe {
-                self.submit(true, |driver| {
-                    (driver.cuMemcpyDtoHAsync_v2)(slot.address, from.address, size, self.stream)
-                })
-                .check("copy")?;
-                (to.address as *mut u8).copy_from_nonoverlapping(slot.address as *const u8, size);
-            }
-            return Ok(());
-        }
-        // The driver would make the caller wait for the stream, and then copy.
-        if (from.space, to.space) == (Space::Pinned, Space::Pinned)
-            && pace != Pace::Finished
-            && !self.is_idle()?
-        {
-            // SAFETY: the caller vouches for both sides until the copy is done.
-            return self.call(Arc::new(move || unsafe { bytes::copy(&transfer) }));
-        }
-        // The driver stages a pageable source before it returns, but promises nothing for a destination.
-        let wait = pace == Pace::Finished || to.space == Space::Pageable;
-        let peers = transfer::peers(self.contexts, &transfer)?;
-        // SAFETY: the caller vouches for both sides.
-        let status = self.submit(wait, |driver| unsafe {
-            match peers {
-                None => transfer::copy(driver, &transfer, self.stream),
-                Some(peers) => transfer::copy_between(driver, &transfer, peers, self.stream),
-            }
-        });
-        status.check("copy")
-    }
-
-    unsafe fn fill(&self, fill: &Fill, pace: Pace) -> Result<()> {
-        // SAFETY: the caller vouches for the rows.
-        self.submit(pace == Pace::Finished, |driver| unsafe { transfer::fill(driver, fill, self.stream) })
-            .check("fill memory")
-    }
-
-    fn prefetch(&self, address: Address, size: usize, to: crate::Processor) -> Result<()> {
-        // SAFETY: the driver checks the range, and changes none of its bytes.
-        self.submit(false, |driver| unsafe {
-            (driver.cuMemPrefetchAsync_v2)(address, size, self.context.location(to), 0, self.stream)
-        })
-        .check("prefetch managed memory")
-    }
-
-    fn call(&self, function: HostFunction) -> Result<()> {
-        callback::sweep();
-        let data = Box::into_raw(Box::new(function));
-        // SAFETY: the callback takes the box over, unless the driver refuses it.
+    unsafe fn submit(&self, command: Command<'_>) -> Result<()> {
+        let (context, stream) = (self.context, self.stream);
+        // SAFETY: the stream and any fence are live, the caller vouches for the arguments and every address, and
+        // the driver copies the arguments.
         unsafe {
-            let launch =
-                |driver: &Driver| (driver.cuLaunchHostFunc)(self.stream, callback::run_once, data.cast());
-            self.submit_stalling("queue a host function", launch).inspect_err(|_| drop(Box::from_raw(data)))
+            match command {
+                Command::Launch { kernel, shape, arguments } => {
+                    let function = module::function(&**kernel);
+                    let ([gx, gy, gz], [bx, by, bz], shared) =
+                        (shape.grid, shape.block, shape.dynamic_shared as c_uint);
+                    let status = context.with(|driver| {
+                        (driver.cuLaunchKernel)(
+                            function, gx, gy, gz, bx, by, bz, shared, stream, arguments, 0,
+                        )
+                    });
+                    status.check("launch a kernel")
+                }
+                Command::Copy(transfer, urgency) => self.copy(transfer, urgency),
+                Command::Fill(fill, _) => self
+                    .run(command.is_awaited(), |driver| transfer::fill(driver, fill, stream))
+                    .check("fill memory"),
+                Command::Prefetch { address, size, to } => context
+                    .with(|driver| {
+                        (driver.cuMemPrefetchAsync_v2)(address, size, context.location(to), 0, stream)
+                    })
+                    .check("prefetch managed memory"),
+                Command::Call(function) => self.call(function.clone()),
+                Command::Replay(program) => self.replay(program),
+                Command::Signal(fence) => self.signal(fence),
+                Command::Wait(fence) => self
+                    .with_handle(|driver| (driver.cuStreamWaitEvent)(stream, fence::event(fence), 0))
+                    .settle("make a stream wait for an event"),
+                // With no flag, a memory barrier precedes the store.
+                Command::WriteCounter(counter, value) => context
+                    .with(|driver| (driver.cuStreamWriteValue64_v2)(stream, counter, value, 0))
+                    .check("queue a write to a shared counter"),
+                Command::WaitCounter(counter, value) => self
+                    .run_stalling("queue a wait for a shared counter", |driver| {
+                        (driver.cuStreamWaitValue64_v2)(stream, counter, value, AT_LEAST)
+                    }),
+                Command::WriteWord(word, value) => {
+                    let step = Step::store(context, word, value)?;
+                    context.with(|driver| step.submit(driver, stream)).check("queue a write of a value")
+                }
+                Command::WaitWord(word, condition) => {
+                    let step = Step::wait(context, word, condition)?;
+                    self.run_stalling("queue a wait for a value", |driver| step.submit(driver, stream))
+                }
+                Command::Nothing => Ok(()),
+            }
         }
-    }
-
-    fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
-        const ACTION: &str = "launch a graph";
-        let program = CudaProgram::of(&**program);
-        // SAFETY: the graph is live, and whoever compiled it vouched for its work.
-        let launch = |driver: &Driver| unsafe { (driver.cuGraphLaunch)(program.executable, self.stream) };
-        if program.stalls {
-            self.submit_stalling(ACTION, launch)
-        } else {
-            self.context.with(launch).check(ACTION)
-        }
-    }
-
-    fn signal(&self, fence: &dyn Fence) -> Result<()> {
-        // SAFETY: both are live.
-        let status =
-            self.with_handle(|driver| unsafe { (driver.cuEventRecord)(fence::event(fence), self.stream) });
-        status.settle("record an event")
-    }
-
-    fn wait(&self, fence: &dyn Fence) -> Result<()> {
-        // SAFETY: both are live.
-        let status = self
-            .with_handle(|driver| unsafe { (driver.cuStreamWaitEvent)(self.stream, fence::event(fence), 0) });
-        status.settle("make a stream wait for an event")
-    }
-
-    unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
-        // SAFETY: the caller vouches for the counter. With no flag, a memory barrier precedes the store.
-        let status = self
-            .context
-            .with(|driver| unsafe { (driver.cuStreamWriteValue64_v2)(self.stream, counter, value, 0) });
-        status.check("queue a write to a shared counter")
-    }
-
-    unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
-        // SAFETY: the caller vouches for the counter.
-        self.submit_stalling("queue a wait for a shared counter", |driver| unsafe {
-            (driver.cuStreamWaitValue64_v2)(self.stream, counter, value, AT_LEAST)
-        })
-    }
-
-    unsafe fn write_word(&self, word: Word, value: u64) -> Result<()> {
-        let step = Step::store(self.context, word, value)?;
-        // SAFETY: the caller vouches for the word.
-        self.context
-            .with(|driver| unsafe { step.submit(driver, self.stream) })
-            .check("queue a write of a value")
-    }
-
-    unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()> {
-        let step = Step::wait(self.context, word, condition)?;
-        // SAFETY: the caller vouches for the word.
-        self.submit_stalling("queue a wait for a value", |driver| unsafe { step.submit(driver, self.stream) })
     }
 
     fn is_idle(&self) -> Result<bool> {

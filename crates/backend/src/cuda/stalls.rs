@@ -10,14 +10,14 @@ use std::sync::Arc;
 use hipshare_os::sync::Mutex;
 
 use super::context::Context;
+use super::deferred::Deferred;
 use super::fence::CudaFence;
-use super::pile::Pile;
 use super::{module, streams};
 use crate::Fence;
 
 /// For each stream that has had work that can stall, a fence after the latest such work.
 static MARKS: Mutex<Vec<Arc<CudaFence>>> = Mutex::new(Vec::new());
-static POSTPONED: Pile<Box<dyn FnOnce() + Send>> = Pile::new();
+static POSTPONED: Deferred<Box<dyn FnOnce() + Send>> = Deferred::new();
 
 /// Counts a stream as stalled whenever `mark` is not done, and forgets it once nobody else has it.
 pub(super) fn watch(mark: &Arc<CudaFence>) {

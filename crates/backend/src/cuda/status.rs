@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, c_int};
 
+use hipshare_os::SystemError;
+
 use super::loader;
 use crate::{Error, ErrorKind, Result};
 
@@ -56,7 +58,7 @@ impl Status {
         if matches!(self.0, 1..=3 | 46 | 304 | 999)
             && let Some(error) = lack_of_descriptors()
         {
-            return Error::system(action, error);
+            return SystemError::new(action, error).into();
         }
         let (kind, remedy) = self.classify();
         Error::new(kind, format!("could not {action}: NVIDIA's driver says {}{remedy}", self.describe()))

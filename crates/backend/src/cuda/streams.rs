@@ -3,7 +3,8 @@
 //! It makes them in batches of about 40, waits for every stream when it does, and reuses destroyed ones.
 
 use std::ffi::c_uint;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::Context;
 use super::stalls;

@@ -1,6 +1,6 @@
 //! Copies and fills, queued and in graphs.
 
-use hipshare_backend::{Fill, HostKind, Node, Pace, Side, Space, Transfer, Work};
+use hipshare_backend::{Command, Fill, HostKind, Node, Side, Space, Transfer, Urgency, Work};
 
 use crate::rig::{MIB, Rig, linear, pageable, pattern};
 
@@ -9,9 +9,11 @@ fn perform(rig: &Rig, work: Work, in_graph: bool) {
     // SAFETY: the tests pass addresses of live memory, and this waits.
     unsafe {
         match work {
-            Work::Copy(transfer) if !in_graph => rig.queue.copy(&transfer, Pace::Eager),
-            Work::Fill(fill) if !in_graph => rig.queue.fill(&fill, Pace::Eager),
-            work => rig.queue.replay(&rig.backend.compile(0, &[Node { work, after: vec![] }]).unwrap()),
+            Work::Copy(transfer) if !in_graph => rig.queue.submit(Command::Copy(&transfer, Urgency::Eager)),
+            Work::Fill(fill) if !in_graph => rig.queue.submit(Command::Fill(&fill, Urgency::Eager)),
+            work => rig
+                .queue
+                .submit(Command::Replay(&rig.backend.compile(0, &[Node { work, after: vec![] }]).unwrap())),
         }
     }
     .unwrap();
@@ -87,7 +89,10 @@ fn a_pageable_source_is_free_as_soon_as_the_call_returns() {
     let mut source = pattern(4096);
     gate.hold(&*rig.queue);
     // SAFETY: the destination outlives the gate.
-    unsafe { rig.queue.copy(&linear(memory.side(), pageable(&source), 4096), Pace::Queued) }.unwrap();
+    unsafe {
+        rig.queue.submit(Command::Copy(&linear(memory.side(), pageable(&source), 4096), Urgency::Queued))
+    }
+    .unwrap();
     source.fill(0);
     gate.open();
     assert_eq!(rig.read(memory.address, 4096), pattern(4096));
@@ -101,8 +106,10 @@ fn a_pageable_copy_too_large_to_stage_keeps_its_order() {
     let fill = Fill { address: memory.address, value: 9, element: 1, count: SIZE, rows: 1, row_pitch: 0 };
     // SAFETY: the memory outlives the read, which waits.
     unsafe {
-        rig.queue.fill(&fill, Pace::Queued).unwrap();
-        rig.queue.copy(&linear(memory.side(), pageable(&source), SIZE), Pace::Queued).unwrap();
+        rig.queue.submit(Command::Fill(&fill, Urgency::Queued)).unwrap();
+        rig.queue
+            .submit(Command::Copy(&linear(memory.side(), pageable(&source), SIZE), Urgency::Queued))
+            .unwrap();
     }
     source.fill(0);
     assert!(rig.read(memory.address, SIZE) == pattern(SIZE));
@@ -120,7 +127,7 @@ fn copies_of_pinned_memory_wait_their_turn_without_the_caller() {
         [(memory.side(), first.side()), (second.side(), memory.side()), (third.side(), second.side())]
     {
         // SAFETY: all of it outlives the gate.
-        unsafe { rig.queue.copy(&linear(to, from, 4096), Pace::Eager) }.unwrap();
+        unsafe { rig.queue.submit(Command::Copy(&linear(to, from, 4096), Urgency::Eager)) }.unwrap();
     }
     first.bytes().fill(7);
     gate.open();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use hipshare_backend::{Address, ErrorKind, Fill, HostKind, Kind, Node, Space, Work};
+use hipshare_backend::{Address, Command, ErrorKind, Fill, HostKind, Kind, Node, Space, Work};
 
 use crate::queues::counting;
 use crate::rig::{MIB, Rig, eventually, isolated, kind, linear};
@@ -85,7 +85,7 @@ fn a_graph_dropped_in_flight_replays_every_node_and_then_lets_go() {
         unsafe { rig.backend.compile(0, &nodes.map(|(work, after)| Node { work, after })) }.unwrap();
     let gate = rig.gate();
     gate.hold(&*rig.queue);
-    (0..3).for_each(|_| rig.queue.replay(&program).unwrap());
+    (0..3).for_each(|_| replay(&*rig.queue, &program));
     drop(program);
     gate.open();
     rig.queue.synchronize().unwrap();
@@ -109,7 +109,7 @@ fn a_graph_reads_and_writes_pageable_memory_when_it_runs() {
         let nodes = nodes.map(|(copy, after)| Node { work: Work::Copy(copy), after });
         let program = rig.backend.compile(0, &nodes).unwrap();
         (from.0 as *mut u32).write_volatile(2);
-        rig.queue.replay(&program).unwrap();
+        replay(&*rig.queue, &program);
     }
     rig.queue.synchronize().unwrap();
     assert_eq!(words, [2, 2]);
@@ -123,4 +123,9 @@ fn a_trap_is_reported_by_the_next_wait() {
         add.launch(&*rig.queue, -1, 0);
         assert_eq!(rig.queue.synchronize().unwrap_err().kind, ErrorKind::WorkFailed);
     });
+}
+
+fn replay(queue: &dyn hipshare_backend::Queue, program: &Arc<dyn hipshare_backend::Program>) {
+    // SAFETY: each test keeps its program's memory until it has waited.
+    unsafe { queue.submit(Command::Replay(program)) }.unwrap();
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 
-use hipshare_backend::{Access, ErrorKind, GRANULARITY, HostKind, Kind, Limit, Pace};
+use hipshare_backend::{Access, Command, ErrorKind, GRANULARITY, HostKind, Kind, Limit, Urgency};
 use hipshare_os::memfd;
 use rustix::io::{FdFlags, fcntl_getfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -182,8 +182,12 @@ fn host_memory_is_page_aligned_and_reached_from_both_sides() {
             from.bytes().copy_from_slice(&pattern(size + 1)[1..]);
             // SAFETY: all three outlive the second copy, which waits.
             unsafe {
-                rig.queue.copy(&linear(device.side(), from.side(), size), Pace::Queued).unwrap();
-                rig.queue.copy(&linear(to.side(), device.side(), size), Pace::Finished).unwrap();
+                rig.queue
+                    .submit(Command::Copy(&linear(device.side(), from.side(), size), Urgency::Queued))
+                    .unwrap();
+                rig.queue
+                    .submit(Command::Copy(&linear(to.side(), device.side(), size), Urgency::Finished))
+                    .unwrap();
             }
             assert!(to.bytes() == from.bytes());
         }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hipshare_backend::{Backend, Block, Fence, Queue};
+use hipshare_backend::{Backend, Block, Command, Fence, Queue};
 use hipshare_os::{Mapping, memfd};
 
 use crate::rig::{MIB, Rig, eventually, helper, is_helper, isolated, kind, pattern, raise};
@@ -40,13 +40,13 @@ fn counters_order_the_queues_of_two_processes() {
         let there = rig.backend.register_host(0, page.address(), 4096).unwrap();
         let [question, answer] = [0, 8].map(|offset| AtomicU64::from_ptr((page.address() + offset) as _));
         if is_helper() {
-            rig.queue.write_counter(there + 8, 1).unwrap();
-            rig.queue.wait_counter(there, HIGH).unwrap();
-            rig.queue.write_counter(there + 8, HIGH + 1).unwrap();
+            rig.queue.submit(Command::WriteCounter(there + 8, 1)).unwrap();
+            rig.queue.submit(Command::WaitCounter(there, HIGH)).unwrap();
+            rig.queue.submit(Command::WriteCounter(there + 8, HIGH + 1)).unwrap();
         } else {
             raise(question, 5);
             let mut peer = helper().stdin(file.give_away().unwrap()).spawn().unwrap();
-            rig.queue.wait_counter(there + 8, HIGH).unwrap();
+            rig.queue.submit(Command::WaitCounter(there + 8, HIGH)).unwrap();
             eventually("the peer has started", || answer.load(Ordering::SeqCst) == 1);
             assert!(!rig.queue.is_idle().unwrap());
             raise(question, HIGH);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hipshare_backend::{Fill, HostFunction, Pace};
+use hipshare_backend::{Command, Fill, HostFunction, Urgency};
 
 use crate::rig::{MIB, Rig, eventually};
 
@@ -113,10 +113,12 @@ fn threads_that_share_a_queue_each_keep_their_order() {
         for address in (start..).step_by(64).take(4) {
             scope.spawn(move || {
                 for round in 0..300 {
-                    for (value, pace) in [(0, Pace::Queued), (1, Pace::Eager), (round, Pace::Eager)] {
+                    for (value, urgency) in
+                        [(0, Urgency::Queued), (1, Urgency::Eager), (round, Urgency::Eager)]
+                    {
                         let fill = Fill { address, value, element: 4, count: 1, rows: 1, row_pitch: 0 };
                         // SAFETY: the memory outlives the read, which waits.
-                        unsafe { rig.queue.fill(&fill, pace) }.unwrap();
+                        unsafe { rig.queue.submit(Command::Fill(&fill, urgency)) }.unwrap();
                     }
                     assert_eq!(rig.word(address), round);
                 }

@@ -1,13 +1,14 @@
 //! Safe, self-cleaning forms of what the tests need from a back end.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hipshare_backend::{
-    Access, Address, Backend, Block, GRANULARITY, HostKind, Kind, Pace, Queue, Side, Space, Transfer,
+    Access, Address, Backend, Block, Command, GRANULARITY, HostKind, Kind, Queue, Side, Space, Transfer,
+    Urgency,
 };
 use rustix::thread::futex;
 
@@ -82,16 +83,16 @@ impl Rig {
     pub fn write(&self, address: Address, bytes: &[u8]) {
         let transfer = linear((address, Space::Device), pageable(bytes), bytes.len());
         // SAFETY: the tests pass addresses of live memory.
-        unsafe { self.queue.copy(&transfer, Pace::Finished) }.unwrap();
+        unsafe { self.queue.submit(Command::Copy(&transfer, Urgency::Finished)) }.unwrap();
     }
 
-    /// Reads with the pace that promises least, since a pageable destination must be complete anyway.
+    /// Reads with the urgency that promises least, since a pageable destination must be complete anyway.
     pub fn read(&self, address: Address, size: usize) -> Vec<u8> {
         let mut bytes = vec![0xee; size];
         let transfer =
             linear((bytes.as_mut_ptr() as Address, Space::Pageable), (address, Space::Device), size);
         // SAFETY: the tests pass addresses of live memory.
-        unsafe { self.queue.copy(&transfer, Pace::Queued) }.unwrap();
+        unsafe { self.queue.submit(Command::Copy(&transfer, Urgency::Queued)) }.unwrap();
         bytes
     }
 
@@ -166,7 +167,7 @@ pub struct Gate<'a> {
 impl Gate<'_> {
     pub fn hold(&self, queue: &dyn Queue) {
         // SAFETY: the gate is freed only when the device is idle.
-        unsafe { queue.wait_counter(self.page.address, 1) }.unwrap();
+        unsafe { queue.submit(Command::WaitCounter(self.page.address, 1)) }.unwrap();
     }
 
     pub fn open(&self) {
@@ -226,8 +227,8 @@ pub fn is_helper() -> bool {
 }
 
 /// Runs the calling test again in another process, where [`is_helper`] is true.
-pub fn helper() -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+pub fn helper() -> std::process::Command {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
     command.env(ROLE, "1").stdout(Stdio::null());
     command

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use hipshare_backend::{Address, Arguments, Kernel, Kind, Module, Queue, Shape, Work};
+use hipshare_backend::{Address, Arguments, Command, Kernel, Kind, Module, Queue, Shape, Work};
 
 use crate::rig::Rig;
 
@@ -128,7 +128,14 @@ impl Add {
     pub fn launch(&self, queue: &dyn Queue, value: i32, words: Address) {
         let arguments = [(&raw const value).cast(), (&raw const words).cast()];
         // SAFETY: the arguments are the declared ones, and the tests keep the words alive.
-        unsafe { queue.launch(&self.0, Self::SHAPE, arguments.as_ptr()) }.unwrap();
+        unsafe {
+            queue.submit(Command::Launch {
+                kernel: &self.0,
+                shape: Self::SHAPE,
+                arguments: arguments.as_ptr(),
+            })
+        }
+        .unwrap();
     }
 
     pub fn work(&self, value: i32, words: Address) -> Work {

@@ -59,7 +59,7 @@ fn submit(
     let (runtime, stream) = thread::stream(stream)?;
     let batch = batch.enumerate().map(|(index, copy)| copy.map_err(|error| (index, error)));
     // SAFETY: as in `super::submit`.
-    let queue = |batch: Vec<_>| unsafe { runtime.copy_batch(stream, &batch) };
+    let queue = |batch: Vec<_>| unsafe { runtime.copies.copy_batch(stream, &batch) };
     batch.collect::<std::result::Result<_, _>>().and_then(queue).map_err(|(index, error)| {
         failed.offer(index);
         hipshare_runtime::Error::new(error.code(), format_args!("copy {index}: {error}"))

@@ -20,13 +20,13 @@ fn fill<T: Into<u32>>(
     let (runtime, stream) = thread::stream(stream)?;
     let fill =
         Fill { address: to as usize, value: value.into(), element: size_of::<T>(), count, rows, row_pitch };
-    runtime.fill(stream, fill, wait)
+    runtime.copies.fill(stream, fill, wait)
 }
 
 fn fill_box(to: hipPitchedPtr, value: c_int, extent: hipExtent, (stream, wait): Timing) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
     let to = describe::volume(to, hipPos::default());
-    runtime.fill_box(stream, to, describe::sizes(extent), value as u8, wait)
+    runtime.copies.fill_box(stream, to, describe::sizes(extent), value as u8, wait)
 }
 
 /// Fills of one row, from the type of value that C passes and that of the elements.

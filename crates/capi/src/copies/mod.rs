@@ -34,7 +34,7 @@ pub fn later_per_thread(stream: hipStream_t) -> Timing {
 pub fn submit(CopyPlan { sides, extent, direction }: CopyPlan, (stream, wait): Timing) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
     // SAFETY: that promise.
-    unsafe { runtime.copy(stream, sides, extent, direction, wait) }
+    unsafe { runtime.copies.copy(stream, sides, extent, direction, wait) }
 }
 
 fn copy(

@@ -18,7 +18,7 @@ fn copy(plan: CopyPlan, [to, from]: [c_int; 2], stream: Option<hipStream_t>) -> 
     }
     let (runtime, stream) = thread::stream(NULL_STREAM)?;
     // SAFETY: as in `submit`.
-    unsafe { runtime.copy_between(stream, peers, plan) }
+    unsafe { runtime.copies.copy_between(stream, peers, plan) }
 }
 
 fn copy_3d(description: In<hipMemcpy3DPeerParms>, stream: Option<hipStream_t>) -> Result<()> {

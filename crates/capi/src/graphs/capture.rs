@@ -22,12 +22,12 @@ fn mode(mode: hipStreamCaptureMode) -> Result<CaptureMode> {
 
 fn begin(stream: hipStream_t, how: hipStreamCaptureMode) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    runtime.begin_capture(stream, mode(how)?)
+    runtime.graphs.begin_capture(stream, mode(how)?)
 }
 
 fn end(stream: hipStream_t, out: Out<hipGraph_t>) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    let ended = runtime.end_capture(stream, !out.is_null());
+    let ended = runtime.graphs.end_capture(stream, !out.is_null());
     out.offer(ended.as_ref().map_or(null_mut(), |graph| graph.0 as hipGraph_t));
     ended.map(drop)
 }
@@ -36,7 +36,7 @@ fn end(stream: hipStream_t, out: Out<hipGraph_t>) -> Result<()> {
 fn status(stream: hipStream_t, out: Out<hipStreamCaptureStatus>) -> Result<Option<CaptureInfo>> {
     let (runtime, stream) = thread::stream(stream)?;
     out.require()?;
-    let info = runtime.capture_info(stream)?;
+    let info = runtime.graphs.capture_info(stream)?;
     out.offer(match &info {
         None => hipStreamCaptureStatusNone,
         Some(info) if info.valid => hipStreamCaptureStatusActive,
@@ -74,7 +74,7 @@ entry! {
     ) {
         let (runtime, stream) = thread::stream(stream)?;
         ensure!(edges.is_null(), NotSupported, "dependencies have no data of their own; pass null for it");
-        runtime.begin_capture_into(stream, mode(how)?, handle(graph), listed((after, count))?)
+        runtime.graphs.begin_capture_into(stream, mode(how)?, handle(graph), listed((after, count))?)
     }
 
     "hip_4.3" fn hipStreamEndCapture(stream: hipStream_t, out: Out<hipGraph_t>) { end(stream, out) }
@@ -117,7 +117,7 @@ entry! {
     ) {
         let (runtime, stream) = thread::stream(stream)?;
         check_flags(flags, hipStreamSetCaptureDependencies)?;
-        runtime.set_capture_tails(stream, listed((nodes, count))?, flags == hipStreamSetCaptureDependencies)
+        runtime.graphs.set_capture_tails(stream, listed((nodes, count))?, flags == hipStreamSetCaptureDependencies)
     }
 
     "hip_5.0" fn hipThreadExchangeStreamCaptureMode(place: Out<hipStreamCaptureMode>) {

@@ -21,7 +21,7 @@ type Target = *mut c_void;
 fn copy(plan: CopyPlan) -> Result<Task> {
     let (runtime, device) = current()?;
     // SAFETY: that promise.
-    unsafe { runtime.copy_task(device, plan) }
+    unsafe { runtime.graphs.copy_task(device, plan) }
 }
 
 fn one_row(plan: Result<CopyPlan>) -> Result<Task> {
@@ -31,7 +31,7 @@ fn one_row(plan: Result<CopyPlan>) -> Result<Task> {
 }
 
 pub(super) fn box_task(description: hipMemcpy3DParms) -> Result<Task> {
-    Ok(copy(from_3d(&description)?)?.with_note(Given(description)))
+    Ok(copy(from_3d(&description)?)?.with_description(Given(description)))
 }
 
 fn boxed(description: In<hipMemcpy3DParms>) -> Result<Task> {
@@ -40,7 +40,7 @@ fn boxed(description: In<hipMemcpy3DParms>) -> Result<Task> {
 
 fn driver_boxed(description: In<HIP_MEMCPY3D>) -> Result<Task> {
     let description = description.get("the copy's parameters")?;
-    Ok(copy(from_driver_3d(&description)?)?.with_note(Given(description)))
+    Ok(copy(from_driver_3d(&description)?)?.with_description(Given(description)))
 }
 
 /// For the calls that report a bad pitch or direction as a bad value.
@@ -102,7 +102,7 @@ pub(super) fn fill_task(description: hipMemsetParams) -> Result<Task> {
         (current()?, description);
     let element = elementSize as usize;
     let fill = Fill { address: dst as usize, value, element, count: width, rows: height, row_pitch: pitch };
-    Ok(runtime.fill_task(device, fill)?.with_note(Given(description)))
+    Ok(runtime.graphs.fill_task(device, fill)?.with_description(Given(description)))
 }
 
 fn fill(description: In<hipMemsetParams>) -> Result<Task> {

@@ -20,7 +20,7 @@ fn instantiate(graph: hipGraph_t, flags: u64, known: c_uint) -> Result<ExecHandl
     let runtime = runtime()?;
     check_flags(flags, known)?;
     let frees_on_launch = flags & u64::from(hipGraphInstantiateFlagAutoFreeOnLaunch) != 0;
-    runtime.instantiate(handle(graph), ExecOptions { frees_on_launch, flags })
+    runtime.graphs.instantiate(handle(graph), ExecOptions { frees_on_launch, flags })
 }
 
 fn instantiate_with(graph: hipGraph_t, request: &hipGraphInstantiateParams) -> Result<ExecHandle> {
@@ -29,7 +29,7 @@ fn instantiate_with(graph: hipGraph_t, request: &hipGraphInstantiateParams) -> R
     let known = COMMON_FLAGS | hipGraphInstantiateFlagUpload | hipGraphInstantiateFlagDeviceLaunch;
     let exec = instantiate(graph, request.flags, known)?;
     if let Some((runtime, stream)) = stream {
-        runtime.upload_graph(exec, stream).inspect_err(|_| drop(runtime.destroy_exec(exec)))?;
+        runtime.graphs.upload_graph(exec, stream).inspect_err(|_| drop(runtime.graphs.destroy_exec(exec)))?;
     }
     Ok(exec)
 }
@@ -37,7 +37,7 @@ fn instantiate_with(graph: hipGraph_t, request: &hipGraphInstantiateParams) -> R
 #[inline(always)]
 fn launch(exec: Exec, stream: hipStream_t) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
-    runtime.launch_graph(handle(exec), stream)
+    runtime.graphs.launch_graph(handle(exec), stream)
 }
 
 entry! {
@@ -66,16 +66,16 @@ entry! {
     }
 
     "hip_6.2" fn hipGraphExecGetFlags(exec: Exec, out: Out<c_ulonglong>) {
-        out.set(runtime()?.exec_options(handle(exec))?.flags)
+        out.set(runtime()?.graphs.exec_options(handle(exec))?.flags)
     }
 
-    "hip_4.3" fn hipGraphExecDestroy(exec: Exec) { runtime()?.destroy_exec(handle(exec)) }
+    "hip_4.3" fn hipGraphExecDestroy(exec: Exec) { runtime()?.graphs.destroy_exec(handle(exec)) }
     "hip_4.3" fn hipGraphLaunch(exec: Exec, stream: hipStream_t) { launch(exec, stream) }
     "hip_5.3" fn hipGraphLaunch_spt(exec: Exec, stream: hipStream_t) { launch(exec, or_per_thread(stream)) }
 
     "hip_5.3" fn hipGraphUpload(exec: Exec, stream: hipStream_t) {
         let (runtime, stream) = thread::stream(stream)?;
-        runtime.upload_graph(handle(exec), stream)
+        runtime.graphs.upload_graph(handle(exec), stream)
     }
 
     "hip_4.5" fn hipGraphExecUpdate(
@@ -84,7 +84,7 @@ entry! {
         let runtime = runtime()?;
         culprit.require()?;
         result.require()?;
-        let mismatch = runtime.update_exec(handle(exec), handle(graph));
+        let mismatch = runtime.graphs.update_exec(handle(exec), handle(graph));
         let (verdict, node) = match mismatch {
             Ok(None) => (hipGraphExecUpdateSuccess, None),
             Ok(Some(Mismatch::Topology(node))) => (hipGraphExecUpdateErrorTopologyChanged, node),
@@ -101,10 +101,10 @@ entry! {
     }
 
     "hip_5.3" fn hipGraphNodeSetEnabled(exec: Exec, node: hipGraphNode_t, enabled: c_uint) {
-        runtime()?.enable_node(handle(exec), handle(node), enabled != 0)
+        runtime()?.graphs.enable_node(handle(exec), handle(node), enabled != 0)
     }
 
     "hip_5.3" fn hipGraphNodeGetEnabled(exec: Exec, node: hipGraphNode_t, out: Out<c_uint>) {
-        out.set(runtime()?.is_node_enabled(handle(exec), handle(node))?.into())
+        out.set(runtime()?.graphs.is_node_enabled(handle(exec), handle(node))?.into())
     }
 }

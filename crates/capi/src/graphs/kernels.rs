@@ -21,7 +21,7 @@ const RESIDENCES: [Residence; 3] = [Residence::Normal, Residence::Streaming, Res
 pub(super) fn kernel_task(launch: hipKernelNodeParams) -> Result<Task> {
     let (runtime, device) = current()?;
     ensure!(!launch.func.is_null(), InvalidValue, "the kernel is null");
-    let kernel = CODE.kernel(runtime, launch.func as usize, device)?;
+    let kernel = CODE.kernel(runtime.kernels, launch.func as usize, device)?;
     let [grid, block] = [launch.gridDim, launch.blockDim].map(|dim3 { x, y, z }| [x, y, z]);
     let shape = Shape { grid, block, dynamic_shared: launch.sharedMemBytes as usize };
     // Callers leave `extra` uninitialised when they list the arguments.
@@ -36,7 +36,7 @@ pub(super) fn kernel_task(launch: hipKernelNodeParams) -> Result<Task> {
         }
     };
     // SAFETY: that promise; what the kernel does is the C program's business.
-    unsafe { runtime.kernel_task(device, kernel, shape, arguments) }
+    unsafe { runtime.graphs.kernel_task(device, kernel, shape, arguments) }
 }
 
 fn task(launch: In<hipKernelNodeParams>) -> Result<Task> {
@@ -96,7 +96,7 @@ entry! {
         node: Node, which: hipLaunchAttributeID, value: In<hipLaunchAttributeValue>,
     ) {
         let runtime = runtime()?;
-        let mut attributes = runtime.kernel_attributes(handle(node))?;
+        let mut attributes = runtime.graphs.kernel_attributes(handle(node))?;
         // SAFETY: the identifier says which member holds the value.
         unsafe {
             match which {
@@ -108,13 +108,13 @@ entry! {
                 _ => return Err(unknown(which)),
             }
         }
-        runtime.set_kernel_attributes(handle(node), attributes)
+        runtime.graphs.set_kernel_attributes(handle(node), attributes)
     }
 
     "hip_5.0" fn hipGraphKernelNodeGetAttribute(
         node: Node, which: hipLaunchAttributeID, out: Out<hipLaunchAttributeValue>,
     ) {
-        let attributes = runtime()?.kernel_attributes(handle(node))?;
+        let attributes = runtime()?.graphs.kernel_attributes(handle(node))?;
         let AccessWindow { address, size, hit_ratio, hit, miss } = attributes.window;
         let window = hipAccessPolicyWindow {
             base_ptr: address as *mut c_void,
@@ -136,6 +136,6 @@ entry! {
 
     "hip_5.3" fn hipGraphKernelNodeCopyAttributes(from: Node, to: Node) {
         let runtime = runtime()?;
-        runtime.set_kernel_attributes(handle(to), runtime.kernel_attributes(handle(from))?)
+        runtime.graphs.set_kernel_attributes(handle(to), runtime.graphs.kernel_attributes(handle(from))?)
     }
 }

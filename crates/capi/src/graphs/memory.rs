@@ -21,7 +21,7 @@ pub(super) fn allocation_task(description: hipMemAllocNodeParams) -> Result<Task
         hipMemAllocNodeParams { poolProps: pool, accessDescs, accessDescCount: count, bytesize, .. },
     ) = (runtime()?, description);
     let device = home(runtime, pool.allocType, pool.location).map_err(as_bad_value)?;
-    let devices = runtime.device_count();
+    let devices = runtime.devices.count();
     ensure!(
         count <= devices,
         InvalidValue,
@@ -29,7 +29,7 @@ pub(super) fn allocation_task(description: hipMemAllocNodeParams) -> Result<Task
     );
     // SAFETY: the pointer and the count are the C caller's.
     let others = unsafe { access_changes(runtime, In::new(accessDescs), count) }.map_err(as_bad_value)?;
-    Ok(runtime.allocation_task(device, bytesize, &others)?.with_note(Given(description)))
+    Ok(runtime.graphs.allocation_task(device, bytesize, &others)?.with_description(Given(description)))
 }
 
 /// Adds an allocation node, and returns its address.
@@ -40,7 +40,7 @@ pub(super) fn add_allocation(
     description: hipMemAllocNodeParams,
 ) -> Result<*mut c_void> {
     let node = add_and_tell(out, graph, after, || allocation_task(description))?;
-    Ok(describe(&runtime()?.node_task(node, NodeKind::Allocate)?).unwrap_or_default().dptr)
+    Ok(describe(&runtime()?.graphs.node_task(node, NodeKind::Allocate)?).unwrap_or_default().dptr)
 }
 
 fn describe(task: &Task) -> Option<hipMemAllocNodeParams> {
@@ -96,15 +96,15 @@ entry! {
         number: c_int, which: hipGraphMemAttributeType, out: Out<u64>,
     ) {
         let (runtime, device) = device(number)?;
-        out.set(runtime.graph_memory_counter(device, counter(which)?))
+        out.set(runtime.graphs.graph_memory.counter(device, counter(which)?))
     }
     "hip_4.5" fn hipDeviceSetGraphMemAttribute(
         number: c_int, which: hipGraphMemAttributeType, value: In<u64>,
     ) {
         let (runtime, device) = device(number)?;
-        runtime.reset_graph_memory_counter(device, counter(which)?, || value.get("the value"))
+        runtime.graphs.graph_memory.reset_counter(device, counter(which)?, || value.get("the value"))
     }
     "hip_4.5" fn hipDeviceGraphMemTrim(number: c_int) {
-        device(number).map(|(runtime, device)| runtime.trim_graph_memory(device))
+        device(number).map(|(runtime, device)| runtime.graphs.graph_memory.trim(device))
     }
 }

@@ -31,7 +31,7 @@ unsafe impl<T: Copy> Sync for Given<T> {}
 
 /// The description of this type that a task was made from.
 fn given<T: Copy + 'static>(task: &Task) -> Option<T> {
-    task.note::<Given<T>>().map(|given| given.0)
+    task.description::<Given<T>>().map(|given| given.0)
 }
 
 fn listed((nodes, count): Nodes) -> Result<impl Iterator<Item = NodeHandle>> {
@@ -48,7 +48,7 @@ fn add_and_tell(
 ) -> Result<NodeHandle> {
     let (runtime, after) = (runtime()?, listed(after)?);
     out.require()?;
-    let node = runtime.add_node(handle(graph), after, make()?)?;
+    let node = runtime.graphs.add_node(handle(graph), after, make()?)?;
     out.fill_handle(|| Ok(node)).map(|()| node)
 }
 
@@ -64,12 +64,12 @@ fn add(
 
 /// Changes a node of a graph.
 fn set(node: hipGraphNode_t, task: Task) -> Result<()> {
-    runtime()?.set_node_task(handle(node), task)
+    runtime()?.graphs.set_node_task(handle(node), task)
 }
 
 /// Changes a node in one executable graph.
 fn set_in(exec: hipGraphExec_t, node: hipGraphNode_t, task: Task) -> Result<()> {
-    runtime()?.set_exec_task(handle(exec), handle(node), task)
+    runtime()?.graphs.set_exec_task(handle(exec), handle(node), task)
 }
 
 /// Stores what `describe` makes of the task of a node of this kind.
@@ -79,7 +79,7 @@ fn get<T>(
     out: Out<T>,
     describe: impl FnOnce(&Task) -> Option<T>,
 ) -> Result<()> {
-    let task = runtime()?.node_task(handle(node), kind)?;
+    let task = runtime()?.graphs.node_task(handle(node), kind)?;
     out.fill(|| {
         describe(&task)
             .ok_or_else(|| error!(NotSupported, "this node was made in a way that this call cannot describe"))

@@ -22,7 +22,7 @@ pub fn host_task(call: hipHostNodeParams) -> Result<Task> {
     let function = call.r#fn.ok_or_else(|| error!(InvalidValue, "the host function is null"))?;
     let data = call.userData as usize;
     // SAFETY: the C caller asked for this call, on another thread.
-    Ok(Task::host(Arc::new(move || unsafe { function(data as *mut c_void) })).with_note(Given(call)))
+    Ok(Task::host(Arc::new(move || unsafe { function(data as *mut c_void) })).with_description(Given(call)))
 }
 
 fn host(call: In<hipHostNodeParams>) -> Result<Task> {
@@ -30,11 +30,11 @@ fn host(call: In<hipHostNodeParams>) -> Result<Task> {
 }
 
 fn record(event: hipEvent_t) -> Result<Task> {
-    runtime()?.record_task(handle(event))
+    runtime()?.graphs.record_task(handle(event))
 }
 
 fn wait(event: hipEvent_t) -> Result<Task> {
-    runtime()?.wait_task(handle(event))
+    runtime()?.graphs.wait_task(handle(event))
 }
 
 /// The handle in a child or event node.

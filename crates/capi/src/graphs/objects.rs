@@ -16,24 +16,24 @@ entry! {
         let destructor = destructor.ok_or_else(|| error!(InvalidValue, "the destructor is null"))?;
         // SAFETY: the C caller asked for this call, on any thread.
         let destroy = Box::new(move || unsafe { destructor(data as *mut c_void) });
-        out.fill_handle(|| runtime.create_object(destroy, count))
+        out.fill_handle(|| runtime.graphs.create_object(destroy, count))
     }
 
     "hip_5.3" fn hipUserObjectRetain(object: hipUserObject_t, count: c_uint) {
-        runtime()?.retain_object(handle(object), count)
+        runtime()?.graphs.retain_object(handle(object), count)
     }
     "hip_5.3" fn hipUserObjectRelease(object: hipUserObject_t, count: c_uint) {
-        runtime()?.release_object(handle(object), count)
+        runtime()?.graphs.release_object(handle(object), count)
     }
 
     "hip_5.3" fn hipGraphRetainUserObject(
         graph: hipGraph_t, object: hipUserObject_t, count: c_uint, flags: c_uint,
     ) {
         check_flags(flags, hipGraphUserObjectMove)?;
-        runtime()?.give_object(handle(graph), handle(object), count, flags == hipGraphUserObjectMove)
+        runtime()?.graphs.give_object(handle(graph), handle(object), count, flags == hipGraphUserObjectMove)
     }
 
     "hip_5.3" fn hipGraphReleaseUserObject(graph: hipGraph_t, object: hipUserObject_t, count: c_uint) {
-        runtime()?.take_object(handle(graph), handle(object), count)
+        runtime()?.graphs.take_object(handle(graph), handle(object), count)
     }
 }

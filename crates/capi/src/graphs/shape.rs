@@ -58,55 +58,55 @@ entry! {
     "hip_4.3" fn hipGraphCreate(out: Out<hipGraph_t>, flags: c_uint) {
         let (runtime, device) = current()?;
         check_flags(flags, 0)?;
-        out.fill_handle(|| Ok(runtime.create_graph(device)))
+        out.fill_handle(|| Ok(runtime.graphs.create_graph(device)))
     }
 
-    "hip_4.3" fn hipGraphDestroy(graph: hipGraph_t) { runtime()?.destroy_graph(handle(graph)) }
-    "hip_4.5" fn hipGraphDestroyNode(node: Node) { runtime()?.destroy_node(handle(node)) }
+    "hip_4.3" fn hipGraphDestroy(graph: hipGraph_t) { runtime()?.graphs.destroy_graph(handle(graph)) }
+    "hip_4.5" fn hipGraphDestroyNode(node: Node) { runtime()?.graphs.destroy_node(handle(node)) }
 
     "hip_4.5" fn hipGraphClone(out: Out<hipGraph_t>, graph: hipGraph_t) {
-        out.fill_handle(|| runtime()?.clone_graph(handle(graph)))
+        out.fill_handle(|| runtime()?.graphs.clone_graph(handle(graph)))
     }
 
     "hip_4.5" fn hipGraphNodeFindInClone(out: Out<Node>, original: Node, clone: hipGraph_t) {
-        out.fill_handle(|| runtime()?.find_in_clone(handle(original), handle(clone)))
+        out.fill_handle(|| runtime()?.graphs.find_in_clone(handle(original), handle(clone)))
     }
 
     "hip_4.4" fn hipGraphAddDependencies(graph: hipGraph_t, from: In<Node>, to: In<Node>, count: usize) {
-        runtime()?.add_edges(handle(graph), edges(from, to, count)?)
+        runtime()?.graphs.add_edges(handle(graph), edges(from, to, count)?)
     }
 
     "hip_4.5" fn hipGraphRemoveDependencies(graph: hipGraph_t, from: In<Node>, to: In<Node>, count: usize) {
-        runtime()?.remove_edges(handle(graph), edges(from, to, count)?)
+        runtime()?.graphs.remove_edges(handle(graph), edges(from, to, count)?)
     }
 
     "hip_4.4" unsafe fn hipGraphGetNodes(graph: hipGraph_t, array: *mut Node, count: Out<usize>) {
-        give_list(array, count, &runtime()?.graph_nodes(handle(graph))?)
+        give_list(array, count, &runtime()?.graphs.graph_nodes(handle(graph))?)
     }
 
     "hip_4.4" unsafe fn hipGraphGetRootNodes(graph: hipGraph_t, array: *mut Node, count: Out<usize>) {
-        give_list(array, count, &runtime()?.root_nodes(handle(graph))?)
+        give_list(array, count, &runtime()?.graphs.root_nodes(handle(graph))?)
     }
 
     "hip_4.5" unsafe fn hipGraphNodeGetDependencies(node: Node, array: *mut Node, count: Out<usize>) {
-        give_list(array, count, &runtime()?.dependencies(handle(node))?)
+        give_list(array, count, &runtime()?.graphs.dependencies(handle(node))?)
     }
 
     "hip_4.5" unsafe fn hipGraphNodeGetDependentNodes(node: Node, array: *mut Node, count: Out<usize>) {
-        give_list(array, count, &runtime()?.dependents(handle(node))?)
+        give_list(array, count, &runtime()?.graphs.dependents(handle(node))?)
     }
 
     "hip_4.5" unsafe fn hipGraphGetEdges(
         graph: hipGraph_t, from: *mut Node, to: *mut Node, count: Out<usize>,
     ) {
-        let (sources, targets): (Vec<_>, Vec<_>) = runtime()?.graph_edges(handle(graph))?.into_iter().unzip();
+        let (sources, targets): (Vec<_>, Vec<_>) = runtime()?.graphs.graph_edges(handle(graph))?.into_iter().unzip();
         ensure!(from.is_null() == to.is_null(), InvalidValue, "one array is null; pass both or neither");
         fill_list(from, &count, &sources)?;
         give_list(to, count, &targets)
     }
 
     "hip_4.5" fn hipGraphNodeGetType(node: Node, out: Out<hipGraphNodeType>) {
-        out.set(match runtime()?.node_kind(handle(node))? {
+        out.set(match runtime()?.graphs.node_kind(handle(node))? {
             NodeKind::Empty => hipGraphNodeTypeEmpty,
             NodeKind::Kernel => hipGraphNodeTypeKernel,
             NodeKind::Copy => hipGraphNodeTypeMemcpy,
@@ -126,6 +126,6 @@ entry! {
         // SAFETY: HIP's callers pass a C string.
         let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
         let shows = |detail| flags & (hipGraphDebugDotFlagsVerbose | flag_for(detail)) != 0;
-        runtime.draw_graph(handle(graph), path.as_ref(), &CODE, &shows)
+        runtime.graphs.draw_graph(handle(graph), path.as_ref(), &CODE, &shows)
     }
 }

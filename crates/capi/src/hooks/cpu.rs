@@ -35,7 +35,7 @@ unsafe fn register(stub: usize, descriptor: *const c_void) {
 /// Forgets a symbol, unless a fork may have left the registry locked.
 fn unregister(host: usize, descriptor: Option<*const c_void>) {
     if !hipshare_os::fork::in_child() {
-        CODE.remove(host, descriptor, started());
+        CODE.remove(host, descriptor, started().map(|runtime| runtime.kernels));
     }
 }
 
@@ -65,7 +65,7 @@ entry! {
 
     "hipshare_1" fn __hipshareRegisterVariable(address: *const c_void, size: usize, _: *const c_char, managed: c_int) -> () {
         CODE.add_variable_in_place(address as usize, size, managed != 0);
-        started().filter(|_| managed != 0).inspect(|runtime| drop(CODE.variable(runtime, address as usize, 0)));
+        started().filter(|_| managed != 0).inspect(|runtime| drop(CODE.variable(runtime.kernels, address as usize, 0)));
     }
 
     "hipshare_1" fn __hipshareUnregisterVariable(address: *const c_void) -> () { unregister(address as usize, None) }

@@ -30,12 +30,12 @@ fn with<T>(handle: Handle, action: impl FnOnce(&mut FatBinary) -> T) -> Option<T
 /// Tells the back end of all the code there is. Loading a module waits for blocked streams, so it
 /// must know of each before one blocks. A module that fails here fails again at its launch.
 pub fn preload(runtime: &Runtime) {
-    REGISTERED.lock().iter().for_each(|binary| drop(binary.image.module(runtime)));
+    REGISTERED.lock().iter().for_each(|binary| drop(binary.image.module(runtime.kernels)));
 }
 
 /// Registers the code in `wrapper`, whose address serves as the handle.
 pub fn register(wrapper: *const c_void, image: Arc<Image>) -> Handle {
-    started().inspect(|runtime| drop(image.module(runtime)));
+    started().inspect(|runtime| drop(image.module(runtime.kernels)));
     REGISTERED.lock().push(FatBinary {
         handle: wrapper as usize,
         image,
@@ -52,7 +52,7 @@ pub fn unregister(handle: Handle) {
     }
     let removed = REGISTERED.lock().extract_if(.., |binary| binary.handle == handle as usize).next();
     for &symbol in removed.iter().flat_map(|binary| &binary.symbols) {
-        CODE.remove(symbol, Some(handle.cast()), started());
+        CODE.remove(symbol, Some(handle.cast()), started().map(|runtime| runtime.kernels));
     }
 }
 
@@ -86,7 +86,7 @@ pub unsafe fn add_managed(handle: Handle, place: *mut *mut c_void, name: *const 
 pub fn bind_managed(handle: Handle, runtime: &Runtime, device: usize) -> Result<()> {
     let bind = |binary: &mut FatBinary| {
         for (place, name) in std::mem::take(&mut binary.managed) {
-            let (address, size) = binary.image.module(runtime)?.variable(device, &name)?;
+            let (address, size) = binary.image.module(runtime.kernels)?.variable(device, &name)?;
             // SAFETY: the promise made to `add_managed`.
             unsafe { (place as *mut usize).write(address) };
             binary.symbols.push(address);

@@ -12,7 +12,7 @@ use crate::types::*;
 
 /// The allocation around a pointer.
 fn locate(pointer: *const c_void) -> Result<Located> {
-    runtime()?.identify(pointer as usize)?.ok_or_else(|| {
+    runtime()?.memory.identify(pointer as usize)?.ok_or_else(|| {
         error!(InvalidValue, "{pointer:p} is not in memory that was allocated or registered with HIP")
     })
 }
@@ -73,7 +73,7 @@ unsafe fn get(out: Out<c_void>, attribute: hipPointer_attribute, pointer: *const
                 out.cast().offer(located.is_some_and(Located::is_synchronous))
             }
             HIP_POINTER_ATTRIBUTE_BUFFER_ID => {
-                out.cast().offer(located.map_or(Ok(0), |located| runtime()?.buffer_id(located))?)
+                out.cast().offer(located.map_or(Ok(0), |located| runtime()?.memory.buffer_id(located))?)
             }
             HIP_POINTER_ATTRIBUTE_IS_MANAGED => out.cast().offer(all.isManaged != 0),
             HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL => out.cast().offer(all.device),
@@ -108,7 +108,7 @@ fn check_not_null(pointer: *const c_void) -> Result<()> {
 entry! {
     /// Any pointer has an answer, null and freed ones too: programs use this to recognise host memory.
     "hip_4.2" fn hipPointerGetAttributes(out: Out<hipPointerAttribute_t>, pointer: *const c_void) {
-        out.fill(|| Ok(describe(pointer, runtime()?.identify(pointer as usize).unwrap_or(None))))
+        out.fill(|| Ok(describe(pointer, runtime()?.memory.identify(pointer as usize).unwrap_or(None))))
     }
 
     "hip_5.0" unsafe fn hipPointerGetAttribute(
@@ -149,7 +149,7 @@ entry! {
         ensure!(value <= 1, InvalidValue, "the value is {value}; pass an unsigned int that is 0 or 1");
         let located =
             locate(pointer).map_err(|error| error.recode(Code::InvalidValue, Code::InvalidDevicePointer))?;
-        runtime()?.set_synchronous(&located, value == 1)
+        runtime()?.memory.set_synchronous(&located, value == 1)
     }
 
     "hip_4.2" fn hipMemGetAddressRange(base: Out<hipDeviceptr_t>, size: Out<usize>, pointer: hipDeviceptr_t) {

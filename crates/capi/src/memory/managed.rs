@@ -52,13 +52,13 @@ fn advise(
         hipMemAdviseUnsetCoarseGrain => processor.and(Ok(Advice::Coarse(false)))?,
         _ => bail!(InvalidValue, "{advice} is no hipMemoryAdvise"),
     };
-    runtime()?.advise(pointer as usize, size, advice)
+    runtime()?.memory.advise(pointer as usize, size, advice)
 }
 
 fn prefetch(pointer: *const c_void, size: usize, to: Result<Processor>, stream: hipStream_t) -> Result<()> {
     let (runtime, stream) = thread::stream(stream)?;
     ensure!(!pointer.is_null(), InvalidValue, "the pointer to prefetch is null");
-    runtime.prefetch(stream, pointer as usize, size, to?)
+    runtime.memory.prefetch(stream, pointer as usize, size, to?)
 }
 
 /// Whether memory that is not managed was asked for as coarse-grained.
@@ -72,10 +72,10 @@ fn is_coarse(Located { kind, flags, .. }: Located) -> bool {
 
 fn coherency(address: usize, size: usize) -> Result<hipMemRangeCoherencyMode> {
     let runtime = runtime()?;
-    let located = runtime.locate_range(address, size)?;
+    let located = runtime.memory.locate_range(address, size)?;
     Ok(
         match if located.is_managed() {
-            runtime.hints(address, size)?.coarse
+            runtime.memory.hints(address, size)?.coarse
         } else {
             Some(is_coarse(located))
         } {
@@ -95,7 +95,7 @@ unsafe fn get(
     address: usize,
     size: usize,
 ) -> Result<()> {
-    let hints = || runtime()?.hints(address, size);
+    let hints = || runtime()?.memory.hints(address, size);
     let count = room / size_of::<c_int>();
     ensure!(
         room.is_multiple_of(size_of::<c_int>())
@@ -130,7 +130,7 @@ entry! {
                 "the flags are {flags:#x}; pass hipMemAttachGlobal or hipMemAttachHost"
             );
             ensure!(size != 0, InvalidValue, "the size is 0; managed memory must have at least one byte");
-            crate::checked::attempt(|| runtime.allocate_host(device, size, HostKind::Managed, flags))
+            runtime.memory.allocate_host(device, size, HostKind::Managed, flags)
         })
     }
 
@@ -184,6 +184,6 @@ entry! {
             "the flags are {flags:#x}; pass hipMemAttachGlobal, hipMemAttachHost, or hipMemAttachSingle with a \
              stream other than the null stream"
         );
-        runtime.attach_managed(pointer as usize, size, flags)
+        runtime.memory.attach_managed(pointer as usize, size, flags)
     }
 }

@@ -8,7 +8,6 @@ use std::ffi::{c_uint, c_void};
 use hipshare_runtime::backend::HostKind;
 
 use crate::call::Result;
-use crate::checked::{self, Thing};
 use crate::pointers::{Out, check_flags};
 use crate::process::runtime;
 use crate::thread::current;
@@ -25,22 +24,22 @@ fn allocate_pinned(out: Out<*mut c_void>, size: usize, flags: c_uint) -> Result<
             InvalidValue,
             "memory cannot be both coherent and not; choose one flag"
         );
-        checked::attempt(|| runtime.allocate_host(device, size, HostKind::Pinned, flags))
+        runtime.memory.allocate_host(device, size, HostKind::Pinned, flags)
     })
 }
 
 fn free_pinned(pointer: *mut c_void) -> Result<()> {
     let runtime = runtime()?;
-    checked::free(runtime, pointer as usize, |address| runtime.free_host(address))
+    runtime.memory.free_host(pointer as usize)
 }
 
 fn allocate_rows(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize) -> Result<()> {
     let (runtime, device) = current()?;
     out.fill_address(|| {
         pitch.require()?;
-        let (address, bytes) = checked::attempt(|| runtime.malloc_pitched(device, [width, height, 1]))?;
+        let (address, bytes) = runtime.memory.malloc_pitched(device, [width, height, 1])?;
         pitch.offer(bytes);
-        Ok(checked::adopt(runtime, address, None))
+        Ok(address)
     })
 }
 
@@ -48,7 +47,7 @@ entry! {
     "hip_4.2" fn hipMalloc(out: Out<*mut c_void>, size: usize) {
         out.fill_address(|| {
             let (runtime, device) = current()?;
-            checked::allocate(runtime, || runtime.malloc(device, size))
+            runtime.memory.malloc(device, size)
         })
     }
 
@@ -56,11 +55,11 @@ entry! {
         let (runtime, device) = current()?;
         out.fill_address(|| match flags {
             hipDeviceMallocDefault | hipDeviceMallocFinegrained | hipDeviceMallocUncached
-            | hipDeviceMallocContiguous => checked::allocate(runtime, || runtime.malloc_with_flags(device, size, flags)),
+            | hipDeviceMallocContiguous => runtime.memory.malloc_with_flags(device, size, flags),
             // The host reads and writes a signal while streams wait on it.
             hipMallocSignalMemory => {
                 ensure!(size == size_of::<u64>(), InvalidValue, "a signal has 8 bytes, not {size}");
-                checked::attempt(|| runtime.allocate_host(device, size, HostKind::Pinned, flags))
+                runtime.memory.allocate_host(device, size, HostKind::Pinned, flags)
             }
             _ => bail!(InvalidValue, "the flags are {flags:#x}; pass one hipDeviceMalloc flag"),
         })
@@ -91,20 +90,19 @@ entry! {
         let (runtime, device) = current()?;
         out.fill(|| {
             let sizes = crate::copies::describe::sizes(extent);
-            let (address, pitch) = checked::attempt(|| runtime.malloc_pitched(device, sizes))?;
-            let address = checked::adopt(runtime, address, None);
+            let (address, pitch) = runtime.memory.malloc_pitched(device, sizes)?;
             Ok(hipPitchedPtr { ptr: address as *mut c_void, pitch, xsize: extent.width, ysize: extent.height })
         })
     }
 
     "hip_4.2" fn hipFree(pointer: *mut c_void) {
         let runtime = runtime()?;
-        checked::free(runtime, pointer as usize, |address| runtime.free(address))
+        runtime.memory.free(pointer as usize)
     }
 
     "hip_4.2" fn hipMemGetInfo(free: Out<usize>, total: Out<usize>) {
         let (runtime, device) = current()?;
-        let info = runtime.memory_info(device)?;
+        let info = runtime.memory.memory_info(device)?;
         free.offer(info.free);
         total.offer(info.total);
         Ok(())
@@ -128,10 +126,8 @@ entry! {
         let placement = hipHostRegisterPortable | hipHostRegisterMapped | hipHostRegisterIoMemory;
         check_flags(flags, placement | hipHostRegisterReadOnly | hipExtHostRegisterUncached)?;
         // SAFETY: HIP's callers keep registered memory mapped.
-        unsafe { runtime.register_host(device, pointer as usize, size, flags)? };
-        checked::gain(Thing::Registration(pointer as usize), size);
-        Ok(())
+        unsafe { runtime.memory.register_host(device, pointer as usize, size, flags) }
     }
 
-    "hip_4.2" fn hipHostUnregister(pointer: *mut c_void) { runtime()?.unregister_host(pointer as usize) }
+    "hip_4.2" fn hipHostUnregister(pointer: *mut c_void) { runtime()?.memory.unregister_host(pointer as usize) }
 }

@@ -14,9 +14,14 @@ mod streams;
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-pub use self::{
-    attributes::*, copies::*, devices::*, graphs::*, launch::*, memory::*, sharing::*, streams::*,
-};
+pub use self::attributes::*;
+pub use self::copies::*;
+pub use self::devices::*;
+pub use self::graphs::*;
+pub use self::launch::*;
+pub use self::memory::*;
+pub use self::sharing::*;
+pub use self::streams::*;
 use crate::status::hipError_t;
 
 pub type hipDevice_t = c_int;

@@ -1,21 +1,26 @@
-//! What the C library tells the checker of the program's calls. Only a process that is checked uses these.
+//! What the runtime's hook tells the checker of the program's calls.
 
 mod pointers;
 mod virtual_memory;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use hipshare_runtime::backend::Address;
-use hipshare_runtime::{Error, PoolHandle, Refused, Result, Runtime, error};
-pub use pointers::{adopt, export, free, import};
-pub use virtual_memory::{map, share_physical, unmap};
+use hipshare_runtime::backend::{Address, Backend, Queue};
+use hipshare_runtime::observer::{Observation, Observer, Resource};
+use hipshare_runtime::{Error, PoolHandle, Refused, Result, Runtime, Stream, error};
 
-pub use crate::holdings::Thing;
+use crate::holdings::Thing;
 use crate::memory::misuse::Attempt;
 use crate::memory::{handlers, table};
+use crate::order::queue::CheckedQueue;
 use crate::record::{Finding, Record};
 use crate::site::{CALL, Site};
-use crate::{holdings, journal, options};
+use crate::{RUNTIME, holdings, journal, options};
+
+/// A peer holds its work back until it sees somebody asleep on the record that follows it.
+const NAP_ON_A_RECORD: Duration = Duration::from_micros(500);
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
@@ -23,13 +28,96 @@ pub(crate) fn allocations() -> u64 {
     ALLOCATIONS.load(Relaxed)
 }
 
-/// A call begins. This one is also for the calls that come before it is known whether the process is checked.
-pub fn enter(name: &'static str) {
-    CALL.set(name);
+/// Checks the process once its runtime has started, and passes on what it observes.
+pub struct Checker(pub &'static dyn Observer);
+
+fn checked() -> Option<&'static Runtime> {
+    RUNTIME.get().copied()
+}
+
+fn stream_at(runtime: &'static Runtime, number: Option<usize>) -> Option<&'static Stream> {
+    number.map(|number| runtime.streams.at(number as u32))
+}
+
+impl Observer for Checker {
+    fn is_active(&self) -> bool {
+        true
+    }
+
+    fn observe(&self, observation: Observation<'_>) {
+        self.0.observe(observation);
+        if let Observation::Entered(call, _) = observation {
+            CALL.set(call.name);
+        }
+        let Some(runtime) = checked() else { return };
+        match observation {
+            Observation::Left { failure, .. } => leave(failure),
+            Observation::PollingPeer(nap) => nap(NAP_ON_A_RECORD),
+            Observation::Gained(resource, size) => holdings::gain(thing(resource), Site::here(), size),
+            Observation::Lost(resource) => holdings::lose(thing(resource)),
+            Observation::PhysicalShared(handle, descriptor) => {
+                virtual_memory::share_physical(handle, descriptor)
+            }
+            Observation::Mapped(address, size, handle) => virtual_memory::map(address, size, handle),
+            Observation::Unmapping(address, size) => virtual_memory::unmap(address, size),
+            Observation::DeviceReset => reset(runtime),
+            _ => {}
+        }
+    }
+
+    /// Nobody else wraps it: their polls would be taken for the program's own waits, and hide races.
+    fn wrap_queue(
+        &self,
+        backend: &'static dyn Backend,
+        device: usize,
+        stream: Option<usize>,
+        queue: Box<dyn Queue>,
+    ) -> Box<dyn Queue> {
+        if checked().is_some() {
+            Box::new(CheckedQueue::new(queue))
+        } else {
+            self.0.wrap_queue(backend, device, stream, queue)
+        }
+    }
+
+    fn admit_allocation(&self) -> Result<()> {
+        checked().map_or(Ok(()), |_| admit_allocation())
+    }
+
+    fn allocated(&self, address: Address, stream: Option<usize>) -> Address {
+        checked().map_or(address, |runtime| pointers::adopt(runtime, address, stream_at(runtime, stream)))
+    }
+
+    fn imported(&self, address: Address, token: &[u8; 64]) -> Address {
+        checked().map_or(address, |runtime| pointers::import(runtime, address, token))
+    }
+
+    fn export(&self, address: Address, export: &dyn Fn(Address) -> Result<[u8; 64]>) -> Result<[u8; 64]> {
+        if checked().is_some() { pointers::export(address, export) } else { export(address) }
+    }
+
+    fn free(
+        &self,
+        address: Address,
+        stream: Option<usize>,
+        free: &dyn Fn(Address) -> Result<()>,
+    ) -> Result<()> {
+        let Some(runtime) = checked() else { return free(address) };
+        pointers::free(runtime, address, stream_at(runtime, stream), free)
+    }
+}
+
+fn thing(resource: Resource) -> Thing {
+    match resource {
+        Resource::Pool(pool) => Thing::Pool(pool.0),
+        Resource::Physical(handle) => Thing::Physical(handle.0),
+        Resource::Reservation(address) => Thing::Reservation(address),
+        Resource::Registration(address) => Thing::Registration(address),
+    }
 }
 
 /// A call ends. One that refused to use some memory has been asked to misuse it.
-pub fn leave(failure: Option<&Error>) {
+fn leave(failure: Option<&Error>) {
     handlers::claim();
     if let Some(Refused { address, size, write }) = failure.and_then(Error::refused) {
         let attempt = Attempt::by_call(address, size, write, Site::here());
@@ -39,9 +127,7 @@ pub fn leave(failure: Option<&Error>) {
 }
 
 /// Counts an allocation that is about to be made, and fails if it is the one that was asked to.
-#[cold]
-#[inline(never)]
-pub fn admit_allocation() -> Result<()> {
+fn admit_allocation() -> Result<()> {
     let number = ALLOCATIONS.fetch_add(1, Relaxed) + 1;
     if options().fail_allocation != Some(number) {
         return Ok(());
@@ -52,19 +138,9 @@ pub fn admit_allocation() -> Result<()> {
     Err(error!(OutOfMemory, "allocation {number} fails, as `hipshare check --fail-alloc {number}` asks"))
 }
 
-/// The program has been given something of `size` bytes, or of 0 if it has no size.
-pub fn gain(thing: Thing, size: usize) {
-    holdings::gain(thing, Site::here(), size);
-}
-
-/// The program has given something back.
-pub fn lose(thing: Thing) {
-    holdings::lose(thing);
-}
-
 /// A device has been reset, which frees its memory and pools.
-pub fn reset(runtime: &'static Runtime) {
-    let is_freed = |address: Address| !matches!(runtime.locate(address), Ok(Some(_)));
+fn reset(runtime: &'static Runtime) {
+    let is_freed = |address: Address| !matches!(runtime.memory.locate(address), Ok(Some(_)));
     holdings::forget(|thing| match thing {
         Thing::Device(address) => match table::find(address) {
             Some(buffer) if is_freed(pointers::original(&buffer, address)) => {
@@ -75,7 +151,7 @@ pub fn reset(runtime: &'static Runtime) {
             Some(_) => false,
             None => is_freed(address),
         },
-        Thing::Pool(pool) => runtime.pool_access(PoolHandle(pool), 0).is_err(),
+        Thing::Pool(pool) => runtime.memory.pool_access(PoolHandle(pool), 0).is_err(),
         _ => false,
     });
 }

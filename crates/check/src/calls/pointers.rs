@@ -30,7 +30,8 @@ fn live_alias(address: Address) -> Option<Arc<Buffer>> {
 /// Gives the program one more claim on the runtime's allocation at `address`. Returns the program's address
 /// for it, and its alias if it has one.
 fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Address, Option<Arc<Buffer>>) {
-    let located = runtime.locate(address).ok().flatten().filter(|located| located.kind == MemoryKind::Device);
+    let located =
+        runtime.memory.locate(address).ok().flatten().filter(|located| located.kind == MemoryKind::Device);
     let Some(located) = located else { return (address, None) };
     let (site, size, sort) = (Site::here(), located.size, Sort::Device { original: address, imported });
     let has_no_alias = holdings::count(Thing::Device(address)) > 0;
@@ -38,7 +39,7 @@ fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Addres
         let make = || Some(Buffer::guarded(Guarded::alias(address, size)?, size, sort, site));
         (!has_no_alias)
             .then(|| table::add_guarded(make))?
-            .inspect(|buffer| runtime.add_alias(buffer.base, located))
+            .inspect(|buffer| runtime.memory.add_alias(buffer.base, located))
     });
     let address = buffer.as_ref().map_or(address, |buffer| buffer.base);
     holdings::gain(Thing::Device(address), site, size);
@@ -46,19 +47,14 @@ fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Addres
 }
 
 /// The address to give the program for a new allocation, which is usable in the order of `stream`.
-#[cold]
-#[inline(never)]
-pub fn adopt(runtime: &'static Runtime, address: Address, stream: Option<&'static Stream>) -> Address {
-    if stream.is_some_and(Stream::is_capturing) {
-        return address;
-    }
+pub(super) fn adopt(runtime: &'static Runtime, address: Address, stream: Option<&'static Stream>) -> Address {
     let (address, buffer) = claim(runtime, address, false);
     match (buffer, stream) {
         // The stream's earlier work may still be using the same memory. If this fails there are no canaries.
         (Some(buffer), Some(stream)) => {
             let laid = buffer.clone();
             let _ = as_errand(Purpose::Allocation, &buffer, || {
-                runtime.in_order(stream, move || laid.lay_canaries())
+                runtime.memory.in_order(stream, move || laid.lay_canaries())
             });
         }
         (buffer, _) => buffer.iter().for_each(|buffer| buffer.lay_canaries()),
@@ -73,9 +69,7 @@ fn identify(buffer: &Buffer, token: &[u8; 64]) {
 }
 
 /// The address to give the program for what it has imported with `token`.
-#[cold]
-#[inline(never)]
-pub fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> Address {
+pub(super) fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> Address {
     // Two threads that import one token must not each make an alias.
     static IMPORTING: hipshare_os::sync::Mutex<()> = hipshare_os::sync::Mutex::new(());
     let _importing = IMPORTING.lock();
@@ -85,9 +79,7 @@ pub fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> 
 }
 
 /// Runs `export` on the runtime's address for the program's `address`.
-#[cold]
-#[inline(never)]
-pub fn export(address: Address, export: impl FnOnce(Address) -> Result<[u8; 64]>) -> Result<[u8; 64]> {
+pub(super) fn export(address: Address, export: impl FnOnce(Address) -> Result<[u8; 64]>) -> Result<[u8; 64]> {
     let Some(buffer) = live_alias(address) else {
         return export(address).inspect_err(|_| report_stale(address));
     };
@@ -120,17 +112,15 @@ fn report_stale(address: Address) {
 pub(super) fn withdraw(runtime: &'static Runtime, buffer: &Arc<Buffer>, site: Option<Site>) {
     buffer.state.lock().freed = site;
     table::set_current(buffer, site.is_none());
-    match runtime.locate(original(buffer, buffer.base)) {
-        Ok(Some(located)) if site.is_none() => runtime.add_alias(buffer.base, located),
-        _ => runtime.remove_alias(buffer.base),
+    match runtime.memory.locate(original(buffer, buffer.base)) {
+        Ok(Some(located)) if site.is_none() => runtime.memory.add_alias(buffer.base, located),
+        _ => runtime.memory.remove_region(buffer.base),
     }
 }
 
 /// Runs `release`, which frees or closes memory now or in the order of `stream`, on the runtime's address for
 /// the program's `address`.
-#[cold]
-#[inline(never)]
-pub fn free(
+pub(super) fn free(
     runtime: &'static Runtime,
     address: Address,
     stream: Option<&'static Stream>,
@@ -147,10 +137,10 @@ pub fn free(
         // It stays open: either it has another claim, or the runtime refuses.
         return release(target).inspect(|()| holdings::lose(thing));
     }
-    let export = runtime.export_of(target);
+    let export = runtime.memory.export_of(target);
     let Some(stream) = stream else {
         // The heap may reuse the memory, canaries and all, as soon as it has it.
-        runtime.wait_to_free()?;
+        runtime.memory.wait_to_free()?;
         misuse::check_canaries(&buffer, None);
         withdraw(runtime, &buffer, Some(site));
         release(target).inspect_err(|_| withdraw(runtime, &buffer, None))?;
@@ -164,7 +154,7 @@ pub fn free(
         misuse::check_canaries(&closed, None);
         close(runtime, &closed, export, site);
     };
-    as_errand(Purpose::Free, &buffer, || runtime.in_order(stream, action))
+    as_errand(Purpose::Free, &buffer, || runtime.memory.in_order(stream, action))
         .inspect_err(|_| withdraw(runtime, &buffer, None))?;
     holdings::lose(thing);
     release(target)
@@ -172,7 +162,7 @@ pub fn free(
 
 fn close(runtime: &'static Runtime, buffer: &Arc<Buffer>, export: Option<Export>, site: Site) {
     table::retire(buffer);
-    if export.is_some_and(|export| runtime.is_held(export).unwrap_or(false)) {
+    if export.is_some_and(|export| runtime.memory.is_held(export).unwrap_or(false)) {
         let summary = format!(
             "{} is freed while another process has it imported; elsewhere that one would lose the memory, so it \
              must free or close it first",

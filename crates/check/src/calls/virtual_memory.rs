@@ -26,21 +26,21 @@ fn identity(PhysicalHandle(handle): PhysicalHandle) -> Identity {
 }
 
 /// Physical memory has been exported or imported as `descriptor`.
-pub fn share_physical(handle: PhysicalHandle, descriptor: BorrowedFd<'_>) {
+pub(super) fn share_physical(handle: PhysicalHandle, descriptor: BorrowedFd<'_>) {
     if let Some(&[_, number]) = hipshare_os::identify(descriptor, false).first() {
         let _ = identity(handle).set(number);
     }
 }
 
 /// Physical memory has been mapped.
-pub fn map(address: Address, size: usize, handle: PhysicalHandle) {
+pub(super) fn map(address: Address, size: usize, handle: PhysicalHandle) {
     let site = Site::here();
     table::add_mapping(Buffer::mapping(address, size, identity(handle), site));
     holdings::gain(Thing::Mapping(address), site, size);
 }
 
 /// A range is about to be unmapped.
-pub fn unmap(address: Address, size: usize) {
+pub(super) fn unmap(address: Address, size: usize) {
     for mapping in table::mappings(address..address.saturating_add(size)) {
         let user = mapping
             .state

@@ -66,7 +66,7 @@ pub(crate) fn begin(op: &Arc<Op>, buffer: &Arc<Buffer>, address: Address, subjec
         Some(watch) => watch.budget = watch.budget.max(budget),
         None => {
             page.watches.push(Watch { op: op.clone(), subject, budget });
-            op.notes.lock().watched.push(address);
+            op.evidence.lock().watched.push(address);
             apply(&mut pages, address);
         }
     }
@@ -75,8 +75,8 @@ pub(crate) fn begin(op: &Arc<Op>, buffer: &Arc<Buffer>, address: Address, subjec
 /// Ends the watches for `op`, and shuts the pages that were opened for it.
 pub(crate) fn end(op: &Op) {
     let (watched, opened) = {
-        let mut notes = op.notes.lock();
-        (std::mem::take(&mut notes.watched), std::mem::take(&mut notes.opened))
+        let mut evidence = op.evidence.lock();
+        (std::mem::take(&mut evidence.watched), std::mem::take(&mut evidence.opened))
     };
     for address in watched {
         let mut pages = PAGES.lock();
@@ -108,7 +108,7 @@ pub(crate) fn admit(address: Address, running: Option<&Op>) -> Vec<Arc<Op>> {
         _ if !watchers.is_empty() => page.openers += 1,
         Some(op) => {
             page.openers += 1;
-            op.notes.lock().opened.push(address);
+            op.evidence.lock().opened.push(address);
         }
         // The host is at work beside a kernel, and nothing tells when it has done.
         None => page.watches.clear(),

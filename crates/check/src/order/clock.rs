@@ -9,7 +9,7 @@ pub(super) type Ending = Arc<OnceLock<u64>>;
 /// A point in a queue, and all the unfinished work that comes before it.
 #[derive(Clone, Default)]
 pub(super) struct Point {
-    pub lane: usize,
+    pub queue: usize,
     /// How many pieces of work the queue had by then.
     pub ticket: u64,
     past: Arc<Past>,
@@ -17,9 +17,9 @@ pub(super) struct Point {
 
 #[derive(Clone, Default)]
 struct Past {
-    /// For other lanes, the last piece that comes first.
+    /// For other queues, the last piece that comes first.
     waits: BTreeMap<usize, (u64, Ending)>,
-    /// For each lane, the last piece that waits for something unseen: a peer, a word or host code.
+    /// For each queue, the last piece that waits for something unseen: a peer, a word or host code.
     gates: BTreeMap<usize, (u64, Ending)>,
 }
 
@@ -27,25 +27,25 @@ fn merge<'a>(
     into: &mut BTreeMap<usize, (u64, Ending)>,
     from: impl Iterator<Item = (&'a usize, &'a (u64, Ending))>,
 ) {
-    for (&lane, entry) in from {
-        if into.get(&lane).is_none_or(|known| known.0 < entry.0) {
-            into.insert(lane, entry.clone());
+    for (&queue, entry) in from {
+        if into.get(&queue).is_none_or(|known| known.0 < entry.0) {
+            into.insert(queue, entry.clone());
         }
     }
     into.retain(|_, (_, ending)| ending.get().is_none());
 }
 
 impl Point {
-    pub fn start_of(lane: usize) -> Self {
-        Self { lane, ..Self::default() }
+    pub fn start_of(queue: usize) -> Self {
+        Self { queue, ..Self::default() }
     }
 
     /// Puts it after `other`, whose last piece of work has `ending`.
     pub fn follow(&mut self, other: &Self, ending: &Ending) {
-        let (own, past) = (self.lane, Arc::make_mut(&mut self.past));
+        let (own, past) = (self.queue, Arc::make_mut(&mut self.past));
         let last = (other.ticket, ending.clone());
-        let waits = other.past.waits.iter().chain([(&other.lane, &last)]);
-        merge(&mut past.waits, waits.filter(|(lane, _)| **lane != own));
+        let waits = other.past.waits.iter().chain([(&other.queue, &last)]);
+        merge(&mut past.waits, waits.filter(|(queue, _)| **queue != own));
         merge(&mut past.gates, other.past.gates.iter());
     }
 
@@ -53,26 +53,26 @@ impl Point {
     pub fn add_gate(&mut self, ending: &Ending) {
         merge(
             &mut Arc::make_mut(&mut self.past).gates,
-            [(&self.lane, &(self.ticket, ending.clone()))].into_iter(),
+            [(&self.queue, &(self.ticket, ending.clone()))].into_iter(),
         );
     }
 
     pub fn is_after(&self, other: &Self) -> bool {
-        let reached = if self.lane == other.lane {
+        let reached = if self.queue == other.queue {
             Some(self.ticket)
         } else {
-            self.past.waits.get(&other.lane).map(|it| it.0)
+            self.past.waits.get(&other.queue).map(|it| it.0)
         };
         reached.is_some_and(|ticket| ticket >= other.ticket)
     }
 
-    /// The other lanes' work that comes first and has not ended, as lanes and tickets.
+    /// The other queues' work that comes first and has not ended, as queues and tickets.
     pub fn awaited(&self) -> impl Iterator<Item = (usize, u64)> {
         self.past
             .waits
             .iter()
             .filter(|(_, (_, ending))| ending.get().is_none())
-            .map(|(&lane, it)| (lane, it.0))
+            .map(|(&queue, it)| (queue, it.0))
     }
 
     /// When the last gate before it opened, which is 0 if there is none; `None` while one is shut.

@@ -25,8 +25,8 @@ pub(super) struct Mark {
 }
 
 impl Mark {
-    pub fn start_of(lane: usize) -> Self {
-        Self { point: Point::start_of(lane), ending: Arc::new(0.into()), queued: 0, is_asked_about: false }
+    pub fn start_of(queue: usize) -> Self {
+        Self { point: Point::start_of(queue), ending: Arc::new(0.into()), queued: 0, is_asked_about: false }
     }
 
     /// Answers `is_done`. The program's second query, or a late first one, makes the work run.

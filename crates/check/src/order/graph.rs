@@ -1,7 +1,8 @@
 //! A graph, whose nodes are queued one by one in an order that the seed chooses at each launch.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hipshare_runtime::backend::{self, Program, Work};
 
@@ -36,7 +37,7 @@ impl Graph {
     }
 
     /// The nodes of one launch, in an order that respects the edges and little else.
-    pub(super) fn shuffled(&self) -> impl Iterator<Item = (&Work, Option<Node>)> {
+    pub(super) fn shuffled(&self) -> impl Iterator<Item = (&Work, Node)> {
         static LAUNCHES: AtomicU64 = AtomicU64::new(0);
         let launch = LAUNCHES.fetch_add(1, Relaxed);
         let mut waiting: Vec<_> = self.nodes.iter().map(|node| node.after.len()).collect();
@@ -50,7 +51,7 @@ impl Graph {
                 waiting[follower] -= 1;
                 ready.extend((waiting[follower] == 0).then_some(follower));
             }
-            Some((&self.nodes[index].work, self.lineages.get(index).map(|&lineage| Node { launch, lineage })))
+            Some((&self.nodes[index].work, Node { launch, lineage: self.lineages.get(index).copied() }))
         })
     }
 }

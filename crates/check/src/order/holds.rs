@@ -21,7 +21,7 @@ pub(super) const MOST_LAPSES: u32 = 15;
 /// How often the records of interprocess events are looked at, for a peer that waits.
 const LOOK: Duration = Duration::from_micros(200);
 
-/// A piece of work's lane and ticket.
+/// A piece of work's queue and ticket.
 type Key = (usize, u64);
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub(super) struct Holds {
 }
 
 fn key(op: &Op) -> Key {
-    (op.point.lane, op.point.ticket)
+    (op.point.queue, op.point.ticket)
 }
 
 /// Whether any process sleeps on a counter. It is woken, and goes back to sleep.

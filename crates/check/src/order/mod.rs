@@ -16,7 +16,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 pub(crate) use graph::Graph;
-use hipshare_grid::{Escort, Fault, FaultKind, Launch};
+use hipshare_grid::{Fault, FaultKind, Hooks, Launch};
 use hipshare_os::now;
 pub(crate) use op::{Op, Purpose, Sample};
 
@@ -49,7 +49,7 @@ unsafe fn enter(op: *const Op) {
     keys::set_right(unsafe { op.as_ref() }.is_some_and(Op::is_on_device));
 }
 
-pub(crate) fn escort() -> Escort {
+pub(crate) fn hooks() -> Hooks {
     fn fault(fault: &Fault) {
         if let Some(op) = current().filter(|_| fault.kind == FaultKind::Divergence) {
             // Hardware lets this one pass.
@@ -62,7 +62,7 @@ pub(crate) fn escort() -> Escort {
         let threads = launch.grid.iter().chain(&launch.block).map(|&size| u128::from(size)).product();
         current().is_some_and(|op| probes::runs_plain(&op, threads))
     }
-    Escort {
+    Hooks {
         context: || CURRENT.get() as usize,
         // SAFETY: the thread that shares work out waits for its helpers, and so keeps its context alive.
         enter: |op| unsafe { enter(op as *const Op) },

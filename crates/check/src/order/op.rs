@@ -57,7 +57,7 @@ pub(crate) struct Sample {
 pub(super) struct Node {
     pub launch: u64,
     /// A bit for itself, and for each node that it comes after.
-    pub lineage: u128,
+    pub lineage: Option<u128>,
 }
 
 pub(crate) struct Op {
@@ -68,12 +68,12 @@ pub(crate) struct Op {
     pub(super) touches: Vec<Touch>,
     pub(super) queued: u64,
     pub(super) ending: Ending,
-    pub notes: Mutex<Notes>,
+    pub evidence: Mutex<Evidence>,
 }
 
 /// What is found out about a piece of work between its queuing and its end.
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct Evidence {
     /// Work that names some of the same memory, and is in no order with this.
     pub(super) rivals: Vec<Arc<Op>>,
     pub(super) samples: Vec<Sample>,
@@ -118,23 +118,24 @@ impl Op {
 
     /// Whether streams, events or a graph's edges put it after `earlier`.
     pub(super) fn is_after(&self, earlier: &Self) -> bool {
-        match self.node.zip(earlier.node).filter(|(own, its)| own.launch == its.launch) {
-            Some((own, its)) => own.lineage & its.lineage == its.lineage,
+        let of_one_launch = self.node.zip(earlier.node).filter(|(own, its)| own.launch == its.launch);
+        match of_one_launch.and_then(|(own, its)| own.lineage.zip(its.lineage)) {
+            Some((own, its)) => own & its == its,
             None => self.point.is_after(&earlier.point),
         }
     }
 
     /// Takes in an access to a page that is watched for it.
     pub fn observe(self: &Arc<Self>, sample: &Sample) {
-        let mut notes = self.notes.lock();
+        let mut evidence = self.evidence.lock();
         if super::current().is_some() {
-            return notes.samples.push(sample.clone());
+            return evidence.samples.push(sample.clone());
         }
-        notes.host_samples.push(sample.clone());
-        let repeats = notes.host_samples.iter().rev().take_while(|it| it.address == sample.address);
-        if repeats.filter(|it| !it.write || it.atomic).count() >= POLLS && !notes.has_begun {
-            notes.host_samples.clear();
-            drop(notes);
+        evidence.host_samples.push(sample.clone());
+        let repeats = evidence.host_samples.iter().rev().take_while(|it| it.address == sample.address);
+        if repeats.filter(|it| !it.write || it.atomic).count() >= POLLS && !evidence.has_begun {
+            evidence.host_samples.clear();
+            drop(evidence);
             crate::memory::watch::end(self);
             super::schedule::stop_holding(self);
         }

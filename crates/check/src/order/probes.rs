@@ -103,9 +103,9 @@ pub(super) fn watch_work(op: &Arc<Op>) {
         && op.touches.iter().any(|it| is_shared(&it))
         && is_early(op.site, Reason::Peers, 4);
     let (rivals, host_samples) = {
-        let mut notes = op.notes.lock();
-        (notes.has_begun, notes.is_told) = (true, is_told);
-        (notes.rivals.clone(), notes.host_samples.clone())
+        let mut evidence = op.evidence.lock();
+        (evidence.has_begun, evidence.is_told) = (true, is_told);
+        (evidence.rivals.clone(), evidence.host_samples.clone())
     };
     if !op.is_kernel() {
         return;

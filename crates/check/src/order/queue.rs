@@ -1,14 +1,10 @@
 //! A queue that puts each piece of work between a wait for its turn and its judging.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::sync::Arc;
 
 use hipshare_os::sync::Mutex;
-use hipshare_runtime::backend::{
-    Address, Condition, Fence, Fill, HostFunction, Kernel, Pace, Processor, Program, Queue, Result, Shape,
-    Space, Transfer, Word, Work,
-};
+use hipshare_runtime::backend::{Command, Queue, Result, Space, Urgency};
 
 use super::code::Named;
 use super::fence::{CheckedFence, Mark};
@@ -48,17 +44,13 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(purpose: Purpose, touches: Vec<Touch>) -> Self {
-        Self { purpose, touches, site: Site::here(), node: None }
-    }
-
     /// The work as the next of a queue that ends at `mark`.
     fn after(self, mark: &Mark) -> Arc<Op> {
         let mut point = mark.point.clone();
         point.ticket += 1;
         let Self { purpose, touches, site, node } = self;
-        let (ending, notes) = Default::default();
-        let op = Arc::new(Op { purpose, site, point, node, touches, queued: now(), ending, notes });
+        let (ending, evidence) = Default::default();
+        let op = Arc::new(Op { purpose, site, point, node, touches, queued: now(), ending, evidence });
         races::find_rivals(&op);
         op
     }
@@ -86,16 +78,14 @@ fn end(op: &Arc<Op>) {
 
 impl CheckedQueue {
     pub fn new(inner: Box<dyn Queue>) -> Self {
-        Self { inner, end: Mutex::new(Mark::start_of(schedule::add_lane())) }
+        Self { inner, end: Mutex::new(Mark::start_of(schedule::add_queue())) }
     }
 
-    /// Queues what `work` gives the inner queue, and keeps `kept` until it has run.
-    fn submit(
-        &self,
-        plan: Plan,
-        kept: Option<Staging>,
-        work: impl FnOnce(&dyn Queue) -> Result<()>,
-    ) -> Result<()> {
+    /// Queues a command behind a wait for its turn, and keeps `kept` until it has run.
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`].
+    unsafe fn hold(&self, plan: Plan, kept: Option<Staging>, command: Command<'_>) -> Result<()> {
         let mut mark = self.end.lock();
         let op = plan.after(&mark);
         let (first, last) = (op.clone(), op.clone());
@@ -105,7 +95,8 @@ impl CheckedQueue {
         }));
         // The inner queue fails only for want of a thread, and has one once it has work.
         gate.inspect_err(|_| _ = op.ending.set(0))?;
-        let outcome = work(&*self.inner);
+        // SAFETY: as the caller promises.
+        let outcome = unsafe { self.inner.submit(command) };
         self.inner.call(Arc::new(move || {
             let _kept = &kept;
             end(&last);
@@ -122,166 +113,111 @@ impl CheckedQueue {
     }
 
     /// Does a copy or a fill that the caller waits for. An idle queue does it on this thread.
-    fn finish(&self, plan: Plan, work: impl Fn(&dyn Queue, Pace) -> Result<()>) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for [`Queue::submit`].
+    unsafe fn finish<'a>(&self, plan: Plan, command: impl Fn(Urgency) -> Command<'a>) -> Result<()> {
         let mark = self.end.lock();
         if !self.inner.is_idle()? {
             drop(mark);
-            self.submit(plan, None, |queue| work(queue, Pace::Queued))?;
+            // SAFETY: as the caller promises.
+            unsafe { self.hold(plan, None, command(Urgency::Queued))? };
             return self.synchronize();
         }
         // It ends before the queue's next work is queued, so it may have the same ticket.
         let op = plan.after(&mark);
         begin(&op);
-        let outcome = work(&*self.inner, Pace::Finished);
+        // SAFETY: as the caller promises.
+        let outcome = unsafe { self.inner.submit(command(Urgency::Finished)) };
         end(&op);
         outcome
     }
 
+    /// Queues a command by itself, or as a `node` of a graph that was launched at `site`.
+    ///
     /// # Safety
-    /// As for [`Queue::launch`], and for the other methods.
-    unsafe fn replay_node(&self, work: &Work, site: Site, node: Option<Node>) -> Result<()> {
+    /// As for [`Queue::submit`], and for a node at every replay.
+    unsafe fn submit_at(&self, command: Command<'_>, site: Site, node: Option<Node>) -> Result<()> {
         let plan = |purpose, touches| Plan { purpose, touches, site, node };
-        // SAFETY: as the caller promises.
+        // SAFETY: as the caller promises. It stays while a copy uses pageable memory that has not been staged.
         unsafe {
-            match work {
-                Work::Kernel { kernel, shape, arguments } => {
-                    let (named, arguments) = (Named::of(&**kernel), arguments.as_ptr());
+            let plan = match command {
+                Command::Launch { kernel, shape, arguments } => {
+                    let named = Named::of(&**kernel);
                     let plan = plan(Purpose::Kernel(named.source.clone()), named.touches(arguments));
-                    self.submit(plan, None, |queue| queue.launch(&named.inner, *shape, arguments))
+                    if node.is_none() {
+                        named.check_pointers(arguments, site);
+                    }
+                    return self.hold(plan, None, Command::Launch { kernel: &named.inner, shape, arguments });
                 }
-                Work::Copy(transfer) => {
+                Command::Copy(transfer, _) => {
                     let plan = plan(Purpose::Bytes, transfers::copy_touches(transfer, site)?);
-                    self.submit(plan, None, |queue| queue.copy(&transfers::in_place(transfer), Pace::Queued))
+                    let in_place = transfers::in_place(transfer);
+                    let queued = match [transfer.to.space, transfer.from.space] {
+                        _ if node.is_some() => Some((None, in_place)),
+                        _ if command.is_awaited() => None,
+                        [Space::Pageable, _] => None,
+                        [_, Space::Pageable] => {
+                            Staging::of(transfer).map(|(staging, rest)| (Some(staging), rest))
+                        }
+                        _ => Some((None, *transfer)),
+                    };
+                    return match queued {
+                        Some((staging, transfer)) => {
+                            self.hold(plan, staging, Command::Copy(&transfer, Urgency::Queued))
+                        }
+                        None => self.finish(plan, |urgency| Command::Copy(&in_place, urgency)),
+                    };
                 }
-                Work::Fill(fill) => {
+                Command::Fill(fill, _) => {
                     let plan = plan(Purpose::Bytes, transfers::fill_touches(fill, site)?);
-                    self.submit(plan, None, |queue| queue.fill(fill, Pace::Queued))
+                    return match command.is_awaited() {
+                        true => self.finish(plan, |urgency| Command::Fill(fill, urgency)),
+                        false => self.hold(plan, None, Command::Fill(fill, Urgency::Queued)),
+                    };
                 }
-                Work::Host(function) => {
-                    self.submit(plan(Purpose::Host, Vec::new()), None, |queue| queue.call(function.clone()))
+                Command::Call(_) => match ERRAND.try_with(Cell::take).ok().flatten() {
+                    Some((purpose, buffer)) => plan(
+                        purpose,
+                        vec![Touch { extent: Extent::run(0, buffer.size), buffer, write: Some(true) }],
+                    ),
+                    None => plan(Purpose::Host, Vec::new()),
+                },
+                Command::Replay(program) => {
+                    let mut nodes = Graph::of(&**program).shuffled();
+                    return nodes
+                        .try_for_each(|(work, node)| self.submit_at(work.command(), site, Some(node)));
                 }
-                Work::Nothing => Ok(()),
-            }
+                Command::WriteCounter(counter, _) => plan(Purpose::Record(counter), Vec::new()),
+                Command::WaitCounter(..) => plan(Purpose::EventWait, Vec::new()),
+                Command::WriteWord(..) => plan(Purpose::Signal, Vec::new()),
+                Command::WaitWord(..) => plan(Purpose::WordWait, Vec::new()),
+                // It runs in its turn, and is compared with nothing.
+                _ => return self.inner.submit(command),
+            };
+            self.hold(plan, None, command)
         }
-    }
-
-    fn submit_plain(&self, purpose: Purpose, work: impl FnOnce(&dyn Queue) -> Result<()>) -> Result<()> {
-        self.submit(Plan::new(purpose, Vec::new()), None, work)
     }
 }
 
 impl Queue for CheckedQueue {
-    unsafe fn launch(
-        &self,
-        kernel: &Arc<dyn Kernel>,
-        shape: Shape,
-        arguments: *const *const c_void,
-    ) -> Result<()> {
-        let named = Named::of(&**kernel);
-        // SAFETY: the caller's promise.
-        unsafe {
-            let plan = Plan::new(Purpose::Kernel(named.source.clone()), named.touches(arguments));
-            named.check_pointers(arguments, plan.site);
-            self.submit(plan, None, |queue| queue.launch(&named.inner, shape, arguments))
-        }
-    }
-
-    unsafe fn copy(&self, transfer: &Transfer, pace: Pace) -> Result<()> {
-        let site = Site::here();
-        let plan = Plan {
-            purpose: Purpose::Bytes,
-            touches: transfers::copy_touches(transfer, site)?,
-            site,
-            node: None,
-        };
-        // SAFETY: the caller vouches for both sides, and stays unless pageable memory has been staged.
-        let copy = |transfer: Transfer| move |queue: &dyn Queue, pace| unsafe { queue.copy(&transfer, pace) };
-        let queued = match [transfer.to.space, transfer.from.space] {
-            _ if pace == Pace::Finished => None,
-            [Space::Pageable, _] => None,
-            [_, Space::Pageable] => {
-                // SAFETY: as above.
-                unsafe { Staging::of(transfer) }.map(|(staging, rest)| (Some(staging), rest))
+    unsafe fn submit(&self, command: Command<'_>) -> Result<()> {
+        match command {
+            Command::Signal(fence) => {
+                let (fence, end) = (CheckedFence::of(fence), self.end.lock());
+                self.inner.signal(&*fence.inner)?;
+                *fence.mark.lock() = Mark { is_asked_about: false, ..end.clone() };
             }
-            _ => Some((None, *transfer)),
-        };
-        match queued {
-            Some((staging, transfer)) => {
-                self.submit(plan, staging, |queue| copy(transfer)(queue, Pace::Queued))
+            Command::Wait(fence) => {
+                let (fence, mut end) = (CheckedFence::of(fence), self.end.lock());
+                let mark = fence.mark.lock();
+                self.inner.wait(&*fence.inner)?;
+                end.point.follow(&mark.point, &mark.ending);
             }
-            None => self.finish(plan, copy(transfers::in_place(transfer))),
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.submit_at(command, Site::here(), None)? },
         }
-    }
-
-    unsafe fn fill(&self, fill: &Fill, pace: Pace) -> Result<()> {
-        let site = Site::here();
-        let plan =
-            Plan { purpose: Purpose::Bytes, touches: transfers::fill_touches(fill, site)?, site, node: None };
-        // SAFETY: the caller's promise.
-        let work = |queue: &dyn Queue, pace| unsafe { queue.fill(fill, pace) };
-        if pace == Pace::Finished {
-            self.finish(plan, work)
-        } else {
-            self.submit(plan, None, |queue| work(queue, Pace::Queued))
-        }
-    }
-
-    fn prefetch(&self, address: Address, size: usize, to: Processor) -> Result<()> {
-        self.inner.prefetch(address, size, to)
-    }
-
-    fn call(&self, function: HostFunction) -> Result<()> {
-        let plan = match ERRAND.try_with(Cell::take).ok().flatten() {
-            Some((purpose, buffer)) => Plan::new(
-                purpose,
-                vec![Touch { extent: Extent::run(0, buffer.size), buffer, write: Some(true) }],
-            ),
-            None => Plan::new(Purpose::Host, Vec::new()),
-        };
-        self.submit(plan, None, |queue| queue.call(function))
-    }
-
-    fn replay(&self, program: &Arc<dyn Program>) -> Result<()> {
-        let site = Site::here();
-        // SAFETY: whoever compiled the program vouched for its work at every replay.
-        Graph::of(&**program)
-            .shuffled()
-            .try_for_each(|(work, node)| unsafe { self.replay_node(work, site, node) })
-    }
-
-    fn signal(&self, fence: &dyn Fence) -> Result<()> {
-        let (fence, end) = (CheckedFence::of(fence), self.end.lock());
-        self.inner.signal(&*fence.inner)?;
-        *fence.mark.lock() = Mark { is_asked_about: false, ..end.clone() };
         Ok(())
-    }
-
-    fn wait(&self, fence: &dyn Fence) -> Result<()> {
-        let (fence, mut end) = (CheckedFence::of(fence), self.end.lock());
-        let mark = fence.mark.lock();
-        self.inner.wait(&*fence.inner)?;
-        end.point.follow(&mark.point, &mark.ending);
-        Ok(())
-    }
-
-    unsafe fn write_counter(&self, counter: Address, value: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::Record(counter), |queue| unsafe { queue.write_counter(counter, value) })
-    }
-
-    unsafe fn wait_counter(&self, counter: Address, value: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::EventWait, |queue| unsafe { queue.wait_counter(counter, value) })
-    }
-
-    unsafe fn write_word(&self, word: Word, value: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::Signal, |queue| unsafe { queue.write_word(word, value) })
-    }
-
-    unsafe fn wait_word(&self, word: Word, condition: Condition) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.submit_plain(Purpose::WordWait, |queue| unsafe { queue.wait_word(word, condition) })
     }
 
     fn is_idle(&self) -> Result<bool> {
@@ -289,8 +225,8 @@ impl Queue for CheckedQueue {
     }
 
     fn synchronize(&self) -> Result<()> {
-        let lane = self.end.lock().point.lane;
-        schedule::drain(Some(lane), || {
+        let queue = self.end.lock().point.queue;
+        schedule::drain(Some(queue), || {
             let point = self.end.lock().point.clone();
             schedule::want(&point, true);
             self.inner.synchronize()

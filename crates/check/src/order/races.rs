@@ -32,10 +32,10 @@ pub(super) fn to_go_before(op: &Op) -> Vec<Arc<Op>> {
         own.may_meet(its) && own.extent.start.max(its.extent.start) < own.extent.end().min(its.extent.end())
     };
     let is_first = |rival: &&Arc<Op>| {
-        (rival.point.lane != op.point.lane && !rival.has_ended() && rank(rival) > rank(op))
+        (rival.point.queue != op.point.queue && !rival.has_ended() && rank(rival) > rank(op))
             && op.touches.iter().any(|own| rival.touches.iter().any(|its| overlap(own, its)))
     };
-    op.notes.lock().rivals.iter().filter(is_first).cloned().collect()
+    op.evidence.lock().rivals.iter().filter(is_first).cloned().collect()
 }
 
 /// Whether two kernels may be taking turns: one uses an atomic in memory that the other names too.
@@ -43,7 +43,7 @@ fn take_turns(one: &Op, other: &Op) -> bool {
     let signals = |from: &Op, to: &Op| {
         let is_named =
             |sample: &Sample| to.touches.iter().any(|touch| Arc::ptr_eq(&touch.buffer, &sample.buffer));
-        to.is_kernel() && from.notes.lock().samples.iter().any(|sample| sample.atomic && is_named(sample))
+        to.is_kernel() && from.evidence.lock().samples.iter().any(|sample| sample.atomic && is_named(sample))
     };
     signals(one, other) || signals(other, one)
 }
@@ -65,12 +65,12 @@ pub(super) fn find_rivals(op: &Arc<Op>) {
     }
     // Work that has begun may have told the host, through memory, that it is done with this.
     rivals.retain(|rival| {
-        let mut notes = rival.notes.lock();
-        let is_waiting = !notes.has_begun;
-        notes.rivals.extend(is_waiting.then(|| op.clone()));
+        let mut evidence = rival.evidence.lock();
+        let is_waiting = !evidence.has_begun;
+        evidence.rivals.extend(is_waiting.then(|| op.clone()));
         is_waiting
     });
-    op.notes.lock().rivals.extend(rivals);
+    op.evidence.lock().rivals.extend(rivals);
 }
 
 fn accesses<'a>(samples: &'a [Sample], buffer: &'a Arc<Buffer>) -> impl Iterator<Item = Access<Site>> {
@@ -91,7 +91,7 @@ impl Op {
         let exact = touches.filter_map(|&Touch { extent, write, .. }| {
             Some(Access { extent, write: write?, atomic: false, value: None, site: None })
         });
-        let accesses = exact.chain(accesses(&self.notes.lock().samples, buffer)).collect();
+        let accesses = exact.chain(accesses(&self.evidence.lock().samples, buffer)).collect();
         Some(Use { who: self.who(), queued: Some(self.site), time, accesses })
     }
 }
@@ -99,12 +99,12 @@ impl Op {
 /// Reports the races of work that has just ended. Of two rivals, the second to end does.
 pub(super) fn judge(op: &Op) {
     let (mut rivals, host_samples, was_awaited, is_told) = {
-        let mut notes = op.notes.lock();
+        let mut evidence = op.evidence.lock();
         (
-            std::mem::take(&mut notes.rivals),
-            std::mem::take(&mut notes.host_samples),
-            notes.was_awaited,
-            notes.is_told,
+            std::mem::take(&mut evidence.rivals),
+            std::mem::take(&mut evidence.host_samples),
+            evidence.was_awaited,
+            evidence.is_told,
         )
     };
     rivals.retain(|rival| rival.has_ended() && !take_turns(op, rival));

@@ -27,7 +27,7 @@ const MOST_CHOICES: usize = 8;
 const LAST_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-struct Lane {
+struct QueueState {
     /// Work that has not ended, in order.
     held: VecDeque<Arc<Op>>,
     /// The last tickets that may run, that somebody has waited for, and that has been let run.
@@ -41,9 +41,9 @@ struct Lane {
 
 #[derive(Default)]
 struct Schedule {
-    lanes: Vec<Lane>,
+    queues: Vec<QueueState>,
     busy: BTreeSet<usize>,
-    /// The lanes' next pieces of work that are wanted, by when they were queued.
+    /// The queues' next pieces of work that are wanted, by when they were queued.
     next: BTreeMap<(u64, usize), Arc<Op>>,
     /// How many threads wait for all work.
     drainers: usize,
@@ -62,25 +62,25 @@ static PROGRESS: Condvar = Condvar::new();
 impl Schedule {
     /// Lets the work up to `point` run, when its turn comes.
     fn want(&mut self, point: &Point, awaited: bool) {
-        for (index, ticket) in point.awaited().chain([(point.lane, point.ticket)]) {
-            let lane = &mut self.lanes[index];
-            lane.wanted = lane.wanted.max(ticket);
-            lane.awaited = lane.awaited.max(if awaited { ticket } else { 0 });
+        for (index, ticket) in point.awaited().chain([(point.queue, point.ticket)]) {
+            let queue = &mut self.queues[index];
+            queue.wanted = queue.wanted.max(ticket);
+            queue.awaited = queue.awaited.max(if awaited { ticket } else { 0 });
             self.list(index);
         }
     }
 
     fn want_all(&mut self, awaited: bool) {
         let last: Vec<_> =
-            self.busy.iter().filter_map(|&lane| self.lanes[lane].held.back().cloned()).collect();
+            self.busy.iter().filter_map(|&queue| self.queues[queue].held.back().cloned()).collect();
         last.iter().for_each(|op| self.want(&op.point, awaited));
     }
 
-    /// Lists a lane's next piece of work if that is wanted and has not been let run.
-    fn list(&mut self, lane: usize) {
-        let Lane { held, wanted, released, .. } = &self.lanes[lane];
+    /// Lists a queue's next piece of work if that is wanted and has not been let run.
+    fn list(&mut self, queue: usize) {
+        let QueueState { held, wanted, released, .. } = &self.queues[queue];
         if let Some(op) = held.front().filter(|op| (released + 1..=*wanted).contains(&op.point.ticket)) {
-            self.next.insert((op.queued, lane), op.clone());
+            self.next.insert((op.queued, queue), op.clone());
         }
     }
 
@@ -93,7 +93,7 @@ impl Schedule {
         loop {
             let ready = self.next.values().rev().filter(|op| op.point.awaited().next().is_none());
             let ready: Vec<_> = ready.take(MOST_CHOICES).map(|op| (op.clone(), to_go_before(op))).collect();
-            let is_unwanted = |op: &&Arc<Op>| self.lanes[op.point.lane].wanted < op.point.ticket;
+            let is_unwanted = |op: &&Arc<Op>| self.queues[op.point.queue].wanted < op.point.ticket;
             if let Some(rival) = ready.iter().flat_map(|(_, first)| first).find(is_unwanted) {
                 self.want(&rival.point, true);
                 continue;
@@ -109,11 +109,11 @@ impl Schedule {
     fn advance(&mut self) {
         while self.turn.is_none() {
             let Some(op) = self.choose() else { return };
-            self.next.remove(&(op.queued, op.point.lane));
-            let lane = &mut self.lanes[op.point.lane];
-            op.notes.lock().was_awaited = lane.awaited >= op.point.ticket;
-            lane.released = op.point.ticket;
-            lane.gate.notify_all();
+            self.next.remove(&(op.queued, op.point.queue));
+            let queue = &mut self.queues[op.point.queue];
+            op.evidence.lock().was_awaited = queue.awaited >= op.point.ticket;
+            queue.released = op.point.ticket;
+            queue.gate.notify_all();
             let turn = match op.purpose {
                 Purpose::EventWait => continue,
                 // Any kernel may be the one that writes the word.
@@ -148,7 +148,7 @@ fn keep_time() {
     loop {
         let now = Instant::now();
         while let Some(op) = schedule.holds.take_due(now) {
-            if schedule.lanes[op.point.lane].wanted < op.point.ticket {
+            if schedule.queues[op.point.queue].wanted < op.point.ticket {
                 schedule.holds.shorten(&op, 1);
                 schedule.want(&op.point, false);
             }
@@ -162,10 +162,10 @@ fn keep_time() {
     }
 }
 
-pub(super) fn add_lane() -> usize {
+pub(super) fn add_queue() -> usize {
     let mut schedule = SCHEDULE.lock();
-    schedule.lanes.push(Lane::default());
-    schedule.lanes.len() - 1
+    schedule.queues.push(QueueState::default());
+    schedule.queues.len() - 1
 }
 
 /// A number that the seed chooses.
@@ -175,13 +175,13 @@ pub(super) fn random(below: usize) -> usize {
 
 /// Takes in work that its queue has, behind a call of [`await_turn`].
 pub(super) fn admit(op: &Arc<Op>) {
-    let (mut schedule, Point { lane: index, .. }) = (SCHEDULE.lock(), &op.point);
+    let (mut schedule, Point { queue: index, .. }) = (SCHEDULE.lock(), &op.point);
     schedule.busy.insert(*index);
     let is_drained = schedule.drainers > 0 || !crate::looks_for(Kind::Race);
-    let lane = &mut schedule.lanes[*index];
-    lane.held.push_back(op.clone());
-    let middle = (lane.held.len() > MOST_HELD).then(|| lane.held[lane.held.len() - MOST_HELD / 2].clone());
-    if is_drained || lane.drainers > 0 {
+    let queue = &mut schedule.queues[*index];
+    queue.held.push_back(op.clone());
+    let middle = (queue.held.len() > MOST_HELD).then(|| queue.held[queue.held.len() - MOST_HELD / 2].clone());
+    if is_drained || queue.drainers > 0 {
         schedule.want(&op.point, false);
     } else {
         schedule.holds.begin(op);
@@ -195,20 +195,20 @@ pub(super) fn admit(op: &Arc<Op>) {
 /// Waits until `op` may run.
 pub(super) fn await_turn(op: &Op) {
     let mut schedule = SCHEDULE.lock();
-    let gate = schedule.lanes[op.point.lane].gate.clone();
-    while schedule.lanes[op.point.lane].released < op.point.ticket {
+    let gate = schedule.queues[op.point.queue].gate.clone();
+    while schedule.queues[op.point.queue].released < op.point.ticket {
         gate.wait(&mut schedule);
     }
 }
 
 /// Takes out work that has ended.
 pub(super) fn dismiss(op: &Arc<Op>) {
-    let (mut schedule, &Point { lane, .. }) = (SCHEDULE.lock(), &op.point);
+    let (mut schedule, &Point { queue, .. }) = (SCHEDULE.lock(), &op.point);
     schedule.holds.end(op);
-    schedule.lanes[lane].held.pop_front();
-    schedule.list(lane);
-    if schedule.lanes[lane].held.is_empty() {
-        schedule.busy.remove(&lane);
+    schedule.queues[queue].held.pop_front();
+    schedule.list(queue);
+    if schedule.queues[queue].held.is_empty() {
+        schedule.busy.remove(&queue);
     }
     schedule.turn.take_if(|(running, _)| Arc::ptr_eq(running, op));
     schedule.advance();
@@ -235,11 +235,11 @@ pub(crate) fn want_all() {
     schedule.advance();
 }
 
-/// Holds no new work in one lane, or in any, while `wait` runs: it may wait for that too.
-pub(crate) fn drain<T>(lane: Option<usize>, wait: impl FnOnce() -> T) -> T {
+/// Holds no new work in one queue, or in any, while `wait` runs: it may wait for that too.
+pub(crate) fn drain<T>(queue: Option<usize>, wait: impl FnOnce() -> T) -> T {
     let count = |change: isize| {
         let schedule = &mut *SCHEDULE.lock();
-        let drainers = lane.map_or(&mut schedule.drainers, |lane| &mut schedule.lanes[lane].drainers);
+        let drainers = queue.map_or(&mut schedule.drainers, |queue| &mut schedule.queues[queue].drainers);
         *drainers = drainers.wrapping_add_signed(change);
     };
     count(1);

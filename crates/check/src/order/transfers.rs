@@ -1,7 +1,8 @@
 //! The memory of copies and fills.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hipshare_runtime::backend::{Address, Error, ErrorKind, Fill, Result, Side, Space, Transfer};
 

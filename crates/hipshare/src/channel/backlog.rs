@@ -11,9 +11,8 @@ use std::time::{Duration, Instant};
 use hipshare_ipc::{HeapId, Kind, Mailbox, Token, link};
 use hipshare_os::{Fd, fail_point, sabotaged};
 
-use crate::error::Lift;
 use crate::escrow::Escrow;
-use crate::pledge::Pledge;
+use crate::retained::Retained;
 use crate::{Buffer, Pool, Result};
 
 /// One message carries 253 descriptors, and another process's pool takes two.
@@ -27,7 +26,7 @@ pub(super) struct Backlog {
 }
 
 struct Kept {
-    pledge: Pledge,
+    retained: Retained,
     pool: Pool,
     token: Token,
 }
@@ -45,8 +44,7 @@ struct Parked {
 
 impl Backlog {
     pub(super) fn new() -> Result<Self> {
-        let mut backlog =
-            Self { mailbox: Mailbox::new().lift()?, frames: VecDeque::new(), pools: Vec::new() };
+        let mut backlog = Self { mailbox: Mailbox::new()?, frames: VecDeque::new(), pools: Vec::new() };
         backlog.park().map(|()| backlog)
     }
 
@@ -60,7 +58,7 @@ impl Backlog {
     }
 
     pub(super) fn sizes(&self) -> impl Iterator<Item = usize> {
-        self.frames.iter().map(|kept| kept.pledge.size)
+        self.frames.iter().map(|kept| kept.retained.size)
     }
 
     /// Whether a later round has anything to let go of.
@@ -81,7 +79,7 @@ impl Backlog {
         let escrows =
             self.pools.iter().filter_map(|parked| Some(parked.escrow.as_ref()?.descriptor().as_fd()));
         let descriptors: Vec<_> = pools.iter().map(AsFd::as_fd).chain(escrows).collect();
-        self.mailbox.park_message(Kind::Backlog.encode(&heaps), &descriptors).lift()
+        Ok(self.mailbox.park_message(Kind::Backlog.encode(&heaps), &descriptors)?)
     }
 
     /// Whether [`Self::push`] needs an escrow for a frame from this pool.
@@ -107,7 +105,7 @@ impl Backlog {
         parked.escrow.iter_mut().try_for_each(|escrow| escrow.hold(token))?;
         fail_point("backlog.kept");
         (parked.frames, parked.idle_since) = (parked.frames + 1, None);
-        self.frames.push_back(Kept { pledge: Pledge::new(buffer.clone()), pool, token: *token });
+        self.frames.push_back(Kept { retained: Retained::new(buffer.clone()), pool, token: *token });
         Ok(())
     }
 
@@ -133,14 +131,14 @@ impl Backlog {
     }
 
     /// Takes out all but the newest frames. The caller drops them once it has released its lock.
-    pub(super) fn keep_newest(&mut self, count: usize) -> Vec<Pledge> {
+    pub(super) fn keep_newest(&mut self, count: usize) -> Vec<Retained> {
         let taken = self.frames.drain(..self.frames.len().saturating_sub(count));
-        let release = |Kept { pledge, pool, token }| {
+        let release = |Kept { retained, pool, token }| {
             if let Some(parked) = self.pools.iter_mut().find(|parked| parked.pool.is(&pool)) {
                 parked.frames -= 1;
                 parked.escrow.iter_mut().for_each(|escrow| escrow.release(token.slot));
             }
-            pledge
+            retained
         };
         taken.map(release).collect()
     }
@@ -167,7 +165,7 @@ impl Backlog {
 
 /// Subscriber: the descriptors of a heap that are parked in a backlog's mailbox.
 pub(super) fn pools_in(mailbox: &Fd, heap: HeapId) -> Result<Vec<Fd>> {
-    let (message, descriptors) = hipshare_ipc::peek_message(mailbox, Kind::Backlog, MOST_POOLS).lift()?;
-    let heaps: Vec<HeapId> = Kind::Backlog.decode(&message).lift()?;
+    let (message, descriptors) = hipshare_ipc::peek_message(mailbox, Kind::Backlog, MOST_POOLS)?;
+    let heaps: Vec<HeapId> = Kind::Backlog.decode(&message)?;
     Ok(heaps.into_iter().zip(descriptors).filter(|(listed, _)| *listed == heap).map(|(_, it)| it).collect())
 }

@@ -1,6 +1,6 @@
 //! Channels: a bounded stream of tensors to any number of subscribers.
 //!
-//! The sender writes each frame's parcel into a ring in shared memory, and holds the frame's buffer while
+//! The sender writes each frame's message into a ring in shared memory, and holds the frame's buffer while
 //! it is there. A subscriber takes a hold of its own, like any receiver of a tensor. So no frame's memory
 //! is reused while a living process has it, however slow that is, and the ring only bounds the backlog.
 //!

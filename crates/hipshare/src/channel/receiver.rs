@@ -11,17 +11,16 @@ use hipshare_ipc::{Answer, Kind};
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, fail_point};
+use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::report::{Notice, Subscription, WaitKind, Who};
-use hipshare_trace::{Shared, Way};
 
 use super::ring::{MOST_FRAMES, Ring, SEATS};
 use super::{KIND, backlog, closed_here};
-use crate::error::Lift;
 use crate::imports::{self, Rights};
-use crate::passing::{self, Arrival, Parcel, Work};
+use crate::passing::{self, Arrival, TensorMessage, Work};
 use crate::process::{Local, runtime};
-use crate::wait::{self, Deadline, Note};
-use crate::wire::{Grant, Request, damaged};
+use crate::wait::{self, Deadline, WaitNotice};
+use crate::wire::{Request, Response, damaged};
 use crate::{Error, Result, Tensor, chores, endpoint};
 
 static SUBSCRIBERS: PerProcess<Mutex<Vec<Weak<Subscriber>>>> = PerProcess::new();
@@ -55,7 +54,7 @@ struct Subscriber {
 
 struct State {
     link: Arc<Link>,
-    sender: passing::Sender,
+    sender: passing::Peer,
     /// Where the backlog's pools are parked, until the sender has gone and all its frames are held here.
     mailbox: Option<Fd>,
     /// The number of the next frame to hold.
@@ -116,21 +115,21 @@ impl Receiver {
 impl Subscriber {
     fn new(name: &str, Answer { link, message, descriptors, .. }: Answer) -> Result<Self> {
         let (
-            Grant::Subscribe { capacity: capacity @ 1..=MOST_FRAMES, seat: seat @ ..SEATS },
-            Ok([ring, mailbox, desk]),
-        ) = (Grant::decode(&message)?, <[Fd; 3]>::try_from(descriptors))
+            Response::Subscribe { capacity: capacity @ 1..=MOST_FRAMES, seat: seat @ ..SEATS },
+            Ok([ring, mailbox, outbox]),
+        ) = (Response::decode(&message)?, <[Fd; 3]>::try_from(descriptors))
         else {
-            return Err(damaged(Kind::TensorGrant));
+            return Err(damaged(Kind::TensorAnswer));
         };
         let (runtime, ring, link) = (runtime()?, Ring::open(&ring, capacity)?, Arc::new(link));
-        runtime.tidy_at_hang_up(&link).lift()?;
+        runtime.reclaimer.watch_for_hang_up(&link)?;
         let (name, weak) = (name.to_owned(), Arc::downgrade(&link));
-        let _notice = runtime.post(move |report| {
+        let _notice = runtime.reporter.post(move |report| {
             let Some(link) = weak.upgrade() else { return };
             let (sender, abandoned) = (Who::behind(&link), link::has_hung_up(&link));
             report.subscriptions.push(Subscription { name: name.clone(), seat, sender, abandoned });
         });
-        let (sender, next) = (passing::Sender::new(&desk, link.clone())?, ring.cursor(seat).load(SeqCst));
+        let (sender, next) = (passing::Peer::new(&outbox, link.clone())?, ring.cursor(seat).load(SeqCst));
         let state = State {
             link,
             sender,
@@ -145,8 +144,8 @@ impl Subscriber {
 
     /// Waits until a frame has been complete. Another thread may take it first.
     fn await_frame(&self, name: &str, deadline: Deadline) -> Result<()> {
-        let (mut work, note) = (None, Note::new(WaitKind::Frame, Some(name), deadline));
-        self.ring.arrivals().wait((deadline, "a frame"), note, |look_for_death| {
+        let (mut work, notice) = (None, WaitNotice::new(WaitKind::Frame, Some(name), deadline));
+        self.ring.arrivals().wait((deadline, "a frame"), notice, |look_for_death| {
             work = self.next_work(name, look_for_death)?;
             Ok(work.is_some())
         })?;
@@ -181,14 +180,16 @@ impl Subscriber {
             return Ok(false);
         }
         state.next = state.next.max(head.saturating_sub(self.ring.capacity as u64));
-        if let Some(parcel) = self.ring.read(state.next).map(|bytes| Parcel::decode(&bytes)).transpose()? {
-            let mut buffer = imports::hold_known(&parcel.buffer, Rights::Protected)?;
+        if let Some(message) =
+            self.ring.read(state.next).map(|bytes| TensorMessage::decode(&bytes)).transpose()?
+        {
+            let mut buffer = imports::hold_known(&message.buffer, Rights::Protected)?;
             if let (None, Some(mailbox)) = (&buffer, &state.mailbox) {
-                let pools = backlog::pools_in(mailbox, parcel.buffer.read_token()?.heap)?;
-                buffer = imports::hold(&parcel.buffer, Rights::Protected, &pools)?;
+                let pools = backlog::pools_in(mailbox, message.buffer.read_token()?.heap)?;
+                buffer = imports::hold(&message.buffer, Rights::Protected, &pools)?;
             }
             if let Some(buffer) = buffer {
-                state.held.push_back((state.next, Arrival::new(&parcel, buffer, state.sender.clone())?));
+                state.held.push_back((state.next, Arrival::new(&message, buffer, state.sender.clone())?));
             }
         }
         state.next += 1;

@@ -1,18 +1,17 @@
-//! A channel's shared memory. Any values in it are safe: indices are reduced, and parcels are checked.
+//! A channel's shared memory. Any values in it are safe: indices are reduced, and messages are checked.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use hipshare_ipc::Kind;
-use hipshare_os::{Fd, Mapping, fail_point, memfd};
+use hipshare_os::{Context, Fd, Mapping, fail_point, memfd};
 use rustix::io::Errno;
 use rustix::thread::futex;
 
 use crate::Result;
-use crate::error::{Context, Lift};
-use crate::passing::Parcel;
-use crate::wait::{self, Deadline, Note};
+use crate::passing::TensorMessage;
+use crate::wait::{self, Deadline, WaitNotice};
 use crate::wire::damaged;
 
 pub(super) const MOST_FRAMES: usize = 1 << 16;
@@ -25,8 +24,8 @@ const LINE: usize = 8;
 /// each, and then each seat has a line for its cursor.
 const CURSORS: usize = 3 * LINE;
 const ENTRIES: usize = CURSORS + SEATS * LINE;
-/// An entry is its frame's number plus one (0 while it is written), its length in bytes, and a parcel.
-const ENTRY: usize = (2 + Parcel::LONGEST.div_ceil(8)).next_multiple_of(LINE);
+/// An entry is its frame's number plus one (0 while it is written), its length in bytes, and a message.
+const ENTRY: usize = (2 + TensorMessage::LONGEST.div_ceil(8)).next_multiple_of(LINE);
 /// How long a wait looks without sleeping.
 const SPIN: Duration = Duration::from_micros(50);
 /// A death rings no bell, so a sleeper looks for one this often.
@@ -50,7 +49,7 @@ impl Ring {
     /// `capacity` is from 1 to [`MOST_FRAMES`].
     pub(super) fn open(file: &Fd, capacity: usize) -> Result<Self> {
         if memfd::sealed_size(file) != Some(Self::bytes(capacity)) {
-            return Err(damaged(Kind::TensorGrant));
+            return Err(damaged(Kind::TensorAnswer));
         }
         Ok(Self { mapping: Mapping::shared(file, Self::bytes(capacity)).to("map shared memory")?, capacity })
     }
@@ -85,12 +84,12 @@ impl Ring {
     }
 
     /// Sender: adds the next frame, in place of the oldest.
-    pub(super) fn push(&self, number: u64, parcel: &[u8]) {
+    pub(super) fn push(&self, number: u64, message: &[u8]) {
         let entry = self.entry(number);
         entry[0].store(0, Relaxed);
         fence(Release);
-        entry[1].store(parcel.len() as u64, Relaxed);
-        for (word, part) in entry[2..].iter().zip(parcel.chunks(8)) {
+        entry[1].store(message.len() as u64, Relaxed);
+        for (word, part) in entry[2..].iter().zip(message.chunks(8)) {
             let mut bytes = [0; 8];
             bytes[..part.len()].copy_from_slice(part);
             word.store(u64::from_ne_bytes(bytes), Relaxed);
@@ -102,17 +101,17 @@ impl Ring {
         self.arrivals().ring();
     }
 
-    /// A frame's parcel, unless a later one has begun to replace it. `number` is below the head.
+    /// A frame's message, unless a later one has begun to replace it. `number` is below the head.
     pub(super) fn read(&self, number: u64) -> Option<Vec<u8>> {
         let entry = self.entry(number);
         let before = entry[0].load(Acquire);
         let length = entry[1].load(Relaxed) as usize;
         let words = entry[2..].iter().take(length.div_ceil(8));
-        let mut parcel =
+        let mut message =
             words.map(|word| word.load(Relaxed).to_ne_bytes()).collect::<Vec<_>>().into_flattened();
-        parcel.truncate(length);
+        message.truncate(length);
         fence(Acquire);
-        (before == number + 1 && entry[0].load(Relaxed) == before).then_some(parcel)
+        (before == number + 1 && entry[0].load(Relaxed) == before).then_some(message)
     }
 }
 
@@ -138,7 +137,7 @@ impl Bell<'_> {
     pub(super) fn wait(
         &self,
         (deadline, awaited): (Deadline, &str),
-        mut note: Note<'_>,
+        mut notice: WaitNotice<'_>,
         mut is_done: impl FnMut(bool) -> Result<bool>,
     ) -> Result<()> {
         let mut spin_until = Instant::now() + SPIN;
@@ -151,8 +150,8 @@ impl Bell<'_> {
             if is_done(true)? {
                 break;
             }
-            deadline.check(awaited).lift()?;
-            note.post(Vec::new);
+            deadline.check(awaited)?;
+            notice.post(Vec::new);
             let nap = futex::Timespec::try_from(deadline.nap(NAP)).ok();
             // A sender rings ahead of a frame whose work it is waiting for.
             if futex::wait(self.word(), futex::Flags::empty(), armed, nap.as_ref()) != Err(Errno::TIMEDOUT) {

@@ -12,19 +12,18 @@ use hipshare_ipc::{Cause, Claim, Kind, Reply, Service};
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
 use hipshare_os::{Fd, sabotaged};
+use hipshare_runtime::observer::Way;
 use hipshare_runtime::report::{self, Notice, WaitKind, Who};
-use hipshare_trace::Way;
 
 use super::backlog::Backlog;
 use super::ring::{MOST_FRAMES, Ring, SEATS};
 use super::{KIND, closed_here};
 use crate::chores::{self, DroppedElsewhere};
-use crate::error::Lift;
 use crate::escrow::Escrow;
-use crate::passing::{self, Parcel};
+use crate::passing::{self, TensorMessage};
 use crate::process::{Local, runtime};
-use crate::wait::{self, Deadline, Note};
-use crate::wire::{Grant, Request};
+use crate::wait::{self, Deadline, WaitNotice};
+use crate::wire::{Request, Response};
 use crate::{Pool, Result, Tensor};
 
 /// The least time that a waiting channel's `send` gives the frame's own work, however short the caller's timeout.
@@ -100,7 +99,7 @@ struct State {
 }
 
 impl Shared {
-    fn admit(&self, asked: &hipshare_ipc::Request<'_>, desk: &Fd) -> hipshare_ipc::Result<Reply> {
+    fn admit(&self, asked: &hipshare_ipc::Request<'_>, outbox: &Fd) -> hipshare_ipc::Result<Reply> {
         let Request::Subscribe = Kind::TensorRequest.decode(asked.message)? else {
             return Err(Kind::TensorRequest.malformed());
         };
@@ -114,8 +113,8 @@ impl Shared {
             return Err(hipshare_ipc::Error::Refused { cause: Cause::Shortage, message });
         };
         self.ring.cursor(seat).store(state.sent, SeqCst);
-        let descriptors = [self.file.as_fd(), state.backlog.descriptor().as_fd(), desk.as_fd()];
-        link.send(&Grant::Subscribe { capacity: self.ring.capacity, seat }.encode(), &descriptors)?;
+        let descriptors = [self.file.as_fd(), state.backlog.descriptor().as_fd(), outbox.as_fd()];
+        link.send(&Response::Subscribe { capacity: self.ring.capacity, seat }.encode(), &descriptors)?;
         state.seats.insert(seat, link);
         self.ring.departures().ring();
         Ok(Reply::Sent)
@@ -191,8 +190,8 @@ pub(crate) fn release_taken_frames() {
 
 impl State {
     /// Whether this process's death would keep a frame from a subscriber.
-    fn could_lose(&self, parcel: &Parcel) -> bool {
-        !self.seats.is_empty() && !parcel.is_ready() && !sabotaged("send-unfinished")
+    fn could_lose(&self, message: &TensorMessage) -> bool {
+        !self.seats.is_empty() && !message.is_ready() && !sabotaged("send-unfinished")
     }
 
     fn lacks_escrow(&self, pool: &Pool) -> bool {
@@ -216,15 +215,15 @@ impl Sender {
                 Invalid,
                 "a channel's capacity must be from 1 to {MOST_FRAMES} frames, not {capacity}"
             );
-            let claim = wait::name(KIND, name)?.claim(Deadline::after(ELECTION_PATIENCE)).lift()?;
+            let claim = wait::name(KIND, name)?.claim(Deadline::after(ELECTION_PATIENCE))?;
             let claim = claim.ok_or_else(|| {
                 error!(AlreadyExists, "the channel {name:?} has a sender; end it, or use another name")
             })?;
-            let ((ring, file), desk) = (Ring::create(capacity)?, passing::desk_file()?);
+            let ((ring, file), outbox) = (Ring::create(capacity)?, passing::outbox_file()?);
             let state = State { sent: 0, is_closed: false, backlog: Backlog::new()?, seats: BTreeMap::new() };
             let shared = Arc::new_cyclic(|weak: &Weak<Shared>| {
                 let (weak, name) = (weak.clone(), name.to_owned());
-                let _notice = runtime.post(move |report| {
+                let _notice = runtime.reporter.post(move |report| {
                     let shared = weak.upgrade().map(DroppedElsewhere::new);
                     report.channels.extend(shared.map(|shared| shared.describe(&name, when_full)));
                 });
@@ -235,9 +234,9 @@ impl Sender {
                 weak.upgrade()
                     .map(DroppedElsewhere::new)
                     .ok_or(hipshare_ipc::Error::Stale)?
-                    .admit(asked, desk)
+                    .admit(asked, outbox)
             });
-            let open = Open { name: Mutex::new(Some((service.lift()?, claim))), shared };
+            let open = Open { name: Mutex::new(Some((service?, claim))), shared };
             CHANNELS.lock().push(open.shared.clone());
             Ok(Self { name: name.into(), capacity, when_full, open: Local::new(open) })
         })
@@ -257,37 +256,37 @@ impl Sender {
         traced!("Sender::send", [channel: self.name.as_str(), tensor], {
             let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
             let number = loop {
-                let (parcel, escrow) = wait::interruptible(|| {
+                let (message, escrow) = wait::interruptible(|| {
                     Ok((self.prepare(shared, tensor, deadline)?, shared.open_escrow(tensor)?))
                 })?;
-                if let Some(number) = self.push(shared, tensor, &parcel, escrow)? {
+                if let Some(number) = self.push(shared, tensor, &message, escrow)? {
                     break number;
                 }
             };
-            hipshare_trace::Shared::Named("frame", &self.name, &[number]).passed(Way::Export);
+            hipshare_runtime::observer::Shared::Named("frame", &self.name, &[number]).passed(Way::Export);
             Ok(number)
         })
     }
 
     /// Waits for room, and for the frame's work.
-    fn prepare(&self, shared: &Shared, tensor: &Tensor, deadline: Deadline) -> Result<Parcel> {
+    fn prepare(&self, shared: &Shared, tensor: &Tensor, deadline: Deadline) -> Result<TensorMessage> {
         if self.when_full != WhenFull::Wait {
-            return Parcel::of(tensor);
+            return TensorMessage::of(tensor);
         }
         let limit = (deadline, "a subscriber to take a frame from a full channel");
         let has_room = |deaths| shared.check_open().map(|()| shared.trim(deaths) < self.capacity);
         shared.ring.departures().wait(
             limit,
-            Note::new(WaitKind::Room, Some(&self.name), deadline),
+            WaitNotice::new(WaitKind::Room, Some(&self.name), deadline),
             has_room,
         )?;
-        let parcel = Parcel::of(tensor)?;
-        if shared.state.lock().could_lose(&parcel) {
+        let message = TensorMessage::of(tensor)?;
+        if shared.state.lock().could_lose(&message) {
             shared.ring.arrivals().ring();
             let limit = (deadline.at_least(WORK_PATIENCE), "the work on a frame");
-            wait::poll(limit, || (), || Ok(parcel.is_ready() || shared.state.lock().is_closed))?;
+            wait::poll(limit, || (), || Ok(message.is_ready() || shared.state.lock().is_closed))?;
         }
-        Ok(parcel)
+        Ok(message)
     }
 
     /// `None` if what was prepared no longer does, as when another thread has taken the room.
@@ -295,16 +294,16 @@ impl Sender {
         &self,
         shared: &Shared,
         tensor: &Tensor,
-        parcel: &Parcel,
+        message: &TensorMessage,
         escrow: Option<Escrow>,
     ) -> Result<Option<u64>> {
-        let (bytes, token) = (parcel.encode(), parcel.buffer.read_token()?);
+        let (bytes, token) = (message.encode(), message.buffer.read_token()?);
         let mut state = shared.state.lock();
         if state.is_closed {
             return Err(closed_here());
         }
         if self.when_full == WhenFull::Wait
-            && (state.backlog.len() >= self.capacity || state.could_lose(parcel))
+            && (state.backlog.len() >= self.capacity || state.could_lose(message))
         {
             return Ok(None);
         }
@@ -335,8 +334,8 @@ impl Sender {
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
         traced!("Sender::wait_for_subscribers", [channel: self.name.as_str(), count], {
             let deadline = Deadline::after(timeout);
-            let (bell, note) = (self.shared()?.ring.departures(), Note::new(WaitKind::Subscribers, Some(&self.name), deadline));
-            bell.wait((deadline, "subscribers"), note, |_| Ok(self.subscribers()? >= count))
+            let (bell, notice) = (self.shared()?.ring.departures(), WaitNotice::new(WaitKind::Subscribers, Some(&self.name), deadline));
+            bell.wait((deadline, "subscribers"), notice, |_| Ok(self.subscribers()? >= count))
         })
     }
 
@@ -344,9 +343,9 @@ impl Sender {
     pub fn flush(&self, timeout: Duration) -> Result<()> {
         traced!("Sender::flush", [channel: self.name.as_str()], {
             let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
-            let note = Note::new(WaitKind::Flush, Some(&self.name), deadline);
+            let notice = WaitNotice::new(WaitKind::Flush, Some(&self.name), deadline);
             let is_empty = |deaths| shared.check_open().map(|()| shared.trim(deaths) == 0);
-            shared.ring.departures().wait((deadline, "subscribers to take the last frames"), note, is_empty)
+            shared.ring.departures().wait((deadline, "subscribers to take the last frames"), notice, is_empty)
         })
     }
 

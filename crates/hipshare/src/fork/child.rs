@@ -7,16 +7,15 @@ use std::sync::Arc;
 
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::{Lazy, Mutex};
-use hipshare_os::{Fd, stdio};
+use hipshare_os::{Context, Fd, stdio};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 
 use super::adopt;
 use super::parent::{Prepared, PreparedBlock, PreparedBuffer, PreparedPool, Way};
-use crate::error::Context;
 use crate::escrow::Escrow;
 use crate::imports::{self, Rights};
-use crate::pledge::Pledge;
 use crate::process::runtime;
+use crate::retained::Retained;
 use crate::wire::Exported;
 use crate::{Buffer, Device, Error, Result, VirtualRange};
 
@@ -27,8 +26,8 @@ struct Inherited {
     source: Source,
     unfinished: Option<Error>,
     block: Arc<InheritedBlock>,
-    /// A pledge, so that this process's own children do not keep it.
-    twin: Lazy<Pledge>,
+    /// Retained, so that this process's own children do not keep it.
+    twin: Lazy<Retained>,
 }
 
 /// What a twin is made from.
@@ -93,13 +92,13 @@ pub(crate) fn twin(address: usize) -> Result<Buffer> {
         }
         Source::Copy(cause) => Err(lost(cause)),
     };
-    inherited.twin.get_or_make(|| make().map(Pledge::new))?.buffer()
+    inherited.twin.get_or_make(|| make().map(Retained::new))?.buffer()
 }
 
 /// Until it has a twin, this process has queued no work on it.
 #[cold]
 pub(crate) fn twin_if_made(address: usize) -> Result<Option<Buffer>> {
-    find_complete(address)?.twin.get().map(Pledge::buffer).transpose()
+    find_complete(address)?.twin.get().map(Retained::buffer).transpose()
 }
 
 /// The twin that was made before the census.
@@ -129,8 +128,8 @@ pub(crate) fn release(address: usize) {
     drop(inherited);
 }
 
-pub(super) fn inherit(Prepared { pledges, census, sets, pools, blocks }: Prepared) {
-    let pledged = pledges.take_in_child();
+pub(super) fn inherit(Prepared { retained, census, sets, pools, blocks }: Prepared) {
+    let pledged = retained.take_in_child();
     let pools: Vec<_> = pools.into_iter().map(inherit_pool).collect();
     if let Some(cause) = blocks.iter().find_map(|block| block.failure.as_ref()) {
         stdio::complain(format_args!(
@@ -204,7 +203,7 @@ fn make_private(addresses: &Range<usize>) -> Result<()> {
     let (rights, flags) =
         (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE);
     // SAFETY: the caller fills in each buffer that lies there, before the program runs again.
-    unsafe { mmap_anonymous(addresses.start as _, addresses.len(), rights, flags) }
+    Ok(unsafe { mmap_anonymous(addresses.start as _, addresses.len(), rights, flags) }
         .to("map a copy of a tensor")
-        .map(drop)
+        .map(drop)?)
 }

@@ -16,11 +16,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Once;
 
 pub(crate) use child::{is_copy, pool_descriptor, release, twin, twin_if_made};
-use hipshare_os::{Fd, fork};
+use hipshare_os::{Context, Fd, fork};
 use parent::Prepared;
 
 use crate::Result;
-use crate::error::Context;
 
 /// The unit in which a child's memory can be made its own.
 pub(crate) const PAGE: usize = 4096;
@@ -55,10 +54,10 @@ pub(crate) fn watch() {
 
 /// Parent: a copy of a descriptor that the child does not close.
 pub(crate) fn pass(descriptor: &Fd) -> Result<OwnedFd> {
-    descriptor.give_away().to("pass a descriptor to a forked child")
+    Ok(descriptor.give_away().to("pass a descriptor to a forked child")?)
 }
 
 /// Child: undoes [`pass`].
 pub(crate) fn adopt(descriptor: OwnedFd) -> Result<Fd> {
-    Fd::adopt(descriptor, &fork::exclude()).to("keep an inherited descriptor")
+    Ok(Fd::adopt(descriptor, &fork::exclude()).to("keep an inherited descriptor")?)
 }

@@ -11,8 +11,8 @@ use super::{PAGE, child, pass};
 use crate::buffer::{self, Census, Origin};
 use crate::escrow::Escrow;
 use crate::imports::Rights;
-use crate::pledge::{self, Pledges};
 use crate::process::runtime;
+use crate::retained::{self, RetainedLock};
 use crate::set::{self, PassedSet};
 use crate::wait::Deadline;
 use crate::wire::Exported;
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The fields are dropped in this order, so that no buffer goes under the two locks.
 pub(super) struct Prepared {
-    pub(super) pledges: Pledges,
+    pub(super) retained: RetainedLock,
     /// Keeps other threads from making buffers until the fork is over.
     pub(super) census: Census,
     pub(super) sets: Vec<PassedSet>,
@@ -91,7 +91,7 @@ impl Prepared {
         for block in &mut blocks {
             block.copy_what_is_not_shared(&pools);
         }
-        let prepared = Self { pledges: pledge::lock(), census, sets, pools, blocks };
+        let prepared = Self { retained: retained::lock(), census, sets, pools, blocks };
         prepared.set_inherited(true);
         prepared
     }
@@ -109,7 +109,7 @@ fn block_around(buffer: &Buffer) -> Option<(Range<usize>, bool)> {
     let address = buffer.as_ptr().addr();
     let block = match buffer.origin() {
         _ if buffer.is_inherited() => child::block_around(address)?,
-        Origin::Pool(_) => runtime().ok()?.block_around(address)?,
+        Origin::Pool(_) => runtime().ok()?.memory.block_around(address)?,
         Origin::Range(reservation) => address..address + reservation.mapped(),
     };
     (!block.is_empty()).then_some((block, !buffer.is_inherited()))

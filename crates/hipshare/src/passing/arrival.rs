@@ -1,4 +1,4 @@
-//! The receiver's side: the senders whose desks it has mapped, and a tensor on its way in.
+//! The receiver's side: the senders whose outboxes it has mapped, and a tensor on its way in.
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
@@ -7,51 +7,50 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use hipshare_ipc::{HeapId, Kind, Will, link};
+use hipshare_ipc::{HeapId, Kind, Successor, link};
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
-use hipshare_os::{Fd, Mapping, fail_point, memfd, sabotaged};
+use hipshare_os::{Context, Fd, Mapping, fail_point, memfd, sabotaged};
 use hipshare_runtime::report::{WaitKind, Who};
 
-use super::desk::{self, Desk};
-use super::{COUNTERS, DESK_BYTES, DeskKey, Mark, Parcel};
-use crate::error::Context;
-use crate::pledge::Pledge;
-use crate::wait::{self, Deadline, Note};
-use crate::wire::{Grant, Request, damaged};
+use super::outbox::{self, Outbox};
+use super::{COUNTERS, Mark, OUTBOX_BYTES, OutboxKey, TensorMessage};
+use crate::retained::Retained;
+use crate::wait::{self, Deadline, WaitNotice};
+use crate::wire::{Request, Response, damaged};
 use crate::{Buffer, Error, Layout, Result, Tensor, chores, endpoint, imports};
 
-/// How long a living sender's desk stays mapped with nothing received from it.
+/// How long a living sender's outbox stays mapped with nothing received from it.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// Each sender, and when a round first saw it unused.
-type Senders = BTreeMap<DeskKey, (Sender, Option<Instant>)>;
+type Senders = BTreeMap<OutboxKey, (Peer, Option<Instant>)>;
 
 static SENDERS: PerProcess<Mutex<Senders>> = PerProcess::new();
 
 /// A process that sends tensors, as a receiver sees it.
 #[derive(Clone)]
-pub(crate) struct Sender(Side);
+pub(crate) struct Peer(Side);
 
 #[derive(Clone)]
 enum Side {
-    Ourselves(&'static Desk),
-    /// Its desk's words, and a socket that hangs up when it has gone.
+    Ourselves(&'static Outbox),
+    /// Its outbox's words, and a socket that hangs up when it has gone.
     Other(Arc<(Mapping, Box<dyn AsFd + Send + Sync>)>),
 }
 
-impl Sender {
-    pub(crate) fn new(desk: &Fd, lifeline: impl AsFd + Send + Sync + 'static) -> Result<Self> {
-        if memfd::sealed_size(desk) != Some(DESK_BYTES) {
-            return Err(damaged(Kind::TensorGrant));
+impl Peer {
+    pub(crate) fn new(outbox: &Fd, lifeline: impl AsFd + Send + Sync + 'static) -> Result<Self> {
+        if memfd::sealed_size(outbox) != Some(OUTBOX_BYTES) {
+            return Err(damaged(Kind::TensorAnswer));
         }
-        let words = Mapping::shared(desk, DESK_BYTES).to("map shared memory")?;
+        let words = Mapping::shared(outbox, OUTBOX_BYTES).to("map shared memory")?;
         Ok(Self(Side::Other(Arc::new((words, Box::new(lifeline))))))
     }
 
-    fn find(key: DeskKey) -> Option<Self> {
-        if let Some(desk) = desk::own().filter(|desk| desk.key == key) {
-            return Some(Self(Side::Ourselves(desk)));
+    fn find(key: OutboxKey) -> Option<Self> {
+        if let Some(outbox) = outbox::own().filter(|outbox| outbox.key == key) {
+            return Some(Self(Side::Ourselves(outbox)));
         }
         let mut senders = SENDERS.lock();
         let (sender, idle_since) = senders.get_mut(&key)?;
@@ -59,22 +58,22 @@ impl Sender {
         Some(sender.clone())
     }
 
-    /// Fetches a sender's desk, and what it has of a heap, from the sender or from its successor.
+    /// Fetches a sender's outbox, and what it has of a heap, from the sender or from its successor.
     #[cold]
-    pub(super) fn visit(key: DeskKey, heap: HeapId, deadline: Deadline) -> Result<(Self, Vec<Arc<Fd>>)> {
-        if let Some(desk) = desk::own().filter(|desk| desk.key == key) {
-            return Ok((Self(Side::Ourselves(desk)), imports::descriptors(heap)?));
+    pub(super) fn visit(key: OutboxKey, heap: HeapId, deadline: Deadline) -> Result<(Self, Vec<Arc<Fd>>)> {
+        if let Some(outbox) = outbox::own().filter(|outbox| outbox.key == key) {
+            return Ok((Self(Side::Ourselves(outbox)), imports::descriptors(heap)?));
         }
-        let (socket, request) = (endpoint::socket(key.number), Request::Desk { secret: key.secret, heap });
+        let (socket, request) = (endpoint::socket(key.number), Request::Outbox { secret: key.secret, heap });
         let answer =
             endpoint::ask([Ok(socket)], &request, (deadline, "a tensor's sender"))?.ok_or_else(exited)?;
         let mut descriptors = answer.descriptors.into_iter();
-        let (Grant::Desk, Some(desk), Some(lifeline)) =
-            (Grant::decode(&answer.message)?, descriptors.next(), descriptors.next())
+        let (Response::Outbox, Some(outbox), Some(lifeline)) =
+            (Response::decode(&answer.message)?, descriptors.next(), descriptors.next())
         else {
-            return Err(damaged(Kind::TensorGrant));
+            return Err(damaged(Kind::TensorAnswer));
         };
-        let sender = Self::new(&desk, lifeline)?;
+        let sender = Self::new(&outbox, lifeline)?;
         SENDERS.lock().insert(key, (sender.clone(), None));
         chores::rouse(chores::LATER);
         Ok((sender, descriptors.map(Arc::new).collect()))
@@ -82,7 +81,7 @@ impl Sender {
 
     fn words(&self) -> &[AtomicU64] {
         match &self.0 {
-            Side::Ourselves(desk) => desk.words.words(),
+            Side::Ourselves(outbox) => outbox.words.words(),
             Side::Other(other) => other.0.words(),
         }
     }
@@ -110,7 +109,7 @@ fn exited() -> Error {
 
 /// A tensor that is held, and whose sender's work may not be done yet.
 pub(crate) struct Arrival {
-    pledge: Pledge,
+    retained: Retained,
     layout: Layout,
     pub(crate) work: Work,
     pin: Mark,
@@ -119,7 +118,7 @@ pub(crate) struct Arrival {
 /// A sender's work on a tensor.
 #[derive(Clone)]
 pub(crate) struct Work {
-    sender: Sender,
+    sender: Peer,
     done: Mark,
 }
 
@@ -135,8 +134,8 @@ impl Work {
 
     /// Waits until it is done, or `gives_up`.
     pub(crate) fn wait(&self, deadline: Deadline, gives_up: impl Fn() -> bool) -> Result<()> {
-        let mut note = Note::new(WaitKind::Tensor, None, deadline);
-        let before_sleep = || note.post(|| vec![self.sender.who()]);
+        let mut notice = WaitNotice::new(WaitKind::Tensor, None, deadline);
+        let before_sleep = || notice.post(|| vec![self.sender.who()]);
         wait::poll((deadline, "the sender's work on a tensor"), before_sleep, || {
             Ok(self.is_done() || gives_up())
         })
@@ -150,27 +149,27 @@ impl Work {
 }
 
 impl Arrival {
-    pub(crate) fn new(parcel: &Parcel, buffer: Buffer, sender: Sender) -> Result<Self> {
+    pub(crate) fn new(message: &TensorMessage, buffer: Buffer, sender: Peer) -> Result<Self> {
         fail_point("arrival.held");
-        let Tensor { buffer, layout } = parcel.view(buffer)?;
+        let Tensor { buffer, layout } = message.view(buffer)?;
         Ok(Self {
-            pledge: Pledge::new(buffer),
+            retained: Retained::new(buffer),
             layout,
-            work: Work { sender, done: parcel.ready },
-            pin: parcel.pin,
+            work: Work { sender, done: message.ready },
+            pin: message.pin,
         })
     }
 
     /// Holds the memory that a tensor's bytes name. Their sender is asked only for what this process lacks.
-    pub(super) fn begin(parcel: &Parcel, deadline: Deadline) -> Result<Self> {
-        if let Some(sender) = Sender::find(parcel.sender)
-            && let Some(buffer) = imports::hold_known(&parcel.buffer, parcel.rights)?
+    pub(super) fn begin(message: &TensorMessage, deadline: Deadline) -> Result<Self> {
+        if let Some(sender) = Peer::find(message.sender)
+            && let Some(buffer) = imports::hold_known(&message.buffer, message.rights)?
         {
-            return Self::new(parcel, buffer, sender);
+            return Self::new(message, buffer, sender);
         }
-        let (sender, descriptors) = Sender::visit(parcel.sender, parcel.buffer.read_token()?.heap, deadline)?;
-        match imports::hold(&parcel.buffer, parcel.rights, descriptors.iter().map(Arc::as_ref))? {
-            Some(buffer) => Self::new(parcel, buffer, sender),
+        let (sender, descriptors) = Peer::visit(message.sender, message.buffer.read_token()?.heap, deadline)?;
+        match imports::hold(&message.buffer, message.rights, descriptors.iter().map(Arc::as_ref))? {
+            Some(buffer) => Self::new(message, buffer, sender),
             None if sender.has_exited() => Err(exited()),
             None => Err(error!(
                 Expired,
@@ -182,7 +181,7 @@ impl Arrival {
 
     /// Ends the sender's pin.
     pub(crate) fn accept(self) -> Result<Tensor> {
-        let buffer = self.pledge.buffer()?;
+        let buffer = self.retained.buffer()?;
         if self.pin.value != 0 {
             self.work.sender.words()[COUNTERS + self.pin.index].fetch_max(self.pin.value, Release);
         }
@@ -201,7 +200,7 @@ pub(super) fn tidy() {
     });
     let any_lingers = !senders.is_empty();
     drop(senders);
-    let has_successors = MAY_HAVE_SUCCESSORS.load(Relaxed) && Will::reap_successors();
+    let has_successors = MAY_HAVE_SUCCESSORS.load(Relaxed) && Successor::reap_all();
     MAY_HAVE_SUCCESSORS.store(has_successors, Relaxed);
     if any_lingers || has_successors {
         chores::rouse(chores::LATER);

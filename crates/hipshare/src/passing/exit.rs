@@ -8,16 +8,15 @@ use std::os::fd::AsFd;
 use std::sync::Once;
 use std::time::Duration;
 
-use hipshare_ipc::Will;
-use hipshare_os::{Mapping, exit, sabotaged, stdio};
+use hipshare_ipc::Successor;
+use hipshare_os::{Context, Mapping, exit, sabotaged, stdio};
 
-use super::desk::{self, Desk};
-use super::{COUNTERS, DESK_BYTES};
-use crate::error::{Context, Lift};
+use super::outbox::{self, Outbox};
+use super::{COUNTERS, OUTBOX_BYTES};
 use crate::escrow::Escrow;
 use crate::process::started;
 use crate::wait::{self, Deadline};
-use crate::wire::{Grant, Request};
+use crate::wire::{Request, Response};
 use crate::{Pool, Result, endpoint};
 
 /// How long an exit waits for the work that is queued on those tensors.
@@ -35,9 +34,9 @@ pub(super) fn watch() {
 /// Does what a normal exit does for the bytes of [`Tensor::to_bytes`](crate::Tensor::to_bytes) that nobody
 /// has opened yet. Call it just before `_exit`, which runs no exit handlers.
 pub fn before_exit() {
-    if let Some(desk) = started().and_then(|_| desk::own())
+    if let Some(outbox) = started().and_then(|_| outbox::own())
         && !sabotaged("leave-no-successor")
-        && let Err(error) = leave_successor(desk)
+        && let Err(error) = leave_successor(outbox)
     {
         stdio::complain(format_args!(
             "hipshare: the tensors that this process sent and nobody has opened are lost: {error}"
@@ -51,18 +50,18 @@ struct Kept {
     escrow: Option<Escrow>,
 }
 
-fn leave_successor(desk: &Desk) -> Result<()> {
-    let (pins, longest_life) = desk.hand_over_pins();
+fn leave_successor(outbox: &Outbox) -> Result<()> {
+    let (pins, longest_life) = outbox.hand_over_pins();
     if pins.is_empty() {
         return Ok(());
     }
-    let is_ready = || Ok(pins.iter().all(|pin| pin.ready.is_reached(desk.counters())));
+    let is_ready = || Ok(pins.iter().all(|pin| pin.ready.is_reached(outbox.counters())));
     // What is still unfinished then is refused by its receiver, and the rest arrives.
     let _ = wait::poll((Deadline::after(PATIENCE), ""), || (), is_ready);
 
     let mut heaps = BTreeMap::<_, Vec<Kept>>::new();
     for pin in &pins {
-        let buffer = pin.pledge.buffer()?;
+        let buffer = pin.retained.buffer()?;
         let (token, pool) = (buffer.export()?.read_token()?, buffer.pool()?);
         let pools = heaps.entry(token.heap).or_default();
         if !pools.iter().any(|kept| kept.pool.is(&pool)) {
@@ -80,21 +79,21 @@ fn leave_successor(desk: &Desk) -> Result<()> {
         frozen.push((heap, descriptors.collect::<Result<Vec<_>>>()?));
     }
     let requests = frozen.iter().map(|&(heap, ref pools)| {
-        let descriptors = desk.descriptors().into_iter().chain(pools.iter().map(AsFd::as_fd));
-        (Request::Desk { secret: desk.key.secret, heap }.encode(), descriptors.collect())
+        let descriptors = outbox.descriptors().into_iter().chain(pools.iter().map(AsFd::as_fd));
+        (Request::Outbox { secret: outbox.key.secret, heap }.encode(), descriptors.collect())
     });
     let escrows = heaps.values().flatten().filter_map(|kept| kept.escrow.as_ref());
-    let will = Will {
+    let successor = Successor {
         listener: &endpoint::get()?.listener,
         requests: requests.collect(),
-        grant: Grant::Desk.encode(),
+        answer: Response::Outbox.encode(),
         kept: escrows.map(|escrow| escrow.descriptor().as_fd()).collect(),
-        words: &Mapping::inheritable(&desk.file, DESK_BYTES).to("map shared memory")?,
+        words: &Mapping::inheritable(&outbox.file, OUTBOX_BYTES).to("map shared memory")?,
         awaited: pins.iter().map(|pin| (COUNTERS + pin.mark.index, pin.mark.value)).collect(),
         longest_life,
     };
-    let executed = will.execute().lift();
+    let executed = successor.start();
     // To drop a buffer would free it.
     std::mem::forget(pins);
-    executed
+    Ok(executed?)
 }

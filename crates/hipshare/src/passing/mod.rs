@@ -1,38 +1,37 @@
 //! Passing a tensor as plain bytes.
 //!
-//! The bytes are a [`Parcel`]: the buffer's token, the layout, and the way to the sender's desk. A
-//! receiver visits the desk once for each pool. After that a hand-off is the token's import, a look at one
+//! The bytes are a [`TensorMessage`]: the buffer's token, the layout, and the way to the sender's outbox. A
+//! receiver visits the outbox once for each pool. After that a hand-off is the token's import, a look at one
 //! shared word for the sender's work, and a store to another that ends the sender's pin.
 
 mod arrival;
-mod desk;
 mod exit;
-mod parcel;
+mod message;
+mod outbox;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-pub(crate) use arrival::{Arrival, Sender, Work};
-pub(crate) use desk::{answer, desk_file, end_finished_pins, end_opened_pins};
+pub(crate) use arrival::{Arrival, Peer, Work};
 pub use exit::before_exit;
-use hipshare_trace::{Shared, Way};
-pub(crate) use parcel::Parcel;
+use hipshare_runtime::observer::{Shared, Way};
+pub(crate) use message::TensorMessage;
+pub(crate) use outbox::{answer, end_finished_pins, end_opened_pins, outbox_file};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Lift;
 use crate::wait::{self, Deadline};
 use crate::{ErrorKind, Result, Tensor};
 
-/// A desk's shared words: a counter for each stream, which the stream raises, and then a word for each
+/// An outbox's shared words: a counter for each stream, which the stream raises, and then a word for each
 /// pin, which its receiver raises.
 const COUNTERS: usize = 1 << 16;
 const PINS: usize = 1 << 20;
-const DESK_BYTES: usize = (COUNTERS + PINS) * size_of::<u64>();
+const OUTBOX_BYTES: usize = (COUNTERS + PINS) * size_of::<u64>();
 
 /// How to find a sender, and be let in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct DeskKey {
+struct OutboxKey {
     /// Its endpoint's, which a later process may have too.
     number: u32,
     /// Names it in traces, where the secret must not be.
@@ -40,7 +39,7 @@ struct DeskKey {
     secret: [u8; 16],
 }
 
-/// A word of a desk, and the value that it must reach. The value 0 stands for nothing to wait for.
+/// A word of an outbox, and the value that it must reach. The value 0 stands for nothing to wait for.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Mark {
     index: usize,
@@ -54,8 +53,8 @@ impl Mark {
     }
 }
 
-impl Parcel {
-    /// For the trace. A desk gives each pin a new value.
+impl TensorMessage {
+    /// For the trace. An outbox gives each pin a new value.
     fn passed(&self, way: Way) {
         Shared::Numbered(
             "tensor",
@@ -74,10 +73,10 @@ impl Tensor {
     /// this process if it exits normally. Whoever has them can reach the tensor's [`Pool`](crate::Pool).
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         traced!("Tensor::to_bytes", [tensor: self], {
-            let mut parcel = Parcel::of(self)?;
-            parcel.pin = desk::get()?.pin(self.buffer.clone(), parcel.ready)?;
-            parcel.passed(Way::Export);
-            Ok(parcel.encode())
+            let mut message = TensorMessage::of(self)?;
+            message.pin = outbox::get()?.pin(self.buffer.clone(), message.ready)?;
+            message.passed(Way::Export);
+            Ok(message.encode())
         })
     }
 
@@ -99,16 +98,16 @@ impl Tensor {
 pub fn open_from_running_sender(bytes: &[u8], patience: Duration) -> Result<Tensor> {
     const BETWEEN_QUESTIONS: Duration = Duration::from_secs(1);
     traced!("Tensor::from_bytes", [], {
-        let whole = Deadline::after(desk::DEFAULT_PIN_TIME);
-        open(bytes, Deadline::after(patience), |parcel, work| {
+        let whole = Deadline::after(outbox::DEFAULT_PIN_TIME);
+        open(bytes, Deadline::after(patience), |message, work| {
             loop {
                 match work.finish(whole.within(BETWEEN_QUESTIONS)) {
                     Err(error) if error.kind() == ErrorKind::Timeout => {
-                        whole.check("the sender's work on a tensor").lift()?
+                        whole.check("the sender's work on a tensor")?
                     }
                     finished => return finished,
                 }
-                Sender::visit(parcel.sender, parcel.buffer.read_token()?.heap, Deadline::after(patience))?;
+                Peer::visit(message.sender, message.buffer.read_token()?.heap, Deadline::after(patience))?;
             }
         })
     })
@@ -117,19 +116,19 @@ pub fn open_from_running_sender(bytes: &[u8], patience: Duration) -> Result<Tens
 fn open(
     bytes: &[u8],
     deadline: Deadline,
-    finish: impl FnOnce(&Parcel, &Work) -> Result<()> + Send,
+    finish: impl FnOnce(&TensorMessage, &Work) -> Result<()> + Send,
 ) -> Result<Tensor> {
-    let parcel = Parcel::decode(bytes)?;
+    let message = TensorMessage::decode(bytes)?;
     let arrival = wait::interruptible(|| {
-        let arrival = Arrival::begin(&parcel, deadline)?;
-        finish(&parcel, &arrival.work).map(|()| arrival)
+        let arrival = Arrival::begin(&message, deadline)?;
+        finish(&message, &arrival.work).map(|()| arrival)
     })?;
-    parcel.passed(Way::Import);
+    message.passed(Way::Import);
     arrival.accept()
 }
 
 /// The chores of each round.
 pub(crate) fn tidy() {
-    desk::tidy();
+    outbox::tidy();
     arrival::tidy();
 }

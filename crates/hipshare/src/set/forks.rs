@@ -9,8 +9,7 @@ use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
 
 use super::Held;
-use super::offers::{Membership, Offer};
-use crate::error::Lift;
+use super::offers::{JoinedName, Offer};
 use crate::{Result, fork};
 
 /// Each version that this process offers, by its address.
@@ -34,14 +33,9 @@ pub(crate) struct PassedSet {
 pub(crate) fn pass_all() -> Vec<PassedSet> {
     let all: Vec<_> = HELD.lock().values().filter_map(Weak::upgrade).collect();
     let pass = |held: Arc<Held>| {
-        let membership = held.offer.get()?.membership.clone();
-        let parts = || {
-            Ok((
-                membership.name.clone(),
-                membership.record.pass().lift()?,
-                fork::pass(&held.contents.manifest())?,
-            ))
-        };
+        let joined = held.offer.get()?.joined.clone();
+        let parts =
+            || Ok((joined.name.clone(), joined.record.pass()?, fork::pass(&held.contents.manifest())?));
         Some(PassedSet { parts: parts(), held })
     };
     all.into_iter().filter_map(pass).collect()
@@ -56,7 +50,7 @@ impl PassedSet {
         }
         let (name, record, manifest) = parts?;
         held.contents.continue_in_child(fork::adopt(manifest)?)?;
-        let offer = Offer::new(Membership::inherit(name, record)?, held.version, &held.contents)?;
+        let offer = Offer::new(JoinedName::inherit(name, record)?, held.version, &held.contents)?;
         held.offer.get_or_init(|| offer);
         remember(&held);
         Ok(())

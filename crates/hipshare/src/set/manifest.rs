@@ -5,10 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use hipshare_ipc::{HeapId, Kind};
 use hipshare_os::fork::PerProcess;
-use hipshare_os::{Fd, memfd};
+use hipshare_os::{Context, Fd, memfd};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Lift};
 use crate::imports::{self, Rights};
 use crate::wire::{Exported, SentLayout, damaged};
 use crate::{Buffer, Layout, Pool, Result, Tensor, fork};
@@ -123,7 +122,7 @@ impl Contents {
         let file = descriptors.pop().ok_or_else(damaged)?;
         let size = memfd::sealed_size(&file).filter(|&size| size <= LARGEST).ok_or_else(damaged)?;
         let bytes = memfd::read(&file, size).to("read a set's list of tensors")?;
-        let manifest: Manifest<'_> = Kind::Manifest.decode(&bytes).lift()?;
+        let manifest: Manifest<'_> = Kind::Manifest.decode(&bytes)?;
         if manifest.name != name || manifest.pools.len() != descriptors.len() {
             return Err(damaged());
         }

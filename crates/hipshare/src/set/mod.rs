@@ -16,18 +16,17 @@ pub(crate) use forks::{PassedSet, pass_all};
 use hipshare_ipc::{Kind, Latest, NameRecord};
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sabotaged;
+use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::report::{self, Notice, WaitKind};
-use hipshare_trace::{Shared, Way};
 use manifest::{Contents, Entry};
 pub(crate) use offers::answer;
-use offers::{Membership, Offer};
+use offers::{JoinedName, Offer};
 
 use crate::buffer::finish_writes;
-use crate::error::Lift;
 use crate::process::{Local, runtime};
 use crate::snapshot::{Source, snapshot};
 use crate::wait::{self, Deadline};
-use crate::wire::{Grant, Request, damaged};
+use crate::wire::{Request, Response, damaged};
 use crate::{ErrorKind, Result, Tensor, endpoint};
 
 const KIND: &str = "set";
@@ -138,15 +137,15 @@ fn protect(copies: Vec<Tensor>) -> Result<Vec<Tensor>> {
 
 fn offer(name: &str, keys: &[&str], tensors: &[Tensor], deadline: Deadline) -> Result<TensorSet> {
     let known_as = wait::name(KIND, name)?;
-    let (contents, membership) = wait::interruptible(|| {
+    let (contents, joined) = wait::interruptible(|| {
         finish_writes(tensors, deadline)?;
         let contents = Contents::gather(name, keys.iter().copied().zip(tensors))?;
         endpoint::get()?;
-        Ok((contents, Membership::get(&known_as, true, (deadline, &holder_of(name)))?))
+        Ok((contents, JoinedName::get(&known_as, true, (deadline, &holder_of(name)))?))
     })?;
-    let membership = membership.ok_or(hipshare_ipc::Error::Unreachable).lift()?;
-    let version = membership.record.next_version().lift()?;
-    TensorSet::hold(name, membership, version, contents, true)
+    let joined = joined.ok_or(hipshare_ipc::Error::Unreachable)?;
+    let version = joined.record.next_version()?;
+    TensorSet::hold(name, joined, version, contents, true)
 }
 
 fn holder_of(name: &str) -> String {
@@ -162,20 +161,20 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
         let (known_as, deadline) = (wait::name(KIND, name)?, Deadline::after(timeout));
         let whom = holder_of(name);
         wait::search((KIND, name), (deadline, WaitKind::Set), || {
-            let Some(membership) = Membership::get(&known_as, false, (deadline, &whom))? else {
+            let Some(joined) = JoinedName::get(&known_as, false, (deadline, &whom))? else {
                 return Ok(None);
             };
             let deadline = deadline.for_answer();
-            while let Some(newest) = membership.record.newest().lift()? {
-                match fetch(name, &membership, newest, (deadline.within(TURN), &whom)) {
+            while let Some(newest) = joined.record.newest()? {
+                match fetch(name, &joined, newest, (deadline.within(TURN), &whom)) {
                     Ok(Some((version, contents))) => {
-                        return TensorSet::hold(name, membership, version, contents, false).map(Some);
+                        return TensorSet::hold(name, joined, version, contents, false).map(Some);
                     }
                     Ok(None) if sabotaged("give-up-on-a-name") => break,
                     Err(error) if error.kind() != ErrorKind::Timeout || deadline.has_passed() => {
                         return Err(error);
                     }
-                    _ => deadline.pause(PAUSE, &format!("an answer from {whom}")).lift()?,
+                    _ => deadline.pause(PAUSE, &format!("an answer from {whom}"))?,
                 }
             }
             Ok(None)
@@ -186,7 +185,7 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
 /// Holds a version that is at least `newest`. `None` if its holders have let go of it.
 fn fetch(
     name: &str,
-    from: &Membership,
+    from: &JoinedName,
     newest: u64,
     limit: (Deadline, &str),
 ) -> Result<Option<(u64, Contents)>> {
@@ -199,8 +198,9 @@ fn fetch(
     else {
         return Ok(None);
     };
-    let Grant::Set { version: version @ 1..NameRecord::VERSIONS } = Grant::decode(&answer.message)? else {
-        return Err(damaged(Kind::TensorGrant));
+    let Response::Set { version: version @ 1..NameRecord::VERSIONS } = Response::decode(&answer.message)?
+    else {
+        return Err(damaged(Kind::TensorAnswer));
     };
     // The holder keeps the memory until the answer's link is dropped.
     let contents = Contents::open(name, answer.descriptors.into_iter().map(Arc::new).collect())?;
@@ -210,7 +210,7 @@ fn fetch(
 impl TensorSet {
     fn hold(
         name: &str,
-        membership: Arc<Membership>,
+        joined: Arc<JoinedName>,
         version: u64,
         contents: Contents,
         published: bool,
@@ -223,12 +223,11 @@ impl TensorSet {
             tensors: contents.entries.len(),
             bytes: contents.buffers.iter().map(|buffer| buffer.size).sum(),
         };
-        let (latest, weak, contents) =
-            (membership.record.latest(), Arc::downgrade(&membership), Arc::new(contents));
-        let offer = Offer::new(membership, version, &contents)?;
-        let notice = runtime()?.post(move |report| {
-            let Some(membership) = weak.upgrade() else { return };
-            let holders = membership.record.holders(version).flatten().map(endpoint::socket).collect();
+        let (latest, weak, contents) = (joined.record.latest(), Arc::downgrade(&joined), Arc::new(contents));
+        let offer = Offer::new(joined, version, &contents)?;
+        let notice = runtime()?.reporter.post(move |report| {
+            let Some(joined) = weak.upgrade() else { return };
+            let holders = joined.record.holders(version).flatten().map(endpoint::socket).collect();
             report.sets.push(report::Set { holders, ..set.clone() });
         });
         let way = if published { Way::Export } else { Way::Import };

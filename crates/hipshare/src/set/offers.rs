@@ -13,24 +13,23 @@ use hipshare_runtime::report::WaitKind;
 
 use super::manifest::Contents;
 use crate::chores::DroppedElsewhere;
-use crate::error::Lift;
-use crate::wait::{Deadline, Note};
-use crate::wire::Grant;
+use crate::wait::{Deadline, WaitNotice};
+use crate::wire::Response;
 use crate::{Result, endpoint};
 
-static MEMBERSHIPS: PerProcess<Mutex<BTreeMap<Name, Weak<Membership>>>> = PerProcess::new();
+static MEMBERSHIPS: PerProcess<Mutex<BTreeMap<Name, Weak<JoinedName>>>> = PerProcess::new();
 /// By the name's socket, the version, and the address of the contents.
 static OFFERED: PerProcess<Mutex<BTreeMap<OfferKey, Weak<Contents>>>> = PerProcess::new();
 
 type OfferKey = (String, u64, usize);
 
 /// This process's share in a name, which all that it holds of the name have in common.
-pub(super) struct Membership {
+pub(super) struct JoinedName {
     pub(super) name: Name,
     pub(super) record: NameRecord,
 }
 
-impl Membership {
+impl JoinedName {
     /// `None` if nobody has the name, unless it `creates` it.
     pub(super) fn get(
         name: &Name,
@@ -40,20 +39,21 @@ impl Membership {
         if let Some(known) = Self::known(name) {
             return Ok(Some(known));
         }
-        let (mut note, limit) = (Note::new(WaitKind::Answer, None, deadline), (deadline.for_answer(), whom));
-        let waiting = &mut || note.post_for_holders(name);
+        let (mut notice, limit) =
+            (WaitNotice::new(WaitKind::Answer, None, deadline), (deadline.for_answer(), whom));
+        let waiting = &mut || notice.post_for_holders(name);
         let record = match creates {
             true => NameRecord::join_or_create(name, limit, waiting).map(Some),
             false => NameRecord::join(name, limit, waiting),
         };
-        Ok(record.lift()?.map(|record| Self::new(name.clone(), record)))
+        Ok(record?.map(|record| Self::new(name.clone(), record)))
     }
 
     /// A forked child's.
     pub(super) fn inherit(name: Name, record: PassedRecord) -> Result<Arc<Self>> {
         match Self::known(&name) {
             Some(known) => Ok(known),
-            None => Ok(Self::new(name, record.inherit().lift()?)),
+            None => Ok(Self::new(name, record.inherit()?)),
         }
     }
 
@@ -62,13 +62,13 @@ impl Membership {
     }
 
     fn new(name: Name, record: NameRecord) -> Arc<Self> {
-        let membership = Arc::new(Self { name: name.clone(), record });
-        MEMBERSHIPS.lock().insert(name, Arc::downgrade(&membership));
-        membership
+        let joined = Arc::new(Self { name: name.clone(), record });
+        MEMBERSHIPS.lock().insert(name, Arc::downgrade(&joined));
+        joined
     }
 }
 
-impl Drop for Membership {
+impl Drop for JoinedName {
     fn drop(&mut self) {
         let mut all = MEMBERSHIPS.lock();
         if all.get(&self.name).is_some_and(|known| known.strong_count() == 0) {
@@ -81,17 +81,17 @@ impl Drop for Membership {
 pub(super) struct Offer {
     seat: Option<VersionSeat>,
     key: OfferKey,
-    pub(super) membership: Arc<Membership>,
+    pub(super) joined: Arc<JoinedName>,
 }
 
 impl Offer {
-    pub(super) fn new(membership: Arc<Membership>, version: u64, contents: &Arc<Contents>) -> Result<Self> {
+    pub(super) fn new(joined: Arc<JoinedName>, version: u64, contents: &Arc<Contents>) -> Result<Self> {
         let holder = endpoint::get()?.number;
-        let key = (membership.name.to_string(), version, Arc::as_ptr(contents).addr());
+        let key = (joined.name.to_string(), version, Arc::as_ptr(contents).addr());
         // Whoever sees the seat must get an answer.
         OFFERED.lock().insert(key.clone(), Arc::downgrade(contents));
-        let mut offer = Self { seat: None, key, membership: membership.clone() };
-        offer.seat = Some(membership.record.sit(version, holder).lift()?);
+        let mut offer = Self { seat: None, key, joined: joined.clone() };
+        offer.seat = Some(joined.record.sit(version, holder)?);
         Ok(offer)
     }
 }
@@ -120,6 +120,6 @@ pub(crate) fn answer(link: &Link, name: &str, at_least: u64) -> hipshare_ipc::Re
     let contents = DroppedElsewhere::new(contents);
     let descriptors = contents.descriptors().map_err(crate::Error::for_peer)?;
     let descriptors: Vec<_> = descriptors.iter().map(Arc::as_ref).map(Fd::as_fd).collect();
-    link.send(&Grant::Set { version }.encode(), &descriptors)?;
+    link.send(&Response::Set { version }.encode(), &descriptors)?;
     Ok(Reply::Keeping(Box::new(contents)))
 }

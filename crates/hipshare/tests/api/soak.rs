@@ -1,6 +1,7 @@
 //! Many frames, with subscribers killed along the way. `SOAK_FRAMES=1000000` gives the full length.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 

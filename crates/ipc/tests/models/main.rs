@@ -4,11 +4,11 @@ mod atomic;
 mod events;
 mod holds;
 
-#[allow(dead_code, reason = "a model has no use for sleeping")]
-#[path = "../../src/beacon.rs"]
-mod beacon;
 #[path = "../../src/dirty.rs"]
 mod dirty;
+#[allow(dead_code, reason = "a model has no use for sleeping")]
+#[path = "../../src/event_state.rs"]
+mod event_state;
 #[path = "../../src/slot.rs"]
 mod slot;
 

@@ -7,7 +7,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::{self, MaybeUninit};
 use std::ptr::{self, NonNull};
 use std::slice;
-use std::sync::atomic::{AtomicPtr, Ordering::Release};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Release;
 
 use pyo3::prelude::*;
 

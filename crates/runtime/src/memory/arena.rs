@@ -1,59 +1,59 @@
 //! Carves ranges out of blocks in constant time, keeping stream order.
 //!
-//! It is a two-level segregated fit. What sets it apart from the crates that offer one is lanes: a
-//! range that was freed on a busy stream waits in that stream's lane, with a ticket, and merges only
+//! It is a two-level segregated fit. What sets it apart from the crates that offer one is a free list for each stream: a
+//! range that was freed on a busy stream waits in that stream's list, with a ticket, and merges only
 //! with its own kind until the stream gets there. It never touches the memory that it manages.
 
 use hipshare_backend::Address;
 
 use super::bins::{Bins, NONE, Range, TAKEN, walk};
-pub(crate) use super::bins::{LaneId, RangeId};
+pub(crate) use super::bins::{ListId, RangeId};
 
-/// The lane of ranges that anyone may use. The others are streams'.
-pub(crate) const READY: LaneId = 0;
+/// The list of ranges that anyone may use. The others are streams'.
+pub(crate) const READY: ListId = 0;
 /// How many ranges of the bin that may or may not fit a quick search tries.
 const QUICK_TRIES: usize = 4;
-/// How many times larger than a freed range a ready neighbour may be, and still join it in its lane.
+/// How many times larger than a freed range a ready neighbour may be, and still join it in its list.
 const ANNEXED_AT_MOST: usize = 16;
 
-pub(crate) fn lane_of(stream: u32) -> LaneId {
+pub(crate) fn list_of(stream: u32) -> ListId {
     stream + 1
 }
 
-pub(crate) fn stream_of(lane: LaneId) -> u32 {
-    lane - 1
+pub(crate) fn stream_of(list: ListId) -> u32 {
+    list - 1
 }
 
 pub(crate) struct Arena {
     ranges: Vec<Range>,
     /// The first of the unused elements of `ranges`, which are chained by `next`.
     spare: RangeId,
-    lanes: Vec<Option<Box<Bins>>>,
-    /// The streams' lanes that may have ranges.
-    busy: Vec<LaneId>,
+    lists: Vec<Option<Box<Bins>>>,
+    /// The streams' lists that may have ranges.
+    busy: Vec<ListId>,
 }
 
 impl Default for Arena {
     fn default() -> Self {
-        Self { ranges: vec![Range::whole(0, 0, 0)], spare: NONE, lanes: Vec::new(), busy: Vec::new() }
+        Self { ranges: vec![Range::whole(0, 0, 0)], spare: NONE, lists: Vec::new(), busy: Vec::new() }
     }
 }
 
-/// The parts of an arena that work in one lane needs, where the compiler can keep them in registers.
-struct InLane<'a> {
+/// The parts of an arena that work in one list needs, where the compiler can keep them in registers.
+struct InList<'a> {
     ranges: &'a mut [Range],
     spare: &'a mut RangeId,
     bins: &'a mut Bins,
 }
 
-impl InLane<'_> {
+impl InList<'_> {
     /// Takes the first `size` bytes of a free range, and leaves the rest. There must be a spare element.
     #[inline(always)]
     fn cut(&mut self, id: RangeId, size: usize) {
         self.bins.remove(self.ranges, id);
         let range = &mut self.ranges[id as usize];
         let mut rest = *range;
-        range.lane = TAKEN;
+        range.list = TAKEN;
         if rest.size > size {
             let rest_id = *self.spare;
             (range.size, range.right) = (size, rest_id);
@@ -83,22 +83,22 @@ impl Arena {
     }
 
     #[inline(always)]
-    fn bins(&self, lane: LaneId) -> Option<&Bins> {
-        self.lanes.get(lane as usize)?.as_deref()
+    fn bins(&self, list: ListId) -> Option<&Bins> {
+        self.lists.get(list as usize)?.as_deref()
     }
 
     #[inline(always)]
-    fn in_lane(&mut self, lane: LaneId) -> InLane<'_> {
-        if self.lanes.len() <= lane as usize {
-            self.add_lanes(lane);
+    fn in_list(&mut self, list: ListId) -> InList<'_> {
+        if self.lists.len() <= list as usize {
+            self.add_lists(list);
         }
-        let bins = self.lanes[lane as usize].get_or_insert_with(Bins::new);
-        InLane { ranges: &mut self.ranges, spare: &mut self.spare, bins }
+        let bins = self.lists[list as usize].get_or_insert_with(Bins::new);
+        InList { ranges: &mut self.ranges, spare: &mut self.spare, bins }
     }
 
     #[cold]
-    fn add_lanes(&mut self, last: LaneId) {
-        self.lanes.resize_with(last as usize + 1, || None);
+    fn add_lists(&mut self, last: ListId) {
+        self.lists.resize_with(last as usize + 1, || None);
     }
 
     #[inline(always)]
@@ -123,47 +123,47 @@ impl Arena {
     #[inline(always)]
     pub(crate) fn is_idle(&self, id: RangeId) -> bool {
         let range = self.range(id);
-        range.lane == READY && range.left == NONE && range.right == NONE
+        range.list == READY && range.left == NONE && range.right == NONE
     }
 
     /// Takes an idle block out.
     pub(crate) fn remove_block(&mut self, first: RangeId) {
-        let InLane { ranges, spare, bins } = self.in_lane(READY);
+        let InList { ranges, spare, bins } = self.in_list(READY);
         bins.remove(ranges, first);
         ranges[first as usize].next = std::mem::replace(spare, first);
     }
 
-    /// Takes `size` bytes that are ready or in `lane`, if a quick search finds them. The closer fit
-    /// wins: always preferring the lane would chop up every large range as soon as it is freed.
+    /// Takes `size` bytes that are ready or in `list`, if a quick search finds them. The closer fit
+    /// wins: always preferring the list would chop up every large range as soon as it is freed.
     #[inline]
-    pub(crate) fn take(&mut self, lane: LaneId, size: usize) -> Option<RangeId> {
-        let own = if lane == READY { None } else { self.find_quickly(lane, size) };
-        let (lane, id) = match (own, self.find_quickly(READY, size)) {
+    pub(crate) fn take(&mut self, list: ListId, size: usize) -> Option<RangeId> {
+        let own = if list == READY { None } else { self.find_quickly(list, size) };
+        let (list, id) = match (own, self.find_quickly(READY, size)) {
             (Some(own), Some(ready)) if self.range(ready).size < self.range(own).size => (READY, ready),
-            (Some(own), _) => (lane, own),
+            (Some(own), _) => (list, own),
             (None, ready) => (READY, ready?),
         };
         self.ensure_spare();
-        self.in_lane(lane).cut(id, size);
+        self.in_list(list).cut(id, size);
         Some(id)
     }
 
     #[inline(always)]
-    fn find_quickly(&self, lane: LaneId, size: usize) -> Option<RangeId> {
-        self.bins(lane).filter(|bins| !bins.is_empty())?.find(&self.ranges, size, QUICK_TRIES)
+    fn find_quickly(&self, list: ListId, size: usize) -> Option<RangeId> {
+        self.bins(list).filter(|bins| !bins.is_empty())?.find(&self.ranges, size, QUICK_TRIES)
     }
 
-    /// Finds any `size` adjacent bytes that are ready or that `usable(lane, ticket)` accepts. The
+    /// Finds any `size` adjacent bytes that are ready or that `usable(list, ticket)` accepts. The
     /// search takes time in proportion to the waiting ranges.
-    pub(crate) fn find_run(&self, size: usize, usable: impl Fn(LaneId, u64) -> bool) -> Option<RangeId> {
+    pub(crate) fn find_run(&self, size: usize, usable: impl Fn(ListId, u64) -> bool) -> Option<RangeId> {
         let open = |&id: &RangeId| {
-            let Range { lane, ticket, .. } = *self.range(id);
-            lane == READY || lane != TAKEN && usable(lane, ticket)
+            let Range { list, ticket, .. } = *self.range(id);
+            list == READY || list != TAKEN && usable(list, ticket)
         };
         let run_from = |id: RangeId| {
             // Ready ranges never adjoin, so a run starts at a waiting range or just before one.
             let start =
-                Some(self.range(id).left).filter(|&left| self.range(left).lane == READY).unwrap_or(id);
+                Some(self.range(id).left).filter(|&left| self.range(left).list == READY).unwrap_or(id);
             let mut total = 0;
             let reaches = |id| {
                 total += self.range(id).size;
@@ -174,17 +174,17 @@ impl Arena {
         };
         let ready = self.bins(READY).and_then(|bins| bins.find(&self.ranges, size, usize::MAX));
         ready
-            .or_else(|| self.busy.iter().flat_map(|&lane| self.members(lane)).filter(open).find_map(run_from))
+            .or_else(|| self.busy.iter().flat_map(|&list| self.members(list)).filter(open).find_map(run_from))
     }
 
-    /// The streams' lanes in the first `size` bytes of a run.
-    pub(crate) fn lanes_in_run(&self, start: RangeId, size: usize) -> impl Iterator<Item = LaneId> {
+    /// The streams' lists in the first `size` bytes of a run.
+    pub(crate) fn lists_in_run(&self, start: RangeId, size: usize) -> impl Iterator<Item = ListId> {
         let end = self.range(start).address + size;
         let ranges = self.rightwards(start).map(|id| self.range(id));
         ranges
             .take_while(move |range| range.address < end)
-            .map(|range| range.lane)
-            .filter(|&lane| lane != READY)
+            .map(|range| range.list)
+            .filter(|&list| list != READY)
     }
 
     /// Takes the first `size` bytes of a run from [`Self::find_run`].
@@ -192,11 +192,11 @@ impl Arena {
         let (mut next, mut missing) = (start, size);
         while missing > 0 {
             self.ensure_spare();
-            let Range { lane, size, .. } = *self.range(next);
-            let mut lane = self.in_lane(lane);
-            lane.cut(next, size.min(missing));
+            let Range { list, size, .. } = *self.range(next);
+            let mut list = self.in_list(list);
+            list.cut(next, size.min(missing));
             if next != start {
-                lane.join(start, next);
+                list.join(start, next);
             }
             (next, missing) = (self.range(start).right, missing.saturating_sub(size));
         }
@@ -204,30 +204,30 @@ impl Arena {
 
     /// Gives a taken range back. True if its block is now idle.
     #[inline]
-    pub(crate) fn put(&mut self, id: RangeId, lane: LaneId, ticket: u64) -> bool {
-        if lane != READY {
-            self.annex_neighbours(id, lane);
-            let earliest = &mut self.in_lane(lane).bins.earliest;
+    pub(crate) fn put(&mut self, id: RangeId, list: ListId, ticket: u64) -> bool {
+        if list != READY {
+            self.annex_neighbours(id, list);
+            let earliest = &mut self.in_list(list).bins.earliest;
             if ticket < *earliest && std::mem::replace(earliest, ticket) == u64::MAX {
-                self.busy.push(lane);
+                self.busy.push(list);
             }
         }
-        let merged = self.merge_into(id, lane, ticket);
+        let merged = self.merge_into(id, list, ticket);
         self.is_idle(merged)
     }
 
-    /// Puts a range that is in no bin into a lane, merged with its neighbours there.
+    /// Puts a range that is in no bin into a list, merged with its neighbours there.
     #[inline(always)]
-    fn merge_into(&mut self, mut id: RangeId, lane: LaneId, ticket: u64) -> RangeId {
-        let mut own = self.in_lane(lane);
+    fn merge_into(&mut self, mut id: RangeId, list: ListId, ticket: u64) -> RangeId {
+        let mut own = self.in_list(list);
         let range = &mut own.ranges[id as usize];
-        (range.lane, range.ticket) = (lane, ticket);
+        (range.list, range.ticket) = (list, ticket);
         let Range { left, right, .. } = *range;
-        if own.ranges[right as usize].lane == lane {
+        if own.ranges[right as usize].list == list {
             own.bins.remove(own.ranges, right);
             own.join(id, right);
         }
-        if own.ranges[left as usize].lane == lane {
+        if own.ranges[left as usize].list == list {
             own.bins.remove(own.ranges, left);
             own.join(left, id);
             id = left;
@@ -236,52 +236,52 @@ impl Arena {
         id
     }
 
-    /// Moves the ready holes beside a range that is being freed into its lane, so that they merge. Kept
+    /// Moves the ready holes beside a range that is being freed into its list, so that they merge. Kept
     /// apart they would be carved up piecemeal. One far larger than the range stays for other streams.
-    fn annex_neighbours(&mut self, id: RangeId, lane: LaneId) {
+    fn annex_neighbours(&mut self, id: RangeId, list: ListId) {
         let Range { left, right, size, .. } = *self.range(id);
         for neighbour in [left, right] {
             let hole = *self.range(neighbour);
-            if hole.lane == READY && hole.size / ANNEXED_AT_MOST <= size {
-                let InLane { ranges, bins, .. } = self.in_lane(READY);
+            if hole.list == READY && hole.size / ANNEXED_AT_MOST <= size {
+                let InList { ranges, bins, .. } = self.in_list(READY);
                 bins.remove(ranges, neighbour);
-                self.merge_into(neighbour, lane, 0);
+                self.merge_into(neighbour, list, 0);
             }
         }
     }
 
-    /// The streams' lanes that may have ranges.
-    pub(crate) fn busy_lanes(&self) -> &[LaneId] {
+    /// The streams' lists that may have ranges.
+    pub(crate) fn waiting_lists(&self) -> &[ListId] {
         &self.busy
     }
 
-    /// Makes ready the ranges whose streams have got there; `done(lane)` says how far that is.
-    pub(crate) fn settle(&mut self, done: impl Fn(LaneId) -> u64) {
+    /// Makes ready the ranges whose streams have got there; `done(list)` says how far that is.
+    pub(crate) fn settle(&mut self, done: impl Fn(ListId) -> u64) {
         let mut busy = std::mem::take(&mut self.busy);
-        busy.retain(|&lane| {
-            let done = done(lane);
-            if self.in_lane(lane).bins.earliest > done {
+        busy.retain(|&list| {
+            let done = done(list);
+            if self.in_list(list).bins.earliest > done {
                 return true;
             }
             let mut earliest = u64::MAX;
-            for id in self.members(lane).collect::<Vec<_>>() {
+            for id in self.members(list).collect::<Vec<_>>() {
                 match self.range(id).ticket {
                     ticket if ticket > done => earliest = earliest.min(ticket),
                     _ => {
-                        let InLane { ranges, bins, .. } = self.in_lane(lane);
+                        let InList { ranges, bins, .. } = self.in_list(list);
                         bins.remove(ranges, id);
                         self.put(id, READY, 0);
                     }
                 }
             }
-            self.in_lane(lane).bins.earliest = earliest;
+            self.in_list(list).bins.earliest = earliest;
             earliest != u64::MAX
         });
         self.busy = busy;
     }
 
-    fn members(&self, lane: LaneId) -> impl Iterator<Item = RangeId> {
-        self.bins(lane).into_iter().flat_map(|bins| bins.members(&self.ranges))
+    fn members(&self, list: ListId) -> impl Iterator<Item = RangeId> {
+        self.bins(list).into_iter().flat_map(|bins| bins.members(&self.ranges))
     }
 
     fn rightwards(&self, start: RangeId) -> impl Iterator<Item = RangeId> {

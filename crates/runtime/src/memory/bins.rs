@@ -3,12 +3,12 @@
 use hipshare_backend::Address;
 
 pub(crate) type RangeId = u32;
-pub(crate) type LaneId = u32;
+pub(crate) type ListId = u32;
 
 /// A range that stands for none. Writing to it does no harm, which saves a branch at each list's end.
 pub(super) const NONE: RangeId = 0;
-/// The lane of a range that is in no bin.
-pub(super) const TAKEN: LaneId = LaneId::MAX;
+/// The list of a range that is in no bin.
+pub(super) const TAKEN: ListId = ListId::MAX;
 /// Each power of two is split into 2^this many bins.
 const STEP_BITS: u32 = 4;
 /// Sizes are from 2^8 to below 2^48.
@@ -19,9 +19,9 @@ const BINS: usize = 40 << STEP_BITS;
 pub(crate) struct Range {
     pub(crate) address: Address,
     pub(crate) size: usize,
-    /// What its lane's stream must have done before others may use it.
+    /// What its list's stream must have done before others may use it.
     pub(super) ticket: u64,
-    pub(super) lane: LaneId,
+    pub(super) list: ListId,
     /// Its neighbours in the block.
     pub(super) left: RangeId,
     pub(super) right: RangeId,
@@ -39,7 +39,7 @@ impl Range {
             size,
             ticket: 0,
             block,
-            lane: TAKEN,
+            list: TAKEN,
             left: NONE,
             right: NONE,
             previous: NONE,

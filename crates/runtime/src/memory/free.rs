@@ -2,17 +2,20 @@
 //!
 //! An allocation's range is reused once the program has freed it, no stream or graph pins it, and no
 //! peer holds it. A private allocation that is freed on a busy stream skips the pin: its range waits
-//! in that stream's lane, where the same stream can reuse it at once.
+//! in that stream's list, where the same stream can reuse it at once.
 
 use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use hipshare_backend::Address;
 
-use super::arena::{LaneId, lane_of, stream_of};
-use super::{Allocation, HeapKey, Locked, Place, READY, RangeId, Role};
-use crate::share::Pace;
-use crate::{Error, Result, Runtime, Stream, error};
+use super::arena::{ListId, list_of, stream_of};
+use super::chores::Interval;
+use super::{Allocation, HeapKey, Locked, Lookup, Memory, Place, READY, RangeId, Role, observed};
+use crate::capture::Action;
+use crate::observer::{self, Observation};
+use crate::streams::Stream;
+use crate::{Error, Result, error};
 
 /// The two ways in which a program has an allocation.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,25 +26,43 @@ pub(crate) enum Claim {
     Opened = 1,
 }
 
-impl Runtime {
+impl Memory {
     /// Waits for the devices, and frees device or managed memory. Address 0 is nothing to free.
     pub fn free(&'static self, address: Address) -> Result<()> {
-        self.forbid_during_capture("freeing without a stream")?;
-        if address == 0 {
-            return Ok(());
-        }
-        match self.release_when_idle(address, Claim::Owned) {
-            Err(_) if self.is_host_allocation(address) => self.free_host(address),
-            Err(_) if self.is_graph_memory(address) => self.free_graph_memory(address, None),
-            released => released,
-        }
+        observed::free(address, None, |address| {
+            self.captures.forbid("freeing without a stream")?;
+            if address == 0 {
+                return Ok(());
+            }
+            match self.release_when_idle(address, Claim::Owned) {
+                Err(_) if self.is_host_allocation(address) => self.release_host(address),
+                released => released.or_else(|error| self.free_reserved(address, None, error)),
+            }
+        })
+    }
+
+    /// Frees what another part keeps at an address, and otherwise gives the heaps' own refusal.
+    #[cold]
+    fn free_reserved(
+        &'static self,
+        address: Address,
+        stream: Option<&'static Stream>,
+        refusal: Error,
+    ) -> Result<()> {
+        let Lookup::Reserved(reserver) = self.look_up(address) else { return Err(refusal) };
+        reserver.free(address, stream).unwrap_or(Err(refusal))
+    }
+
+    /// Fails unless [`Self::free`] could free an address of a heap's.
+    pub(crate) fn check_owned(&'static self, address: Address) -> Result<()> {
+        self.lock().check_claim(address, Claim::Owned)
     }
 
     /// Waits for the devices, and gives up one claim.
-    pub(crate) fn release_when_idle(&'static self, address: Address, claim: Claim) -> Result<()> {
-        self.memory().check_claim(address, claim)?;
-        self.drain_devices()?;
-        self.memory().release(address, claim, None)?;
+    pub(super) fn release_when_idle(&'static self, address: Address, claim: Claim) -> Result<()> {
+        self.lock().check_claim(address, claim)?;
+        self.streams.drain_devices()?;
+        self.lock().release(address, claim, None)?;
         self.settle();
         Ok(())
     }
@@ -49,53 +70,85 @@ impl Runtime {
     /// Frees device memory when `stream` gets here.
     #[inline(always)]
     pub fn free_async(&'static self, address: Address, stream: &'static Stream) -> Result<()> {
+        observed::free(address, Some(stream), move |address| self.release_in_order(address, stream))
+    }
+
+    /// [`Self::free_async`] for the runtime's own address.
+    #[inline(always)]
+    pub(crate) fn release_in_order(&'static self, address: Address, stream: &'static Stream) -> Result<()> {
         if address == 0 {
             return Ok(());
         }
-        if stream.capturing.load(Acquire) {
-            return self.capture_free(stream, address);
+        if stream.is_capturing() {
+            return self.captures.add(&stream.capturable, Action::Free(address)).map(drop);
         }
-        self.order(stream)?;
+        self.streams.order(stream)?;
         let after = stream.unfinished().map(|ticket| (stream.index, ticket));
-        let released = self.memory().release(address, Claim::Owned, after);
-        match released {
-            Err(_) if self.is_graph_memory(address) => self.free_graph_memory(address, Some(stream)),
-            released => released,
+        let released = self.lock().release(address, Claim::Owned, after);
+        released.or_else(|error| self.free_reserved(address, Some(stream), error))
+    }
+
+    /// Frees device memory when each of the streams has got to its ticket. It never waits.
+    pub fn free_after(&'static self, address: Address, streams: &[&'static Stream]) -> Result<()> {
+        let points = streams.iter().filter_map(|stream| Some((stream.index, stream.unfinished()?)));
+        self.release_after(address, Claim::Owned, points)
+    }
+
+    /// Gives up a claim when the streams with these indices have got to these tickets.
+    pub(crate) fn release_after(
+        &'static self,
+        address: Address,
+        claim: Claim,
+        mut points: impl Iterator<Item = (u32, u64)>,
+    ) -> Result<()> {
+        let first = points.next();
+        let mut tables = self.lock();
+        tables.check_claim(address, claim)?;
+        points.for_each(|(stream, ticket)| tables.pin_until(address, stream, ticket));
+        tables.release(address, claim, first)
+    }
+
+    /// Does for memory what a synchronisation would, without waiting. True if more is left to do.
+    pub fn catch_up(&'static self) -> bool {
+        if self.unsettled.load(Acquire) {
+            self.poll_streams(|_| true);
+            self.settle();
         }
+        self.lock().heaps.values().any(|heap| heap.waiting_lists().next().is_some())
     }
 
     /// What follows a synchronisation: finished frees take effect, and pools give back their surplus.
     #[inline]
     pub(crate) fn settle(&'static self) {
-        hipshare_trace::collect();
-        self.settle_graph_memory();
+        observer::notify(Observation::Synchronized);
+        self.cache.wait().settle();
         if self.unsettled.load(Acquire) {
-            let mut memory = self.memory();
-            memory.collect();
-            memory.shed(|_, _| true);
+            let mut tables = self.lock();
+            tables.collect();
+            tables.shed(|_, _| true);
         }
     }
 
     /// Lets finished frees take effect.
     pub(crate) fn release_finished(&'static self) {
-        hipshare_trace::collect();
+        observer::notify(Observation::Synchronized);
         if self.unsettled.load(Acquire) {
-            self.memory().collect();
+            self.lock().collect();
         }
     }
 
     /// Asks the devices about the streams that pin memory, or that have freed some in a chosen heap.
-    pub(crate) fn poll_streams(&'static self, chosen: impl Fn(HeapKey) -> bool) {
-        let memory = self.memory();
+    pub(super) fn poll_streams(&'static self, chosen: impl Fn(HeapKey) -> bool) {
+        let tables = self.lock();
         let heaps =
-            memory.unsettled.iter().filter(|&&key| chosen(key)).filter_map(|&key| memory.heaps.get(key));
-        let mut streams: Vec<u32> = heaps.flat_map(|heap| heap.busy_lanes().map(stream_of)).collect();
-        streams.extend(memory.pinned.keys());
-        drop(memory);
+            tables.unsettled.iter().filter(|&&key| chosen(key)).filter_map(|&key| tables.heaps.get(key));
+        let mut streams: Vec<u32> = heaps.flat_map(|heap| heap.waiting_lists().map(stream_of)).collect();
+        streams.extend(tables.pinned.keys());
+        drop(tables);
         streams.sort_unstable();
         streams.dedup();
         for stream in streams.into_iter().map(|index| self.streams.at(index)) {
-            if stream.queue.may_be_asked() {
+            if stream.may_be_asked() {
                 stream.poll();
             }
         }
@@ -128,8 +181,8 @@ impl Locked {
         claim: Claim,
         after: Option<(u32, u64)>,
     ) -> Result<()> {
-        let memory = &mut **self;
-        let mut entry = match memory.allocations.entry(address) {
+        let tables = &mut **self;
+        let mut entry = match tables.allocations.entry(address) {
             Entry::Occupied(entry) if entry.get().claims[claim as usize] > 0 => entry,
             _ => return Err(self.unclaimed(address, claim)),
         };
@@ -138,14 +191,14 @@ impl Locked {
         let Allocation { size, place, pins, .. } = *allocation;
         let is_last = !allocation.is_live();
         if is_last && let Place::Own { heap, .. } = place {
-            memory.heaps[heap].used.now -= size;
+            tables.heaps[heap].used.now -= size;
         }
         let is_finished = is_last && pins == 0;
         match (place, after) {
             (Place::Own { heap, range, slot: None }, _) if is_finished => {
                 entry.remove();
-                let (lane, ticket) = after.map_or((READY, 0), |(stream, ticket)| (lane_of(stream), ticket));
-                self.recycle(heap, range, size, lane, ticket);
+                let (list, ticket) = after.map_or((READY, 0), |(stream, ticket)| (list_of(stream), ticket));
+                self.recycle(heap, range, size, list, ticket);
             }
             (_, Some((stream, ticket))) => self.pin_until(address, stream, ticket),
             (_, None) if is_finished => {
@@ -159,31 +212,26 @@ impl Locked {
 
     /// Adds a claim to an allocation that is claimed or pinned.
     pub(crate) fn claim_again(&mut self, address: Address, claim: Claim) -> Result<()> {
-        let memory = &mut **self;
-        let allocation = memory.allocations.get_mut(&address).ok_or(hipshare_ipc::Error::Stale)?;
+        let tables = &mut **self;
+        let allocation = tables.allocations.get_mut(&address).ok_or(hipshare_ipc::Error::Stale)?;
         let was_live = allocation.is_live();
         let count = &mut allocation.claims[claim as usize];
         *count = count
             .checked_add(1)
             .ok_or_else(|| error!(OutOfMemory, "{address:#x} was imported 2^32 times; free it"))?;
         if !was_live && let Place::Own { heap, .. } = allocation.place {
-            memory.heaps[heap].used.add(allocation.size);
+            tables.heaps[heap].used.add(allocation.size);
         }
         Ok(())
-    }
-
-    /// Keeps an allocation until [`Self::unpin`].
-    pub(crate) fn pin(&mut self, address: Address) {
-        self.allocations.entry(address).and_modify(|allocation| allocation.pins += 1);
     }
 
     /// Keeps an allocation until the stream with this index gets to `ticket`.
     #[inline(never)]
     pub(crate) fn pin_until(&mut self, address: Address, stream: u32, ticket: u64) {
-        self.pin(address);
+        self.allocations.entry(address).and_modify(|allocation| allocation.pins += 1);
         self.pinned.entry(stream).or_default().push_back((ticket, address));
-        self.runtime.unsettled.store(true, Release);
-        self.rouse_reclaimer(Pace::Quick);
+        self.memory.unsettled.store(true, Release);
+        self.rouse_reclaimer(Interval::Quick);
     }
 
     pub(crate) fn unpin(&mut self, address: Address) {
@@ -209,27 +257,26 @@ impl Locked {
 
     /// Gives a range back to its heap.
     #[inline(always)]
-    pub(crate) fn recycle(&mut self, key: HeapKey, range: RangeId, size: usize, lane: LaneId, ticket: u64) {
-        let spaced = self.spaced;
+    pub(crate) fn recycle(&mut self, key: HeapKey, range: RangeId, size: usize, list: ListId, ticket: u64) {
         let heap = &mut self.heaps[key];
-        let surplus = heap.vacate(range, size, spaced, (lane, ticket)) && heap.may_have_surplus();
+        let surplus = heap.vacate(range, size, (list, ticket)) && heap.may_have_surplus();
         let sheds_at_once = heap.role != Role::Pool;
-        if lane == READY && !surplus || heap.listed && !sheds_at_once {
+        if list == READY && !surplus || heap.is_unsettled && !sheds_at_once {
             return;
         }
-        if lane != READY || surplus && !sheds_at_once {
-            self.list(key);
+        if list != READY || surplus && !sheds_at_once {
+            self.mark_unsettled(key);
         }
         if sheds_at_once && surplus {
             self.shed_surplus(key);
-        } else if sheds_at_once && lane != READY {
-            self.rouse_reclaimer(Pace::Steady);
+        } else if sheds_at_once && list != READY {
+            self.rouse_reclaimer(Interval::Steady);
         }
     }
 
     /// Takes in all that streams have finished with and peers have released, as far as is known.
     pub(crate) fn collect(&mut self) {
-        let streams = &self.runtime.streams;
+        let streams = &self.memory.streams;
         let mut pinned = std::mem::take(&mut self.pinned);
         pinned.retain(|&stream, waiting| {
             let done = streams.at(stream).done();
@@ -245,7 +292,7 @@ impl Locked {
             if let Some(heap) = self.heaps.get_mut(key) {
                 heap.arenas
                     .iter_mut()
-                    .for_each(|arena| arena.settle(|lane| streams.at(stream_of(lane)).done()));
+                    .for_each(|arena| arena.settle(|list| streams.at(stream_of(list)).done()));
                 self.take_in_releases(key);
             }
         }
@@ -260,11 +307,12 @@ impl Locked {
                 self.shed_surplus(key);
             }
             let Some(heap) = self.heaps.get_mut(key) else { return false };
-            heap.listed = !is_chosen || heap.busy_lanes().next().is_some() || heap.awaited_from_peers() > 0;
-            heap.listed
+            heap.is_unsettled =
+                !is_chosen || heap.waiting_lists().next().is_some() || heap.awaited_from_peers() > 0;
+            heap.is_unsettled
         });
         self.unsettled.append(&mut unsettled);
-        self.runtime.unsettled.store(!self.unsettled.is_empty() || !self.pinned.is_empty(), Release);
+        self.memory.unsettled.store(!self.unsettled.is_empty() || !self.pinned.is_empty(), Release);
     }
 
     #[cold]
@@ -283,13 +331,13 @@ impl Locked {
         let known = blocks.iter().filter(|(_, block)| exported || block.shared.is_some());
         self.withdraw_blocks(key, known.map(|(index, _)| *index));
         for (_, block) in blocks {
-            self.regions.remove(&block.slab.address);
+            self.regions.remove(&block.mapping.address);
             self.discard(block);
         }
         if self.heaps[key].role == Role::Orphan && self.heaps[key].reserved.now == 0 {
             let heap = self.heaps.remove(key);
-            if let Some(outlet) = heap.and_then(|heap| heap.outlet) {
-                self.close_outlet(*outlet);
+            if let Some(exporter) = heap.and_then(|heap| heap.exporter) {
+                self.close_exporter(*exporter);
             }
         }
     }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use hipshare_backend::{Access, Address};
 use hipshare_ipc::MAX_BLOCKS;
 
-use super::arena::{Arena, LaneId, RangeId};
+use super::arena::{Arena, ListId, RangeId};
 use super::bins::Range;
-use super::pool::PoolHandle;
-use super::sizes::{Class, Starts, lead};
-use super::slab::Slab;
-use crate::share::{Outlet, SharedBlock};
+use super::mapped::MappedBlock;
+use super::share::{Exporter, SharedBlock};
+use super::sizes::{Class, Starts, page_layout};
+use crate::handle::PoolHandle;
 use crate::{Result, ensure};
 
 slotmap::new_key_type! { pub(crate) struct HeapKey; }
@@ -21,7 +21,7 @@ slotmap::new_key_type! { pub(crate) struct HeapKey; }
 pub(crate) enum Role {
     /// A device's `hipMalloc` memory.
     Malloc,
-    /// The beacons of interprocess events, in host memory.
+    /// The state of interprocess events, in host memory.
     Events,
     /// A pool that gives memory back when a stream, event or device is synchronised.
     Pool,
@@ -41,7 +41,7 @@ pub(crate) struct Reuse {
 }
 
 pub(crate) struct HeapBlock {
-    pub(crate) slab: Arc<Slab>,
+    pub(crate) mapping: Arc<MappedBlock>,
     /// Never used twice in one heap, and never 0.
     pub(crate) serial: u64,
     pub(crate) starts: Starts,
@@ -86,14 +86,21 @@ pub(crate) struct Heap {
     pub(crate) occupied: usize,
     pub(crate) arenas: [Arena; 2],
     pub(crate) blocks: Vec<Option<HeapBlock>>,
-    pub(crate) outlet: Option<Box<Outlet>>,
+    pub(crate) exporter: Option<Box<Exporter>>,
     /// Whether it is in the list of heaps that a synchronisation looks at.
-    pub(crate) listed: bool,
+    pub(crate) is_unsettled: bool,
+    /// See [`crate::Settings::separate_pages`].
+    pub(crate) separates_pages: bool,
     clock: u64,
 }
 
 impl Heap {
-    pub(crate) fn new(role: Role, device: usize, device_count: usize, keep: usize) -> Self {
+    pub(crate) fn new(
+        role: Role,
+        (device, device_count): (usize, usize),
+        keep: usize,
+        separates_pages: bool,
+    ) -> Self {
         Self {
             role,
             device,
@@ -109,8 +116,9 @@ impl Heap {
             occupied: 0,
             arenas: Default::default(),
             blocks: Vec::new(),
-            outlet: None,
-            listed: false,
+            exporter: None,
+            is_unsettled: false,
+            separates_pages,
             clock: 0,
         }
     }
@@ -156,14 +164,19 @@ impl Heap {
     }
 
     /// Adds a block, and returns its one range.
-    pub(crate) fn add_block(&mut self, (index, serial): (u32, u64), slab: Slab, class: Class) -> RangeId {
-        self.reserved.add(slab.size);
-        self.reserved_by_class[class as usize] += slab.size;
-        let first = self.arenas[class as usize].add_block(index, slab.address, slab.size);
-        let (starts, shared) = (Starts::new(class, slab.address, slab.size), self.announced_as(serial));
+    pub(crate) fn add_block(
+        &mut self,
+        (index, serial): (u32, u64),
+        mapping: MappedBlock,
+        class: Class,
+    ) -> RangeId {
+        self.reserved.add(mapping.size);
+        self.reserved_by_class[class as usize] += mapping.size;
+        let first = self.arenas[class as usize].add_block(index, mapping.address, mapping.size);
+        let (starts, shared) = (Starts::new(class, mapping.address, mapping.size), self.announced_as(serial));
         self.blocks.resize_with(self.blocks.len().max(index as usize + 1), || None);
         self.blocks[index as usize] =
-            Some(HeapBlock { slab: Arc::new(slab), serial, starts, shared, first, last_freed: serial });
+            Some(HeapBlock { mapping: Arc::new(mapping), serial, starts, shared, first, last_freed: serial });
         first
     }
 
@@ -172,45 +185,51 @@ impl Heap {
         let block = self.blocks[index as usize].take()?;
         let class = block.starts.class() as usize;
         self.arenas[class].remove_block(block.first);
-        self.reserved.now -= block.slab.size;
-        self.reserved_by_class[class] -= block.slab.size;
+        self.reserved.now -= block.mapping.size;
+        self.reserved_by_class[class] -= block.mapping.size;
         Some(block)
+    }
+
+    /// How far into its range an allocation starts.
+    #[inline(always)]
+    pub(crate) fn lead(&self, size: usize) -> usize {
+        if self.separates_pages { page_layout(size).0 } else { 0 }
+    }
+
+    /// The size of an allocation's range.
+    pub(crate) fn room(&self, size: usize) -> usize {
+        if self.separates_pages { page_layout(size).1 } else { Class::of(size).round(size) }
     }
 
     /// Books a range that has been taken for an allocation of `size` bytes.
     #[inline(always)]
-    pub(crate) fn occupy(&mut self, range: RangeId, size: usize, spaced: bool) -> Address {
+    pub(crate) fn occupy(&mut self, range: RangeId, size: usize) -> Address {
         self.used.add(size);
         self.occupied += size;
         let Range { address, block, .. } = *self.arenas[Class::of(size) as usize].range(range);
-        let address = address + lead(size, spaced);
+        let address = address + self.lead(size);
         self.block(block).starts.toggle(address);
         address
     }
 
     /// Gives back the range of an allocation of `size` bytes. True if its block is now idle.
     #[inline(always)]
-    pub(crate) fn vacate(
-        &mut self,
-        range: RangeId,
-        size: usize,
-        spaced: bool,
-        (lane, ticket): (LaneId, u64),
-    ) -> bool {
+    pub(crate) fn vacate(&mut self, range: RangeId, size: usize, (list, ticket): (ListId, u64)) -> bool {
+        let lead = self.lead(size);
         self.occupied -= size;
         self.clock += 1;
         let (arena, now) = (&mut self.arenas[Class::of(size) as usize], self.clock);
         let Range { address, block, .. } = *arena.range(range);
-        let idle = arena.put(range, lane, ticket);
+        let idle = arena.put(range, list, ticket);
         let block = self.block(block);
-        block.starts.toggle(address + lead(size, spaced));
+        block.starts.toggle(address + lead);
         block.last_freed = now;
         idle
     }
 
-    /// The streams' lanes in which freed memory may be waiting.
-    pub(crate) fn busy_lanes(&self) -> impl Iterator<Item = LaneId> {
-        self.arenas.iter().flat_map(Arena::busy_lanes).copied()
+    /// The streams' lists in which freed memory may be waiting.
+    pub(crate) fn waiting_lists(&self) -> impl Iterator<Item = ListId> {
+        self.arenas.iter().flat_map(Arena::waiting_lists).copied()
     }
 
     /// The index and size of each idle block, the most recently used first.
@@ -218,7 +237,7 @@ impl Heap {
         let is_idle = |block: &HeapBlock| self.arenas[block.starts.class() as usize].is_idle(block.first);
         let mut idle: Vec<_> = self.live_blocks().filter(|(_, block)| is_idle(block)).collect();
         idle.sort_unstable_by_key(|(_, block)| Reverse(block.last_freed));
-        idle.into_iter().map(|(index, block)| (index, block.slab.size)).collect()
+        idle.into_iter().map(|(index, block)| (index, block.mapping.size)).collect()
     }
 
     /// Whether it may have more idle blocks than it should keep.

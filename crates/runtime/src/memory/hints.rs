@@ -5,13 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Acquire;
 
-use hipshare_backend::{Address, Advice, Processor};
+use hipshare_backend::{Address, Advice, Command, Processor};
 
-use super::{Located, MemoryKind, Region};
-use crate::copy::check_mapped;
-use crate::{Result, Runtime, Stream, ensure};
+use super::{Located, Memory, MemoryKind, Region, check_mapped};
+use crate::streams::Stream;
+use crate::{Result, ensure};
 
 /// What holds for every page of a range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,7 +113,7 @@ impl Located {
     }
 }
 
-impl Runtime {
+impl Memory {
     /// The allocation that holds a whole range, which is not empty. Where devices reach ordinary host
     /// memory, a range of that counts as a managed allocation.
     pub fn locate_range(&'static self, address: Address, size: usize) -> Result<Located> {
@@ -125,7 +124,7 @@ impl Runtime {
         );
         let Some(located) = self.locate(address)? else {
             ensure!(
-                (0..self.device_count()).all(|device| self.info(device).reaches_pageable),
+                (0..self.devices.count()).all(|device| self.devices.info(device).reaches_pageable),
                 InvalidValue,
                 "{address:#x} is ordinary host memory, which devices do not reach; use hipMallocManaged"
             );
@@ -146,10 +145,10 @@ impl Runtime {
 
     /// Says how a range of managed memory will be used. Its contents stay as they are.
     pub fn advise(&'static self, address: Address, size: usize, advice: Advice) -> Result<()> {
-        self.forbid_during_capture("advising on managed memory")?;
+        self.captures.forbid("advising on managed memory")?;
         let located = self.locate_managed(address, size)?;
-        self.backend.advise(located.device, address, size, advice)?;
-        self.memory().hints.change(address, size, |hints| hints.take(advice));
+        self.devices.backend.advise(located.device, address, size, advice)?;
+        self.lock().hints.change(address, size, |hints| hints.take(advice));
         Ok(())
     }
 
@@ -165,17 +164,18 @@ impl Runtime {
             return Ok(());
         }
         // A graph has no node for it, and its work fetches the pages when it touches them.
-        if !stream.capturing.load(Acquire) {
-            self.enqueue_memory_work(stream, |queue| queue.prefetch(address, size, to))?;
+        if !stream.is_capturing() {
+            // SAFETY: it changes no byte, and freeing the range waits for the stream.
+            unsafe { self.streams.submit(stream, Command::Prefetch { address, size, to })? };
         }
-        self.memory().hints.change(address, size, |hints| hints.prefetched = Some(to));
+        self.lock().hints.change(address, size, |hints| hints.prefetched = Some(to));
         Ok(())
     }
 
     /// What holds for all of a range of managed memory.
     pub fn hints(&'static self, address: Address, size: usize) -> Result<Hints> {
         self.locate_managed(address, size)?;
-        Ok(self.memory().hints.over(address, size))
+        Ok(self.lock().hints.over(address, size))
     }
 
     /// Replaces the flags of a whole managed allocation; `size` is its own, or 0. Every device can use managed
@@ -189,7 +189,7 @@ impl Runtime {
             "only a whole allocation can be attached; pass {base:#x}, and a length of 0 or {whole}"
         );
         if let Some((_, Region::Single(located) | Region::Variable(located))) =
-            self.memory().regions.get_mut(&base)
+            self.lock().regions.get_mut(&base)
         {
             located.flags = flags;
         }

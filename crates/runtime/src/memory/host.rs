@@ -5,10 +5,11 @@ use std::ops::Range;
 use hipshare_backend::{Address, HostKind};
 
 use super::sizes::LARGEST_ALLOCATION;
-use super::{Located, Memory, MemoryKind, Region};
-use crate::{Result, Runtime, ensure, error};
+use super::{Located, Memory, MemoryKind, Region, Tables, observed};
+use crate::observer::{self, Observation, Resource};
+use crate::{Result, ensure, error};
 
-impl Memory {
+impl Tables {
     /// The host memory of one of these kinds that starts at `address`.
     fn single(&self, address: Address, kinds: &[MemoryKind]) -> Option<Located> {
         match self.regions.get(&address)? {
@@ -37,7 +38,7 @@ impl Memory {
 
 const ALLOCATED: &[MemoryKind] = &[MemoryKind::Pinned, MemoryKind::Managed];
 
-impl Runtime {
+impl Memory {
     /// Memory that the host and the devices all reach. Size 0 gives address 0. `flags` are only kept.
     pub fn allocate_host(
         &'static self,
@@ -46,27 +47,32 @@ impl Runtime {
         kind: HostKind,
         flags: u32,
     ) -> Result<Address> {
-        self.forbid_during_capture("allocating host memory")?;
+        observer::admit_allocation()?;
+        self.captures.forbid("allocating host memory")?;
         if size == 0 {
             return Ok(0);
         }
         ensure!(size <= LARGEST_ALLOCATION, OutOfMemory, "cannot allocate {size} bytes: the limit is 1 TiB");
-        let address = self.backend.allocate_host(device, size, kind)?;
+        let address = self.devices.backend.allocate_host(device, size, kind)?;
         let kind = if kind == HostKind::Pinned { MemoryKind::Pinned } else { MemoryKind::Managed };
-        let mut memory = self.memory();
+        let mut tables = self.lock();
         // Ordinary memory that was here may have been given advice, and nothing tells when that is freed.
-        memory.hints.clear(address, size);
-        memory.add_single(Located { flags, ..Located::new(kind, address, size, device) });
+        tables.hints.clear(address, size);
+        tables.add_single(Located { flags, ..Located::new(kind, address, size, device) });
         Ok(address)
     }
 
-    pub(crate) fn is_host_allocation(&'static self, address: Address) -> bool {
-        self.memory().single(address, ALLOCATED).is_some()
+    pub(super) fn is_host_allocation(&'static self, address: Address) -> bool {
+        self.lock().single(address, ALLOCATED).is_some()
     }
 
     /// Waits for the devices, and frees the result of [`Self::allocate_host`].
     pub fn free_host(&'static self, address: Address) -> Result<()> {
-        self.forbid_during_capture("freeing host memory")?;
+        observed::free(address, None, |address| self.release_host(address))
+    }
+
+    pub(super) fn release_host(&'static self, address: Address) -> Result<()> {
+        self.captures.forbid("freeing host memory")?;
         if address == 0 {
             return Ok(());
         }
@@ -75,7 +81,7 @@ impl Runtime {
         self.retire_single(address, ALLOCATED, unknown, |Located { kind, size, device, .. }| {
             let kind = if kind == MemoryKind::Pinned { HostKind::Pinned } else { HostKind::Managed };
             // SAFETY: these are the allocation's arguments, and the devices have been waited for.
-            unsafe { self.backend.free_host(device, address, size, kind) }
+            unsafe { self.devices.backend.free_host(device, address, size, kind) }
         })
     }
 
@@ -94,27 +100,28 @@ impl Runtime {
         let end = address.checked_add(size).filter(|_| address != 0 && size != 0);
         let end =
             end.ok_or_else(|| error!(InvalidValue, "{size} bytes at {address:#x} are no range to register"))?;
-        self.forbid_during_capture("registering host memory")?;
-        crate::copy::check_mapped(address, size)?;
-        if self.memory().single(address, &[MemoryKind::Registered]).is_some() {
-            self.memory().check_vacant(address..end, Some(address))?;
+        self.captures.forbid("registering host memory")?;
+        check_mapped(address, size)?;
+        if self.lock().single(address, &[MemoryKind::Registered]).is_some() {
+            self.lock().check_vacant(address..end, Some(address))?;
             self.unregister_host(address)?;
         }
         let _growth = self.growth.lock();
-        self.memory().check_vacant(address..end, None)?;
+        self.lock().check_vacant(address..end, None)?;
         // SAFETY: the caller's promise.
-        let device_base = unsafe { self.backend.register_host(device, address, size)? };
-        self.memory().add_single(Located {
+        let device_base = unsafe { self.devices.backend.register_host(device, address, size)? };
+        self.lock().add_single(Located {
             flags,
             device_base,
             ..Located::new(MemoryKind::Registered, address, size, device)
         });
+        observer::notify(Observation::Gained(Resource::Registration(address), size));
         Ok(())
     }
 
     /// Waits for the devices, and undoes [`Self::register_host`].
     pub fn unregister_host(&'static self, address: Address) -> Result<()> {
-        self.forbid_during_capture("unregistering host memory")?;
+        self.captures.forbid("unregistering host memory")?;
         ensure!(address != 0, InvalidValue, "the pointer to unregister is null");
         let unknown = || {
             error!(
@@ -124,7 +131,7 @@ impl Runtime {
         };
         self.retire_single(address, &[MemoryKind::Registered], unknown, |located| {
             // SAFETY: it starts a registered range, and the devices have been waited for.
-            unsafe { self.backend.unregister_host(located.device, address) }
+            unsafe { self.devices.backend.unregister_host(located.device, address) }
         })
     }
 
@@ -135,15 +142,30 @@ impl Runtime {
         unknown: impl Fn() -> crate::Error,
         undo: impl FnOnce(Located) -> hipshare_backend::Result<()>,
     ) -> Result<()> {
-        self.memory().single(address, kinds).ok_or_else(&unknown)?;
-        self.drain_devices()?;
-        let mut memory = self.memory();
-        let located = memory.single(address, kinds).ok_or_else(&unknown)?;
-        memory.regions.remove(&address);
+        self.lock().single(address, kinds).ok_or_else(&unknown)?;
+        self.streams.drain_devices()?;
+        let mut tables = self.lock();
+        let located = tables.single(address, kinds).ok_or_else(&unknown)?;
+        tables.regions.remove(&address);
         if located.is_managed() {
-            memory.hints.clear(address, located.size);
+            tables.hints.clear(address, located.size);
         }
-        drop(memory);
-        Ok(undo(located).inspect_err(|_| self.memory().add_single(located))?)
+        drop(tables);
+        Ok(undo(located).inspect_err(|_| self.lock().add_single(located))?)
     }
+}
+
+/// Checks that a range which the runtime knows nothing of is at least mapped in the process.
+pub(crate) fn check_mapped(address: Address, size: usize) -> Result<()> {
+    let start = address & !(rustix::param::page_size() - 1);
+    // SAFETY: with this flag the call does nothing but check the range.
+    let mapped = unsafe {
+        rustix::mm::msync(start as _, (address - start).saturating_add(size), rustix::mm::MsyncFlags::ASYNC)
+    };
+    ensure!(
+        mapped.is_ok() && address.checked_add(size).is_some(),
+        InvalidValue,
+        "{size} bytes at {address:#x} are not memory of this process, or have been freed"
+    );
+    Ok(())
 }

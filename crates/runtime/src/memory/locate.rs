@@ -1,10 +1,15 @@
 //! What an address is.
 
-use hipshare_backend::{Address, HostKind};
+use std::ops::Range;
 
-use super::{HeapKey, Memory, Note, Place, PoolHandle};
-use crate::share::RemoteKey;
-use crate::{Result, Runtime, bail, ensure};
+use hipshare_backend::{Access, Address, HostKind};
+
+use super::share::RemoteKey;
+use super::{Attributes, HeapKey, Memory, Place, Tables};
+use crate::capture::for_later;
+use crate::handle::PoolHandle;
+use crate::streams::Stream;
+use crate::{Result, bail, ensure};
 
 /// A range of addresses that the runtime knows.
 #[derive(Clone, Copy)]
@@ -17,14 +22,34 @@ pub(crate) enum Region {
         remote: RemoteKey,
         block: u32,
     },
-    /// Reserved for virtual memory, which has its own tables.
-    Reservation,
-    /// Reserved for the allocations of a graph, which have their own tables.
-    Graph,
+    Reserved(&'static dyn Reserver),
     /// One allocation or registration.
     Single(Located),
     /// A variable, which only its code can free.
     Variable(Located),
+}
+
+/// A part above that reserves addresses, and has its own tables for what is at them.
+pub(crate) trait Reserver: Sync {
+    /// Finishes a sentence about such an address, for a call that takes a heap's.
+    fn description(&self) -> &'static str;
+
+    /// The allocation around an address.
+    fn locate(&self, address: Address) -> Result<Located>;
+
+    /// The same, if `device` may use `size` bytes there in this way.
+    fn locate_for(&self, address: Address, size: usize, _device: usize, _needed: Access) -> Result<Located> {
+        self.locate(address).and_then(|located| located.check_holds(address, size).map(|()| located))
+    }
+
+    /// Calls `change` if the allocation at `base` has attributes.
+    fn change_attributes(&self, _base: Address, _change: &mut dyn FnMut(&mut Attributes)) {}
+
+    /// Frees an allocation when `stream` gets here, or else after waiting for the devices. `None` if no
+    /// allocation that can be freed so starts there.
+    fn free(&'static self, _address: Address, _stream: Option<&'static Stream>) -> Option<Result<()>> {
+        None
+    }
 }
 
 /// The kinds of memory that there are.
@@ -54,12 +79,21 @@ pub struct Located {
     /// The flags that it was made with.
     pub flags: u32,
     pub pool: Option<PoolHandle>,
-    pub(crate) note: Note,
+    pub(crate) attributes: Attributes,
 }
 
 impl Located {
     pub(crate) fn new(kind: MemoryKind, base: Address, size: usize, device: usize) -> Self {
-        Self { kind, base, device_base: base, size, device, flags: 0, pool: None, note: Note::default() }
+        Self {
+            kind,
+            base,
+            device_base: base,
+            size,
+            device,
+            flags: 0,
+            pool: None,
+            attributes: Attributes::default(),
+        }
     }
 
     /// Whether the host has no address for it.
@@ -93,16 +127,13 @@ impl Located {
 
 pub(crate) enum Lookup {
     Live(Located),
-    /// In a reservation.
-    Virtual,
-    /// Among a graph's allocations.
-    Graph,
+    Reserved(&'static dyn Reserver),
     /// In one of our blocks, but in no live allocation.
     Dead,
     Unknown,
 }
 
-impl Memory {
+impl Tables {
     /// The start of the region around `address`, and the region.
     pub(crate) fn region(&self, address: Address) -> Option<(Address, Region)> {
         let (&start, &(size, region)) = self.regions.range(..=address).next_back()?;
@@ -112,8 +143,7 @@ impl Memory {
     pub(crate) fn look_up(&self, address: Address) -> Lookup {
         let (start, starts) = match self.region(address) {
             None => return Lookup::Unknown,
-            Some((_, Region::Reservation)) => return Lookup::Virtual,
-            Some((_, Region::Graph)) => return Lookup::Graph,
+            Some((_, Region::Reserved(reserver))) => return Lookup::Reserved(reserver),
             Some((_, Region::Single(located) | Region::Variable(located))) => return Lookup::Live(located),
             Some((start, Region::Own { heap, block })) => {
                 (start, self.heaps[heap].blocks[block as usize].as_ref().map(|block| &block.starts))
@@ -132,8 +162,8 @@ impl Memory {
                 };
                 Lookup::Live(Located {
                     pool,
-                    flags: allocation.note.flags(),
-                    note: allocation.note,
+                    flags: allocation.attributes.flags(),
+                    attributes: allocation.attributes,
                     ..Located::new(MemoryKind::Device, base, allocation.size, device)
                 })
             }
@@ -151,33 +181,55 @@ impl Memory {
                 let kind = format!("{kind:?}").to_lowercase();
                 format!("is {kind} memory; this call takes memory from hipMalloc or a pool")
             }
-            Lookup::Virtual => {
-                "is virtual memory, which hipMemUnmap frees and hipMemExportToShareableHandle shares".into()
-            }
-            Lookup::Graph => "is a graph's memory, which is freed by its start and cannot be shared".into(),
+            Lookup::Reserved(reserver) => reserver.description().into(),
             Lookup::Dead => "has been freed already, or is past the end of its allocation".into(),
             Lookup::Unknown => "is not device memory of this process, or has been freed already".into(),
         }
     }
 }
 
-impl Runtime {
+impl Memory {
     /// The allocation around `address`, or `None` if it is ordinary host memory or nothing at all.
     /// An address that is ours but freed or unmapped is an error.
     pub fn locate(&'static self, address: Address) -> Result<Option<Located>> {
-        let lookup = self.memory().look_up(address);
-        self.resolve(address, lookup)
+        self.resolve(address, self.look_up(address))
+    }
+
+    /// [`Self::locate`] for a question about a pointer. During a capture, a graph's allocations have answers
+    /// before their launch too.
+    pub fn identify(&'static self, address: Address) -> Result<Option<Located>> {
+        if self.captures.any() { for_later(|| self.locate(address)) } else { self.locate(address) }
+    }
+
+    /// What the table itself says of an address.
+    #[inline]
+    pub(crate) fn look_up(&'static self, address: Address) -> Lookup {
+        self.lock().look_up(address)
+    }
+
+    /// Refers questions about a range to `reserver`, until [`Self::remove_region`].
+    pub(crate) fn add_reservation(
+        &'static self,
+        address: Address,
+        size: usize,
+        reserver: &'static dyn Reserver,
+    ) {
+        self.lock().regions.insert(address, (size, Region::Reserved(reserver)));
+    }
+
+    /// Forgets a reservation or an alias.
+    pub fn remove_region(&'static self, address: Address) {
+        self.lock().regions.remove(&address);
     }
 
     pub(crate) fn resolve(&'static self, address: Address, lookup: Lookup) -> Result<Option<Located>> {
         match lookup {
             Lookup::Live(located) => Ok(Some(located)),
-            Lookup::Virtual => self.virtual_memory.lock().locate(address).map(Some),
-            Lookup::Graph => self.locate_graph_memory(address).map(Some),
+            Lookup::Reserved(reserver) => reserver.locate(address).map(Some),
             Lookup::Dead => {
                 bail!(InvalidValue, "{address:#x} has been freed, or is past the end of its allocation")
             }
-            Lookup::Unknown => Ok(self.backend.locate(address).map(|foreign| {
+            Lookup::Unknown => Ok(self.devices.backend.locate(address).map(|foreign| {
                 let kind = match foreign.host {
                     None => MemoryKind::Device,
                     Some(HostKind::Pinned) => MemoryKind::Pinned,
@@ -188,20 +240,27 @@ impl Runtime {
         }
     }
 
+    /// The addresses of the block that an address of a pool's is in.
+    pub fn block_around(&'static self, address: Address) -> Option<Range<Address>> {
+        let tables = self.lock();
+        let (&start, &(size, _)) = tables.regions.range(..=address).next_back()?;
+        Some(start..start + size).filter(|block| block.contains(&address))
+    }
+
     /// Makes a loaded variable known. It is managed if the caller or the back end says so.
     pub(crate) fn add_variable(&'static self, device: usize, address: Address, size: usize, managed: bool) {
-        let managed =
-            managed || self.backend.locate(address).is_some_and(|it| it.host == Some(HostKind::Managed));
+        let managed = managed
+            || self.devices.backend.locate(address).is_some_and(|it| it.host == Some(HostKind::Managed));
         let kind = if managed { MemoryKind::Managed } else { MemoryKind::Variable };
         let region = Region::Variable(Located::new(kind, address, size, device));
-        self.memory().regions.entry(address).or_insert((size, region));
+        self.lock().regions.entry(address).or_insert((size, region));
     }
 
     /// Forgets a variable whose code is being unloaded.
     pub fn remove_variable(&'static self, address: Address) {
-        let mut memory = self.memory();
-        if let Some((_, Region::Variable(_))) = memory.regions.get(&address) {
-            memory.regions.remove(&address);
+        let mut tables = self.lock();
+        if let Some((_, Region::Variable(_))) = tables.regions.get(&address) {
+            tables.regions.remove(&address);
         }
     }
 }

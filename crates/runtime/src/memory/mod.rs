@@ -1,61 +1,97 @@
-//! Heaps, pools, virtual memory, host memory, and the table that says what a pointer is.
+//! Heaps and their sharing, pools, host memory, and the table that says what a pointer is.
 
 mod allocate;
 mod arena;
+mod attributes;
 mod bins;
-mod checking;
+mod chores;
 mod free;
 mod heap;
 mod hints;
 mod host;
 mod locate;
-mod notes;
-mod pitched;
+mod mapped;
+mod observed;
 mod pool;
+mod report;
+mod reset;
+mod share;
+mod shortage;
 mod sizes;
-mod slab;
-mod virtual_memory;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Release;
 
-pub(crate) use arena::{READY, RangeId};
+use arena::{READY, RangeId};
+pub(crate) use attributes::Attributes;
+use chores::{Interval, Leftovers};
 pub(crate) use free::Claim;
-pub(crate) use heap::{Gauge, Heap, HeapKey, Role};
+pub(crate) use heap::Gauge;
+use heap::{Heap, HeapKey, Role};
 pub use hints::Hints;
 use hipshare_backend::{Address, GRANULARITY};
+pub(crate) use host::check_mapped;
+use locate::Region;
 pub use locate::{Located, MemoryKind};
-pub(crate) use locate::{Lookup, Region};
-pub(crate) use notes::Note;
-pub(crate) use pool::Pool;
-pub use pool::{PoolAttribute, PoolHandle, PoolOptions};
-pub(crate) use sizes::{Class, Starts, lead};
-pub(crate) use slab::{Slab, granted};
+pub(crate) use locate::{Lookup, Reserver};
+use mapped::MappedBlock;
+pub(crate) use mapped::granted;
+use pool::Pool;
+pub use pool::{PoolAttribute, PoolOptions};
+pub(crate) use share::Membership;
+pub use share::{Export, ImportOptions};
+use share::{Peer, Remote, RemoteKey};
+pub(crate) use shortage::{Cache, Relief};
+use sizes::{Class, Starts};
 use slotmap::SlotMap;
-pub use virtual_memory::PhysicalHandle;
-pub(crate) use virtual_memory::VirtualMemory;
 
-use crate::handle::Table;
-use crate::lock::BriefGuard;
-use crate::share::{Chores, Peer, Remote, RemoteKey};
-use crate::{Map, Runtime, Settings};
+use crate::capture::Captures;
+use crate::collections::Map;
+use crate::devices::Devices;
+use crate::handle::{PoolHandle, Table};
+use crate::lock::{GROWTH, Mutex, SpinGuard, SpinMutex};
+use crate::reclaimer::{Chore, Reclaimer};
+use crate::report::Reporter;
+use crate::settings::Settings;
+use crate::streams::Streams;
+
+/// The memory that this process has allocated or imported.
+pub struct Memory {
+    devices: &'static Devices,
+    captures: &'static Captures,
+    streams: &'static Streams,
+    reclaimer: &'static Reclaimer,
+    reporter: &'static Reporter,
+    settings: Settings,
+    /// Held while a heap gains a block or changes its access, so that racing threads add one block.
+    growth: Mutex<GROWTH, ()>,
+    /// On every fast path. It spins, so no system or driver call is made under it.
+    tables: SpinMutex<Tables>,
+    /// Whether a synchronisation has anything to do for the heaps.
+    unsettled: AtomicBool,
+    cache: OnceLock<&'static dyn Cache>,
+    round: Chore,
+    unmapping: Chore,
+}
 
 /// An allocation that this process made or imported, and has not finished with.
 #[derive(Clone, Copy)]
-pub(crate) struct Allocation {
-    pub(crate) size: usize,
+struct Allocation {
+    size: usize,
     /// How many more times it may be freed, and how many more times closed.
-    pub(crate) claims: [u32; 2],
+    claims: [u32; 2],
     /// How many streams and graphs keep it, although it may have been freed.
-    pub(crate) pins: u32,
-    pub(crate) note: Note,
-    pub(crate) place: Place,
+    pins: u32,
+    attributes: Attributes,
+    place: Place,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+enum Place {
     /// In one of our heaps, with its slot in the ledger once it has been exported.
     Own { heap: HeapKey, range: RangeId, slot: Option<u32> },
     /// In another process's heap.
@@ -64,7 +100,7 @@ pub(crate) enum Place {
 
 impl Allocation {
     #[inline]
-    pub(crate) fn is_live(&self) -> bool {
+    fn is_live(&self) -> bool {
         self.claims != [0; 2]
     }
 }
@@ -79,116 +115,141 @@ struct DeviceMemory {
 
 /// Everything that allocating, freeing, exporting and importing touch, under one lock.
 #[derive(Default)]
-pub(crate) struct Memory {
+struct Tables {
     /// By base address.
-    pub(crate) allocations: Map<Address, Allocation>,
-    pub(crate) heaps: SlotMap<HeapKey, Heap>,
-    pub(crate) remotes: SlotMap<RemoteKey, Remote>,
-    pub(crate) pools: Table<PoolHandle, Pool>,
+    allocations: Map<Address, Allocation>,
+    heaps: SlotMap<HeapKey, Heap>,
+    remotes: SlotMap<RemoteKey, Remote>,
+    pools: Table<PoolHandle, Pool>,
     /// The heaps that IPC handles name.
-    pub(crate) peers: Map<hipshare_ipc::HeapId, Peer>,
+    peers: Map<hipshare_ipc::HeapId, Peer>,
     /// Each range of addresses that is ours, by its start, with its size.
-    pub(crate) regions: BTreeMap<Address, (usize, Region)>,
+    regions: BTreeMap<Address, (usize, Region)>,
     /// For each stream, the allocations to unpin when it gets to a ticket.
-    pub(crate) pinned: BTreeMap<u32, VecDeque<(u64, Address)>>,
+    pinned: BTreeMap<u32, VecDeque<(u64, Address)>>,
     /// The heaps that a synchronisation must look at.
-    pub(crate) unsettled: Vec<HeapKey>,
-    pub(crate) chores: Chores,
-    /// Whether no two allocations share a page, so that `hipshare check` can guard each.
-    pub(crate) spaced: bool,
+    unsettled: Vec<HeapKey>,
+    leftovers: Leftovers,
     hints: hints::HintMap,
     devices: Vec<DeviceMemory>,
     /// What is slow to drop, and is dropped when the lock is released.
     garbage: Vec<Box<dyn Send>>,
 }
 
-impl Memory {
-    pub(crate) fn new(device_count: usize, Settings { malloc_cache, checked, .. }: Settings) -> Self {
-        let mut memory = Self { spaced: checked, ..Self::default() };
+impl Tables {
+    fn new(device_count: usize, settings: Settings) -> Self {
+        let mut tables = Self::default();
         for device in 0..device_count {
-            let mut heap = |role, keep| memory.heaps.insert(Heap::new(role, device, device_count, keep));
-            let (malloc, events) = (heap(Role::Malloc, malloc_cache), heap(Role::Events, GRANULARITY));
-            let pool = memory.add_pool(Heap::new(Role::Pool, device, device_count, 0), None);
-            memory.devices.push(DeviceMemory { malloc, events, default_pool: pool, current_pool: pool });
+            let heap = |role, keep| Heap::new(role, (device, device_count), keep, settings.separate_pages);
+            let malloc = tables.heaps.insert(heap(Role::Malloc, settings.malloc_cache));
+            let events = tables.heaps.insert(heap(Role::Events, GRANULARITY));
+            let pool = tables.add_pool(heap(Role::Pool, 0), None);
+            tables.devices.push(DeviceMemory { malloc, events, default_pool: pool, current_pool: pool });
         }
-        memory
+        tables
     }
 
     /// A device's heap for events, or else for `hipMalloc`.
     #[inline]
-    pub(crate) fn heap_for(&self, device: usize, role: Role) -> HeapKey {
+    fn heap_for(&self, device: usize, role: Role) -> HeapKey {
         if role == Role::Events { self.devices[device].events } else { self.devices[device].malloc }
     }
 
     /// Drops `thing` once the lock is released.
-    pub(crate) fn discard(&mut self, thing: impl Send + 'static) {
+    fn discard(&mut self, thing: impl Send + 'static) {
         self.garbage.push(Box::new(thing));
     }
 }
 
-/// The locked [`Memory`].
-pub(crate) struct Locked {
-    pub(crate) runtime: &'static Runtime,
-    memory: BriefGuard<'static, Memory>,
+/// The locked [`Tables`].
+struct Locked {
+    memory: &'static Memory,
+    tables: SpinGuard<'static, Tables>,
     /// Declared last, so that it is dropped after the lock.
     garbage: Garbage,
 }
 
-impl Runtime {
+impl Memory {
+    pub(crate) fn new(
+        devices: &'static Devices,
+        captures: &'static Captures,
+        streams: &'static Streams,
+        reclaimer: &'static Reclaimer,
+        reporter: &'static Reporter,
+        settings: Settings,
+    ) -> &'static Self {
+        let memory: &Self = Box::leak(Box::new(Self {
+            devices,
+            captures,
+            streams,
+            reclaimer,
+            reporter,
+            settings,
+            growth: Mutex::new(()),
+            tables: SpinMutex::new(Tables::new(devices.count(), settings)),
+            unsettled: AtomicBool::new(false),
+            cache: OnceLock::new(),
+            round: Chore::default(),
+            unmapping: Chore::default(),
+        }));
+        memory.add_chores();
+        memory
+    }
+
     #[inline]
-    pub(crate) fn memory(&'static self) -> Locked {
-        Locked { runtime: self, memory: self.memory.lock(), garbage: Garbage(None) }
+    fn lock(&'static self) -> Locked {
+        Locked { memory: self, tables: self.tables.lock(), garbage: Garbage(None) }
     }
 }
 
 impl Locked {
     /// Does something slow once the lock is released, in its turn among what is discarded.
     #[cold]
-    pub(crate) fn after_unlock(&mut self, action: impl FnOnce(&'static Runtime) + Send + 'static) {
-        struct Action<F: FnOnce(&'static Runtime)>(&'static Runtime, Option<F>);
+    fn after_unlock(&mut self, action: impl FnOnce(&'static Memory) + Send + 'static) {
+        struct Action<F: FnOnce(&'static Memory)>(&'static Memory, Option<F>);
 
-        impl<F: FnOnce(&'static Runtime)> Drop for Action<F> {
+        impl<F: FnOnce(&'static Memory)> Drop for Action<F> {
             fn drop(&mut self) {
                 if let Some(action) = self.1.take() {
                     action(self.0);
                 }
             }
         }
-        let action = Action(self.runtime, Some(action));
+        let action = Action(self.memory, Some(action));
         self.discard(action);
     }
 
     /// Has synchronisations look at a heap.
     #[inline]
-    pub(crate) fn list(&mut self, heap: HeapKey) {
-        if !std::mem::replace(&mut self.heaps[heap].listed, true) {
+    fn mark_unsettled(&mut self, heap: HeapKey) {
+        if !std::mem::replace(&mut self.heaps[heap].is_unsettled, true) {
             self.unsettled.push(heap);
-            self.runtime.unsettled.store(true, Release);
+            self.memory.unsettled.store(true, Release);
         }
     }
 }
 
 impl Deref for Locked {
-    type Target = Memory;
+    type Target = Tables;
 
     #[inline]
-    fn deref(&self) -> &Memory {
-        &self.memory
+    fn deref(&self) -> &Tables {
+        &self.tables
     }
 }
 
 impl DerefMut for Locked {
     #[inline]
-    fn deref_mut(&mut self) -> &mut Memory {
-        &mut self.memory
+    fn deref_mut(&mut self) -> &mut Tables {
+        &mut self.tables
     }
 }
 
 impl Drop for Locked {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.memory.garbage.is_empty() {
-            self.garbage.0 = Some(ManuallyDrop::new(std::mem::take(&mut self.memory.garbage)));
+        if !self.tables.garbage.is_empty() {
+            self.garbage.0 = Some(ManuallyDrop::new(std::mem::take(&mut self.tables.garbage)));
         }
     }
 }

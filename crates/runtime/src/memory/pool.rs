@@ -4,15 +4,11 @@ use std::sync::Arc;
 
 use hipshare_backend::Access;
 
-use super::{Heap, HeapKey, Memory, Role};
-use crate::handle::handle;
-use crate::share::{Pace, RemoteKey};
-use crate::{Result, Runtime, bail, ensure};
-
-handle!(
-    /// Names a pool.
-    PoolHandle for Pool, 0x52, "pool", InvalidValue
-);
+use super::share::RemoteKey;
+use super::{Heap, HeapKey, Interval, Memory, Role, Tables};
+use crate::handle::PoolHandle;
+use crate::observer::{self, Observation, Resource};
+use crate::{Result, bail, ensure};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pool {
@@ -45,7 +41,17 @@ pub enum PoolAttribute {
     UsedMemHigh,
 }
 
-impl Memory {
+/// What a default pool starts with.
+pub(super) const POOL_DEFAULTS: [(PoolAttribute, u64); 6] = [
+    (PoolAttribute::ReuseFollowEventDependencies, 1),
+    (PoolAttribute::ReuseAllowOpportunistic, 1),
+    (PoolAttribute::ReuseAllowInternalDependencies, 1),
+    (PoolAttribute::ReleaseThreshold, 0),
+    (PoolAttribute::ReservedMemHigh, 0),
+    (PoolAttribute::UsedMemHigh, 0),
+];
+
+impl Tables {
     pub(crate) fn add_pool(&mut self, heap: Heap, remote: Option<RemoteKey>) -> PoolHandle {
         let heap = self.heaps.insert(heap);
         let handle = self.pools.insert(Pool { heap, remote });
@@ -58,71 +64,79 @@ impl Memory {
     }
 }
 
-impl Runtime {
+impl Memory {
     /// The locked memory, for a call on a pool that a capture forbids.
     #[inline]
-    pub(crate) fn pools(&'static self) -> Result<super::Locked> {
-        self.forbid_during_capture("managing a memory pool")?;
-        Ok(self.memory())
+    pub(super) fn pools(&'static self) -> Result<super::Locked> {
+        self.captures.forbid("managing a memory pool")?;
+        Ok(self.lock())
+    }
+
+    pub(super) fn new_pool_heap(&self, device: usize) -> Heap {
+        Heap::new(Role::Pool, (device, self.devices.count()), 0, self.settings.separate_pages)
     }
 
     /// A new pool, with no memory yet.
     pub fn create_pool(&'static self, options: PoolOptions) -> Result<PoolHandle> {
-        let mut heap = Heap::new(Role::Pool, options.device, self.device_count(), 0);
+        let mut heap = self.new_pool_heap(options.device);
         (heap.shareable, heap.limit) = (options.shareable, options.limit.unwrap_or(usize::MAX));
-        Ok(self.pools()?.add_pool(heap, None))
+        let pool = self.pools()?.add_pool(heap, None);
+        observer::notify(Observation::Gained(Resource::Pool(pool), 0));
+        Ok(pool)
     }
 
     /// Destroys a pool's handle. Its memory goes as its allocations do.
     pub fn destroy_pool(&'static self, pool: PoolHandle) -> Result<()> {
-        let mut memory = self.pools()?;
-        let device = memory.pool_heap(pool)?.device;
-        let device = &mut memory.devices[device];
+        let mut tables = self.pools()?;
+        let device = tables.pool_heap(pool)?.device;
+        let device = &mut tables.devices[device];
         ensure!(pool != device.default_pool, InvalidValue, "a device's default pool cannot be destroyed");
         if device.current_pool == pool {
             device.current_pool = device.default_pool;
         }
-        let Pool { heap: key, remote } = memory.pools.remove(pool)?;
-        let heap = &mut memory.heaps[key];
+        let Pool { heap: key, remote } = tables.pools.remove(pool)?;
+        let heap = &mut tables.heaps[key];
         (heap.role, heap.pool, heap.keep) = (Role::Orphan, None, 0);
-        if heap.busy_lanes().next().is_some() {
-            memory.rouse_reclaimer(Pace::Steady);
+        if heap.waiting_lists().next().is_some() {
+            tables.rouse_reclaimer(Interval::Steady);
         }
-        memory.shed_surplus(key);
-        memory.collect();
+        tables.shed_surplus(key);
+        tables.collect();
         if let Some(remote) = remote {
-            memory.close_remote(remote);
+            tables.close_remote(remote);
         }
+        drop(tables);
+        observer::notify(Observation::Lost(Resource::Pool(pool)));
         Ok(())
     }
 
     /// The pool that a device starts with.
     pub fn default_pool(&'static self, device: usize) -> PoolHandle {
-        self.memory().devices[device].default_pool
+        self.lock().devices[device].default_pool
     }
 
     /// The pool that a device's streams allocate from when none is named.
     pub fn current_pool(&'static self, device: usize) -> PoolHandle {
-        self.memory().devices[device].current_pool
+        self.lock().devices[device].current_pool
     }
 
     /// Changes [`Self::current_pool`].
     pub fn set_current_pool(&'static self, device: usize, pool: PoolHandle) -> Result<()> {
-        let mut memory = self.memory();
-        let home = memory.pool_heap(pool)?.device;
+        let mut tables = self.lock();
+        let home = tables.pool_heap(pool)?.device;
         ensure!(
             home == device,
             InvalidDevice,
             "the pool is on device {home}, so it cannot serve device {device}"
         );
-        memory.devices[device].current_pool = pool;
+        tables.devices[device].current_pool = pool;
         Ok(())
     }
 
     /// Reads a setting or a counter.
     pub fn pool_attribute(&'static self, pool: PoolHandle, attribute: PoolAttribute) -> Result<u64> {
-        let mut memory = self.pools()?;
-        let heap = memory.pool_heap(pool)?;
+        let mut tables = self.pools()?;
+        let heap = tables.pool_heap(pool)?;
         Ok(match attribute {
             PoolAttribute::ReuseFollowEventDependencies => heap.reuse.after_events.into(),
             PoolAttribute::ReuseAllowOpportunistic => heap.reuse.when_done.into(),
@@ -142,16 +156,16 @@ impl Runtime {
         attribute: PoolAttribute,
         value: u64,
     ) -> Result<()> {
-        let mut memory = self.pools()?;
-        let key = memory.pools.get(pool)?.heap;
-        let heap = &mut memory.heaps[key];
+        let mut tables = self.pools()?;
+        let key = tables.pools.get(pool)?.heap;
+        let heap = &mut tables.heaps[key];
         match attribute {
             PoolAttribute::ReuseFollowEventDependencies => heap.reuse.after_events = value != 0,
             PoolAttribute::ReuseAllowOpportunistic => heap.reuse.when_done = value != 0,
             PoolAttribute::ReuseAllowInternalDependencies => heap.reuse.by_waiting = value != 0,
             PoolAttribute::ReleaseThreshold => {
                 heap.keep = usize::try_from(value).unwrap_or(usize::MAX);
-                memory.list(key);
+                tables.mark_unsettled(key);
             }
             PoolAttribute::ReservedMemHigh if value == 0 => heap.reserved.high = heap.reserved.now,
             PoolAttribute::UsedMemHigh if value == 0 => heap.used.high = heap.used.now,
@@ -165,15 +179,28 @@ impl Runtime {
         Ok(())
     }
 
+    /// The device that a pool's memory is on.
+    pub fn pool_device(&'static self, pool: PoolHandle) -> Result<usize> {
+        let tables = self.lock();
+        Ok(tables.heaps[tables.pools.get(pool)?.heap].device)
+    }
+
+    /// The bytes of a pool that are in use here, or freed and still held by a peer.
+    pub fn pool_occupied(&'static self, pool: PoolHandle) -> Result<usize> {
+        let mut tables = self.lock();
+        tables.collect();
+        Ok(tables.heaps[tables.pools.get(pool)?.heap].occupied)
+    }
+
     /// Gives idle blocks back to the device, as long as `floor` bytes stay reserved.
     pub fn trim_pool(&'static self, pool: PoolHandle, floor: usize) -> Result<()> {
         let key = self.pools()?.pools.get(pool)?.heap;
         self.poll_streams(|heap| heap == key);
         self.evict_dead_peers();
-        let mut memory = self.memory();
-        memory.collect();
-        let spare = memory.pool_heap(pool)?.spare_above(floor);
-        memory.release_blocks(key, &spare);
+        let mut tables = self.lock();
+        tables.collect();
+        let spare = tables.pool_heap(pool)?.spare_above(floor);
+        tables.release_blocks(key, &spare);
         Ok(())
     }
 
@@ -188,24 +215,45 @@ impl Runtime {
         self.set_heap_access(heap, changes)
     }
 
-    pub(crate) fn set_heap_access(&'static self, key: HeapKey, changes: &[(usize, Access)]) -> Result<()> {
+    /// Gives or takes `device`'s access to all that `hipMalloc` has made, or will make, on `peer`.
+    pub fn set_peer_access(&'static self, device: usize, peer: usize, enable: bool) -> Result<()> {
+        ensure!(device != peer, InvalidDevice, "device {device} is not its own peer; name another device");
+        let (heap, enabled) = {
+            let tables = self.lock();
+            let heap = tables.heap_for(peer, Role::Malloc);
+            (heap, tables.heaps[heap].access[device] != Access::None)
+        };
+        ensure!(
+            !(enable && enabled),
+            PeerAccessAlreadyEnabled,
+            "device {device} can reach device {peer} already"
+        );
+        ensure!(
+            enable || enabled,
+            PeerAccessNotEnabled,
+            "device {device} was not given access to device {peer}"
+        );
+        self.set_heap_access(heap, &[(device, if enable { Access::ReadWrite } else { Access::None })])
+    }
+
+    pub(super) fn set_heap_access(&'static self, key: HeapKey, changes: &[(usize, Access)]) -> Result<()> {
         let _growth = self.growth.lock();
-        let memory = self.memory();
-        let Some(heap) = memory.heaps.get(key) else { bail!(InvalidValue, "the pool has been destroyed") };
+        let tables = self.lock();
+        let Some(heap) = tables.heaps.get(key) else { bail!(InvalidValue, "the pool has been destroyed") };
         let (home, before) = (heap.device, heap.access.clone());
-        let remote = heap.pool.and_then(|pool| memory.pools.get(pool).ok()?.remote);
-        let mut slabs: Vec<Arc<_>> = heap.live_blocks().map(|(_, block)| block.slab.clone()).collect();
-        slabs.extend(remote.into_iter().flat_map(|remote| memory.remotes[remote].slabs()));
-        drop(memory);
+        let remote = heap.pool.and_then(|pool| tables.pools.get(pool).ok()?.remote);
+        let mut mappings: Vec<Arc<_>> = heap.live_blocks().map(|(_, block)| block.mapping.clone()).collect();
+        mappings.extend(remote.into_iter().flat_map(|remote| tables.remotes[remote].mappings()));
+        drop(tables);
         for &(device, access) in changes {
-            self.check_reachable(device, home)?;
+            self.devices.check_reachable(device, home)?;
             let stays = device != home || access == Access::ReadWrite;
             ensure!(stays, InvalidDevice, "a pool's own device, {home}, always reads and writes it");
         }
-        let applied = slabs.iter().try_for_each(|slab| slab.set_access(changes));
+        let applied = mappings.iter().try_for_each(|mapping| mapping.set_access(changes));
         if let Err(error) = applied.and_then(|()| self.record_access(key, changes)) {
             let undo: Vec<_> = changes.iter().map(|&(device, _)| (device, before[device])).collect();
-            slabs.iter().for_each(|slab| drop(slab.set_access(&undo)));
+            mappings.iter().for_each(|mapping| drop(mapping.set_access(&undo)));
             let _ = self.record_access(key, &undo);
             return Err(error);
         }
@@ -213,7 +261,7 @@ impl Runtime {
     }
 
     fn record_access(&'static self, key: HeapKey, changes: &[(usize, Access)]) -> Result<()> {
-        if let Some(heap) = self.memory().heaps.get_mut(key) {
+        if let Some(heap) = self.lock().heaps.get_mut(key) {
             changes.iter().for_each(|&(device, access)| heap.access[device] = access);
         }
         self.publish(key)

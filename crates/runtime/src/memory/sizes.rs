@@ -44,24 +44,13 @@ impl Class {
     }
 }
 
-/// How far into its range an allocation starts. A small one that is `spaced` starts so that its last
-/// whole unit ends a page, which leaves few of its bytes in the page where an overrun lands.
-#[inline(always)]
-pub(crate) fn lead(size: usize, spaced: bool) -> usize {
-    if spaced { spacing(size).0 } else { 0 }
-}
-
+/// For an allocation with pages of its own: how far into its range it starts, and the size of that. A small one
+/// starts so that its last whole unit ends a page, which leaves few of its bytes in the page where an overrun lands.
 #[cold]
 #[inline(never)]
-fn spacing(size: usize) -> (usize, usize) {
+pub(crate) fn page_layout(size: usize) -> (usize, usize) {
     let lead = if size <= LARGEST_SMALL { (size & !0xff).wrapping_neg() % PAGE } else { 0 };
     (lead, Class::of(size).round((lead + size).next_multiple_of(PAGE)))
-}
-
-/// The size of an allocation's range.
-#[inline(always)]
-pub(crate) fn room(size: usize, spaced: bool) -> usize {
-    if spaced { spacing(size).1 } else { Class::of(size).round(size) }
 }
 
 /// The least block that holds an allocation.

@@ -5,7 +5,6 @@
 
 mod encoding;
 mod format;
-mod heaps;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -13,10 +12,9 @@ use std::time::{Duration, Instant};
 pub use format::*;
 use hipshare_ipc::{Service, inquiry};
 use hipshare_os::fork::Generation;
-use hipshare_os::sync::Mutex;
 use slotmap::{DefaultKey, SlotMap};
 
-use crate::Runtime;
+use crate::lock::{LEAF, Mutex};
 
 /// How long a report waits for a lock that is held across driver calls.
 pub(crate) const LOCK_PATIENCE: Duration = Duration::from_millis(100);
@@ -24,10 +22,11 @@ const MOST_ARGUMENTS: usize = 256;
 
 type Describe = Arc<dyn Fn(&mut Report) + Send + Sync>;
 
+/// What answers, and the notices that are up.
 #[derive(Default)]
-pub(crate) struct Reporter {
+pub struct Reporter {
     service: OnceLock<Service>,
-    notices: Mutex<SlotMap<DefaultKey, Describe>>,
+    notices: Mutex<LEAF, SlotMap<DefaultKey, Describe>>,
 }
 
 /// A part of every report, until it is dropped.
@@ -43,18 +42,31 @@ impl Drop for Notice {
     }
 }
 
-impl Runtime {
-    /// Lets `hipshare ps` find this runtime, which is in the library that `api` names. If that fails, the
-    /// program goes on unseen.
-    pub fn answer_inquiries(&'static self, api: &'static str) {
-        if let Ok(service) = inquiry::listen(self.backend.kind().name(), move || self.report(api).encode()) {
-            self.reporter.service.get_or_init(|| service);
+impl Reporter {
+    /// Answers with what `read_tables` gives, and the notices. If it cannot listen, the program goes on unseen.
+    pub(crate) fn listen(
+        &'static self,
+        (backend, api): (&'static str, &'static str),
+        read_tables: impl Fn(&mut Report) + Send + Sync + 'static,
+    ) {
+        let answer = move || {
+            let command =
+                std::env::args_os().take(MOST_ARGUMENTS).map(|word| word.to_string_lossy().into_owned());
+            let mut report =
+                Report { version: VERSION, api: api.into(), command: command.collect(), ..Report::default() };
+            read_tables(&mut report);
+            let notices: Vec<_> = self.notices.lock().values().cloned().collect();
+            notices.iter().for_each(|describe| describe(&mut report));
+            report.encode()
+        };
+        if let Ok(service) = inquiry::listen(backend, answer) {
+            self.service.get_or_init(|| service);
         }
     }
 
     /// Has `describe` add to each report. It runs on the server, and must not wait.
     pub fn post(&'static self, describe: impl Fn(&mut Report) + Send + Sync + 'static) -> Notice {
-        Notice(&self.reporter, self.reporter.notices.lock().insert(Arc::new(describe)), Generation::current())
+        Notice(self, self.notices.lock().insert(Arc::new(describe)), Generation::current())
     }
 
     /// Says that this thread has been waiting `since` then. Call it only when about to sleep.
@@ -64,32 +76,5 @@ impl Runtime {
         self.post(move |report| {
             report.waits.push(Wait { thread, seconds: since.elapsed().as_secs_f64(), ..wait.clone() })
         })
-    }
-
-    fn report(&'static self, api: &str) -> Report {
-        let command =
-            std::env::args_os().take(MOST_ARGUMENTS).map(|word| word.to_string_lossy().into_owned());
-        let used = (0..self.device_count()).filter(|&index| self.is_in_use(index));
-        let device = |index| {
-            let info = self.info(index);
-            Device { index, name: info.name.clone(), uuid: info.uuid.to_string() }
-        };
-        let mut report = Report {
-            version: VERSION,
-            api: api.into(),
-            command: command.collect(),
-            devices: used.map(device).collect(),
-            waits: self.rescuer.waits(),
-            ..Report::default()
-        };
-        self.report_heaps(&mut report);
-        self.report_imports(&mut report);
-        self.report_host_memory(&mut report.memory);
-        report.memory.virtual_memory = hipshare_os::sync::lock_within(&self.virtual_memory, LOCK_PATIENCE)
-            .map(crate::memory::VirtualMemory::report);
-        report.memory.graphs = self.report_graph_memory();
-        let notices: Vec<_> = self.reporter.notices.lock().values().cloned().collect();
-        notices.iter().for_each(|describe| describe(&mut report));
-        report
     }
 }

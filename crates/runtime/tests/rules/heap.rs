@@ -47,10 +47,10 @@ fn largest_block(reserved: usize, size: usize) -> usize {
 fn a_pool_follows_its_model() {
     let spy = new_spy(true);
     let runtime = rig::start(spy);
-    let stream = runtime.create_stream(0, false, 0).unwrap();
+    let stream = runtime.streams.create(0, false, 0).unwrap();
     for_all((vec(step(), 0..120), proptest::option::of(size())), |(steps, limit)| {
         let (pool, blocks_before) = (shareable_pool(runtime, limit), spy.lock().live.blocks);
-        let counter = |attribute| runtime.pool_attribute(pool, attribute).unwrap() as usize;
+        let counter = |attribute| runtime.memory.pool_attribute(pool, attribute).unwrap() as usize;
         let reserved = || counter(PoolAttribute::ReservedMemCurrent);
         let mut live: Vec<Range<Address>> = Vec::new();
         for step in steps {
@@ -58,11 +58,11 @@ fn a_pool_follows_its_model() {
             assert_eq!(counter(PoolAttribute::UsedMemCurrent), used);
             match step {
                 Step::Allocate(size) if limit.is_some_and(|limit| used + size > limit) => {
-                    let refusal = runtime.malloc_async(Some(pool), size, stream).unwrap_err();
+                    let refusal = runtime.memory.malloc_async(Some(pool), size, stream).unwrap_err();
                     assert!(refusal.code() == Code::OutOfMemory && reserved() <= before);
                 }
                 Step::Allocate(size) => {
-                    let start = runtime.malloc_async(Some(pool), size, stream).unwrap();
+                    let start = runtime.memory.malloc_async(Some(pool), size, stream).unwrap();
                     assert!(
                         start.is_multiple_of(256)
                             && live.iter().all(|other| !overlap(other, &(start..start + size)))
@@ -72,36 +72,42 @@ fn a_pool_follows_its_model() {
                     // A pool at its limit gives idle blocks back before it grows.
                     let is_modest = |&block| block <= largest_block(reserved() - block, size);
                     assert!(added.len() <= 1 && added.iter().all(is_modest), "{added:?} for {size}");
-                    let last = runtime.locate(start + size - 1).unwrap().unwrap();
+                    let last = runtime.memory.locate(start + size - 1).unwrap().unwrap();
                     assert_eq!((last.base, last.size, last.pool), (start, size, Some(pool)));
                 }
                 Step::Free(index) if !live.is_empty() => {
                     let start = live.swap_remove(index.index(live.len())).start;
-                    runtime.free_async(start, stream).unwrap();
-                    assert!(runtime.free_async(start, stream).is_err() && runtime.locate(start).is_err());
+                    runtime.memory.free_async(start, stream).unwrap();
+                    assert!(
+                        runtime.memory.free_async(start, stream).is_err()
+                            && runtime.memory.locate(start).is_err()
+                    );
                 }
                 Step::Free(_) => {}
                 Step::Trim(floor) => {
-                    runtime.trim_pool(pool, floor).unwrap();
+                    runtime.memory.trim_pool(pool, floor).unwrap();
                     assert!((floor.min(before).max(used)..=before).contains(&reserved()));
                 }
             }
         }
         // A block goes back only as one free range, so this shows that all its pieces have merged.
-        live.into_iter().for_each(|range| runtime.free_async(range.start, stream).unwrap());
-        runtime.trim_pool(pool, 0).unwrap();
+        live.into_iter().for_each(|range| runtime.memory.free_async(range.start, stream).unwrap());
+        runtime.memory.trim_pool(pool, 0).unwrap();
         assert_eq!((reserved(), spy.lock().live.blocks), (0, blocks_before));
-        runtime.destroy_pool(pool).unwrap();
+        runtime.memory.destroy_pool(pool).unwrap();
     });
 }
 
 #[test]
 fn a_small_allocation_never_pins_a_large_block() {
     let runtime = rig::start(new_spy(true));
-    let (pool, stream) = (shareable_pool(runtime, None), runtime.null_stream(0).unwrap());
-    let [large, _small] = [GIB + 1, 1].map(|size| runtime.malloc_async(Some(pool), size, stream).unwrap());
-    runtime.free(large).unwrap();
-    assert!(runtime.pool_attribute(pool, PoolAttribute::ReservedMemCurrent).unwrap() <= 32 * MIB as u64);
+    let (pool, stream) = (shareable_pool(runtime, None), runtime.streams.null(0).unwrap());
+    let [large, _small] =
+        [GIB + 1, 1].map(|size| runtime.memory.malloc_async(Some(pool), size, stream).unwrap());
+    runtime.memory.free(large).unwrap();
+    assert!(
+        runtime.memory.pool_attribute(pool, PoolAttribute::ReservedMemCurrent).unwrap() <= 32 * MIB as u64
+    );
 }
 
 #[test]
@@ -109,17 +115,20 @@ fn warm_calls_do_not_reach_the_back_end() {
     let spy = new_spy(true);
     let [owner, importer] = [(); 2].map(|()| rig::start(spy));
     let [stream, busy, theirs] =
-        [owner, owner, importer].map(|side| side.create_stream(0, false, 0).unwrap());
+        [owner, owner, importer].map(|side| side.streams.create(0, false, 0).unwrap());
     let pool = shareable_pool(owner, None);
-    let imported = importer.import_pool(owner.export_pool(pool).unwrap().as_fd()).unwrap();
+    let imported = importer.memory.import_pool(owner.memory.export_pool(pool).unwrap().as_fd()).unwrap();
     let gate = Gate::default();
-    owner.call_on_host(busy, gate.work()).unwrap();
+    owner.streams.call_on_host(busy, gate.work()).unwrap();
     let round = || {
-        let shared = owner.malloc_async(Some(pool), 4096, stream).unwrap();
-        let held = importer.import_pointer(imported, &owner.export_pointer(shared).unwrap()).unwrap();
-        importer.free_async(held, theirs).unwrap();
-        owner.free_async(shared, stream).unwrap();
-        owner.free_async(owner.malloc_async(Some(pool), 4096, busy).unwrap(), busy).unwrap();
+        let shared = owner.memory.malloc_async(Some(pool), 4096, stream).unwrap();
+        let held = importer
+            .memory
+            .import_pointer(imported, &owner.memory.export_pointer(shared).unwrap(), None)
+            .unwrap();
+        importer.memory.free_async(held, theirs).unwrap();
+        owner.memory.free_async(shared, stream).unwrap();
+        owner.memory.free_async(owner.memory.malloc_async(Some(pool), 4096, busy).unwrap(), busy).unwrap();
     };
     round();
     spy.lock().calls.clear();

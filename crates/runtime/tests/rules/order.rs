@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use hipshare_runtime::backend::Address;
 use hipshare_runtime::{EventKind, PoolAttribute, PoolHandle, Runtime, Stream};
@@ -79,7 +80,7 @@ impl Model {
         match step {
             Step::Block(index) => {
                 let ((runtime, stream), gate) = (self.streams[index], Gate::default());
-                runtime.call_on_host(stream, gate.work()).unwrap();
+                runtime.streams.call_on_host(stream, gate.work()).unwrap();
                 self.behind[index].insert(self.gates.len());
                 self.gates.push(gate);
             }
@@ -88,19 +89,22 @@ impl Model {
             Step::Allocate(stream, size) => self.allocate(stream, size),
             Step::Share(index) if !self.live.is_empty() => {
                 let Use { stream, address, range } = index.get(&self.live);
-                let token = self.streams[*stream].0.export_pointer(*address).unwrap();
-                let address = self.streams[IMPORTER].0.import_pointer(self.pools[1], &token).unwrap();
+                let token = self.streams[*stream].0.memory.export_pointer(*address).unwrap();
+                let address =
+                    self.streams[IMPORTER].0.memory.import_pointer(self.pools[1], &token, None).unwrap();
                 self.live.push(Use { stream: IMPORTER, address, range: range.clone() });
             }
             Step::Free(stream, index) if !self.live.is_empty() => {
                 self.free(stream, index.index(self.live.len()))
             }
-            Step::Query(index) => _ = self.streams[index].0.query_stream(self.streams[index].1).unwrap(),
-            Step::Trim => owner.trim_pool(self.pools[0], 0).unwrap(),
+            Step::Query(index) => {
+                _ = self.streams[index].0.waits.query_stream(self.streams[index].1).unwrap()
+            }
+            Step::Trim => owner.memory.trim_pool(self.pools[0], 0).unwrap(),
             _ => {}
         }
         // An address that is not in a mapped block is foreign, which is no error.
-        let is_mapped = |address| !matches!(owner.locate(address), Ok(None));
+        let is_mapped = |address| !matches!(owner.memory.locate(address), Ok(None));
         let in_use =
             self.freed.iter().filter(|(_, gates)| gates.iter().any(|&gate| !self.gates[gate].is_open()));
         assert!(in_use.map(|(range, _)| range.start).all(is_mapped), "unmapped before earlier work ended");
@@ -108,10 +112,10 @@ impl Model {
 
     fn follow(&mut self, waiter: usize, other: usize) {
         let owner = self.streams[0].0;
-        let event = owner.create_event(0, EventKind::Plain).unwrap();
-        owner.record_event(event, self.streams[other].1).unwrap();
-        owner.wait_for_event(self.streams[waiter].1, event).unwrap();
-        owner.destroy_event(event).unwrap();
+        let event = owner.events.create(0, EventKind::Plain).unwrap();
+        owner.events.record(event, self.streams[other].1).unwrap();
+        owner.events.wait(self.streams[waiter].1, event).unwrap();
+        owner.events.destroy(event).unwrap();
         self.behind[waiter].extend(self.behind[other].clone());
     }
 
@@ -129,10 +133,10 @@ impl Model {
         // An owner does not wait for a living importer to notice that its stream has passed a free.
         let all_open = self.gates.iter().all(Gate::is_open);
         if all_open {
-            self.streams[IMPORTER].0.synchronize_device(0).unwrap();
+            self.streams[IMPORTER].0.waits.synchronize_device(0).unwrap();
         }
         self.spy.lock().calls.clear();
-        let allocated = owner.malloc_async(Some(self.pools[0]), size, stream);
+        let allocated = owner.memory.malloc_async(Some(self.pools[0]), size, stream);
         self.has_added_waits |= self.spy.lock().calls.contains(&"wait");
         // The runtime may not learn that a stream has passed a free while later work holds that stream.
         let Ok(address) = allocated else {
@@ -148,7 +152,7 @@ impl Model {
             let gates: Vec<_> = needed.iter().map(|&gate| self.gates[gate].clone()).collect();
             let too_soon = self.ran_too_soon.clone();
             let probe = move || _ = too_soon.fetch_or(!gates.iter().all(Gate::is_open), SeqCst);
-            owner.call_on_host(stream, Arc::new(probe)).unwrap();
+            owner.streams.call_on_host(stream, Arc::new(probe)).unwrap();
         }
         self.live.push(Use { stream: index, address, range });
     }
@@ -160,7 +164,7 @@ impl Model {
         if chosen != stream {
             self.follow(chosen, stream);
         }
-        self.streams[chosen].0.free_async(address, self.streams[chosen].1).unwrap();
+        self.streams[chosen].0.memory.free_async(address, self.streams[chosen].1).unwrap();
         self.freed.push((range, self.behind[chosen].clone()));
     }
 }
@@ -178,13 +182,13 @@ fn memory_is_reused_only_after_earlier_work() {
     let spy = new_spy(true);
     let [owner, importer] = [(); 2].map(|()| rig::start(spy));
     let streams =
-        [owner, owner, owner, importer].map(|side| (side, side.create_stream(0, false, 0).unwrap()));
+        [owner, owner, owner, importer].map(|side| (side, side.streams.create(0, false, 0).unwrap()));
     for_all((vec(step(), 0..100), any::<[bool; 4]>()), |(steps, [limited, reuse @ ..])| {
         let pool = shareable_pool(owner, limited.then_some(LIMIT));
         for (attribute, allowed) in REUSE.into_iter().zip(reuse) {
-            owner.set_pool_attribute(pool, attribute, allowed.into()).unwrap();
+            owner.memory.set_pool_attribute(pool, attribute, allowed.into()).unwrap();
         }
-        let imported = importer.import_pool(owner.export_pool(pool).unwrap().as_fd()).unwrap();
+        let imported = importer.memory.import_pool(owner.memory.export_pool(pool).unwrap().as_fd()).unwrap();
         let mut model = Model {
             spy,
             streams,
@@ -199,10 +203,12 @@ fn memory_is_reused_only_after_earlier_work() {
         steps.into_iter().for_each(|step| model.run(step));
         (0..model.live.len()).for_each(|_| model.free(0, 0));
         model.gates.iter().for_each(Gate::open);
-        [importer, owner].into_iter().for_each(|side| side.synchronize_device(0).unwrap());
+        [importer, owner].into_iter().for_each(|side| side.waits.synchronize_device(0).unwrap());
         assert!(!model.ran_too_soon.load(SeqCst), "reused out of order");
-        assert!(eventually(|| owner.pool_attribute(pool, PoolAttribute::ReservedMemCurrent).unwrap() == 0));
-        importer.destroy_pool(imported).and_then(|()| owner.destroy_pool(pool)).unwrap();
+        assert!(eventually(
+            || owner.memory.pool_attribute(pool, PoolAttribute::ReservedMemCurrent).unwrap() == 0
+        ));
+        importer.memory.destroy_pool(imported).and_then(|()| owner.memory.destroy_pool(pool)).unwrap();
     });
 }
 
@@ -211,11 +217,11 @@ fn destroyed_streams_that_stay_busy_do_not_keep_idle_ones_from_reuse() {
     let (spy, gate) = (new_spy(false), Gate::default());
     let runtime = rig::start(spy);
     for round in 0..1000 {
-        let stream = runtime.create_stream(0, false, 0).unwrap();
+        let stream = runtime.streams.create(0, false, 0).unwrap();
         if round < 20 {
-            runtime.call_on_host(stream, gate.work()).unwrap();
+            runtime.streams.call_on_host(stream, gate.work()).unwrap();
         }
-        runtime.destroy_stream(stream.handle()).unwrap();
+        runtime.streams.destroy(stream.handle()).unwrap();
     }
     let queues = spy.lock().live.queues;
     gate.open();

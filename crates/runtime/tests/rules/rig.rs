@@ -32,7 +32,7 @@ pub fn start(spy: Spy) -> &'static Runtime {
 }
 
 pub fn shareable_pool(runtime: &'static Runtime, limit: Option<usize>) -> PoolHandle {
-    runtime.create_pool(PoolOptions { device: 0, shareable: true, limit }).unwrap()
+    runtime.memory.create_pool(PoolOptions { device: 0, shareable: true, limit }).unwrap()
 }
 
 pub fn overlap(one: &Range<Address>, other: &Range<Address>) -> bool {

@@ -202,20 +202,24 @@ impl Block for Spied<dyn Block> {
 impl Queue for Spied<dyn Queue> {
     forward! {
         fn native() => usize;
-        unsafe fn launch(kernel: &Arc<dyn Kernel>, shape: Shape, arguments: *const *const c_void) -> Result<()>;
-        unsafe fn copy(transfer: &Transfer, pace: Pace) -> Result<()>;
-        unsafe fn fill(fill: &Fill, pace: Pace) -> Result<()>;
-        fn prefetch(address: Address, size: usize, to: Processor) -> Result<()>;
-        fn call(function: HostFunction) -> Result<()>;
-        fn replay(program: &Arc<dyn Program>) -> Result<()>;
-        fn signal(fence: &dyn Fence) -> Result<()>, on real(fence);
-        fn wait(fence: &dyn Fence) -> Result<()>, on real(fence);
-        unsafe fn write_counter(counter: Address, value: u64) -> Result<()>;
-        unsafe fn wait_counter(counter: Address, value: u64) -> Result<()>;
-        unsafe fn write_word(word: Word, value: u64) -> Result<()>;
-        unsafe fn wait_word(word: Word, condition: Condition) -> Result<()>;
         fn is_idle() -> Result<bool>;
         fn synchronize() -> Result<()>;
+    }
+
+    unsafe fn submit(&self, command: Command<'_>) -> Result<()> {
+        let (name, command) = match command {
+            Command::Nothing => return Ok(()),
+            Command::Signal(fence) => ("signal", Command::Signal(real(fence))),
+            Command::Wait(fence) => ("wait", Command::Wait(real(fence))),
+            Command::Copy(..) => ("copy", command),
+            Command::Call(_) => ("call", command),
+            _ => (command.name(), command),
+        };
+        self.enter(name)?;
+        // SAFETY: the contract is the same.
+        let result = unsafe { self.inner.submit(command) };
+        pass(Moment::After(name));
+        result
     }
 }
 

@@ -72,10 +72,10 @@ impl Scene {
     fn new() -> Self {
         let spy = new_spy(false);
         let runtime = rig::start(spy);
-        let [stream, other] = [true, false].map(|blocking| runtime.create_stream(0, blocking, 0).unwrap());
-        let event = runtime.create_event(0, EventKind::Plain).unwrap();
+        let [stream, other] = [true, false].map(|blocking| runtime.streams.create(0, blocking, 0).unwrap());
+        let event = runtime.events.create(0, EventKind::Plain).unwrap();
         let (buffer, word) =
-            (runtime.malloc_async(None, MIB, stream).unwrap(), runtime.malloc(0, 4).unwrap());
+            (runtime.memory.malloc_async(None, MIB, stream).unwrap(), runtime.memory.malloc(0, 4).unwrap());
         Self { spy, runtime, stream, other, event, buffer, word, gate: Gate::default() }
     }
 
@@ -86,11 +86,11 @@ impl Scene {
             // SAFETY: the cpu back end's memory is the host's, and the word is never freed.
             unsafe { (word as *mut u32).write_volatile(1) };
         };
-        self.runtime.call_on_host(self.stream, Arc::new(work)).unwrap();
+        self.runtime.streams.call_on_host(self.stream, Arc::new(work)).unwrap();
     }
 
     fn record(&self) {
-        self.runtime.record_event(self.event, self.stream).unwrap();
+        self.runtime.events.record(self.event, self.stream).unwrap();
     }
 
     fn pause(&self, moments: &[Moment], body: fn(&Self)) -> Paused {
@@ -103,26 +103,26 @@ impl Scene {
         let rows = |address| Rows { address, row_pitch: 4, slice_pitch: 4 };
         let sides = (rows(&raw mut value as Address), rows(self.word));
         // SAFETY: a copy to pageable memory is over when it returns.
-        unsafe { self.runtime.copy(stream, sides, [4, 1, 1], Direction::DeviceToHost, wait) }.unwrap();
+        unsafe { self.runtime.copies.copy(stream, sides, [4, 1, 1], Direction::DeviceToHost, wait) }.unwrap();
         value
     }
 
     /// Takes more than the pool has for the other stream, which must not get the freed buffer.
     fn assert_not_reused(&self) {
         for _ in 0..64 {
-            assert_ne!(self.runtime.malloc_async(None, MIB, self.other).unwrap(), self.buffer);
+            assert_ne!(self.runtime.memory.malloc_async(None, MIB, self.other).unwrap(), self.buffer);
         }
     }
 
     /// Neither another stream's allocation nor the null stream's work may get past the work.
     fn assert_nothing_overtakes(&self) {
         let Self { runtime, stream, buffer, word, .. } = *self;
-        runtime.free_async(buffer, stream).unwrap();
+        runtime.memory.free_async(buffer, stream).unwrap();
         self.assert_not_reused();
-        let null = runtime.null_stream(0).unwrap();
-        runtime.fill(null, word_of(word, 2), Wait::ForHost).unwrap();
+        let null = runtime.streams.null(0).unwrap();
+        runtime.copies.fill(null, word_of(word, 2), Wait::ForHost).unwrap();
         self.gate.open();
-        runtime.synchronize_device(0).unwrap();
+        runtime.waits.synchronize_device(0).unwrap();
         assert_eq!(self.read(null, Wait::ForHost), 2, "the null stream overtook the work");
     }
 }
@@ -130,19 +130,19 @@ impl Scene {
 #[test]
 fn an_event_says_nothing_of_work_that_was_queued_during_its_record() {
     let looks: [fn(&Scene); 3] = [
-        |scene| scene.runtime.synchronize_event(scene.event).unwrap(),
-        |scene| assert!(scene.runtime.query_event(scene.event).unwrap()),
-        |scene| scene.runtime.wait_for_event(scene.other, scene.event).unwrap(),
+        |scene| scene.runtime.events.synchronize(scene.event).unwrap(),
+        |scene| assert!(scene.runtime.events.query(scene.event).unwrap()),
+        |scene| scene.runtime.events.wait(scene.other, scene.event).unwrap(),
     ];
     for look in looks {
         let scene = Scene::new();
         let recorder = scene.pause(&[Moment::After("signal")], Scene::record);
         scene.queue_work();
-        scene.runtime.free_async(scene.buffer, scene.stream).unwrap();
+        scene.runtime.memory.free_async(scene.buffer, scene.stream).unwrap();
         recorder.finish();
         look(&scene);
         scene.assert_not_reused();
-        let buffer = scene.runtime.malloc_async(None, MIB, scene.stream).unwrap();
+        let buffer = scene.runtime.memory.malloc_async(None, MIB, scene.stream).unwrap();
         Scene { buffer, ..scene }.assert_nothing_overtakes();
     }
 }
@@ -150,15 +150,15 @@ fn an_event_says_nothing_of_work_that_was_queued_during_its_record() {
 #[test]
 fn an_event_that_is_recorded_again_during_a_look_says_nothing_of_its_old_stream() {
     let looks: [(_, fn(&Scene)); 2] = [
-        ("is_done", |scene| assert!(scene.runtime.query_event(scene.event).unwrap())),
-        ("synchronize", |scene| scene.runtime.synchronize_event(scene.event).unwrap()),
+        ("is_done", |scene| assert!(scene.runtime.events.query(scene.event).unwrap())),
+        ("synchronize", |scene| scene.runtime.events.synchronize(scene.event).unwrap()),
     ];
     for (call, look) in looks {
         let scene = Scene::new();
         scene.queue_work();
         scene.record();
         let looker = scene.pause(&[Moment::Before(call)], look);
-        scene.runtime.record_event(scene.event, scene.other).unwrap();
+        scene.runtime.events.record(scene.event, scene.other).unwrap();
         looker.finish();
         scene.assert_nothing_overtakes();
     }
@@ -168,8 +168,8 @@ fn an_event_that_is_recorded_again_during_a_look_says_nothing_of_its_old_stream(
 fn work_counts_before_its_call_returns_even_if_the_stream_was_just_seen_idle() {
     let scene = Scene::new();
     let mut submitter = scene.pause(&[Moment::Before("call"), Moment::After("call")], Scene::queue_work);
-    assert!(scene.runtime.query_stream(scene.stream).unwrap());
-    scene.runtime.synchronize_stream(scene.runtime.null_stream(0).unwrap()).unwrap();
+    assert!(scene.runtime.waits.query_stream(scene.stream).unwrap());
+    scene.runtime.waits.synchronize_stream(scene.runtime.streams.null(0).unwrap()).unwrap();
     submitter.go_on();
     scene.assert_nothing_overtakes();
     submitter.finish();
@@ -178,15 +178,15 @@ fn work_counts_before_its_call_returns_even_if_the_stream_was_just_seen_idle() {
 #[test]
 fn memory_stays_mapped_under_a_fill_whose_call_has_not_returned() {
     let scene @ Scene { spy, runtime, stream, .. } = Scene::new();
-    let (size, physical) = (2 * MIB, runtime.create_physical(0, 2 * MIB, false).unwrap());
-    let address = runtime.reserve(size, 0, 0).unwrap();
-    runtime.map(address, size, physical).unwrap();
-    runtime.set_access(address, size, &[(0, Access::ReadWrite)]).unwrap();
+    let (size, physical) = (2 * MIB, runtime.virtual_memory.create_physical(0, 2 * MIB, false).unwrap());
+    let address = runtime.virtual_memory.reserve(size, 0, 0).unwrap();
+    runtime.virtual_memory.map(address, size, physical).unwrap();
+    runtime.virtual_memory.set_access(address, size, &[(0, Access::ReadWrite)]).unwrap();
     scene.queue_work();
-    let fill = move || runtime.fill(stream, word_of(address, 3), Wait::No).unwrap();
+    let fill = move || runtime.copies.fill(stream, word_of(address, 3), Wait::No).unwrap();
     let filler = Paused::at(&[Moment::After("fill")], fill);
     spy.lock().calls.clear();
-    let unmapper = thread::spawn(move || runtime.unmap(address, size).unwrap());
+    let unmapper = thread::spawn(move || runtime.virtual_memory.unmap(address, size).unwrap());
     assert!(eventually(|| spy.lock().calls.iter().any(|call| ["synchronize", "unmap"].contains(call))));
     assert!(!spy.lock().calls.contains(&"unmap"));
     scene.gate.open();
@@ -199,8 +199,8 @@ fn a_thread_that_is_held_up_in_the_back_end_holds_up_no_other() {
     let waits: [(_, fn(&Scene)); 4] = [
         ("copy", |scene| assert_eq!(scene.read(scene.stream, Wait::No), 1)),
         ("copy", |scene| assert_eq!(scene.read(scene.stream, Wait::ForHost), 1)),
-        ("synchronize", |scene| scene.runtime.synchronize_stream(scene.stream).unwrap()),
-        ("wait", |scene| scene.runtime.follow_stream(scene.other, scene.stream).unwrap()),
+        ("synchronize", |scene| scene.runtime.waits.synchronize_stream(scene.stream).unwrap()),
+        ("wait", |scene| scene.runtime.streams.follow(scene.other, scene.stream).unwrap()),
     ];
     for (call, wait) in waits {
         let scene @ Scene { runtime, stream, buffer, .. } = Scene::new();
@@ -208,11 +208,14 @@ fn a_thread_that_is_held_up_in_the_back_end_holds_up_no_other() {
         let waiter = scene.pause(&[Moment::Before(call)], wait);
         let bystander = scene.clone();
         let calls = thread::spawn(move || {
-            runtime.fill(stream, word_of(buffer, 4), Wait::No).unwrap();
+            runtime.copies.fill(stream, word_of(buffer, 4), Wait::No).unwrap();
             bystander.record();
-            assert!(!runtime.query_event(bystander.event).unwrap() && !runtime.query_stream(stream).unwrap());
-            assert!(!runtime.query_stream(runtime.null_stream(0).unwrap()).unwrap());
-            runtime.free_async(buffer, stream).unwrap();
+            assert!(
+                !runtime.events.query(bystander.event).unwrap()
+                    && !runtime.waits.query_stream(stream).unwrap()
+            );
+            assert!(!runtime.waits.query_stream(runtime.streams.null(0).unwrap()).unwrap());
+            runtime.memory.free_async(buffer, stream).unwrap();
         });
         assert!(eventually(|| calls.is_finished()), "a thread in {call:?} holds up the others");
         calls.join().unwrap();

@@ -72,16 +72,20 @@ impl Model {
         let runtime = self.runtime;
         match step {
             Step::Create(size) => {
-                let handle = runtime.create_physical(0, size * GRANULARITY, size == 1).unwrap();
+                let handle =
+                    runtime.virtual_memory.create_physical(0, size * GRANULARITY, size == 1).unwrap();
                 self.memories.push(Memory { handle, size, references: 1 });
             }
             Step::Release(index) => {
                 let memory = index.get_mut(&mut self.memories);
-                assert_eq!(runtime.release_physical(memory.handle).is_ok(), memory.references > 0);
+                assert_eq!(
+                    runtime.virtual_memory.release_physical(memory.handle).is_ok(),
+                    memory.references > 0
+                );
                 memory.references = memory.references.saturating_sub(1);
             }
             Step::Retain(at) => {
-                let retained = runtime.retain_physical(self.address(at) + 5).ok();
+                let retained = runtime.virtual_memory.retain_physical(self.address(at) + 5).ok();
                 let memory = self.granules[at].as_ref().map(|granule| &mut self.memories[granule.memory]);
                 assert_eq!(retained, memory.as_ref().map(|memory| memory.handle));
                 memory.into_iter().for_each(|memory| memory.references += 1);
@@ -92,7 +96,8 @@ impl Model {
                 let mapping = at..at + size + excess;
                 let is_free =
                     self.granules.get(mapping.clone()).is_some_and(|part| part.iter().all(Option::is_none));
-                let mapped = runtime.map(self.address(at), mapping.len() * GRANULARITY, handle).is_ok();
+                let mapped =
+                    runtime.virtual_memory.map(self.address(at), mapping.len() * GRANULARITY, handle).is_ok();
                 assert_eq!(mapped, is_free && references > 0 && excess == 0);
                 if mapped {
                     self.granules[mapping.clone()].fill(Some(Granule {
@@ -103,13 +108,16 @@ impl Model {
                 }
             }
             Step::Unmap(range) => {
-                let unmapped = runtime.unmap(self.address(range.start), range.len() * GRANULARITY).is_ok();
+                let unmapped = runtime
+                    .virtual_memory
+                    .unmap(self.address(range.start), range.len() * GRANULARITY)
+                    .is_ok();
                 assert_eq!(unmapped, self.is_whole_mappings(&range));
                 range.filter(|_| unmapped).for_each(|at| self.granules[at] = None);
             }
             Step::SetAccess(range, device, access) => {
                 let (address, size) = (self.address(range.start), range.len() * GRANULARITY);
-                let set = runtime.set_access(address, size, &[(device, access)]).is_ok();
+                let set = runtime.virtual_memory.set_access(address, size, &[(device, access)]).is_ok();
                 assert_eq!(set, self.is_whole_mappings(&range));
                 range
                     .filter(|_| set)
@@ -121,9 +129,9 @@ impl Model {
     fn compare(&self) {
         for (at, granule) in self.granules.iter().enumerate() {
             let last = self.address(at + 1) - 1;
-            let access = [0, 1].map(|device| self.runtime.access(last, device).ok());
+            let access = [0, 1].map(|device| self.runtime.virtual_memory.access(last, device).ok());
             assert_eq!(access, [0, 1].map(|device| granule.as_ref().map(|granule| granule.access[device])));
-            let base = self.runtime.locate(last).ok().map(|located| located.unwrap().base);
+            let base = self.runtime.memory.locate(last).ok().map(|located| located.unwrap().base);
             assert_eq!(base, granule.as_ref().map(|granule| self.address(granule.mapping.start)));
         }
     }
@@ -142,7 +150,7 @@ fn the_tables_follow_their_model() {
     for_all(vec(step(), 0..100), |steps| {
         let spy = new_spy(true);
         let runtime = rig::start(spy);
-        let base = runtime.reserve(GRANULES * GRANULARITY, 0, 0).unwrap();
+        let base = runtime.virtual_memory.reserve(GRANULES * GRANULARITY, 0, 0).unwrap();
         let mut model = Model { runtime, base, granules: Default::default(), memories: Vec::new() };
         for step in [Step::Create(1)].into_iter().chain(steps) {
             model.run(step);
@@ -150,12 +158,12 @@ fn the_tables_follow_their_model() {
             assert_eq!(spy.lock().live.blocks as usize, model.living_memories());
         }
         while let Some(Granule { mapping, .. }) = model.granules.iter().flatten().next() {
-            assert!(runtime.unreserve(base, GRANULES * GRANULARITY).is_err());
+            assert!(runtime.virtual_memory.unreserve(base, GRANULES * GRANULARITY).is_err());
             model.run(Step::Unmap(mapping.clone()));
         }
-        runtime.unreserve(base, GRANULES * GRANULARITY).unwrap();
+        runtime.virtual_memory.unreserve(base, GRANULES * GRANULARITY).unwrap();
         for Memory { handle, references, .. } in model.memories {
-            (0..references).for_each(|_| runtime.release_physical(handle).unwrap());
+            (0..references).for_each(|_| runtime.virtual_memory.release_physical(handle).unwrap());
         }
         assert_eq!(spy.lock().live, Default::default());
     });

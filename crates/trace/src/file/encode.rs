@@ -3,37 +3,33 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use hipshare_runtime::observer::{Describe, Fields};
+
 use super::{ADDRESS, Head, LONGEST_TEXT, NUMBER, RECORD_HEAD, SIGNED, TEXT};
 
-/// Takes the named values of a record.
-pub struct Fields<'a>(&'a mut Vec<u8>);
+/// Writes the parts of a record.
+struct Encoder<'a>(&'a mut Vec<u8>);
 
-impl Fields<'_> {
-    /// Adds a count or a size.
-    pub fn number(&mut self, name: &str, value: u64) -> &mut Self {
-        self.put_name(name).put_byte(NUMBER).put_number(value)
+impl Fields for Encoder<'_> {
+    fn number(&mut self, name: &str, value: u64) {
+        self.put_name(name).put_byte(NUMBER).put_number(value);
     }
 
-    /// Adds a number that may be negative.
-    pub fn signed(&mut self, name: &str, value: i64) -> &mut Self {
-        self.put_name(name).put_byte(SIGNED).put_number(value as u64)
+    fn signed(&mut self, name: &str, value: i64) {
+        self.put_name(name).put_byte(SIGNED).put_number(value as u64);
     }
 
-    /// Adds a pointer or a handle.
-    pub fn address(&mut self, name: &str, value: usize) -> &mut Self {
-        self.put_name(name).put_byte(ADDRESS).put_number(value as u64)
+    fn address(&mut self, name: &str, value: usize) {
+        self.put_name(name).put_byte(ADDRESS).put_number(value as u64);
     }
 
-    /// Adds a text, of which 8 KiB are kept.
-    pub fn text(&mut self, name: &str, value: impl Display) -> &mut Self {
-        self.put_name(name).put_byte(TEXT).put_text(|out| drop(write!(out, "{value}")))
+    /// 8 KiB of it are kept.
+    fn text(&mut self, name: &str, value: &dyn Display) {
+        self.put_name(name).put_byte(TEXT).put_text(|out| drop(write!(out, "{value}")));
     }
+}
 
-    /// Adds the three sizes of a grid, a block or a box.
-    pub fn sizes(&mut self, name: &str, [x, y, z]: [impl Display; 3]) -> &mut Self {
-        self.text(name, format_args!("{x} x {y} x {z}"))
-    }
-
+impl Encoder<'_> {
     fn put_byte(&mut self, byte: u8) -> &mut Self {
         self.0.push(byte);
         self
@@ -63,10 +59,10 @@ impl Fields<'_> {
 }
 
 /// Adds a whole record to `out`.
-pub(crate) fn encode(out: &mut Vec<u8>, head: Head<'_>, thread: u32, fill: &dyn Fn(&mut Fields<'_>)) {
+pub(crate) fn encode(out: &mut Vec<u8>, head: Head<'_>, thread: u32, fill: Describe<'_>) {
     let start = out.len();
     out.extend_from_slice(&[0; RECORD_HEAD]);
-    let mut body = Fields(out);
+    let mut body = Encoder(out);
     body.put_byte(head.kind as u8).put_number(head.time).put_number(thread.into()).put_number(head.subject);
     fill(body.put_name(head.name));
     let (frame, body) = out[start..].split_at_mut(RECORD_HEAD);

@@ -138,7 +138,7 @@ mod tests {
             let mut append = |time| {
                 let mut record = Vec::new();
                 let head = Head { kind: Kind::Enter, time, subject: u64::MAX, name: "ü" };
-                encode(&mut record, head, 7, &|fields| _ = fields.signed("less", -(time as i64)));
+                encode(&mut record, head, 7, &|fields| fields.signed("less", -(time as i64)));
                 log.append(&record)
             };
             let (count, error) = (0..).find_map(|time| Some((time, append(time).err()?))).unwrap();

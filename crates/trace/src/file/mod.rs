@@ -9,7 +9,6 @@ mod encode;
 mod log;
 mod read;
 
-pub use encode::Fields;
 pub(crate) use encode::encode;
 pub(crate) use log::{Log, is_out_of_space};
 pub use read::{Flaw, Reader, Record, Value};

@@ -7,7 +7,7 @@
 
 use std::time::Instant;
 
-use hipshare_backend::Fence;
+use hipshare_runtime::backend::Fence;
 
 use crate::recorder::now;
 
@@ -67,7 +67,7 @@ mod tests {
     use std::any::Any;
     use std::time::Duration;
 
-    use hipshare_backend::Result;
+    use hipshare_runtime::backend::Result;
 
     use super::*;
 

@@ -12,14 +12,14 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use hipshare_backend::{Backend, CaptureRule, Kernel, Queue};
 use hipshare_os::{exit, fork};
+use hipshare_runtime::backend::{Backend, CaptureRule, Kernel, Queue};
 use queue::Traced;
 use track::Track;
 
+use crate::Kind;
 use crate::file::Head;
 use crate::recorder::{now, record};
-use crate::{Kind, is_on};
 
 const POLL: Duration = Duration::from_millis(1);
 /// How many polls find no work before the thread sleeps until there is some.
@@ -32,16 +32,13 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// A runtime keeps its queues for good, and so do we their tracks.
 static TRACKS: boxcar::Vec<Track> = boxcar::Vec::new();
 
-/// `queue`, with its work recorded if there is a trace. `number` is its stream's; `None` for a null stream.
-pub fn watch_queue(
+/// `queue`, with its work recorded. `number` is its stream's; `None` for a null stream.
+pub(crate) fn watch_queue(
     backend: &'static dyn Backend,
     device: usize,
     number: Option<usize>,
     queue: Box<dyn Queue>,
 ) -> Box<dyn Queue> {
-    if !is_on() || !crate::is_wanted() {
-        return queue;
-    }
     let index = TRACKS.push_with(|index| Track::new(index as u64, backend, device));
     let stream = number.map_or("null stream".into(), |number| format!("stream {number}"));
     let name = format!("{stream} ({}:{device})", backend.kind());
@@ -49,28 +46,18 @@ pub fn watch_queue(
     Box::new(Traced { inner: queue, track: &TRACKS[index] })
 }
 
-/// Gives the trace, if there is one, the linker's name for a kernel that is about to be used.
-pub fn name_kernel(kernel: &Arc<dyn Kernel>, name: &CStr) {
-    if is_on() {
-        let name = &name.to_string_lossy();
-        record(Head { kind: Kind::Kernel, time: now(), subject: kernel_number(kernel), name }, &|_| {});
-    }
+/// Gives the trace the linker's name for a kernel that is about to be used.
+pub(crate) fn name_kernel(kernel: &Arc<dyn Kernel>, name: &CStr) {
+    let name = &name.to_string_lossy();
+    record(Head { kind: Kind::Kernel, time: now(), subject: kernel_number(kernel), name }, &|_| {});
 }
 
 fn kernel_number(kernel: &Arc<dyn Kernel>) -> u64 {
     Arc::as_ptr(kernel).addr() as u64
 }
 
-/// Records the work that has run by now, if there is a trace. It asks the device, and does not wait for it.
-#[inline(always)]
-pub fn collect() {
-    if is_on() {
-        collect_all();
-    }
-}
-
-#[cold]
-fn collect_all() {
+/// Records the work that has run by now. It asks the device, and does not wait for it.
+pub(crate) fn collect() {
     busy_tracks().for_each(Track::collect);
 }
 
@@ -100,7 +87,7 @@ fn keep_collecting() {
     let mut idle = 0;
     loop {
         thread::sleep(POLL);
-        exit::unless_exiting(collect_all);
+        exit::unless_exiting(collect);
         idle = if busy_tracks().next().is_some() { 0 } else { idle + 1 };
         if idle >= IDLE_POLLS {
             thread::park();

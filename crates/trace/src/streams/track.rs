@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use hipshare_backend::{Backend, Fence, Queue};
 use hipshare_os::sync::Mutex;
+use hipshare_runtime::backend::{Backend, Fence, Queue};
+use hipshare_runtime::observer::Describe;
 
 use super::clock::{Clock, Stamp};
+use crate::Kind;
 use crate::file::Head;
 use crate::recorder::{note, now, record};
-use crate::{Fields, Kind};
 
 /// How far a stream can be behind. Work past this is not timed.
 const MOST_PENDING: usize = 1 << 16;
@@ -86,16 +88,19 @@ impl Track {
         &self,
         queue: &dyn Queue,
         (name, sort): (&str, Sort),
-        describe: &dyn Fn(&mut Fields<'_>),
-        submit: impl FnOnce() -> hipshare_backend::Result<()>,
-    ) -> hipshare_backend::Result<()> {
+        describe: Describe<'_>,
+        submit: impl FnOnce() -> hipshare_runtime::backend::Result<()>,
+    ) -> hipshare_runtime::backend::Result<()> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        if !crate::is_on() {
+        if !crate::recorder::is_on() {
             return submit();
         }
         let id = NEXT.fetch_add(1, Relaxed);
         let head = Head { kind: Kind::Queued, time: now(), subject: id, name };
-        record(head, &|fields| describe(fields.number("stream", self.number)));
+        record(head, &|fields| {
+            fields.number("stream", self.number);
+            describe(fields);
+        });
         let is_timed = self.begin(queue, id, sort);
         let outcome = submit();
         if outcome.is_err() {
@@ -119,7 +124,8 @@ impl Track {
     }
 
     fn begin(&self, queue: &dyn Queue, id: u64, sort: Sort) -> bool {
-        let is_stalled = self.backend.kind() == hipshare_backend::Kind::Cuda && STALLS.load(Relaxed) > 0;
+        let is_stalled =
+            self.backend.kind() == hipshare_runtime::backend::Kind::Cuda && STALLS.load(Relaxed) > 0;
         let most = if is_stalled { MOST_PENDING_WHEN_STALLED } else { MOST_PENDING };
         let mut state = self.state.lock();
         if state.pending.len() >= most {
@@ -176,7 +182,11 @@ impl Track {
     }
 
     /// Records what is new of a piece, and says whether that is all.
-    fn advance(&self, piece: &mut Piece, spare: &mut Vec<Box<dyn Fence>>) -> hipshare_backend::Result<bool> {
+    fn advance(
+        &self,
+        piece: &mut Piece,
+        spare: &mut Vec<Box<dyn Fence>>,
+    ) -> hipshare_runtime::backend::Result<bool> {
         let mut read = |stamp| {
             let (time, free) = self.clock.lock().read(stamp, now());
             spare.extend(free.filter(|_| spare.len() < MOST_SPARE));
@@ -205,7 +215,7 @@ impl Track {
     }
 }
 
-fn is_reached(stamp: &mut Stamp) -> hipshare_backend::Result<bool> {
+fn is_reached(stamp: &mut Stamp) -> hipshare_runtime::backend::Result<bool> {
     let asked = now();
     let done = stamp.fence.is_done()?;
     if !done {

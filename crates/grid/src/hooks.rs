@@ -1,0 +1,42 @@
+//! Lets a checker follow a piece of work onto the threads that help with it.
+
+use std::sync::OnceLock;
+
+use crate::{Fault, Launch};
+
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
+
+/// What is called around shared work. A context is the checker's own name for the work; 0 is none.
+pub struct Hooks {
+    /// The context of the thread that shares work out.
+    pub context: fn() -> usize,
+    /// Gives a helping thread that context, and afterwards 0.
+    pub enter: fn(usize),
+    /// Whether this launch is to run one of its threads at a time, on one core and unvectorised.
+    pub wants_plain: fn(&Launch) -> bool,
+    /// Tells the launching thread why its launch failed.
+    pub fault: fn(&Fault),
+}
+
+impl Hooks {
+    /// Makes them the process's hooks, unless it has some.
+    pub fn install(self) {
+        let _ = HOOKS.set(self);
+    }
+}
+
+pub(crate) fn context() -> usize {
+    HOOKS.get().map_or(0, |hooks| (hooks.context)())
+}
+
+pub(crate) fn enter(context: usize) {
+    HOOKS.get().inspect(|hooks| (hooks.enter)(context));
+}
+
+pub(crate) fn wants_plain(launch: &Launch) -> bool {
+    HOOKS.get().is_some_and(|hooks| (hooks.wants_plain)(launch))
+}
+
+pub(crate) fn tell(fault: &Fault) {
+    HOOKS.get().inspect(|hooks| (hooks.fault)(fault));
+}

@@ -1,0 +1,124 @@
+//! Kernels: finding them, checking a launch against its device, and queuing it.
+
+mod occupancy;
+mod registry;
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use hipshare_backend::{Command, Kernel, Shape};
+pub use occupancy::Fullest;
+pub use registry::{Image, Registry, unpack_arguments};
+
+use crate::devices::Devices;
+use crate::events::Events;
+use crate::handle::EventHandle;
+use crate::memory::Memory;
+use crate::streams::{Stream, Streams};
+use crate::{Result, ensure};
+
+/// Launches. The code itself is in a [`Registry`], which a program fills before there is a runtime.
+pub struct Kernels {
+    pub(crate) devices: &'static Devices,
+    pub(crate) streams: &'static Streams,
+    pub(crate) memory: &'static Memory,
+    pub(crate) events: &'static Events,
+}
+
+impl Kernels {
+    /// Queues a kernel of the stream's device.
+    ///
+    /// # Safety
+    /// `arguments` is null, or holds a pointer to a value for each of the kernel's parameters. What
+    /// the kernel does with them must be sound.
+    pub unsafe fn launch(
+        &'static self,
+        stream: &'static Stream,
+        kernel: &Arc<dyn Kernel>,
+        shape: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise, and the check finds any null pointer.
+        unsafe {
+            self.check_launch(stream.device(), &**kernel, shape, arguments)?;
+            self.streams.submit(stream, Command::Launch { kernel, shape, arguments }).map(drop)
+        }
+    }
+
+    /// [`Self::launch`], between records of two events. A bad argument leaves both as they were.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_between(
+        &'static self,
+        events: [Option<EventHandle>; 2],
+        stream: &'static Stream,
+        kernel: &Arc<dyn Kernel>,
+        shape: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        let record = |event: Option<_>| event.map_or(Ok(()), |event| self.events.record(event, stream));
+        if events != [None; 2] {
+            events
+                .into_iter()
+                .flatten()
+                .try_for_each(|event| self.events.recordable(event, stream).map(drop))?;
+            // SAFETY: the caller's promise.
+            unsafe { self.check_launch(stream.device(), &**kernel, shape, arguments)? };
+        }
+        record(events[0])?;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(stream, kernel, shape, arguments)? };
+        record(events[1])
+    }
+
+    /// # Safety
+    /// `arguments` is null, or has an element for each of the kernel's parameters.
+    pub(crate) unsafe fn check_launch(
+        &self,
+        device: usize,
+        kernel: &dyn Kernel,
+        Shape { grid, block, dynamic_shared }: Shape,
+        arguments: *const *const c_void,
+    ) -> Result<()> {
+        let (limits, needs) = (self.devices.info(device), kernel.info());
+        let within =
+            |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|axis| (1..=most[axis]).contains(&sizes[axis]));
+        ensure!(
+            within(grid, limits.max_grid),
+            InvalidConfiguration,
+            "a grid of {grid:?} blocks is not allowed; each size must be from 1 to {:?}",
+            limits.max_grid
+        );
+        let most = limits.max_threads_per_block;
+        ensure!(
+            within(block, limits.max_block) && block.iter().product::<u32>() <= most,
+            InvalidConfiguration,
+            "a block of {block:?} threads is not allowed; each size must be from 1 to {:?}, and {most} in all",
+            limits.max_block
+        );
+        ensure!(
+            block.iter().product::<u32>() <= needs.max_threads_per_block,
+            LaunchFailure,
+            "this kernel runs at most {} threads in a block, because of its __launch_bounds__ or its \
+             registers, and {block:?} is more; use smaller blocks",
+            needs.max_threads_per_block
+        );
+        ensure!(
+            dynamic_shared <= needs.max_dynamic_shared,
+            InvalidValue,
+            "this kernel may have {} bytes of dynamic shared memory, not {dynamic_shared}; ask for less, or \
+             raise hipFuncAttributeMaxDynamicSharedMemorySize",
+            needs.max_dynamic_shared
+        );
+        let count = kernel.parameters().len();
+        // SAFETY: the caller's promise, and the array is not null.
+        let present = |index| !arguments.is_null() && !unsafe { *arguments.add(index) }.is_null();
+        ensure!(
+            (0..count).all(present),
+            InvalidValue,
+            "the kernel takes {count} arguments; pass a pointer to each"
+        );
+        Ok(())
+    }
+}

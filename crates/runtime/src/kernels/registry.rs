@@ -1,0 +1,285 @@
+//! The kernels and variables that programs register as they start, and their loading on first use.
+//!
+//! Host code names a kernel by the address of its stub, and a variable by that of its shadow.
+//! Registering starts nothing, so a program may still fork afterwards.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
+use hipshare_os::unload;
+
+use super::Kernels;
+use crate::collections::Map;
+use crate::lock::{LEAF, Mutex, REGISTRY, RwLock};
+use crate::observer::{self, Observation};
+use crate::streams::{Stream, Streams};
+use crate::{Code, Result, bail, ensure};
+
+/// Device code that is linked into the process.
+pub struct Image {
+    /// Its back end and what that loads; `None` for AMD GPU code, which nothing here can run.
+    source: Option<(Kind, Address)>,
+    module: Mutex<REGISTRY, Option<Arc<dyn Module>>>,
+}
+
+impl Image {
+    /// Code for one back end.
+    ///
+    /// # Safety
+    /// `source` is what that back end loads, and lasts until the image is removed from its registry.
+    pub unsafe fn new(kind: Kind, source: *const c_void) -> Arc<Self> {
+        Arc::new(Self { source: Some((kind, source as Address)), module: Mutex::new(None) })
+    }
+
+    /// Code that was compiled for an AMD GPU.
+    pub fn for_amd() -> Arc<Self> {
+        Arc::new(Self { source: None, module: Mutex::new(None) })
+    }
+
+    /// The loaded code.
+    pub fn module(&self, kernels: &Kernels) -> Result<Arc<dyn Module>> {
+        let Some((kind, source)) = self.source else {
+            bail!(
+                NoBinaryForGpu,
+                "this program carries code for an AMD GPU, which hipshare cannot run; recompile it with `hipshare cc`"
+            );
+        };
+        let running = kernels.devices.backend.kind();
+        ensure!(
+            kind == running,
+            NoBinaryForGpu,
+            "this code was compiled for the {kind} back end and the process runs on {running}; recompile it with \
+             `hipshare cc --backend {running}`"
+        );
+        let mut module = self.module.lock();
+        if let Some(module) = &*module {
+            return Ok(module.clone());
+        }
+        // SAFETY: the promise made to `new`.
+        Ok(module.insert(unsafe { kernels.devices.backend.load(source as *const c_void)? }).clone())
+    }
+}
+
+#[derive(Clone)]
+enum Symbol {
+    Kernel(Arc<Image>, Arc<CStr>),
+    Variable(Arc<Image>, CString),
+    /// A variable that the devices use at its own address.
+    InPlace {
+        size: usize,
+        managed: bool,
+    },
+}
+
+#[derive(Default)]
+struct Symbols {
+    /// Several libraries may each register one inline kernel or variable. The last one serves.
+    registered: Map<Address, Vec<Symbol>>,
+    /// By the host's address and the device.
+    kernels: Map<(Address, usize), Arc<dyn Kernel>>,
+    variables: Map<(Address, usize), (Address, usize)>,
+    carveouts: Map<Address, Option<u8>>,
+}
+
+/// A process's kernels and variables, for one runtime.
+#[derive(Default)]
+pub struct Registry(RwLock<REGISTRY, Symbols>);
+
+impl Registry {
+    fn add(&self, host: Address, symbol: Symbol) {
+        self.0.write().registered.entry(host).or_default().push(symbol);
+    }
+
+    fn symbol(&self, host: Address) -> Option<Symbol> {
+        self.0.read().registered.get(&host)?.last().cloned()
+    }
+
+    /// Registers the kernel `name` of an image.
+    pub fn add_kernel(&self, stub: Address, image: &Arc<Image>, name: &CStr) {
+        self.add(stub, Symbol::Kernel(image.clone(), name.into()));
+    }
+
+    /// Registers the variable `name` of an image.
+    pub fn add_variable(&self, shadow: Address, image: &Arc<Image>, name: &CStr) {
+        self.add(shadow, Symbol::Variable(image.clone(), name.into()));
+    }
+
+    /// Registers a variable that devices use where it stands.
+    pub fn add_variable_in_place(&self, address: Address, size: usize, managed: bool) {
+        self.add(address, Symbol::InPlace { size, managed });
+    }
+
+    /// Makes the managed ones among those known to `kernels`, since programs pass their addresses as pointers.
+    pub fn publish_managed(&self, kernels: &'static Kernels) {
+        let is_managed = |symbol: &Symbol| matches!(symbol, Symbol::InPlace { managed: true, .. });
+        let symbols = self.0.read();
+        let managed = symbols.registered.iter().filter(|(_, stack)| stack.iter().any(is_managed));
+        let addresses: Vec<_> = managed.map(|(&address, _)| address).collect();
+        drop(symbols);
+        addresses.into_iter().for_each(|address| drop(self.variable(kernels, address, 0)));
+    }
+
+    /// Undoes one registration at `host`: that of the image with `source`, if one is given. `kernels`
+    /// is the one that has been using the registry, if there is one. Its library may be unloaded afterwards.
+    pub fn remove(&self, host: Address, source: Option<*const c_void>, kernels: Option<&'static Kernels>) {
+        let mut symbols = self.0.write();
+        let Some(stack) = symbols.registered.get_mut(&host) else { return };
+        let is_it = |symbol: &Symbol| match (symbol, source) {
+            (Symbol::Kernel(image, _) | Symbol::Variable(image, _), Some(source)) => {
+                image.source.is_some_and(|(_, own)| own == source as Address)
+            }
+            _ => true,
+        };
+        let removed = stack.iter().rposition(is_it).map(|position| stack.remove(position));
+        if stack.is_empty() {
+            symbols.registered.remove(&host);
+            symbols.carveouts.remove(&host);
+        }
+        let Some(kernels) = kernels else { return };
+        let (mut loaded, mut had_variable) = (Vec::new(), false);
+        for device in 0..kernels.devices.count() {
+            loaded.extend(symbols.kernels.remove(&(host, device)));
+            if let Some((address, _)) = symbols.variables.remove(&(host, device)) {
+                kernels.memory.remove_variable(address);
+                had_variable = true;
+            }
+        }
+        drop(symbols);
+        // An exit must not wait for a stream that is blocked for good.
+        if !unload::is_exit() {
+            if (had_variable || !loaded.is_empty()) && kernels.devices.backend.kind() == Kind::Cpu {
+                await_queued_work(kernels.streams);
+            }
+            loaded.iter().for_each(|kernel| kernel.retire());
+        }
+        drop((removed, loaded));
+    }
+
+    /// Whether a kernel has been registered at `stub`.
+    pub fn has_kernel(&self, stub: Address) -> bool {
+        self.0.read().registered.contains_key(&stub)
+    }
+
+    /// The name of the kernel at `stub`, which lasts as long as its registration; null if there is none.
+    pub fn kernel_name(&self, stub: Address) -> *const c_char {
+        if let Some(Symbol::Kernel(_, name)) = self.symbol(stub) { name.as_ptr() } else { std::ptr::null() }
+    }
+
+    /// The percentage of the cache that a kernel would like as shared memory. Nothing acts on it.
+    pub fn carveout(&self, stub: Address) -> Option<u8> {
+        *self.0.read().carveouts.get(&stub)?
+    }
+
+    /// Changes [`Self::carveout`].
+    pub fn set_carveout(&self, stub: Address, percentage: Option<u8>) {
+        self.0.write().carveouts.insert(stub, percentage);
+    }
+
+    /// The stub of a kernel that has been loaded.
+    pub fn stub_of(&self, kernel: &Arc<dyn Kernel>) -> Option<Address> {
+        self.0
+            .read()
+            .kernels
+            .iter()
+            .find(|(_, loaded)| Arc::ptr_eq(loaded, kernel))
+            .map(|(&(stub, _), _)| stub)
+    }
+
+    /// The linker name of a kernel that has been loaded.
+    pub(crate) fn name_of(&self, kernel: &Arc<dyn Kernel>) -> Option<CString> {
+        let Symbol::Kernel(_, name) = self.symbol(self.stub_of(kernel)?)? else { return None };
+        Some(CString::from(&*name))
+    }
+
+    /// The kernel with this stub, loaded for `device`.
+    #[inline]
+    pub fn kernel(&self, kernels: &Kernels, stub: Address, device: usize) -> Result<Arc<dyn Kernel>> {
+        let loaded = self.0.read().kernels.get(&(stub, device)).cloned();
+        loaded.map_or_else(|| self.load_kernel(kernels, stub, device), Ok)
+    }
+
+    #[cold]
+    fn load_kernel(&self, kernels: &Kernels, stub: Address, device: usize) -> Result<Arc<dyn Kernel>> {
+        let Some(Symbol::Kernel(image, name)) = self.symbol(stub) else {
+            bail!(
+                InvalidDeviceFunction,
+                "{stub:#x} is not a kernel; pass a __global__ function compiled with `hipshare cc`"
+            );
+        };
+        let kernel = image.module(kernels)?.kernel(device, &name).map_err(crate::Error::from);
+        let kernel =
+            kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
+        observer::notify(Observation::KernelLoaded(&kernel, &name));
+        unload::watch();
+        Ok(self.0.write().kernels.entry((stub, device)).or_insert(kernel).clone())
+    }
+
+    /// The address on `device`, and the size, of the variable with this shadow.
+    pub fn variable(
+        &self,
+        kernels: &'static Kernels,
+        shadow: Address,
+        device: usize,
+    ) -> Result<(Address, usize)> {
+        ensure!(shadow != 0, InvalidSymbol, "the symbol is null");
+        if let Some(&found) = self.0.read().variables.get(&(shadow, device)) {
+            return Ok(found);
+        }
+        let ((address, size), managed) = match self.symbol(shadow) {
+            Some(Symbol::Variable(image, name)) => (image.module(kernels)?.variable(device, &name)?, false),
+            Some(Symbol::InPlace { size, managed }) => ((shadow, size), managed),
+            _ => bail!(
+                InvalidSymbol,
+                "{shadow:#x} is not a __device__ or __constant__ variable; pass the variable, not its name"
+            ),
+        };
+        kernels.memory.add_variable(device, address, size, managed);
+        unload::watch();
+        self.0.write().variables.insert((shadow, device), (address, size));
+        Ok((address, size))
+    }
+}
+
+/// Waits for the work that may need a library's host functions or variables, which on cpu are its own memory.
+/// Nothing shows which work that is, so a stream that may be waiting for the caller is given only a moment.
+fn await_queued_work(streams: &Streams) {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    /// The streams' tickets when the last such wait was given up, since a library unloads symbol by symbol.
+    static GIVEN_UP: Mutex<LEAF, Vec<(u32, u64)>> = Mutex::new(Vec::new());
+
+    let began = Instant::now();
+    let tickets: Vec<_> =
+        streams.active().filter_map(|stream| Some((stream.index, stream.unfinished()?))).collect();
+    let is_pending = |&&(index, ticket): &&(u32, u64)| {
+        streams.at(index).poll();
+        streams.at(index).done() < ticket
+    };
+    while tickets.iter().filter(is_pending).count() > 0 {
+        if streams.active().any(Stream::may_be_stalled)
+            && (began.elapsed() > PATIENCE || *GIVEN_UP.lock() == tickets)
+        {
+            *GIVEN_UP.lock() = tickets;
+            return;
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// A pointer to each of the kernel's arguments, which `size` bytes at `buffer` hold like a structure.
+pub fn unpack_arguments(
+    kernel: &dyn Kernel,
+    buffer: *const c_void,
+    size: usize,
+) -> Result<Vec<*const c_void>> {
+    let mut end = 0usize;
+    let mut place = |parameter: &Parameter| {
+        let offset = end.next_multiple_of(parameter.alignment);
+        end = offset + parameter.size;
+        buffer.wrapping_byte_add(offset)
+    };
+    let pointers = kernel.parameters().iter().map(&mut place).collect();
+    ensure!(end <= size, InvalidValue, "the kernel's arguments take {end} bytes, and it was given {size}");
+    Ok(pointers)
+}

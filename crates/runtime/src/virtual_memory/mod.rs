@@ -1,0 +1,319 @@
+//! Virtual memory: reservations, physical memory, and the mappings between them.
+//!
+//! The kernel and the driver count references to physical memory across processes, so sharing it
+//! needs no ledger: it lasts until the last handle, mapping and descriptor are gone.
+
+mod report;
+mod tables;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use hipshare_backend::{Access, Address, Block, GRANULARITY};
+use hipshare_os::Context;
+use tables::{Mapping, Physical, Tables};
+
+use crate::devices::Devices;
+use crate::handle::PhysicalHandle;
+use crate::lock::{Mutex, MutexGuard, VIRTUAL_MEMORY};
+use crate::memory::{Attributes, Located, Memory, Reserver, granted};
+use crate::observer::{self, Observation, Resource};
+use crate::streams::Streams;
+use crate::{Result, bail, ensure, error};
+
+/// The memory that the program maps for itself.
+pub struct VirtualMemory {
+    devices: &'static Devices,
+    streams: &'static Streams,
+    memory: &'static Memory,
+    tables: Mutex<VIRTUAL_MEMORY, Tables>,
+}
+
+impl Reserver for VirtualMemory {
+    fn description(&self) -> &'static str {
+        "is virtual memory, which hipMemUnmap frees and hipMemExportToShareableHandle shares"
+    }
+
+    fn locate(&self, address: Address) -> Result<Located> {
+        self.tables.lock().locate(address)
+    }
+
+    fn locate_for(&self, address: Address, size: usize, device: usize, needed: Access) -> Result<Located> {
+        let tables = self.tables.lock();
+        tables.check_access(address, size, device, needed)?;
+        tables.locate(address)
+    }
+
+    fn change_attributes(&self, base: Address, change: &mut dyn FnMut(&mut Attributes)) {
+        if let Some(mapping) = self.tables.lock().mappings.get_mut(&base) {
+            change(&mut mapping.attributes);
+        }
+    }
+}
+
+fn check_size(size: usize) -> Result<()> {
+    let sound = size != 0 && size.is_multiple_of(GRANULARITY);
+    ensure!(
+        sound,
+        InvalidValue,
+        "the size {size} is not a positive multiple of the granularity, {GRANULARITY}"
+    );
+    Ok(())
+}
+
+impl VirtualMemory {
+    pub(crate) fn new(devices: &'static Devices, streams: &'static Streams, memory: &'static Memory) -> Self {
+        Self { devices, streams, memory, tables: Mutex::default() }
+    }
+
+    /// Reserves addresses. `alignment` is 0 or a power of two, and `hint` is only that.
+    pub fn reserve(&'static self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
+        check_size(size)?;
+        ensure!(
+            alignment == 0 || alignment.is_power_of_two(),
+            InvalidValue,
+            "the alignment {alignment} is not a power of two"
+        );
+        let alignment = alignment.max(GRANULARITY);
+        ensure!(
+            size.max(alignment) < 1 << 47,
+            OutOfMemory,
+            "the address space has no room for {size} bytes aligned to {alignment}"
+        );
+        let mut tables = self.tables.lock();
+        let address = self.devices.backend.reserve(
+            size,
+            alignment,
+            if hint.is_multiple_of(alignment) { hint } else { 0 },
+        )?;
+        tables.reservations.insert(address, size);
+        self.memory.add_reservation(address, size, self);
+        observer::notify(Observation::Gained(Resource::Reservation(address), size));
+        Ok(address)
+    }
+
+    /// Gives back a whole reservation that has nothing mapped in it.
+    pub fn unreserve(&'static self, address: Address, size: usize) -> Result<()> {
+        let mut tables = self.tables.lock();
+        let Some(&reserved) = tables.reservations.get(&address) else {
+            bail!(
+                InvalidValue,
+                "{address:#x} is not the start of a live reservation from hipMemAddressReserve"
+            );
+        };
+        ensure!(
+            size == reserved,
+            InvalidValue,
+            "the reservation at {address:#x} has {reserved} bytes, not {size}"
+        );
+        if let Some((start, _)) = tables.mappings.range(address..address + size).next() {
+            bail!(InvalidValue, "memory is still mapped at {start:#x}; unmap it with hipMemUnmap first");
+        }
+        // The addresses may be anyone's as soon as the back end has them.
+        self.memory.remove_region(address);
+        // SAFETY: it is one whole, empty reservation.
+        let freed = unsafe { self.devices.backend.unreserve(address, size) };
+        freed.inspect_err(|_| self.memory.add_reservation(address, size, self))?;
+        tables.reservations.remove(&address);
+        Ok(())
+    }
+
+    /// New physical memory.
+    pub fn create_physical(
+        &'static self,
+        device: usize,
+        size: usize,
+        shareable: bool,
+    ) -> Result<PhysicalHandle> {
+        observer::admit_allocation()?;
+        check_size(size)?;
+        let total = self.devices.info(device).total_memory;
+        ensure!(size <= total, OutOfMemory, "cannot create {size} bytes: device {device} has {total} in all");
+        let block = self
+            .memory
+            .retry_when_short(&[device], |_| Ok(self.devices.create_block(device, size, shareable)?))?;
+        let handle = self.add_physical(block, shareable, false);
+        observer::notify(Observation::Gained(Resource::Physical(handle), size));
+        Ok(handle)
+    }
+
+    fn add_physical(&self, block: Box<dyn Block>, shareable: bool, imported: bool) -> PhysicalHandle {
+        self.devices.mark_in_use(block.device());
+        let physical = Physical { block, shareable, imported, exported: false, references: 1, mappings: 0 };
+        self.tables.lock().physical.insert(physical)
+    }
+
+    /// A descriptor for physical memory, in the driver's own form, which the caller owns.
+    pub fn export_physical(&self, handle: PhysicalHandle) -> Result<OwnedFd> {
+        let mut tables = self.tables.lock();
+        let physical = tables.held(handle)?;
+        ensure!(
+            physical.shareable,
+            InvalidValue,
+            "this memory cannot be exported; create it with requestedHandleTypes = hipMemHandleTypePosixFileDescriptor"
+        );
+        let descriptor = physical.block.export()?.give_away().to("duplicate a descriptor")?;
+        physical.exported = true;
+        observer::notify(Observation::PhysicalShared(handle, descriptor.as_fd()));
+        Ok(descriptor)
+    }
+
+    /// A new handle for the physical memory behind a descriptor, which stays the caller's.
+    pub fn import_physical(&self, descriptor: BorrowedFd<'_>) -> Result<PhysicalHandle> {
+        let handle = self.add_physical(self.devices.backend.import_block(descriptor, true)?, true, true);
+        observer::notify(Observation::Gained(Resource::Physical(handle), 0));
+        observer::notify(Observation::PhysicalShared(handle, descriptor));
+        Ok(handle)
+    }
+
+    /// The device that physical memory is on, and whether it can be exported.
+    pub fn physical_properties(&self, handle: PhysicalHandle) -> Result<(usize, bool)> {
+        self.tables.lock().held(handle).map(|physical| (physical.block.device(), physical.shareable))
+    }
+
+    /// Gives up one reference. Mappings keep the memory.
+    pub fn release_physical(&self, handle: PhysicalHandle) -> Result<()> {
+        let mut tables = self.tables.lock();
+        tables.held(handle)?.references -= 1;
+        let unused = tables.sweep(handle);
+        drop(tables);
+        drop(unused);
+        observer::notify(Observation::Lost(Resource::Physical(handle)));
+        Ok(())
+    }
+
+    /// One more reference to the physical memory that is mapped around `address`.
+    pub fn retain_physical(&self, address: Address) -> Result<PhysicalHandle> {
+        let mut tables = self.tables.lock();
+        let handle = tables.mapping_around(address)?.1.physical;
+        tables.physical.get_mut(handle)?.references += 1;
+        observer::notify(Observation::Gained(Resource::Physical(handle), 0));
+        Ok(handle)
+    }
+
+    /// Maps the whole of physical memory into a reservation, with no access.
+    pub fn map(&self, address: Address, size: usize, handle: PhysicalHandle) -> Result<()> {
+        check_size(size)?;
+        let mut tables = self.tables.lock();
+        let reservation = tables.reservations.range(..=address).next_back();
+        let room = reservation.and_then(|(start, reserved)| (start + reserved).checked_sub(address));
+        ensure!(
+            address.is_multiple_of(GRANULARITY) && room.is_some_and(|room| size <= room),
+            InvalidValue,
+            "{size} bytes at {address:#x} are not an aligned part of one reservation from hipMemAddressReserve"
+        );
+        if let Some((start, mapping)) = tables.mappings.range(..address + size).next_back() {
+            ensure!(
+                start + mapping.size <= address,
+                InvalidValue,
+                "memory is mapped at {start:#x} already; unmap it first"
+            );
+        }
+        let physical = tables.held(handle)?;
+        if let Some(whole) = physical.block.size() {
+            ensure!(
+                size == whole,
+                InvalidValue,
+                "the memory has {whole} bytes and is mapped whole, so {size} is wrong"
+            );
+        }
+        // SAFETY: the range is in one reservation, and empty.
+        unsafe { physical.block.map(address, size)? };
+        physical.mappings += 1;
+        let (device, access) = (physical.block.device(), vec![Access::None; self.devices.count()]);
+        tables.mappings.insert(
+            address,
+            Mapping { size, physical: handle, device, access, attributes: Default::default() },
+        );
+        observer::notify(Observation::Mapped(address, size, handle));
+        Ok(())
+    }
+
+    /// Removes whole, adjacent mappings, once the streams have finished their kernels and copies.
+    pub fn unmap(&self, address: Address, size: usize) -> Result<()> {
+        observer::notify(Observation::Unmapping(address, size));
+        self.tables.lock().tiling(address, size)?;
+        self.finish_memory_work()?;
+        // SAFETY: the work has just been waited for.
+        unsafe { self.unmap_unused(address, size) }
+    }
+
+    /// [`Self::unmap`] without the wait.
+    ///
+    /// # Safety
+    /// No unfinished work uses the range.
+    pub unsafe fn unmap_unused(&self, address: Address, size: usize) -> Result<()> {
+        let mut tables = self.tables.lock();
+        let starts = tables.tiling(address, size)?;
+        for (count, start) in starts.iter().enumerate() {
+            // SAFETY: it is one whole mapping, and the work that could use it is done.
+            let unmapped = unsafe { self.devices.backend.unmap(*start, tables.mappings[start].size) };
+            unmapped.inspect_err(|_| {
+                starts[..count].iter().for_each(|&start| drop(self.remap(&tables, start)))
+            })?;
+        }
+        for start in starts {
+            let physical = tables.mappings[&start].physical;
+            tables.mappings.remove(&start);
+            tables.physical.get_mut(physical)?.mappings -= 1;
+            tables.sweep(physical);
+        }
+        Ok(())
+    }
+
+    /// Puts back a mapping that the tables still list, so that a failed unmap can be repeated.
+    fn remap(&self, tables: &Tables, start: Address) -> Result<()> {
+        let mapping = &tables.mappings[&start];
+        let access = granted(&mapping.access);
+        // SAFETY: the range is reserved, and has just been unmapped whole.
+        unsafe {
+            tables.physical.get(mapping.physical)?.block.map(start, mapping.size)?;
+            Ok(self.devices.backend.set_access(start, mapping.size, &access, mapping.widest(&[]))?)
+        }
+    }
+
+    /// Waits for the streams whose queued work could touch memory that is about to be taken away.
+    fn finish_memory_work(&self) -> Result<()> {
+        self.streams.active().filter(|stream| stream.has_memory_work()).try_for_each(|stream| stream.drain())
+    }
+
+    /// Changes what some devices may do with whole, adjacent mappings.
+    pub fn set_access(&self, address: Address, size: usize, changes: &[(usize, Access)]) -> Result<()> {
+        let narrows =
+            |mapping: &Mapping| changes.iter().any(|&(device, access)| access < mapping.access[device]);
+        let mut tables = self.tables.lock();
+        if tables.tiling(address, size)?.iter().any(|start| narrows(&tables.mappings[start])) {
+            MutexGuard::unlocked(&mut tables, || self.finish_memory_work())?;
+        }
+        let starts = tables.tiling(address, size)?;
+        for (start, &(device, _)) in
+            starts.iter().flat_map(|start| changes.iter().map(move |change| (start, change)))
+        {
+            self.devices.check_reachable(device, tables.mappings[start].device)?;
+        }
+        let apply = |start: &Address, changes: &[(usize, Access)]| {
+            let mapping = &tables.mappings[start];
+            // SAFETY: it is one whole mapping.
+            unsafe { self.devices.backend.set_access(*start, mapping.size, changes, mapping.widest(changes)) }
+        };
+        for (count, start) in starts.iter().enumerate() {
+            apply(start, changes).inspect_err(|_| {
+                for start in &starts[..count] {
+                    let before =
+                        |&(device, _): &(usize, Access)| (device, tables.mappings[start].access[device]);
+                    let _ = apply(start, &changes.iter().map(before).collect::<Vec<_>>());
+                }
+            })?;
+        }
+        for (_, mapping) in tables.mappings.range_mut(address..address + size) {
+            changes.iter().for_each(|&(device, access)| mapping.access[device] = access);
+        }
+        Ok(())
+    }
+
+    /// What `device` may do with the mapping around `address`.
+    pub fn access(&self, address: Address, device: usize) -> Result<Access> {
+        let tables = self.tables.lock();
+        let access = tables.mapping_around(address)?.1.access.get(device).copied();
+        access.ok_or_else(|| error!(InvalidValue, "there is no device {device}"))
+    }
+}
