@@ -5,18 +5,23 @@
 /// ```text
 /// entry! {
 ///     "hip_5.1" unsafe fn hipMemRelease(handle: hipMemGenericAllocationHandle_t) { … }
+///     "hip_4.2" fn hipStreamQuery(stream: hipStream_t) and "hip_5.2" hipStreamQuery_spt { … }
 ///     "hip_4.2" fn hipGetErrorName(code: hipError_t) -> *const c_char { … }
 /// }
 /// ```
 ///
 /// With no return type, the body gives a `call::Result<()>` and runs as in `call::run`, which makes a
 /// `hipError_t` of it. With one, the body runs bare, and must not panic. `unsafe` marks a function that
-/// trusts its caller's pointers. The version must be one that `build.rs` lists.
+/// trusts its caller's pointers. The version must be one that `build.rs` lists. After `and` comes
+/// a second name, under which a null `stream` is the calling thread's own.
 macro_rules! entry {
     ($(
-        $(#[$meta:meta])* $version:literal $($word:ident)+ ($($parameters:tt)*) $(-> $type:ty)? $body:block
+        $(#[$meta:meta])* $version:literal $($word:ident)+ ($($parameters:tt)*)
+        $(and $twin_version:literal $twin:ident)? $(-> $type:ty)? $body:block
     )*) => {
-        $(entry_point! { $(#[$meta])* $version $($word)+ ($($parameters)*) $(-> $type)? $body })*
+        $(entry_point! {
+            $(#[$meta])* $version $($word)+ ($($parameters)*) $(and $twin_version $twin)? $(-> $type)? $body
+        })*
     };
 }
 
@@ -28,6 +33,20 @@ macro_rules! entry_point {
     ($(#[$meta:meta])* $version:literal fn $name:ident $($rest:tt)*) => {
         entry_point! { @[$(#[$meta])* pub(crate)] $version $name $($rest)* }
     };
+    (
+        @$head:tt $version:literal $name:ident ($($parameter:ident: $type:ty),* $(,)?)
+        and $twin_version:literal $twin:ident $body:block
+    ) => {
+        entry_point! { @$head $version $name ($($parameter: $type),*) $body }
+        entry_point! { @$head $twin_version $twin ($($parameter: $type),*) {
+            $(entry_point! { @per_thread $parameter $parameter })*
+            $body
+        } }
+    };
+    (@per_thread stream $stream:ident) => {
+        let $stream = $crate::thread::or_per_thread($stream);
+    };
+    (@per_thread $other:ident $same:ident) => {};
     (@[$($head:tt)*] $version:literal $name:ident ($($parameters:tt)*) -> $type:ty $body:block) => {
         #[unsafe(no_mangle)]
         $($head)* extern "C" fn $name($($parameters)*) -> $type $body

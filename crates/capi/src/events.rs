@@ -7,7 +7,7 @@ use hipshare_runtime::{Code, EventKind, Runtime, Stream};
 use crate::call::{Result, ready};
 use crate::pointers::{Out, check_flags, handle};
 use crate::process::runtime;
-use crate::thread::{self, current, or_per_thread};
+use crate::thread::{self, current};
 use crate::types::*;
 
 fn create(out: Out<hipEvent_t>, flags: c_uint) -> Result<()> {
@@ -47,15 +47,6 @@ fn record(event: hipEvent_t, stream: hipStream_t, flags: c_uint) -> Result<()> {
     }
 }
 
-fn wait(stream: hipStream_t, event: hipEvent_t, flags: c_uint) -> Result<()> {
-    match stream_for(stream, flags).map_err(thread::as_bad_handle)? {
-        (runtime, stream, true) => {
-            runtime.graphs.capture_task(stream, runtime.graphs.wait_task(handle(event))?)
-        }
-        (runtime, stream, false) => runtime.events.wait(stream, handle(event)),
-    }
-}
-
 entry! {
     "hip_4.2" fn hipEventCreate(out: Out<hipEvent_t>) { create(out, hipEventDefault) }
     "hip_4.2" fn hipEventCreateWithFlags(out: Out<hipEvent_t>, flags: c_uint) { create(out, flags) }
@@ -64,14 +55,12 @@ entry! {
         runtime()?.events.destroy(handle(event)).map_err(|error| error.recode(Code::InvalidHandle, code))
     }
 
-    "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) { record(event, stream, 0) }
+    "hip_4.2" fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) and "hip_5.2" hipEventRecord_spt {
+        record(event, stream, 0)
+    }
 
     "hip_6.4" fn hipEventRecordWithFlags(event: hipEvent_t, stream: hipStream_t, flags: c_uint) {
         record(event, stream, flags)
-    }
-
-    "hip_5.2" fn hipEventRecord_spt(event: hipEvent_t, stream: hipStream_t) {
-        record(event, or_per_thread(stream), 0)
     }
 
     "hip_4.2" fn hipEventQuery(event: hipEvent_t) { ready(runtime()?.events.query(handle(event))?) }
@@ -81,11 +70,13 @@ entry! {
         out.fill(|| runtime()?.events.elapsed_milliseconds(handle(start), handle(stop)))
     }
 
-    "hip_4.2" fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
-        wait(stream, event, flags)
-    }
-
-    "hip_5.2" fn hipStreamWaitEvent_spt(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
-        wait(or_per_thread(stream), event, flags)
+    "hip_4.2" fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint)
+    and "hip_5.2" hipStreamWaitEvent_spt {
+        match stream_for(stream, flags).map_err(thread::as_bad_handle)? {
+            (runtime, stream, true) => {
+                runtime.graphs.capture_task(stream, runtime.graphs.wait_task(handle(event))?)
+            }
+            (runtime, stream, false) => runtime.events.wait(stream, handle(event)),
+        }
     }
 }

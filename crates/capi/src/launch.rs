@@ -8,7 +8,7 @@ use hipshare_runtime::backend::Shape;
 use crate::call::Result;
 use crate::pointers::Out;
 use crate::process::CODE;
-use crate::thread::{self, or_per_thread};
+use crate::thread;
 use crate::types::*;
 
 /// How deeply launches can stand in each other's arguments. The stack wraps, so that what an
@@ -96,15 +96,8 @@ entry! {
 
     "hip_4.2" unsafe fn hipLaunchKernel(
         stub: *const c_void, grid: dim3, block: dim3, arguments: *const *const c_void, shared: usize, stream: hipStream_t,
-    ) {
+    ) and "hip_5.2" hipLaunchKernel_spt {
         // SAFETY: HIP's callers pass the kernel's arguments.
         unsafe { Configuration { grid, block, shared, stream }.launch(stub, arguments) }
-    }
-
-    "hip_5.2" unsafe fn hipLaunchKernel_spt(
-        stub: *const c_void, grid: dim3, block: dim3, arguments: *const *const c_void, shared: usize, stream: hipStream_t,
-    ) {
-        // SAFETY: HIP's callers pass the kernel's arguments.
-        unsafe { Configuration { grid, block, shared, stream: or_per_thread(stream) }.launch(stub, arguments) }
     }
 }

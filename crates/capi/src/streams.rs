@@ -9,23 +9,13 @@ use crate::call::{self, Result, ready};
 use crate::pointers::{In, Out, check_flags, handle};
 use crate::process::runtime;
 use crate::status::hipSuccess;
-use crate::thread::{self, current, or_per_thread};
+use crate::thread::{self, current};
 use crate::types::*;
 
 fn create(out: Out<hipStream_t>, flags: c_uint, priority: c_int) -> Result<()> {
     check_flags(flags, hipStreamNonBlocking)?;
     let (runtime, device) = current()?;
     out.fill_handle(|| Ok(runtime.streams.create(device, flags == hipStreamDefault, priority)?.handle()))
-}
-
-fn synchronize(stream: hipStream_t) -> Result<()> {
-    let (runtime, stream) = thread::stream(stream)?;
-    runtime.waits.synchronize_stream(stream)
-}
-
-fn query(stream: hipStream_t) -> Result<()> {
-    let (runtime, stream) = thread::stream(stream)?;
-    ready(runtime.waits.query_stream(stream)?)
 }
 
 fn flags(stream: hipStream_t) -> Result<c_uint> {
@@ -38,44 +28,11 @@ fn flags(stream: hipStream_t) -> Result<c_uint> {
     Ok(if non_blocking { hipStreamNonBlocking } else { hipStreamDefault })
 }
 
-fn priority(stream: hipStream_t) -> Result<c_int> {
-    Ok(thread::stream(stream)?.1.priority())
-}
-
-fn add_callback(
-    named: hipStream_t,
-    callback: hipStreamCallback_t,
-    data: *mut c_void,
-    flags: c_uint,
-) -> Result<()> {
-    let (runtime, stream) = thread::stream(named)?;
-    let callback = callback.ok_or_else(|| error!(InvalidValue, "the callback is null"))?;
-    check_flags(flags, 0)?;
-    runtime.streams.refuse_capture(stream, "a callback, unlike a host function,")?;
-    let (named, data) = (named as usize, data as usize);
-    // SAFETY: the C caller asked for this call, on another thread.
-    runtime
-        .streams
-        .call_on_host(stream, Arc::new(move || unsafe { callback(named as _, hipSuccess, data as _) }))
-        .map(drop)
-}
-
 fn no_attribute(which: hipLaunchAttributeID) -> hipshare_runtime::Error {
     error!(
         InvalidValue,
         "a stream has no attribute {which}; it has a synchronisation policy, and a fixed priority"
     )
-}
-
-fn launch_host_function(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void) -> Result<()> {
-    let call = hipHostNodeParams { r#fn: function, userData: data };
-    let function = function.ok_or_else(|| error!(InvalidValue, "the host function is null"))?;
-    let ((runtime, stream), data) = (thread::stream(stream)?, data as usize);
-    if stream.is_capturing() {
-        return runtime.graphs.capture_task(stream, crate::graphs::host_task(call)?);
-    }
-    // SAFETY: the C caller asked for this call, on another thread.
-    runtime.streams.call_on_host(stream, Arc::new(move || unsafe { function(data as *mut c_void) })).map(drop)
 }
 
 entry! {
@@ -90,20 +47,22 @@ entry! {
         runtime()?.streams.destroy(handle(stream))
     }
 
-    "hip_4.2" fn hipStreamSynchronize(stream: hipStream_t) { synchronize(stream) }
-    "hip_5.2" fn hipStreamSynchronize_spt(stream: hipStream_t) { synchronize(or_per_thread(stream)) }
-    "hip_4.2" fn hipStreamQuery(stream: hipStream_t) { query(stream) }
-    "hip_5.2" fn hipStreamQuery_spt(stream: hipStream_t) { query(or_per_thread(stream)) }
-    "hip_4.2" fn hipStreamGetFlags(stream: hipStream_t, out: Out<c_uint>) { out.fill(|| flags(stream)) }
-
-    "hip_5.2" fn hipStreamGetFlags_spt(stream: hipStream_t, out: Out<c_uint>) {
-        out.fill(|| flags(or_per_thread(stream)))
+    "hip_4.2" fn hipStreamSynchronize(stream: hipStream_t) and "hip_5.2" hipStreamSynchronize_spt {
+        let (runtime, stream) = thread::stream(stream)?;
+        runtime.waits.synchronize_stream(stream)
+    }
+    "hip_4.2" fn hipStreamQuery(stream: hipStream_t) and "hip_5.2" hipStreamQuery_spt {
+        let (runtime, stream) = thread::stream(stream)?;
+        ready(runtime.waits.query_stream(stream)?)
+    }
+    "hip_4.2" fn hipStreamGetFlags(stream: hipStream_t, out: Out<c_uint>)
+    and "hip_5.2" hipStreamGetFlags_spt {
+        out.fill(|| flags(stream))
     }
 
-    "hip_4.2" fn hipStreamGetPriority(stream: hipStream_t, out: Out<c_int>) { out.fill(|| priority(stream)) }
-
-    "hip_5.2" fn hipStreamGetPriority_spt(stream: hipStream_t, out: Out<c_int>) {
-        out.fill(|| priority(or_per_thread(stream)))
+    "hip_4.2" fn hipStreamGetPriority(stream: hipStream_t, out: Out<c_int>)
+    and "hip_5.2" hipStreamGetPriority_spt {
+        out.fill(|| Ok(thread::stream(stream)?.1.priority()))
     }
 
     "hip_7.1" fn hipStreamGetId(stream: hipStream_t, out: Out<u64>) {
@@ -177,21 +136,26 @@ entry! {
 
     "hip_4.2" fn hipStreamAddCallback(
         stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint,
-    ) {
-        add_callback(stream, callback, data, flags)
+    ) and "hip_5.3" hipStreamAddCallback_spt {
+        let (named, (runtime, stream)) = (stream as usize, thread::stream(stream)?);
+        let callback = callback.ok_or_else(|| error!(InvalidValue, "the callback is null"))?;
+        check_flags(flags, 0)?;
+        runtime.streams.refuse_capture(stream, "a callback, unlike a host function,")?;
+        let data = data as usize;
+        // SAFETY: the C caller asked for this call, on another thread.
+        let call = Arc::new(move || unsafe { callback(named as _, hipSuccess, data as _) });
+        runtime.streams.call_on_host(stream, call).map(drop)
     }
 
-    "hip_5.3" fn hipStreamAddCallback_spt(
-        stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint,
-    ) {
-        add_callback(or_per_thread(stream), callback, data, flags)
-    }
-
-    "hip_5.3" fn hipLaunchHostFunc(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void) {
-        launch_host_function(stream, function, data)
-    }
-
-    "hip_5.3" fn hipLaunchHostFunc_spt(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void) {
-        launch_host_function(or_per_thread(stream), function, data)
+    "hip_5.3" fn hipLaunchHostFunc(stream: hipStream_t, function: hipHostFn_t, data: *mut c_void)
+    and "hip_5.3" hipLaunchHostFunc_spt {
+        let call = hipHostNodeParams { r#fn: function, userData: data };
+        let function = function.ok_or_else(|| error!(InvalidValue, "the host function is null"))?;
+        let ((runtime, stream), data) = (thread::stream(stream)?, data as usize);
+        if stream.is_capturing() {
+            return runtime.graphs.capture_task(stream, crate::graphs::host_task(call)?);
+        }
+        // SAFETY: the C caller asked for this call, on another thread.
+        runtime.streams.call_on_host(stream, Arc::new(move || unsafe { function(data as *mut c_void) })).map(drop)
     }
 }

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 
 use crate::call::Result;
-use crate::copies::{NOW, PER_THREAD, describe, later, later_per_thread, submit};
+use crate::copies::{NOW, PER_THREAD, describe, later, submit};
 use crate::pointers::Out;
 use crate::process::CODE;
-use crate::thread::current;
+use crate::thread::{current, or_per_thread};
 use crate::types::*;
 
 /// A variable's address and size on the current device.
@@ -50,5 +50,5 @@ copies! {
     "hip_4.2" hipMemcpyToSymbol hipMemcpyFromSymbol() NOW;
     "hip_5.2" hipMemcpyToSymbol_spt hipMemcpyFromSymbol_spt() PER_THREAD;
     "hip_4.2" hipMemcpyToSymbolAsync hipMemcpyFromSymbolAsync(stream) later(stream);
-    "hip_5.3" hipMemcpyToSymbolAsync_spt hipMemcpyFromSymbolAsync_spt(stream) later_per_thread(stream);
+    "hip_5.3" hipMemcpyToSymbolAsync_spt hipMemcpyFromSymbolAsync_spt(stream) later(or_per_thread(stream));
 }

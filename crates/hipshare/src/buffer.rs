@@ -21,8 +21,16 @@ use crate::wait::Deadline;
 use crate::wire::Exported;
 use crate::{Device, Layout, Pool, Result, Tensor, fork, passing};
 
-/// The size and state of each live allocation, by its address. A range has the size 0.
-type Live = BTreeMap<usize, (usize, Weak<Memory>)>;
+/// Each live allocation, by its address.
+type Live = BTreeMap<usize, Entry>;
+
+struct Entry {
+    /// 0 for a range.
+    size: usize,
+    memory: Weak<Memory>,
+    /// The hold of whoever has it as a bare pointer.
+    raw: Option<Buffer>,
+}
 
 /// No `Memory` is dropped under this lock.
 static LIVE: PerProcess<Mutex<Live>> = PerProcess::new();
@@ -49,7 +57,7 @@ struct Memory {
     writable: AtomicBool,
     /// The mapping that can be written, if this is a protected one of memory that this process made.
     original: OnceLock<Buffer>,
-    /// See [`crate::pool::allocate_private`].
+    /// See [`crate::raw::allocate_private`].
     is_private: AtomicBool,
     generation: Generation,
 }
@@ -77,14 +85,14 @@ impl Buffer {
             is_private: false.into(),
             generation: Generation::current(),
         });
-        live.insert(address, (size, Arc::downgrade(&memory)));
+        live.insert(address, Entry { size, memory: Arc::downgrade(&memory), raw: None });
         Ok(Self { memory, size, read_only: !writable, set: None })
     }
 
     /// Takes over a claim on an allocation. Two claims on one allocation become one.
     pub(crate) fn of_pool(pool: &Pool, address: usize, size: usize, writable: bool) -> Result<Self> {
         let mut live = LIVE.lock();
-        let Some(memory) = live.get(&address).and_then(|(_, memory)| memory.upgrade()) else {
+        let Some(memory) = live.get(&address).and_then(|entry| entry.memory.upgrade()) else {
             return Self::new(&mut live, address, size, Origin::Pool(pool.clone()), writable);
         };
         drop(live);
@@ -109,11 +117,22 @@ impl Buffer {
     pub fn containing(pointer: *const u8) -> Option<Self> {
         has_ever_started().then_some(())?;
         let live = LIVE.lock();
-        let (start, (size, memory)) = live.range(..=pointer.addr()).next_back()?;
+        let (start, Entry { size, memory, .. }) = live.range(..=pointer.addr()).next_back()?;
         let (size, memory) = (pointer.addr() - start < *size).then(|| (*size, memory.clone()))?;
         drop(live);
         let buffer = Self::whole(size, memory.upgrade()?);
         (!(buffer.is_inherited() && fork::is_copy(buffer.memory.address))).then_some(buffer)
+    }
+
+    /// Keeps a buffer that has just been allocated until [`Self::from_raw`].
+    pub(crate) fn into_raw(self) -> *mut u8 {
+        let pointer = self.as_ptr();
+        LIVE.lock().get_mut(&pointer.addr()).expect("a live buffer has an entry").raw = Some(self);
+        pointer
+    }
+
+    pub(crate) fn from_raw(pointer: *mut u8) -> Option<Self> {
+        LIVE.lock().get_mut(&pointer.addr())?.raw.take()
     }
 
     /// The device that it is on.
@@ -317,7 +336,7 @@ impl Drop for Memory {
         let (address, device) = (self.address, self.device);
         let mut live = LIVE.lock();
         // A later import of the same allocation may have taken the entry over.
-        if live.get(&address).is_some_and(|(_, memory)| memory.strong_count() == 0) {
+        if live.get(&address).is_some_and(|entry| entry.memory.strong_count() == 0) {
             live.remove(&address);
         }
         drop(live);
@@ -341,8 +360,10 @@ pub(crate) struct Census {
 
 pub(crate) fn census() -> Census {
     let live = LIVE.lock();
-    let buffers =
-        live.values().filter_map(|(size, memory)| Some(Buffer::whole(*size, memory.upgrade()?))).collect();
+    let buffers = live
+        .values()
+        .filter_map(|Entry { size, memory, .. }| Some(Buffer::whole(*size, memory.upgrade()?)))
+        .collect();
     Census { live, buffers }
 }
 
@@ -357,7 +378,7 @@ impl Census {
 
     /// Starts a forked child's table with the buffers that it has inherited.
     pub(crate) fn continue_in_child(mut self) {
-        self.live.retain(|_, (_, memory)| memory.strong_count() > 0);
+        self.live.retain(|_, entry| entry.memory.strong_count() > 0);
         LIVE.lock().append(&mut self.live);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use hipshare_os::fork::PerProcess;
-use hipshare_os::sync::Lazy;
+use hipshare_os::sync::OnceCell;
 use hipshare_runtime::backend::{DeviceInfo, ForeignWork};
 
 use crate::process::{known, runtime};
@@ -21,12 +21,12 @@ pub struct Device(pub(crate) usize);
 /// What this process has made for a device, on first use.
 #[derive(Default)]
 struct Own {
-    tail: Lazy<Queue>,
+    tail: OnceCell<Queue>,
     /// The [`ForeignWork::count`] of drops that the tail has been put behind.
     drops_followed: AtomicU64,
-    copier: Lazy<Queue>,
-    common_pool: Lazy<Pool>,
-    private_pool: Lazy<Pool>,
+    copier: OnceCell<Queue>,
+    common_pool: OnceCell<Pool>,
+    private_pool: OnceCell<Pool>,
 }
 
 impl Device {
@@ -144,12 +144,12 @@ impl Device {
 
     pub(crate) fn common_pool(self) -> Result<Pool> {
         runtime()?;
-        self.own().common_pool.get_or_make(|| Pool::new(self)).cloned()
+        self.own().common_pool.get_or_try_init(|| Pool::new(self)).cloned()
     }
 
     pub(crate) fn private_pool(self) -> Result<Pool> {
         runtime()?;
-        self.own().private_pool.get_or_make(|| Pool::new(self)).cloned()
+        self.own().private_pool.get_or_try_init(|| Pool::new(self)).cloned()
     }
 
     fn own(self) -> &'static Own {
@@ -158,8 +158,8 @@ impl Device {
     }
 
     /// A stream that no other library knows.
-    fn private(self, stream: &Lazy<Queue>) -> Result<Queue> {
+    fn private(self, stream: &OnceCell<Queue>) -> Result<Queue> {
         let runtime = runtime()?;
-        Ok(stream.get_or_make(|| runtime.streams.create(self.0, false, 0)).copied()?)
+        Ok(stream.get_or_try_init(|| runtime.streams.create(self.0, false, 0)).copied()?)
     }
 }

@@ -7,7 +7,7 @@ use hipshare_ipc::link::Listener;
 use hipshare_ipc::{Answer, Kind, NameRecord, Question, Service, Whom};
 use hipshare_os::Context;
 use hipshare_os::fork::PerProcess;
-use hipshare_os::sync::Lazy;
+use hipshare_os::sync::OnceCell;
 use hipshare_runtime::report::WaitKind;
 
 use crate::wait::{Deadline, WaitNotice};
@@ -23,8 +23,8 @@ pub(crate) struct Endpoint {
 
 /// This process's, which opens on first use.
 pub(crate) fn get() -> Result<&'static Endpoint> {
-    static ENDPOINT: PerProcess<Lazy<Endpoint>> = PerProcess::new();
-    ENDPOINT.get_or_make(|| {
+    static ENDPOINT: PerProcess<OnceCell<Endpoint>> = PerProcess::new();
+    ENDPOINT.get_or_try_init(|| {
         loop {
             let random = u32::from_ne_bytes(hipshare_os::random().to("name a socket")?);
             let number = random >> (u32::BITS - NameRecord::HOLDER_BITS);

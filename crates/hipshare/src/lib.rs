@@ -20,6 +20,7 @@ mod passing;
 mod pool;
 mod process;
 mod range;
+mod raw;
 mod release;
 mod retained;
 mod set;
@@ -37,9 +38,10 @@ pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use layout::Layout;
 pub use passing::before_exit;
-pub use pool::{Pool, PoolOptions, PoolUsage, free_raw};
+pub use pool::{Pool, PoolOptions, PoolUsage};
 pub use process::{Backend, backend};
 pub use range::VirtualRange;
+pub use raw::free_raw;
 pub use set::{TensorSet, attach, publish, publish_in_place};
 pub use stream::{Event, Stream};
 pub use tensor::Tensor;
@@ -50,7 +52,7 @@ pub mod binding {
     pub use hipshare_ipc::Host;
 
     pub use crate::passing::open_from_running_sender;
-    pub use crate::pool::allocate_private;
+    pub use crate::raw::{allocate_private, free_if_raw};
     pub use crate::set::{await_writes, publish_copies};
     pub use crate::snapshot::{Source, snapshot};
     pub use crate::wait::interruptible;

@@ -1,6 +1,6 @@
 //! Pools: where buffers are allocated, and through which other processes' are held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use std::time::Duration;
 use hipshare_ipc::{Cause, HeapId, Ledger, Token, TokenKind};
 use hipshare_os::Fd;
 use hipshare_os::fork::{Generation, PerProcess};
-use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::sync::OnceCell;
 use hipshare_runtime::{Direction, ImportOptions, PoolAttribute, PoolHandle};
 
 use crate::imports::{self, Rights};
@@ -17,16 +17,13 @@ use crate::process::{runtime, started};
 use crate::wait::Deadline;
 use crate::wire::Exported;
 use crate::{
-    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, fork, passing, release, tensor,
+    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, passing, release, tensor,
 };
 
 /// How long a look at the counters, and an allocation that would fail, wait for drops that are under way.
 const SHORT_PATIENCE: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(1);
 const PEERS_PATIENCE: Duration = Duration::from_millis(100);
-
-/// What [`Pool::allocate_raw`] has handed out.
-static RAW: PerProcess<Mutex<BTreeMap<usize, Buffer>>> = PerProcess::new();
 
 /// The settings of a new [`Pool`].
 #[derive(Clone, Debug)]
@@ -84,7 +81,7 @@ pub(crate) struct Inner {
     heap: OnceLock<HeapId>,
     generation: Generation,
     /// What stands for it in a forked child.
-    in_child: PerProcess<Lazy<Pool>>,
+    in_child: PerProcess<OnceCell<Pool>>,
 }
 
 enum Made {
@@ -167,25 +164,6 @@ impl Pool {
         })
     }
 
-    /// Memory for use on another library's stream, until [`free_raw`]: the `malloc` of a pluggable
-    /// allocator such as PyTorch's. [`Buffer::containing`] finds its buffer. On the cpu back end it
-    /// waits until the host can use the memory, which is at once unless the default stream is busy.
-    ///
-    /// # Safety
-    /// As for [`Stream::wait_native`].
-    pub unsafe fn allocate_raw(&self, size: usize, native: usize) -> Result<*mut u8> {
-        let tensor = self.allocate(size)?.bytes();
-        // SAFETY: the caller's promise.
-        unsafe { tensor.use_on_native(native)? };
-        if self.device().backend() == crate::Backend::Cpu {
-            tensor.synchronize(Duration::MAX)?;
-        }
-        tensor.use_anywhere();
-        let pointer = tensor.as_ptr();
-        RAW.lock().insert(pointer.addr(), tensor.buffer);
-        Ok(pointer)
-    }
-
     /// Its counters.
     pub fn usage(&self) -> Result<PoolUsage> {
         let (runtime, handle) = (runtime()?, self.here()?.0.handle);
@@ -207,34 +185,6 @@ impl Pool {
             Ok(runtime.memory.trim_pool(self.here()?.0.handle, 0)?)
         })
     }
-}
-
-/// Undoes [`Pool::allocate_raw`] without waiting. The memory is reused after all the work queued on the
-/// device so far, and once no buffer or other process holds it.
-///
-/// # Safety
-/// Whoever was given the pointer has finished with it, but for work that is queued already.
-pub unsafe fn free_raw(pointer: *mut u8) -> Result<()> {
-    runtime()?;
-    let buffer = RAW.lock().remove(&pointer.addr());
-    // What a forked child inherited this way stays until the child ends.
-    let is_inherited =
-        || Buffer::containing(pointer).is_some_and(|it| it.as_ptr() == pointer && it.is_inherited());
-    ensure!(
-        buffer.is_some() || is_inherited(),
-        Invalid,
-        "{pointer:p} is not from Pool::allocate_raw, or has been freed"
-    );
-    Ok(())
-}
-
-/// A buffer that stands in for a library's ordinary memory: while nothing else has it, a forked child gets a copy.
-pub fn allocate_private(device: Device, size: usize) -> Result<Buffer> {
-    // A pool that has only whole pages gives only whole pages.
-    let buffer =
-        device.private_pool()?.allocate(size.checked_next_multiple_of(fork::PAGE).unwrap_or(size))?;
-    buffer.mark_private();
-    Ok(buffer)
 }
 
 /// Frees all that is on its way back.
@@ -293,7 +243,7 @@ impl Pool {
     fn here(&self) -> Result<&Self> {
         match &self.0.made {
             Made::Here(options) if self.0.generation.is_inherited() => {
-                self.0.in_child.get_or_make(|| Self::with_options(self.device(), options.clone()))
+                self.0.in_child.get_or_try_init(|| Self::with_options(self.device(), options.clone()))
             }
             _ => Ok(self),
         }

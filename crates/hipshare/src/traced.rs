@@ -72,10 +72,24 @@ impl<T: Shown + ?Sized> Shown for &T {
     }
 }
 
-impl Shown for str {
-    fn show(&self, name: &str, fields: &mut dyn Fields) {
-        fields.text(name, &self);
-    }
+/// Shows values of each type as text.
+macro_rules! shown_as_text {
+    ($($type:ty: |$value:ident| $($text:expr),+;)*) => {$(
+        impl Shown for $type {
+            fn show(&self, name: &str, fields: &mut dyn Fields) {
+                let $value = self;
+                fields.text(name, &format_args!($($text),+));
+            }
+        }
+    )*};
+}
+
+shown_as_text! {
+    str: |text| "{}", text;
+    Buffer: |buffer| "{} bytes at {:p}", buffer.size(), buffer.as_ptr();
+    Layout: |layout| "{} {:?}", layout.dtype(), layout.shape();
+    Tensor: |tensor| "{} {:?} at {:p}", tensor.dtype(), tensor.shape(), tensor.as_ptr();
+    TensorSet: |set| "version {}, of {} tensors", set.version(), set.len();
 }
 
 impl Shown for u64 {
@@ -99,12 +113,6 @@ impl Shown for Stream {
     }
 }
 
-impl Shown for Buffer {
-    fn show(&self, name: &str, fields: &mut dyn Fields) {
-        fields.text(name, &format_args!("{} bytes at {:p}", self.size(), self.as_ptr()));
-    }
-}
-
 impl Shown for VirtualRange {
     fn show(&self, name: &str, fields: &mut dyn Fields) {
         fields.address(name, self.as_ptr().addr());
@@ -117,28 +125,10 @@ impl Shown for *mut u8 {
     }
 }
 
-impl Shown for Layout {
-    fn show(&self, name: &str, fields: &mut dyn Fields) {
-        fields.text(name, &format_args!("{} {:?}", self.dtype(), self.shape()));
-    }
-}
-
-impl Shown for Tensor {
-    fn show(&self, name: &str, fields: &mut dyn Fields) {
-        fields.text(name, &format_args!("{} {:?} at {:p}", self.dtype(), self.shape(), self.as_ptr()));
-    }
-}
-
 impl Shown for Frame {
     fn show(&self, name: &str, fields: &mut dyn Fields) {
         fields.number("frame", self.number);
         fields.number("missed", self.missed);
         self.tensor.show(name, fields);
-    }
-}
-
-impl Shown for TensorSet {
-    fn show(&self, name: &str, fields: &mut dyn Fields) {
-        fields.text(name, &format_args!("version {}, of {} tensors", self.version(), self.len()));
     }
 }

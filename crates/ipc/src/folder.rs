@@ -7,7 +7,7 @@ use std::sync::{Once, OnceLock};
 use std::{env, fs, io};
 
 use hipshare_os::fork::PerProcess;
-use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::sync::{Mutex, OnceCell};
 use hipshare_os::{Context, Fd};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -33,7 +33,7 @@ impl Folder {
     /// directory becomes.
     pub(crate) fn get() -> Result<Option<&'static Self>> {
         static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
-        static FOLDER: PerProcess<Lazy<Folder>> = PerProcess::new();
+        static FOLDER: PerProcess<OnceCell<Folder>> = PerProcess::new();
         let read = || {
             let given = env::var_os("HIPSHARE_DIR").filter(|path| !path.is_empty())?;
             Some(std::path::absolute(&given).unwrap_or(given.into()))
@@ -45,7 +45,7 @@ impl Folder {
                 .to(&format!("use HIPSHARE_DIR={}, which must be an existing folder", path.display()))?;
             Ok(Self { path, handle, bound: Mutex::default(), first_sweep: Once::new() })
         };
-        FOLDER.get_or_make(open).map(Some)
+        FOLDER.get_or_try_init(open).map(Some)
     }
 
     /// A path for `name` that fits in a socket address however long the folder's own is.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hipshare_os::fork::PerProcess;
-use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::sync::{Mutex, OnceCell};
 use hipshare_os::{Context, Fd, fail_point};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
@@ -32,7 +32,7 @@ pub(crate) const PIECE: usize = 32 << 10;
 /// How long the server rests when it cannot accept, as when descriptors have run out.
 const REST: Duration = Duration::from_millis(10);
 
-static SERVER: PerProcess<Lazy<Server>> = PerProcess::new();
+static SERVER: PerProcess<OnceCell<Server>> = PerProcess::new();
 
 /// A request from a process of this user.
 pub struct Request<'a> {
@@ -86,7 +86,7 @@ impl Service {
         listener: impl Into<Arc<Listener>>,
         handler: impl Fn(&Request<'_>) -> Result<Reply> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (server, listener) = (SERVER.get_or_make(Server::start)?, listener.into());
+        let (server, listener) = (SERVER.get_or_try_init(Server::start)?, listener.into());
         let mut listeners = server.listeners.lock();
         let key = server.watch(&*listener, 0, EventFlags::IN)?;
         listeners.insert(key, (listener, Arc::new(handler)));

@@ -4,15 +4,42 @@
 //! process would find parts of that table locked by threads that the child lacks.
 
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+pub use once_cell::sync::OnceCell;
 use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags, Timespec};
 pub use rustix_futex_sync::{Mutex, MutexGuard, RawMutex, RawRwLock, RwLock, lock_api};
 
-/// A condition variable that makes no system call when nobody is asleep. Its word is odd while somebody may be,
-/// and counts the notifications, so that one which clears the mark also ends the sleep that set it.
+/// A word to sleep on, which costs its wakers no system call while nobody does. It is odd while somebody may be
+/// asleep, and its upper bits count the wake-ups, so that a second sleeper cannot hide one from the first. In
+/// shared memory any value is safe, and a sleeper's death costs one needless wake-up.
+#[derive(Clone, Copy)]
+pub struct Waker<'a>(pub &'a AtomicU32, pub Flags);
+
+impl Waker<'_> {
+    /// Says that this thread will sleep. It then looks once more for what it waits for.
+    pub fn prepare(self) -> u32 {
+        self.0.fetch_or(1, SeqCst) | 1
+    }
+
+    /// Sleeps, unless there has been a wake-up since [`Self::prepare`]. False if `timeout` has passed.
+    pub fn sleep(self, prepared: u32, timeout: Duration) -> bool {
+        futex::wait(self.0, self.1, prepared, Timespec::try_from(timeout).ok().as_ref())
+            != Err(Errno::TIMEDOUT)
+    }
+
+    /// Wakes the sleepers, after a `SeqCst` store, or one under their lock, of what they wait for.
+    #[inline]
+    pub fn wake(self) {
+        if self.0.fetch_update(SeqCst, SeqCst, |word| (word & 1 == 1).then(|| word.wrapping_add(1))).is_ok() {
+            let _ = futex::wake(self.0, self.1, i32::MAX as u32);
+        }
+    }
+}
+
+/// A condition variable.
 #[derive(Default)]
 pub struct Condvar(AtomicU32);
 
@@ -29,9 +56,9 @@ impl Condvar {
 
     /// [`Self::wait`] for at most `timeout`. False if that has passed.
     pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, timeout: Duration) -> bool {
-        let (marked, timeout) = (self.0.fetch_or(1, Relaxed) | 1, Timespec::try_from(timeout).ok());
-        MutexGuard::unlocked(guard, || futex::wait(&self.0, Flags::PRIVATE, marked, timeout.as_ref()))
-            != Err(Errno::TIMEDOUT)
+        let waker = Waker(&self.0, Flags::PRIVATE);
+        let prepared = waker.prepare();
+        MutexGuard::unlocked(guard, || waker.sleep(prepared, timeout))
     }
 
     /// Waits while `condition` holds, for at most `timeout`.
@@ -52,10 +79,7 @@ impl Condvar {
     /// Wakes all who wait. The caller has changed what they wait for under their lock.
     #[inline]
     pub fn notify_all(&self) {
-        if self.0.fetch_update(Relaxed, Relaxed, |word| (word & 1 == 1).then(|| word.wrapping_add(1))).is_ok()
-        {
-            let _ = futex::wake(&self.0, Flags::PRIVATE, i32::MAX as u32);
-        }
+        Waker(&self.0, Flags::PRIVATE).wake();
     }
 }
 
@@ -71,37 +95,5 @@ pub fn lock_within<Raw: lock_api::RawMutex, T>(
             return guard;
         }
         std::thread::sleep(Duration::from_micros(100));
-    }
-}
-
-/// A value that is made on first use, by one thread, in a way that may fail.
-pub struct Lazy<T>(std::sync::OnceLock<T>, Mutex<()>);
-
-impl<T> Default for Lazy<T> {
-    fn default() -> Self {
-        Self(std::sync::OnceLock::new(), Mutex::new(()))
-    }
-}
-
-impl<T> Lazy<T> {
-    /// The value, if it has been made.
-    #[inline]
-    pub fn get(&self) -> Option<&T> {
-        self.0.get()
-    }
-
-    /// The value. If `make` fails, the next call tries again.
-    #[inline]
-    pub fn get_or_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
-        if let Some(value) = self.get() {
-            return Ok(value);
-        }
-        let _making = self.1.lock();
-        self.get().map_or_else(|| make().map(|value| self.0.get_or_init(|| value)), Ok)
-    }
-
-    /// Waits for another thread to finish making it.
-    pub fn wait(&self) -> &T {
-        self.0.wait()
     }
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use hipshare_os::exit::unless_exiting;
-use hipshare_os::sync::Lazy;
+use hipshare_os::sync::OnceCell;
 use hipshare_os::{Context, Fd};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -35,7 +35,7 @@ pub struct Reclaimer {
     devices: &'static Devices,
     chores: boxcar::Vec<(&'static Chore, Work)>,
     listener: OnceLock<Listener>,
-    poller: Lazy<Poller>,
+    poller: OnceCell<Poller>,
 }
 
 /// Within how many milliseconds some work is wanted. Work that is not finished asks for itself again.
@@ -74,7 +74,7 @@ impl Poller {
 
 impl Reclaimer {
     pub(crate) fn new(devices: &'static Devices) -> Self {
-        Self { devices, chores: boxcar::Vec::new(), listener: OnceLock::new(), poller: Lazy::default() }
+        Self { devices, chores: boxcar::Vec::new(), listener: OnceLock::new(), poller: OnceCell::default() }
     }
 
     /// Has `work` done when `chore` asks for that, and when any watched socket hangs up.
@@ -88,7 +88,7 @@ impl Reclaimer {
     }
 
     fn poller(&'static self) -> Result<&'static Poller> {
-        self.poller.get_or_make(|| {
+        self.poller.get_or_try_init(|| {
             hipshare_os::exit::watch();
             let epoll =
                 Fd::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).to("create an epoll instance")?;

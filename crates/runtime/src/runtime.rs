@@ -76,7 +76,7 @@ impl Runtime {
     }
 
     /// Lets `hipshare ps` find this runtime, which is in the library that `api` names.
-    pub fn answer_inquiries(&'static self, api: &'static str) {
+    pub fn answer_inquiries(&self, api: &'static str) {
         self.reporter.listen((self.backend().kind().name(), api), |report| {
             self.devices.report(report);
             report.waits = self.events.report_waits();

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
-use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::sync::{Mutex, OnceCell};
 use hipshare_os::{Fd, fork, thread};
 
 use super::bounce::Bounce;
@@ -27,7 +27,7 @@ pub(super) struct Context {
     pub modules_loaded: AtomicU64,
     /// See [`super::block::CudaBlock::keep_exports_fast`].
     pub standing_export: OnceLock<Fd>,
-    pub waiter: Lazy<&'static Waiter>,
+    pub waiter: OnceCell<&'static Waiter>,
     pub word_kernels: OnceLock<Result<word::Kernels>>,
 }
 
@@ -171,7 +171,7 @@ impl Contexts {
             bounce: Bounce::default(),
             modules_loaded: AtomicU64::new(0),
             standing_export: OnceLock::new(),
-            waiter: Lazy::default(),
+            waiter: OnceCell::default(),
             word_kernels: OnceLock::new(),
         }))
     }

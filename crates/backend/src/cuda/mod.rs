@@ -170,7 +170,7 @@ impl Backend for Cuda {
 
     fn foreign_work(&self, device: usize) -> Result<Option<&'static dyn ForeignWork>> {
         let context = self.contexts.get(device)?;
-        Ok(Some(*context.waiter.get_or_make(|| foreign::Waiter::start(context))?))
+        Ok(Some(*context.waiter.get_or_try_init(|| foreign::Waiter::start(context))?))
     }
 
     fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {

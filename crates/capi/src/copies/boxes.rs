@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 
-use super::{NOW, PER_THREAD, Timing, describe, later, later_per_thread, submit};
+use super::{NOW, PER_THREAD, Timing, describe, later, submit};
 use crate::call::Result;
 use crate::pointers::In;
+use crate::thread::or_per_thread;
 use crate::types::*;
 
 fn copy_3d(copy: In<hipMemcpy3DParms>, timing: Timing) -> Result<()> {
@@ -37,17 +38,15 @@ rectangles! {
     "hip_4.2" hipMemcpy2D() NOW;
     "hip_5.2" hipMemcpy2D_spt() PER_THREAD;
     "hip_4.2" hipMemcpy2DAsync(stream) later(stream);
-    "hip_5.3" hipMemcpy2DAsync_spt(stream) later_per_thread(stream);
+    "hip_5.3" hipMemcpy2DAsync_spt(stream) later(or_per_thread(stream));
 }
 
 entry! {
     "hip_4.2" unsafe fn hipMemcpy3D(copy: In<hipMemcpy3DParms>) { copy_3d(copy, NOW) }
     "hip_5.2" unsafe fn hipMemcpy3D_spt(copy: In<hipMemcpy3DParms>) { copy_3d(copy, PER_THREAD) }
-    "hip_4.2" unsafe fn hipMemcpy3DAsync(copy: In<hipMemcpy3DParms>, stream: hipStream_t) {
+    "hip_4.2" unsafe fn hipMemcpy3DAsync(copy: In<hipMemcpy3DParms>, stream: hipStream_t)
+    and "hip_5.3" hipMemcpy3DAsync_spt {
         copy_3d(copy, later(stream))
-    }
-    "hip_5.3" unsafe fn hipMemcpy3DAsync_spt(copy: In<hipMemcpy3DParms>, stream: hipStream_t) {
-        copy_3d(copy, later_per_thread(stream))
     }
 
     "hip_4.2" unsafe fn hipMemcpyParam2D(copy: In<hip_Memcpy2D>) { copy_driver_2d(copy, NOW) }

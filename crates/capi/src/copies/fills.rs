@@ -4,9 +4,10 @@ use std::ffi::{c_int, c_void};
 
 use hipshare_runtime::backend::Fill;
 
-use super::{NOW, PER_THREAD, Timing, describe, later, later_per_thread};
+use super::{NOW, PER_THREAD, Timing, describe, later};
 use crate::call::Result;
 use crate::thread;
+use crate::thread::or_per_thread;
 use crate::types::*;
 
 /// Fills rows of `count` values.
@@ -58,7 +59,7 @@ rows! {
     "hip_4.2" hipMemset(c_int => u8) NOW;
     "hip_5.2" hipMemset_spt(c_int => u8) PER_THREAD;
     "hip_4.2" hipMemsetAsync(c_int => u8, stream) later(stream);
-    "hip_5.3" hipMemsetAsync_spt(c_int => u8, stream) later_per_thread(stream);
+    "hip_5.3" hipMemsetAsync_spt(c_int => u8, stream) later(or_per_thread(stream));
     "hip_4.2" hipMemsetD8(u8 => u8) NOW;
     "hip_4.2" hipMemsetD16(u16 => u16) NOW;
     "hip_4.2" hipMemsetD32(c_int => u32) NOW;
@@ -71,7 +72,7 @@ rectangles! {
     "hip_4.2" hipMemset2D(c_int => u8) NOW;
     "hip_5.2" hipMemset2D_spt(c_int => u8) PER_THREAD;
     "hip_4.2" hipMemset2DAsync(c_int => u8, stream) later(stream);
-    "hip_5.3" hipMemset2DAsync_spt(c_int => u8, stream) later_per_thread(stream);
+    "hip_5.3" hipMemset2DAsync_spt(c_int => u8, stream) later(or_per_thread(stream));
     "hip_7.1" hipMemsetD2D8(u8 => u8) NOW;
     "hip_7.1" hipMemsetD2D16(u16 => u16) NOW;
     "hip_7.1" hipMemsetD2D32(u32 => u32) NOW;
@@ -87,10 +88,8 @@ entry! {
     "hip_5.2" fn hipMemset3D_spt(to: hipPitchedPtr, value: c_int, extent: hipExtent) {
         fill_box(to, value, extent, PER_THREAD)
     }
-    "hip_4.2" fn hipMemset3DAsync(to: hipPitchedPtr, value: c_int, extent: hipExtent, stream: hipStream_t) {
+    "hip_4.2" fn hipMemset3DAsync(to: hipPitchedPtr, value: c_int, extent: hipExtent, stream: hipStream_t)
+    and "hip_5.3" hipMemset3DAsync_spt {
         fill_box(to, value, extent, later(stream))
-    }
-    "hip_5.3" fn hipMemset3DAsync_spt(to: hipPitchedPtr, value: c_int, extent: hipExtent, stream: hipStream_t) {
-        fill_box(to, value, extent, later_per_thread(stream))
     }
 }

@@ -11,7 +11,7 @@ use std::ffi::c_void;
 use hipshare_runtime::{Code, CopyPlan, Wait};
 
 use crate::call::Result;
-use crate::thread::{self, NULL_STREAM, or_per_thread};
+use crate::thread::{self, NULL_STREAM};
 use crate::types::*;
 
 /// A stream, and whether the call is an asynchronous one.
@@ -22,11 +22,6 @@ pub const PER_THREAD: Timing = (hipStreamPerThread, Wait::ForHost);
 #[inline]
 pub fn later(stream: hipStream_t) -> Timing {
     (stream, Wait::No)
-}
-
-#[inline]
-pub fn later_per_thread(stream: hipStream_t) -> Timing {
-    later(or_per_thread(stream))
 }
 
 /// The addresses are a C caller's, who promises that any which the runtime did not make are valid.
@@ -62,13 +57,8 @@ entry! {
     }
     "hip_4.2" unsafe fn hipMemcpyAsync(
         to: *mut c_void, from: *const c_void, size: usize, kind: hipMemcpyKind, stream: hipStream_t,
-    ) {
+    ) and "hip_5.2" hipMemcpyAsync_spt {
         copy(to, from, size, kind, later(stream))
-    }
-    "hip_5.2" unsafe fn hipMemcpyAsync_spt(
-        to: *mut c_void, from: *const c_void, size: usize, kind: hipMemcpyKind, stream: hipStream_t,
-    ) {
-        copy(to, from, size, kind, later_per_thread(stream))
     }
 
     "hip_4.2" unsafe fn hipMemcpyHtoD(to: hipDeviceptr_t, from: *const c_void, size: usize) {

@@ -8,7 +8,7 @@ use hipshare_runtime::{CaptureInfo, CaptureMode};
 use super::listed;
 use crate::call::Result;
 use crate::pointers::{In, Out, check_flags, handle};
-use crate::thread::{self, or_per_thread};
+use crate::thread;
 use crate::types::*;
 
 const MODES: [CaptureMode; 3] = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
@@ -18,18 +18,6 @@ type Details = (Out<hipGraph_t>, Out<*const u64>, Out<usize>);
 
 fn mode(mode: hipStreamCaptureMode) -> Result<CaptureMode> {
     MODES.get(mode as usize).copied().ok_or_else(|| error!(InvalidValue, "{mode} is no hipStreamCaptureMode"))
-}
-
-fn begin(stream: hipStream_t, how: hipStreamCaptureMode) -> Result<()> {
-    let (runtime, stream) = thread::stream(stream)?;
-    runtime.graphs.begin_capture(stream, mode(how)?)
-}
-
-fn end(stream: hipStream_t, out: Out<hipGraph_t>) -> Result<()> {
-    let (runtime, stream) = thread::stream(stream)?;
-    let ended = runtime.graphs.end_capture(stream, !out.is_null());
-    out.offer(ended.as_ref().map_or(null_mut(), |graph| graph.0 as hipGraph_t));
-    ended.map(drop)
 }
 
 /// Stores a stream's status, and returns its capture if that is active.
@@ -62,9 +50,10 @@ fn describe(
 }
 
 entry! {
-    "hip_4.3" fn hipStreamBeginCapture(stream: hipStream_t, how: hipStreamCaptureMode) { begin(stream, how) }
-    "hip_5.3" fn hipStreamBeginCapture_spt(stream: hipStream_t, how: hipStreamCaptureMode) {
-        begin(or_per_thread(stream), how)
+    "hip_4.3" fn hipStreamBeginCapture(stream: hipStream_t, how: hipStreamCaptureMode)
+    and "hip_5.3" hipStreamBeginCapture_spt {
+        let (runtime, stream) = thread::stream(stream)?;
+        runtime.graphs.begin_capture(stream, mode(how)?)
     }
 
     "hip_6.1" fn hipStreamBeginCaptureToGraph(
@@ -77,39 +66,29 @@ entry! {
         runtime.graphs.begin_capture_into(stream, mode(how)?, handle(graph), listed((after, count))?)
     }
 
-    "hip_4.3" fn hipStreamEndCapture(stream: hipStream_t, out: Out<hipGraph_t>) { end(stream, out) }
-    "hip_5.3" fn hipStreamEndCapture_spt(stream: hipStream_t, out: Out<hipGraph_t>) {
-        end(or_per_thread(stream), out)
+    "hip_4.3" fn hipStreamEndCapture(stream: hipStream_t, out: Out<hipGraph_t>)
+    and "hip_5.3" hipStreamEndCapture_spt {
+        let (runtime, stream) = thread::stream(stream)?;
+        let ended = runtime.graphs.end_capture(stream, !out.is_null());
+        out.offer(ended.as_ref().map_or(null_mut(), |graph| graph.0 as hipGraph_t));
+        ended.map(drop)
     }
 
-    "hip_4.3" fn hipStreamIsCapturing(stream: hipStream_t, out: Out<hipStreamCaptureStatus>) {
+    "hip_4.3" fn hipStreamIsCapturing(stream: hipStream_t, out: Out<hipStreamCaptureStatus>)
+    and "hip_5.3" hipStreamIsCapturing_spt {
         status(stream, out).map(drop)
-    }
-    "hip_5.3" fn hipStreamIsCapturing_spt(stream: hipStream_t, out: Out<hipStreamCaptureStatus>) {
-        status(or_per_thread(stream), out).map(drop)
     }
 
     "hip_4.5" fn hipStreamGetCaptureInfo(
         stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>,
-    ) {
+    ) and "hip_5.3" hipStreamGetCaptureInfo_spt {
         describe(stream, out, id, None)
-    }
-    "hip_5.3" fn hipStreamGetCaptureInfo_spt(
-        stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>,
-    ) {
-        describe(or_per_thread(stream), out, id, None)
     }
     "hip_4.5" fn hipStreamGetCaptureInfo_v2(
         stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>, graph: Out<hipGraph_t>,
         tails: Out<*const u64>, count: Out<usize>,
-    ) {
+    ) and "hip_5.3" hipStreamGetCaptureInfo_v2_spt {
         describe(stream, out, id, Some((graph, tails, count)))
-    }
-    "hip_5.3" fn hipStreamGetCaptureInfo_v2_spt(
-        stream: hipStream_t, out: Out<hipStreamCaptureStatus>, id: Out<c_ulonglong>, graph: Out<hipGraph_t>,
-        tails: Out<*const u64>, count: Out<usize>,
-    ) {
-        describe(or_per_thread(stream), out, id, Some((graph, tails, count)))
     }
 
     "hip_4.5" fn hipStreamUpdateCaptureDependencies(

@@ -8,7 +8,7 @@ use hipshare_runtime::{Code, ExecHandle, ExecOptions, Mismatch};
 use crate::call::Result;
 use crate::pointers::{Out, check_flags, handle};
 use crate::process::runtime;
-use crate::thread::{self, or_per_thread};
+use crate::thread;
 use crate::types::*;
 
 type Exec = hipGraphExec_t;
@@ -32,12 +32,6 @@ fn instantiate_with(graph: hipGraph_t, request: &hipGraphInstantiateParams) -> R
         runtime.graphs.upload_graph(exec, stream).inspect_err(|_| drop(runtime.graphs.destroy_exec(exec)))?;
     }
     Ok(exec)
-}
-
-#[inline(always)]
-fn launch(exec: Exec, stream: hipStream_t) -> Result<()> {
-    let (runtime, stream) = thread::stream(stream)?;
-    runtime.graphs.launch_graph(handle(exec), stream)
 }
 
 entry! {
@@ -70,8 +64,10 @@ entry! {
     }
 
     "hip_4.3" fn hipGraphExecDestroy(exec: Exec) { runtime()?.graphs.destroy_exec(handle(exec)) }
-    "hip_4.3" fn hipGraphLaunch(exec: Exec, stream: hipStream_t) { launch(exec, stream) }
-    "hip_5.3" fn hipGraphLaunch_spt(exec: Exec, stream: hipStream_t) { launch(exec, or_per_thread(stream)) }
+    "hip_4.3" fn hipGraphLaunch(exec: Exec, stream: hipStream_t) and "hip_5.3" hipGraphLaunch_spt {
+        let (runtime, stream) = thread::stream(stream)?;
+        runtime.graphs.launch_graph(handle(exec), stream)
+    }
 
     "hip_5.3" fn hipGraphUpload(exec: Exec, stream: hipStream_t) {
         let (runtime, stream) = thread::stream(stream)?;

@@ -14,7 +14,7 @@ use hipshare_os::{Fd, fail_point};
 use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::report::{Notice, Subscription, WaitKind, Who};
 
-use super::ring::{MOST_FRAMES, Ring, SEATS};
+use super::ring::{self, MOST_FRAMES, Ring, SEATS};
 use super::{KIND, backlog, closed_here};
 use crate::imports::{self, Rights};
 use crate::passing::{self, Arrival, TensorMessage, Work};
@@ -107,7 +107,7 @@ impl Receiver {
         if let Some(subscriber) = self.subscriber.here() {
             let state = subscriber.state.lock().take();
             drop(state);
-            subscriber.ring.arrivals().ring();
+            subscriber.ring.arrivals().wake();
         }
     }
 }
@@ -145,7 +145,7 @@ impl Subscriber {
     /// Waits until a frame has been complete. Another thread may take it first.
     fn await_frame(&self, name: &str, deadline: Deadline) -> Result<()> {
         let (mut work, notice) = (None, WaitNotice::new(WaitKind::Frame, Some(name), deadline));
-        self.ring.arrivals().wait((deadline, "a frame"), notice, |look_for_death| {
+        ring::wait(self.ring.arrivals(), (deadline, "a frame"), notice, |look_for_death| {
             work = self.next_work(name, look_for_death)?;
             Ok(work.is_some())
         })?;
@@ -208,7 +208,7 @@ impl Subscriber {
         state.expected = number + 1;
         self.ring.cursor(self.seat).store(state.expected, SeqCst);
         fail_point("receiver.advanced");
-        self.ring.departures().ring();
+        self.ring.departures().wake();
         Ok(Some(frame))
     }
 

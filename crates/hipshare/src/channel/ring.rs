@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use hipshare_ipc::Kind;
+use hipshare_os::sync::Waker;
 use hipshare_os::{Context, Fd, Mapping, fail_point, memfd};
-use rustix::io::Errno;
 use rustix::thread::futex;
 
 use crate::Result;
@@ -20,7 +20,7 @@ pub(super) const SEATS: usize = 250;
 
 /// The words in a cache line.
 const LINE: usize = 8;
-/// The first line has the number of frames sent and whether the sender has closed. The next two have a bell
+/// The first line has the number of frames sent and whether the sender has closed. The next two have a waker
 /// each, and then each seat has a line for its cursor.
 const CURSORS: usize = 3 * LINE;
 const ENTRIES: usize = CURSORS + SEATS * LINE;
@@ -28,7 +28,7 @@ const ENTRIES: usize = CURSORS + SEATS * LINE;
 const ENTRY: usize = (2 + TensorMessage::LONGEST.div_ceil(8)).next_multiple_of(LINE);
 /// How long a wait looks without sleeping.
 const SPIN: Duration = Duration::from_micros(50);
-/// A death rings no bell, so a sleeper looks for one this often.
+/// A death wakes nobody, so a sleeper looks for one this often.
 const NAP: Duration = Duration::from_millis(20);
 
 pub(super) struct Ring {
@@ -64,14 +64,22 @@ impl Ring {
         &self.mapping.words()[1]
     }
 
-    /// Rung for subscribers.
-    pub(super) fn arrivals(&self) -> Bell<'_> {
-        Bell(&self.mapping.words()[LINE])
+    /// Wakes subscribers.
+    pub(super) fn arrivals(&self) -> Waker<'_> {
+        self.waker(LINE)
     }
 
-    /// Rung for the sender.
-    pub(super) fn departures(&self) -> Bell<'_> {
-        Bell(&self.mapping.words()[2 * LINE])
+    /// Wakes the sender.
+    pub(super) fn departures(&self) -> Waker<'_> {
+        self.waker(2 * LINE)
+    }
+
+    fn waker(&self, index: usize) -> Waker<'_> {
+        // SAFETY: the half is in bounds and aligned, and the word is never used at its full width.
+        Waker(
+            unsafe { AtomicU32::from_ptr(self.mapping.words()[index].as_ptr().cast()) },
+            futex::Flags::empty(),
+        )
     }
 
     /// The number of the next frame that a seat's subscriber will take.
@@ -98,7 +106,7 @@ impl Ring {
         entry[0].store(number + 1, Release);
         self.head().store(number + 1, SeqCst);
         fail_point("ring.pushed");
-        self.arrivals().ring();
+        self.arrivals().wake();
     }
 
     /// A frame's message, unless a later one has begun to replace it. `number` is below the head.
@@ -115,49 +123,29 @@ impl Ring {
     }
 }
 
-/// A word that is odd while somebody may be asleep on it. A sleeper's death costs one needless wake-up.
-pub(super) struct Bell<'a>(&'a AtomicU64);
-
-impl Bell<'_> {
-    fn word(&self) -> &AtomicU32 {
-        // SAFETY: the half is in bounds and aligned, and the word is never used at its full width.
-        unsafe { AtomicU32::from_ptr(self.0.as_ptr().cast()) }
-    }
-
-    /// Wakes the sleepers, after a `SeqCst` store of what they wait for. The word's upper bits count rings,
-    /// so that a second sleeper cannot hide a ring from the first.
-    pub(super) fn ring(&self) {
-        let answer = |word: u32| (word & 1 == 1).then(|| word.wrapping_add(1));
-        if self.word().fetch_update(SeqCst, SeqCst, answer).is_ok() {
-            let _ = futex::wake(self.word(), futex::Flags::empty(), i32::MAX as u32);
+/// Waits on one of a ring's wakers until `is_done`, which is told whether it is time to look for deaths too.
+pub(super) fn wait(
+    waker: Waker<'_>,
+    (deadline, awaited): (Deadline, &str),
+    mut notice: WaitNotice<'_>,
+    mut is_done: impl FnMut(bool) -> Result<bool>,
+) -> Result<()> {
+    let mut spin_until = Instant::now() + SPIN;
+    while !is_done(false)? {
+        if Instant::now() < spin_until && !deadline.has_passed() {
+            std::thread::yield_now();
+            continue;
+        }
+        let prepared = waker.prepare();
+        if is_done(true)? {
+            break;
+        }
+        deadline.check(awaited)?;
+        notice.post(Vec::new);
+        // A sender wakes them ahead of a frame whose work it is waiting for.
+        if waker.sleep(prepared, deadline.nap(NAP)) {
+            spin_until = Instant::now() + wait::SPIN;
         }
     }
-
-    /// Waits until `is_done`, which is told whether it is time to look for deaths too.
-    pub(super) fn wait(
-        &self,
-        (deadline, awaited): (Deadline, &str),
-        mut notice: WaitNotice<'_>,
-        mut is_done: impl FnMut(bool) -> Result<bool>,
-    ) -> Result<()> {
-        let mut spin_until = Instant::now() + SPIN;
-        while !is_done(false)? {
-            if Instant::now() < spin_until && !deadline.has_passed() {
-                std::thread::yield_now();
-                continue;
-            }
-            let armed = self.word().fetch_or(1, SeqCst) | 1;
-            if is_done(true)? {
-                break;
-            }
-            deadline.check(awaited)?;
-            notice.post(Vec::new);
-            let nap = futex::Timespec::try_from(deadline.nap(NAP)).ok();
-            // A sender rings ahead of a frame whose work it is waiting for.
-            if futex::wait(self.word(), futex::Flags::empty(), armed, nap.as_ref()) != Err(Errno::TIMEDOUT) {
-                spin_until = Instant::now() + wait::SPIN;
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

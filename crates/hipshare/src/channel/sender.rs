@@ -16,7 +16,7 @@ use hipshare_runtime::observer::Way;
 use hipshare_runtime::report::{self, Notice, WaitKind, Who};
 
 use super::backlog::Backlog;
-use super::ring::{MOST_FRAMES, Ring, SEATS};
+use super::ring::{self, MOST_FRAMES, Ring, SEATS};
 use super::{KIND, closed_here};
 use crate::chores::{self, DroppedElsewhere};
 use crate::escrow::Escrow;
@@ -116,7 +116,7 @@ impl Shared {
         let descriptors = [self.file.as_fd(), state.backlog.descriptor().as_fd(), outbox.as_fd()];
         link.send(&Response::Subscribe { capacity: self.ring.capacity, seat }.encode(), &descriptors)?;
         state.seats.insert(seat, link);
-        self.ring.departures().ring();
+        self.ring.departures().wake();
         Ok(Reply::Sent)
     }
 
@@ -275,14 +275,15 @@ impl Sender {
         }
         let limit = (deadline, "a subscriber to take a frame from a full channel");
         let has_room = |deaths| shared.check_open().map(|()| shared.trim(deaths) < self.capacity);
-        shared.ring.departures().wait(
+        ring::wait(
+            shared.ring.departures(),
             limit,
             WaitNotice::new(WaitKind::Room, Some(&self.name), deadline),
             has_room,
         )?;
         let message = TensorMessage::of(tensor)?;
         if shared.state.lock().could_lose(&message) {
-            shared.ring.arrivals().ring();
+            shared.ring.arrivals().wake();
             let limit = (deadline.at_least(WORK_PATIENCE), "the work on a frame");
             wait::poll(limit, || (), || Ok(message.is_ready() || shared.state.lock().is_closed))?;
         }
@@ -334,8 +335,8 @@ impl Sender {
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
         traced!("Sender::wait_for_subscribers", [channel: self.name.as_str(), count], {
             let deadline = Deadline::after(timeout);
-            let (bell, notice) = (self.shared()?.ring.departures(), WaitNotice::new(WaitKind::Subscribers, Some(&self.name), deadline));
-            bell.wait((deadline, "subscribers"), notice, |_| Ok(self.subscribers()? >= count))
+            let (waker, notice) = (self.shared()?.ring.departures(), WaitNotice::new(WaitKind::Subscribers, Some(&self.name), deadline));
+            ring::wait(waker, (deadline, "subscribers"), notice, |_| Ok(self.subscribers()? >= count))
         })
     }
 
@@ -345,7 +346,7 @@ impl Sender {
             let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
             let notice = WaitNotice::new(WaitKind::Flush, Some(&self.name), deadline);
             let is_empty = |deaths| shared.check_open().map(|()| shared.trim(deaths) == 0);
-            shared.ring.departures().wait((deadline, "subscribers to take the last frames"), notice, is_empty)
+            ring::wait(shared.ring.departures(), (deadline, "subscribers to take the last frames"), notice, is_empty)
         })
     }
 
@@ -356,8 +357,8 @@ impl Sender {
         drop(name);
         shared.state.lock().is_closed = true;
         shared.ring.closed().store(1, SeqCst);
-        shared.ring.arrivals().ring();
-        shared.ring.departures().ring();
+        shared.ring.arrivals().wake();
+        shared.ring.departures().wake();
         if shared.trim(true) == 0 {
             let idle = shared.state.lock().backlog.forget_idle_pools(Duration::ZERO);
             drop(idle);

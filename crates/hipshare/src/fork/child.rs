@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use hipshare_os::fork::PerProcess;
-use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::sync::{Mutex, OnceCell};
 use hipshare_os::{Context, Fd, stdio};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 
@@ -27,7 +27,7 @@ struct Inherited {
     unfinished: Option<Error>,
     block: Arc<InheritedBlock>,
     /// Retained, so that this process's own children do not keep it.
-    twin: Lazy<Retained>,
+    twin: OnceCell<Retained>,
 }
 
 /// What a twin is made from.
@@ -92,7 +92,7 @@ pub(crate) fn twin(address: usize) -> Result<Buffer> {
         }
         Source::Copy(cause) => Err(lost(cause)),
     };
-    inherited.twin.get_or_make(|| make().map(Retained::new))?.buffer()
+    inherited.twin.get_or_try_init(|| make().map(Retained::new))?.buffer()
 }
 
 /// Until it has a twin, this process has queued no work on it.
@@ -129,7 +129,7 @@ pub(crate) fn release(address: usize) {
 }
 
 pub(super) fn inherit(Prepared { retained, census, sets, pools, blocks }: Prepared) {
-    let pledged = retained.take_in_child();
+    let retained = retained.take_in_child();
     let pools: Vec<_> = pools.into_iter().map(inherit_pool).collect();
     if let Some(cause) = blocks.iter().find_map(|block| block.failure.as_ref()) {
         stdio::complain(format_args!(
@@ -148,7 +148,7 @@ pub(super) fn inherit(Prepared { retained, census, sets, pools, blocks }: Prepar
         }
     }
     census.continue_in_child();
-    drop((pledged, pools));
+    drop((retained, pools));
     for set in sets {
         if let Err(cause) = set.offer_in_child() {
             stdio::complain(format_args!(
@@ -192,7 +192,7 @@ fn inherit_block(
                 Source::Copy(failure.clone().unwrap_or_else(|| error!(Forked, "nothing had shared it")))
             }
         };
-        let inherited = Inherited { source, unfinished, block: block.clone(), twin: Lazy::default() };
+        let inherited = Inherited { source, unfinished, block: block.clone(), twin: OnceCell::default() };
         INHERITED.lock().insert(addresses.start, Arc::new(inherited));
     }
     Ok(())

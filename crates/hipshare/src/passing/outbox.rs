@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use hipshare_ipc::link::Link;
 use hipshare_ipc::{HeapId, Reply};
 use hipshare_os::fork::PerProcess;
-use hipshare_os::sync::{Lazy, Mutex};
+use hipshare_os::sync::{Mutex, OnceCell};
 use hipshare_os::{Context, Fd, Mapping, fail_point, memfd, sabotaged};
 use hipshare_runtime::backend::Command;
 use hipshare_runtime::report::{Amount, Notice};
@@ -26,7 +26,7 @@ const FEW_PINS: usize = 64;
 /// While a pin is this young, the rounds are frequent.
 const YOUNG: Duration = Duration::from_secs(1);
 
-static OUTBOX: PerProcess<Lazy<Outbox>> = PerProcess::new();
+static OUTBOX: PerProcess<OnceCell<Outbox>> = PerProcess::new();
 
 pub(super) struct Outbox {
     pub(super) key: OutboxKey,
@@ -35,7 +35,7 @@ pub(super) struct Outbox {
     /// Receivers get the second end, which hangs up when this process ends.
     lifeline: (Link, Link),
     /// Where devices reach the counters.
-    registered: Lazy<usize>,
+    registered: OnceCell<usize>,
     /// The last value that was queued for each counter.
     counts: Mutex<BTreeMap<usize, u64>>,
     pins: Mutex<Pins>,
@@ -64,7 +64,7 @@ pub(super) struct Pin {
 /// This process's outbox, which opens on first use.
 pub(super) fn get() -> Result<&'static Outbox> {
     let runtime = runtime()?;
-    OUTBOX.get_or_make(|| {
+    OUTBOX.get_or_try_init(|| {
         let id = u32::from_ne_bytes(hipshare_os::random().to("name a sender")?);
         let secret = hipshare_os::random().to("make a secret")?;
         let file = memfd::create("hipshare-outbox", OUTBOX_BYTES).to("create shared memory")?;
@@ -73,7 +73,7 @@ pub(super) fn get() -> Result<&'static Outbox> {
             words: Mapping::shared(&file, OUTBOX_BYTES).to("map shared memory")?,
             file,
             lifeline: Link::pair()?,
-            registered: Lazy::default(),
+            registered: OnceCell::default(),
             counts: Mutex::default(),
             pins: Mutex::default(),
             pin_time: read_pin_time()?,
@@ -142,7 +142,7 @@ impl Outbox {
             _ => buffer.device().tail()?,
         };
         busy.iter().try_for_each(|other| runtime.streams.follow(queue, other))?;
-        let counters = self.registered.get_or_make(|| {
+        let counters = self.registered.get_or_try_init(|| {
             // SAFETY: the outbox's words stay mapped for good.
             unsafe { runtime.backend().register_host(queue.device(), self.words.address(), COUNTERS * 8) }
         })?;

@@ -17,8 +17,8 @@ pub struct BatchCopy {
 impl Copies {
     /// Sets each byte of a box.
     pub fn fill_box(
-        &'static self,
-        stream: &'static Stream,
+        &self,
+        stream: &Stream,
         to: Volume,
         extent @ [width, rows, slices]: [usize; 3],
         value: u8,
@@ -47,8 +47,8 @@ impl Copies {
     /// # Safety
     /// As for [`Self::copy`].
     pub unsafe fn copy_between(
-        &'static self,
-        stream: &'static Stream,
+        &self,
+        stream: &Stream,
         peers: [usize; 2],
         CopyPlan { sides, extent, direction }: CopyPlan,
     ) -> Result<()> {
@@ -69,8 +69,8 @@ impl Copies {
     /// # Safety
     /// As for [`Self::copy`].
     pub unsafe fn copy_batch(
-        &'static self,
-        stream: &'static Stream,
+        &self,
+        stream: &Stream,
         batch: &[BatchCopy],
     ) -> std::result::Result<(), (usize, Error)> {
         let mut awaited = None;

@@ -57,8 +57,8 @@ impl Copies {
     /// # Safety
     /// Memory that the runtime did not make is valid for the copy.
     pub unsafe fn copy(
-        &'static self,
-        stream: &'static Stream,
+        &self,
+        stream: &Stream,
         (to, from): (Rows, Rows),
         extent: [usize; 3],
         direction: Direction,
@@ -76,7 +76,7 @@ impl Copies {
 
     /// The copy as a back end takes it, and whether it stays in device memory; `None` if it is empty.
     pub(crate) fn check_copy(
-        &'static self,
+        &self,
         device: usize,
         (to, from): (Rows, Rows),
         extent: [usize; 3],
@@ -113,7 +113,7 @@ impl Copies {
     }
 
     /// Fills device, managed or pinned memory.
-    pub fn fill(&'static self, stream: &'static Stream, fill: Fill, wait: Wait) -> Result<()> {
+    pub fn fill(&self, stream: &Stream, fill: Fill, wait: Wait) -> Result<()> {
         let Some((fill, on_device)) = stream.capturable.check(|| self.check_fill(stream.device(), fill))?
         else {
             return Ok(());
@@ -124,7 +124,7 @@ impl Copies {
     }
 
     /// Like [`Self::check_copy`], for a fill.
-    pub(crate) fn check_fill(&'static self, device: usize, fill: Fill) -> Result<Option<(Fill, bool)>> {
+    pub(crate) fn check_fill(&self, device: usize, fill: Fill) -> Result<Option<(Fill, bool)>> {
         let Fill { address, element, count, rows, row_pitch, .. } = fill;
         if count == 0 || rows == 0 {
             return Ok(None);
@@ -140,7 +140,7 @@ impl Copies {
         Ok(Some((Fill { address: located.on_device(address), ..fill }, may_run_on(located))))
     }
 
-    fn check_fillable(&'static self, device: usize, address: Address, size: usize) -> Result<Located> {
+    fn check_fillable(&self, device: usize, address: Address, size: usize) -> Result<Located> {
         self.check_range(device, address, size, Said::Device, Access::ReadWrite)?.ok_or_else(|| {
             error!(
                 InvalidValue,
@@ -166,7 +166,7 @@ impl Copies {
 
     /// The allocation that `device` may use `size` bytes at `address` of; `None` for pageable memory.
     fn check_range(
-        &'static self,
+        &self,
         device: usize,
         address: Address,
         size: usize,
@@ -179,7 +179,7 @@ impl Copies {
 
     #[inline(always)]
     fn find_range(
-        &'static self,
+        &self,
         device: usize,
         address: Address,
         size: usize,

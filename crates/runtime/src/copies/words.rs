@@ -29,11 +29,7 @@ pub enum WordAction {
 
 impl Copies {
     /// Queues the operations in order, or none of them if one is not valid.
-    pub fn queue_word_operations(
-        &'static self,
-        stream: &'static Stream,
-        operations: &[WordOperation],
-    ) -> Result<()> {
+    pub fn queue_word_operations(&self, stream: &Stream, operations: &[WordOperation]) -> Result<()> {
         let words = operations.iter().map(|operation| self.check_word(stream.device(), operation));
         let words = words.collect::<Result<Vec<_>>>()?;
         self.streams.refuse_capture(stream, "a wait for a value, or a write of one,")?;
@@ -49,7 +45,7 @@ impl Copies {
     }
 
     fn check_word(
-        &'static self,
+        &self,
         device: usize,
         &WordOperation { address, wide, action }: &WordOperation,
     ) -> Result<Word> {

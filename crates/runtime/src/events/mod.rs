@@ -168,7 +168,7 @@ impl Events {
     }
 
     /// Makes the event stand for the work queued on `stream` so far.
-    pub fn record(&'static self, handle: EventHandle, stream: &'static Stream) -> Result<()> {
+    pub fn record(&self, handle: EventHandle, stream: &'static Stream) -> Result<()> {
         let event = self.recordable(handle, stream)?;
         let is_shared = matches!(event.signal, Signal::Shared(_));
         if stream.is_capturing() {
@@ -190,7 +190,7 @@ impl Events {
     }
 
     /// Holds the stream's later work back until what the event stands for now is done.
-    pub fn wait(&'static self, stream: &'static Stream, handle: EventHandle) -> Result<()> {
+    pub fn wait(&self, stream: &'static Stream, handle: EventHandle) -> Result<()> {
         let event = self.event(handle)?;
         let (mut last, is_shared) = (event.last.lock(), matches!(event.signal, Signal::Shared(_)));
         if let Last::Captured(point) = &*last {
@@ -228,7 +228,7 @@ impl Events {
     }
 
     /// Whether what the event stands for is done.
-    pub fn query(&'static self, handle: EventHandle) -> Result<bool> {
+    pub fn query(&self, handle: EventHandle) -> Result<bool> {
         let event = self.event(handle)?;
         let recorded = event.recorded(self.captures)?;
         let fence = match &event.signal {
@@ -253,7 +253,7 @@ impl Events {
     }
 
     /// Waits until what the event stands for is done.
-    pub fn synchronize(&'static self, handle: EventHandle) -> Result<()> {
+    pub fn synchronize(&self, handle: EventHandle) -> Result<()> {
         let event = self.event(handle)?;
         match (&event.signal, event.recorded(self.captures)?) {
             (Signal::Shared(shared), recorded) => {

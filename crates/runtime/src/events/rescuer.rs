@@ -100,7 +100,7 @@ impl Events {
         Ok(())
     }
 
-    fn rescue(&'static self) {
+    fn rescue(&self) {
         let mut empty_rounds = 0;
         loop {
             std::thread::sleep(INTERVAL);

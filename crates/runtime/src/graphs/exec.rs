@@ -79,7 +79,7 @@ impl Graphs {
     }
 
     /// Does ahead of time what the next launch on `stream` would have to, and keeps the graph's memory ready.
-    pub fn upload_graph(&'static self, exec: ExecHandle, stream: &'static Stream) -> Result<()> {
+    pub fn upload_graph(&'static self, exec: ExecHandle, stream: &Stream) -> Result<()> {
         match self.plan(exec)? {
             Plan::Whole(_) => Ok(()),
             Plan::Staged(staged) => staged.upload(self, stream),

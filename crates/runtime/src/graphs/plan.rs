@@ -203,7 +203,7 @@ impl Staged {
     }
 
     /// Does ahead of time what a launch on `stream` would have to.
-    pub(super) fn upload(&self, graphs: &'static Graphs, stream: &'static Stream) -> Result<()> {
+    pub(super) fn upload(&self, graphs: &'static Graphs, stream: &Stream) -> Result<()> {
         let Some(needs) = &self.needs else { return Ok(()) };
         graphs.graph_memory.upload(needs, stream, |stamp| self.prepare(graphs, stamp))
     }

@@ -140,7 +140,7 @@ impl Task {
 
 impl Graphs {
     /// The task for work that has been checked for `device`.
-    pub(super) fn task_of(&'static self, device: usize, work: Work) -> Task {
+    pub(super) fn task_of(&self, device: usize, work: Work) -> Task {
         let home = |address| Some(for_later(|| self.memory.locate(address)).ok()??.device);
         let homes = match &work {
             Work::Kernel { .. } => [Some(device), None],
@@ -157,7 +157,7 @@ impl Graphs {
     /// # Safety
     /// As for [`Self::launch`], at every launch of the graph.
     pub unsafe fn kernel_task(
-        &'static self,
+        &self,
         device: usize,
         kernel: Arc<dyn Kernel>,
         shape: Shape,
@@ -175,7 +175,7 @@ impl Graphs {
     ///
     /// # Safety
     /// As for [`Self::copy`], at every launch of the graph.
-    pub unsafe fn copy_task(&'static self, device: usize, plan: CopyPlan) -> Result<Task> {
+    pub unsafe fn copy_task(&self, device: usize, plan: CopyPlan) -> Result<Task> {
         let CopyPlan { sides, extent, direction } = plan;
         let checked = for_later(|| self.copies.check_copy(device, sides, extent, direction))?;
         let work = checked.map_or(Work::Nothing, |(transfer, _)| Work::Copy(transfer));
@@ -183,7 +183,7 @@ impl Graphs {
     }
 
     /// Fills device, managed or pinned memory.
-    pub fn fill_task(&'static self, device: usize, fill: Fill) -> Result<Task> {
+    pub fn fill_task(&self, device: usize, fill: Fill) -> Result<Task> {
         let element = fill.element;
         ensure!(matches!(element, 1 | 2 | 4), InvalidValue, "an element has 1, 2 or 4 bytes, not {element}");
         let fill = Fill { row_pitch: if fill.rows == 1 { 0 } else { fill.row_pitch }, ..fill };

@@ -32,8 +32,8 @@ impl Kernels {
     /// `arguments` is null, or holds a pointer to a value for each of the kernel's parameters. What
     /// the kernel does with them must be sound.
     pub unsafe fn launch(
-        &'static self,
-        stream: &'static Stream,
+        &self,
+        stream: &Stream,
         kernel: &Arc<dyn Kernel>,
         shape: Shape,
         arguments: *const *const c_void,
@@ -50,7 +50,7 @@ impl Kernels {
     /// # Safety
     /// As for [`Self::launch`].
     pub unsafe fn launch_between(
-        &'static self,
+        &self,
         events: [Option<EventHandle>; 2],
         stream: &'static Stream,
         kernel: &Arc<dyn Kernel>,

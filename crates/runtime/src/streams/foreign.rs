@@ -27,7 +27,7 @@ impl Stream {
 
 impl Streams {
     /// Whether the stream has unfinished work, whoever queued it. If so, its ticket now covers that.
-    pub fn is_busy(&'static self, stream: &'static Stream) -> Result<bool> {
+    pub fn is_busy(&self, stream: &Stream) -> Result<bool> {
         if stream.is_idle()? {
             return Ok(false);
         }
@@ -42,7 +42,7 @@ impl Streams {
 
     /// Holds the stream's later work back until all that any library has queued on its device is done.
     /// False if that is done already. The stream must be a non-blocking one.
-    pub fn follow_device(&'static self, stream: &'static Stream) -> Result<bool> {
+    pub fn follow_device(&self, stream: &Stream) -> Result<bool> {
         let link = stream.link.lock();
         if link.signal_device()? {
             return self.follow_fence(stream, &**link);
@@ -62,7 +62,7 @@ impl Streams {
     ///
     /// # Safety
     /// `native` is the driver's handle for a live stream of the same device.
-    pub unsafe fn follow_native(&'static self, stream: &'static Stream, native: usize) -> Result<()> {
+    pub unsafe fn follow_native(&self, stream: &Stream, native: usize) -> Result<()> {
         let fence = self.devices.backend.create_fence(stream.device(), false)?;
         // SAFETY: the caller's promise.
         unsafe { fence.signal_native(native)? };
@@ -81,7 +81,7 @@ impl Streams {
     }
 
     /// Even a wait that is over would cost an idle GPU a switch to this process, so none is queued.
-    fn follow_fence(&'static self, stream: &'static Stream, fence: &dyn Fence) -> Result<bool> {
+    fn follow_fence(&self, stream: &Stream, fence: &dyn Fence) -> Result<bool> {
         if fence.is_done()? {
             return Ok(false);
         }

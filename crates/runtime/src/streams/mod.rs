@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use active::ActiveList;
-use hipshare_os::sync::Lazy;
+use hipshare_os::sync::OnceCell;
 pub use progress::Stream;
 pub use tickets::Submitted;
 
@@ -40,7 +40,7 @@ pub struct Streams {
 
 #[derive(Default)]
 struct DeviceStreams {
-    null: Lazy<&'static Stream>,
+    null: OnceCell<&'static Stream>,
     /// Counts work queued on its blocking streams.
     blocking_work: AtomicU64,
     /// What that count was when the null stream last waited for them.
@@ -94,7 +94,7 @@ impl Streams {
     /// A device's null stream.
     #[inline]
     pub fn null(&'static self, device: usize) -> Result<&'static Stream> {
-        self.of_device[device].null.get_or_make(|| self.add(device, None)).copied()
+        self.of_device[device].null.get_or_try_init(|| self.add(device, None)).copied()
     }
 
     /// Makes a stream object; the null stream's, if it has no priority.

@@ -110,7 +110,7 @@ impl Streams {
     }
 
     /// Holds each stream's later work back until all of them have done what they have now.
-    pub fn join(&'static self, streams: &[&'static Stream]) -> Result<()> {
+    pub fn join(&self, streams: &[&'static Stream]) -> Result<()> {
         for stream in streams {
             self.refuse_capture(stream, "a launch on several devices")?;
             self.order(stream)?;

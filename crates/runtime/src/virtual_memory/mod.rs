@@ -118,12 +118,7 @@ impl VirtualMemory {
     }
 
     /// New physical memory.
-    pub fn create_physical(
-        &'static self,
-        device: usize,
-        size: usize,
-        shareable: bool,
-    ) -> Result<PhysicalHandle> {
+    pub fn create_physical(&self, device: usize, size: usize, shareable: bool) -> Result<PhysicalHandle> {
         observer::admit_allocation()?;
         check_size(size)?;
         let total = self.devices.info(device).total_memory;

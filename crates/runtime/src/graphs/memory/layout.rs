@@ -121,7 +121,7 @@ impl GraphMemory {
 
     /// Adds a node that frees `address`.
     pub(in crate::graphs) fn place_free(
-        &'static self,
+        &self,
         store: &mut Store,
         graph: GraphHandle,
         after: &[NodeHandle],

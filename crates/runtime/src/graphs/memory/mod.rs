@@ -70,7 +70,7 @@ impl Reserver for GraphMemory {
         Ok(Located::new(MemoryKind::Device, base, size, device))
     }
 
-    fn free(&'static self, address: Address, stream: Option<&'static Stream>) -> Option<Result<()>> {
+    fn free(&self, address: Address, stream: Option<&'static Stream>) -> Option<Result<()>> {
         self.has(address).then(|| {
             if stream.is_none() {
                 self.areas().check_live(address)?;
@@ -129,7 +129,7 @@ impl GraphMemory {
     }
 
     /// Frees all that launches have left allocated on `device`, once every stream is past its work so far.
-    pub(crate) fn reset(&'static self, device: usize) {
+    pub(crate) fn reset(&self, device: usize) {
         let mut areas = self.areas();
         let slots =
             areas.by_address.values().filter(|area| area.device == device).flat_map(|area| &area.slots);
