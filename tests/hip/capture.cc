@@ -393,3 +393,23 @@ CASE(captured_interprocess_events_order_launches_across_processes) {
   child.join();
   CHECK(first_word(word) == 121212);
 }
+
+CASE(a_capture_goes_on_after_its_last_node_is_destroyed) {
+  hipStream_t stream = new_stream();
+  int* word = from_malloc(KiB, 0);
+  hipGraph_t graph = captured(stream, [&] {
+    append<<<1, 1, 0, stream>>>(word, 1);
+    hipStreamCaptureStatus status;
+    const Node* last;
+    size_t count;
+    OK(hipStreamGetCaptureInfo_v2(stream, &status, nullptr, nullptr, &last, &count));
+    CHECK(count == 1);
+    OK(hipGraphDestroyNode(last[0]));
+    OK(hipStreamGetCaptureInfo_v2(stream, &status, nullptr, nullptr, &last, &count));
+    CHECK(count == 0);
+    append<<<1, 1, 0, stream>>>(word, 2);
+    append<<<1, 1, 0, stream>>>(word, 3);
+  });
+  replay(executable(graph), stream);
+  CHECK(first_word(word) == 23);
+}

@@ -315,3 +315,22 @@ CASE(a_drawing_shows_nodes_edges_and_children) {
     CHECK(text.str().find(part) != std::string::npos);
   FAILS(hipErrorOperatingSystem, hipGraphDebugDotPrint(graph, "", 0));
 }
+
+CASE(destroyed_nodes_leave_the_others_in_order_and_have_no_clone) {
+  hipGraph_t graph = new_graph(), clone;
+  const Node root = added(hipGraphAddEmptyNode, graph, {});
+  Nodes leaves;
+  for (int i = 0; i < 6; ++i) leaves.push_back(added(hipGraphAddEmptyNode, graph, {root}));
+  OK(hipGraphClone(&clone, graph));
+  Node twin;
+  OK(hipGraphNodeFindInClone(&twin, leaves[1], clone));
+  OK(hipGraphDestroyNode(twin));
+  FAILS(kInvalid, hipGraphNodeFindInClone(&twin, leaves[1], clone));
+  OK(hipGraphDestroyNode(leaves[0]));
+  OK(hipGraphDestroyNode(leaves[3]));
+  OK(hipGraphRemoveDependencies(graph, &root, &leaves[2], 1));
+  CHECK(listed(hipGraphGetNodes, graph) == (Nodes{root, leaves[1], leaves[2], leaves[4], leaves[5]}));
+  CHECK(listed(hipGraphNodeGetDependentNodes, root) == (Nodes{leaves[1], leaves[4], leaves[5]}));
+  CHECK(listed(hipGraphGetRootNodes, graph) == (Nodes{root, leaves[2]}));
+  CHECK(node_count(clone) == 6);
+}

@@ -5,6 +5,7 @@ extern crate hipshare_testing;
 
 mod channels;
 mod chaos;
+mod events;
 mod exits;
 mod foreign;
 mod forks;

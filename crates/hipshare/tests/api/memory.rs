@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use hipshare::ErrorKind::{Invalid, OutOfMemory, Timeout, Unavailable};
-use hipshare::{Buffer, DType, Device, Event, Layout, Pool, PoolOptions, Stream, VirtualRange};
+use hipshare::{Buffer, DType, Device, Layout, Pool, PoolOptions, Stream, VirtualRange};
 
 use crate::rig::*;
 
@@ -75,35 +75,6 @@ fn work_on_a_buffer_is_ordered_across_streams_and_outlasts_its_drop() {
         assert_all(&next, 3);
         drop((copy, next));
         eventually_empty(&pool);
-    });
-}
-
-#[test]
-fn events_order_streams_and_processes() {
-    role("waiter", |line| {
-        let event = Event::from_bytes(device(), &line.receive_bytes()).unwrap();
-        assert_fails(event.synchronize(SHORT), Timeout, "an event");
-        line.say("");
-        event.synchronize(LONG).unwrap();
-    });
-    alone(&[], || {
-        let [first, second] = [(); 2].map(|()| Stream::new(device()).unwrap());
-        let [start, stop] = [(); 2].map(|()| Event::new(device()).unwrap());
-        let shared = Event::shared(device()).unwrap();
-        assert_fails(start.to_bytes(), Invalid, "Event::shared");
-        start.record(&first).unwrap();
-        start.synchronize(LONG).unwrap();
-        let gate = block(&first);
-        stop.record(&first).unwrap();
-        second.wait_event(&stop).unwrap();
-        shared.record(&second).unwrap();
-        let mut waiter = Peer::start("waiter");
-        waiter.line.send_bytes(&shared.to_bytes().unwrap());
-        waiter.line.hear();
-        drop(gate);
-        second.synchronize(LONG).unwrap();
-        assert!(stop.since(&start).unwrap() >= SHORT);
-        waiter.finish();
     });
 }
 
