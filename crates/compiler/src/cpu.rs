@@ -19,13 +19,10 @@ impl Driver<'_> {
     /// Compiles a HIP source with the host compiler.
     pub(crate) fn compile_for_cpu(&self, unit: &Unit) -> Result<()> {
         let stage = self.request.stage;
-        let needed = hipshare_rewrite::flags(self.host.family);
-        // The rewrite's flags come first, so that the user's override them.
-        let flags =
-            |own: &[&str]| own.iter().map(OsString::from).chain(self.compile_flags(unit.source)).collect();
+        let flags = self.compile_flags(unit.source);
         let preprocess = |headers: &[&str], output: &Path| {
             let files = words!["-E", "-x", "c++", &unit.source.path, "-o", output];
-            self.run_host([flags(&needed.preprocess), self.preprocess_flags(unit, headers), files].concat())
+            self.run_host([flags.clone(), self.preprocess_flags(unit, headers), files].concat())
         };
         if stage == Stage::Preprocess {
             return preprocess(KEYWORDS, &unit.output);
@@ -39,7 +36,9 @@ impl Driver<'_> {
         rewritten.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
         files::write(&file, rewritten)?;
         let files = words![stage.flag(), "-x", "c++-cpp-output", &file, "-o", &unit.output];
-        self.run_host([self.line_flags(), flags(&needed.compile), files].concat())
+        // The rewrite's flags come first, so that the user's override them.
+        let needed = hipshare_rewrite::flags(self.host.family).into_iter().map(OsString::from).collect();
+        self.run_host([self.line_flags(), needed, flags, files].concat())
     }
 
     /// `hipshare check` needs line tables, in which two kernels that do the same each have their own lines.

@@ -33,27 +33,21 @@ pub enum Family {
     Clang,
 }
 
-/// What to add to each of the compiler's two runs, before the user's own flags.
-#[derive(Clone, Debug)]
-pub struct Flags {
-    pub preprocess: Vec<&'static str>,
-    pub compile: Vec<&'static str>,
-}
-
-pub fn flags(family: Family) -> Flags {
+/// What to compile the rewritten code with, before the user's own flags.
+pub fn flags(family: Family) -> Vec<&'static str> {
     // A thread that overflows its stack must hit the guard page, not the next thread's stack.
-    let mut compile = vec!["-fstack-clash-protection"];
+    let mut flags = vec!["-fstack-clash-protection"];
     if family == Family::Gcc {
         // At -O2 these let it vectorise the loop over a block's threads, `if (i < n)` included.
-        compile.extend(["-ftree-vectorize", "-fsplit-loops", "-fvect-cost-model=dynamic"]);
+        flags.extend(["-ftree-vectorize", "-fsplit-loops", "-fvect-cost-model=dynamic"]);
         // Unrolls the short loops over a tile, for which a GPU compiler obeys `#pragma unroll`.
-        compile.push("-fpeel-loops");
+        flags.push("-fpeel-loops");
         // The comments that excuse a fall-through are gone after preprocessing.
-        compile.push("-Wno-implicit-fallthrough");
+        flags.push("-Wno-implicit-fallthrough");
         // Notes on how GCC 4.6 changed the passing of aligned types concern no kernel.
-        compile.push("-Wno-psabi");
+        flags.push("-Wno-psabi");
     }
-    Flags { preprocess: Vec::new(), compile }
+    flags
 }
 
 /// Rewrites the output of `c++ -E`, in time linear in its size. The limit is 4 GiB.
