@@ -54,11 +54,12 @@ pub fn name() -> String {
     format!("{}-{HASH}", env!("CARGO_PKG_VERSION"))
 }
 
-/// The release of HIP that the headers follow: major, minor and patch.
-pub fn hip_version() -> [&'static str; 3] {
+/// The release of HIP that the headers follow, as major.minor.patch.
+pub fn hip_version() -> String {
     let header = include_str!("../include/hip/hip_version.h");
-    ["MAJOR", "MINOR", "PATCH"].map(|part| {
+    let parts = ["MAJOR", "MINOR", "PATCH"].map(|part| {
         let definition = format!("#define HIP_VERSION_{part} ");
         header.lines().find_map(|line| line.strip_prefix(&definition)).expect("the header defines each part")
-    })
+    });
+    parts.join(".")
 }

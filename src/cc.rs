@@ -31,7 +31,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<()> {
     if request.help {
         show(HELP)
     } else if request.version {
-        let (hip, backend) = (bundle::hip_version().join("."), choose_backend(request.backend)?);
+        let (hip, backend) = (bundle::hip_version(), choose_backend(request.backend)?);
         let (own, host) = (env!("CARGO_PKG_VERSION"), Host::find()?.version);
         show(&format!("HIP version: {hip}\nhipshare {own}, {backend} back end\n{host}\n"))
     } else {
@@ -50,7 +50,7 @@ pub fn compile(request: &Request, scratch: &Path, for_now: bool) -> Result<()> {
     installation.temporary &= !for_now;
     if request.verbose {
         // CMake reads this line to find the prefix.
-        let (root, version) = (installation.root.display(), bundle::hip_version().join("."));
+        let (root, version) = (installation.root.display(), bundle::hip_version());
         eprintln!("Found HIP installation: {root}, version {version}");
     }
     Driver { request, backend, installation: &installation, host, scratch, gpus }.run()

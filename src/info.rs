@@ -8,7 +8,7 @@ use hipshare_compiler::{Host, Nvcc, Result};
 use crate::{bundle, choose_backend, data, show};
 
 pub fn main() -> Result<()> {
-    let hip = bundle::hip_version().join(".");
+    let hip = bundle::hip_version();
     let mut text = format!("hipshare {}, for HIP {hip}\n\nBack ends\n", env!("CARGO_PKG_VERSION"));
     for kind in Kind::ALL {
         let devices = hipshare_backend::open(kind).map(|backend| {

@@ -67,7 +67,7 @@ fn entries(backend: Kind) -> Result<Vec<Entry>> {
         Entry::new("libexec/hipshare/hipshare", Content::Program(read(Path::new("/proc/self/exe"))?.into())),
     ]);
 
-    let version = bundle::hip_version().join(".");
+    let version = bundle::hip_version();
     entries.extend(TEMPLATES.iter().map(|&(path, template)| {
         let text = template.replace("@backend@", backend.name()).replace("@version@", &version);
         let kind = if template.starts_with("#!") { Content::Program } else { Content::Data };
