@@ -7,9 +7,9 @@ use std::path::{Component, Path, PathBuf};
 
 use hipshare_compiler::Result;
 use hipshare_os::Context;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::header::{LONGEST_JSON, Shard, about, open_regular};
+use super::header::{LONGEST_JSON, Object, Shard, about, open_regular, parse};
 
 /// Reads and checks every header. A file that is named twice counts once.
 pub fn read(given: &[PathBuf]) -> Result<Vec<Shard>> {
@@ -118,9 +118,15 @@ fn in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// The tensors that an index puts in each file.
 fn parse_index(bytes: &[u8]) -> std::result::Result<BTreeMap<String, Vec<String>>, String> {
-    let index: Value = serde_json::from_str(&decode(bytes)?)
+    // Editors may add a byte order mark, and with one this reads UTF-16 too.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("it is not UTF-8 text; save it as that".into());
+    }
+    let index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("it is cut off or is not JSON ({error}); download or write it again"))?;
-    let map = index["weight_map"].as_object().filter(|map| !map.is_empty());
+    let map = parse::<Object>(index).and_then(|index| parse::<Map<String, Value>>(index.get("weight_map")?));
+    let map = map.filter(|map| !map.is_empty());
     let map = map.ok_or("it has no weight_map that lists tensors; give the .safetensors.index.json file")?;
     let mut files = BTreeMap::<_, Vec<_>>::new();
     for (name, file) in map {
@@ -131,20 +137,7 @@ fn parse_index(bytes: &[u8]) -> std::result::Result<BTreeMap<String, Vec<String>
         let Some(file) = file.as_str().filter(is_below) else {
             return Err(format!("it puts {name:?} in {file}, which is not the name of a file in its folder"));
         };
-        files.entry(file.to_owned()).or_default().push(name.clone());
+        files.entry(file.to_owned()).or_default().push(name);
     }
     Ok(files)
-}
-
-/// Text as editors save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
-fn decode(bytes: &[u8]) -> std::result::Result<String, &'static str> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).ok(),
-    };
-    text.map(|text| text.trim_start_matches('\u{feff}').into()).ok_or("it is not UTF-8 text; save it as that")
 }

@@ -1,5 +1,9 @@
 //! The header of a safetensors file: a 64-bit length, and that much JSON which places each tensor.
+//!
+//! The safetensors crate reads each tensor's entry. Its reader of whole headers wants the whole file in
+//! memory, and does not say which tensor has which fault.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -8,32 +12,35 @@ use std::path::{Path, PathBuf};
 use hipshare::{DType, Layout};
 use hipshare_compiler::{Error, Result};
 use hipshare_os::Context;
-use serde_json::{Map, Value};
+use safetensors::tensor::{Dtype as Stored, TensorInfo};
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde_json::value::RawValue;
 
 /// The format's own limit.
 pub const LONGEST_JSON: u64 = 100_000_000;
 const AGAIN: &str = "download or write it again";
 
-const DTYPES: [(&str, DType); 19] = [
-    ("BOOL", DType::Bool),
-    ("U8", DType::U8),
-    ("U16", DType::U16),
-    ("U32", DType::U32),
-    ("U64", DType::U64),
-    ("I8", DType::I8),
-    ("I16", DType::I16),
-    ("I32", DType::I32),
-    ("I64", DType::I64),
-    ("F16", DType::F16),
-    ("BF16", DType::BF16),
-    ("F32", DType::F32),
-    ("F64", DType::F64),
-    ("C64", DType::Complex64),
-    ("F8_E4M3", DType::F8E4M3Fn),
-    ("F8_E4M3FNUZ", DType::F8E4M3Fnuz),
-    ("F8_E5M2", DType::F8E5M2),
-    ("F8_E5M2FNUZ", DType::F8E5M2Fnuz),
-    ("F8_E8M0", DType::F8E8M0Fnu),
+const DTYPES: [(Stored, DType); 19] = [
+    (Stored::BOOL, DType::Bool),
+    (Stored::U8, DType::U8),
+    (Stored::U16, DType::U16),
+    (Stored::U32, DType::U32),
+    (Stored::U64, DType::U64),
+    (Stored::I8, DType::I8),
+    (Stored::I16, DType::I16),
+    (Stored::I32, DType::I32),
+    (Stored::I64, DType::I64),
+    (Stored::F16, DType::F16),
+    (Stored::BF16, DType::BF16),
+    (Stored::F32, DType::F32),
+    (Stored::F64, DType::F64),
+    (Stored::C64, DType::Complex64),
+    (Stored::F8_E4M3, DType::F8E4M3Fn),
+    (Stored::F8_E4M3FNUZ, DType::F8E4M3Fnuz),
+    (Stored::F8_E5M2, DType::F8E5M2),
+    (Stored::F8_E5M2FNUZ, DType::F8E5M2Fnuz),
+    (Stored::F8_E8M0, DType::F8E8M0Fnu),
 ];
 
 /// What people pass by mistake, by its first bytes.
@@ -45,6 +52,14 @@ const LOOKALIKES: [(&[u8], &str); 6] = [
     (b"<!", "a web page; download the file itself"),
     (b"<html", "a web page; download the file itself"),
 ];
+
+/// A JSON object with its values still as text, since a tree of them takes many times the memory.
+pub type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+/// The value, if it is a `T`.
+pub fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
+    T::deserialize(value).ok()
+}
 
 /// One tensor of a file.
 pub struct Entry {
@@ -72,14 +87,14 @@ impl Shard {
         let length = header_length(&start, metadata.len()).map_err(about(path))?;
         let mut json = Vec::new();
         start[8..].chain(file).take(length).read_to_end(&mut json).to_file("read", path)?;
-        let mut header: Map<String, Value> = serde_json::from_slice(&json)
+        let mut header: Object = serde_json::from_slice(&json)
             .map_err(|error| about(path)(format!("its header is not a JSON object ({error}); {AGAIN}")))?;
-        let notes = header.remove("__metadata__");
-        let tied = |(alias, kept): (&String, &Value)| {
-            let kept = kept.as_str().filter(|&kept| alias != "format" && header.contains_key(kept))?;
-            Some((alias.clone(), kept.into()))
+        let notes: Object = header.remove("__metadata__").and_then(parse).unwrap_or_default();
+        let tied = |(alias, kept)| {
+            let kept: String = parse(kept).filter(|kept| alias != "format" && header.contains_key(kept))?;
+            Some((alias, kept))
         };
-        let aliases = notes.iter().filter_map(Value::as_object).flatten().filter_map(tied).collect();
+        let aliases = notes.into_iter().filter_map(tied).collect();
         let entries = place(header, 8 + length, metadata.len()).map_err(about(path))?;
         Ok(Self { path: path.into(), entries, aliases, metadata })
     }
@@ -137,8 +152,8 @@ fn header_length(start: &[u8], size: u64) -> Checked<u64> {
 }
 
 /// The tensors, which must cover the file from `data` to its end with no gap or overlap.
-fn place(header: Map<String, Value>, data: u64, size: u64) -> Checked<Vec<Entry>> {
-    let read = |(name, fields): (String, Value)| match describe(&fields) {
+fn place(header: Object, data: u64, size: u64) -> Checked<Vec<Entry>> {
+    let read = |(name, fields)| match describe(parse(fields).unwrap_or_default()) {
         Ok((layout, offset)) => Ok(Entry { name, layout, position: data.saturating_add(offset) }),
         Err(fault) => Err(format!("the tensor {name:?} {fault}")),
     };
@@ -161,27 +176,23 @@ fn place(header: Map<String, Value>, data: u64, size: u64) -> Checked<Vec<Entry>
 }
 
 /// A tensor's layout and its offset in the data. A fault finishes a sentence about the tensor.
-fn describe(fields: &Value) -> Checked<(Layout, u64)> {
-    let numbers = |key: &str| {
-        let whole = |number: &Value| usize::try_from(number.as_u64()?).ok();
-        let numbers =
-            fields[key].as_array().and_then(|list| list.iter().map(whole).collect::<Option<Vec<_>>>());
-        numbers.ok_or_else(|| format!("needs a list of whole numbers as its {key}; {AGAIN}"))
+fn describe(fields: Object) -> Checked<(Layout, u64)> {
+    let name = fields.get("dtype").copied().and_then(parse::<String>);
+    let name = name.ok_or_else(|| format!("has no dtype; {AGAIN}"))?;
+    let Some(&(_, dtype)) = DTYPES.iter().find(|(known, _)| known.to_string() == name) else {
+        let known = DTYPES.map(|(known, _)| known.to_string()).join(", ");
+        return Err(format!("has the dtype {name:?}, which is none of {known}"));
     };
-    let name = fields["dtype"].as_str().ok_or_else(|| format!("has no dtype; {AGAIN}"))?;
-    let Some(&(_, dtype)) = DTYPES.iter().find(|(known, _)| *known == name) else {
-        return Err(format!(
-            "has the dtype {name:?}, which is none of {}",
-            DTYPES.map(|(name, _)| name).join(", ")
-        ));
-    };
-    let (shape, offsets) = (numbers("shape")?, numbers("data_offsets")?);
+    let TensorInfo { shape, data_offsets: (start, end), .. } =
+        TensorInfo::deserialize(fields.into_deserializer()).map_err(|_| {
+            format!("needs a list of whole numbers as its shape, and two as its data_offsets; {AGAIN}")
+        })?;
     let layout = Layout::contiguous(dtype, &shape).map_err(|error| format!("is impossible: {error}"))?;
-    match offsets[..] {
-        [start, end] if end.checked_sub(start) == Some(layout.size()) => Ok((layout, start as u64)),
-        _ => Err(format!(
-            "has the data_offsets {offsets:?}, but {name} with shape {shape:?} takes {} bytes; {AGAIN}",
-            layout.size()
-        )),
+    let size = layout.size();
+    if end.checked_sub(start) != Some(size) {
+        return Err(format!(
+            "has the data_offsets [{start}, {end}], but {name} with shape {shape:?} takes {size} bytes; {AGAIN}"
+        ));
     }
+    Ok((layout, start as u64))
 }

@@ -79,6 +79,27 @@ fn a_sharded_model_is_served_and_outlives_its_server() {
 }
 
 #[test]
+fn an_index_may_be_utf_16() {
+    let folder = model();
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let index: Vec<u8> = format!("\u{feff}{INDEX}").encode_utf16().flat_map(order).collect();
+        fs::write(folder.path().join("wide.json"), index).unwrap();
+        let (_server, line) = Server::start(folder.path(), &["wide.json"]);
+        assert!(line.contains("5 tensors"), "{line}");
+    }
+}
+
+#[test]
+fn what_a_header_has_besides_tensors_is_passed_over() {
+    let folder = model();
+    let header =
+        FIRST.replace(r#""pt""#, r#""pt", "step": 7"#).replace(r#""shape""#, r#""note": [], "shape""#);
+    fs::write(folder.path().join("odd"), file(&header, 11)).unwrap();
+    let (_server, line) = Server::start(folder.path(), &["odd"]);
+    assert!(line.contains("3 tensors"), "{line}");
+}
+
+#[test]
 fn a_bad_file_is_refused_with_the_cause() {
     let folder = model();
     let refuses = |files: &[&str], cause: &str| {
@@ -97,11 +118,16 @@ fn a_bad_file_is_refused_with_the_cause() {
         ("bad", vec![0xff; 100], "not a safetensors file"),
         ("bad", changed("]}}", "]}"), "not a JSON object"),
         ("bad", changed("BF16", "F4"), "dtype \"F4\""),
+        ("bad", changed("BF16", "Q4"), "dtype \"Q4\""),
+        ("bad", changed("dtype", "type"), "has no dtype"),
+        ("bad", changed("[3, 11]", "[3, 11, 11]"), "as its data_offsets"),
+        ("bad", changed("[3, 11]", "[4, 12]"), "after a gap"),
         ("bad", changed("[2, 2]", "[2, -2]"), "whole numbers as its shape"),
         ("bad", changed("[2, 2]", "[2, 3]"), "takes 12 bytes"),
         ("bad", changed("[2, 2]", "[4294967296, 4294967296]"), "larger than any memory"),
         ("bad", changed("[3, 11]", "[2, 10]"), "overlaps"),
         ("bad.json", INDEX[..30].into(), "cut off"),
+        ("bad.json", b"{\"caf\xe9\": 1}".into(), "not UTF-8"),
         ("bad.json", index("weight_map", "layers"), "no weight_map"),
         ("bad.json", index("bias", "scale"), "lacks it"),
         ("bad.json", index("m-1", "../m-1"), "not the name of a file in its folder"),
