@@ -10,7 +10,7 @@ use hipshare_backend::Kind;
 use hipshare_compiler::{Error, Nvcc, Request, Result, files, process};
 use hipshare_os::Context;
 
-use crate::{cc, show};
+use crate::{cc, refused, show};
 
 macro_rules! sources {
     ($($path:literal,)*) => { &[$(($path, include_str!(concat!("../", $path))),)*] };
@@ -35,8 +35,8 @@ const SOURCES: &[(&str, &str)] = sources![
 type Samples = BTreeMap<String, Vec<Vec<f64>>>;
 
 pub fn main(backend: Option<Kind>, runs: u32) -> Result<()> {
-    let backend = backend.map_or_else(hipshare_backend::open_default, hipshare_backend::open);
-    let backend = backend.map_err(|error| Error::Refused(error.to_string()))?;
+    let backend =
+        backend.map_or_else(hipshare_backend::open_default, hipshare_backend::open).map_err(refused)?;
     let (kind, device) = (backend.kind(), &backend.devices()[0]);
 
     let scratch = files::scratch()?;

@@ -121,6 +121,11 @@ fn choose_backend(flag: Option<Kind>) -> Result<Kind> {
     }
 }
 
+/// For `map_err`: passes on another crate's message, which has the cause and the remedy already.
+fn refused(error: impl ToString) -> Error {
+    Error::Refused(error.to_string())
+}
+
 /// Such as "1 error" or "2 processes".
 fn counted(count: usize, noun: &str) -> String {
     let ending = if noun.ends_with('s') { "es" } else { "s" };

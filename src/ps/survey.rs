@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use hipshare_compiler::{Error, Result};
+use hipshare_compiler::Result;
 use hipshare_ipc::Who;
 use hipshare_ipc::inquiry::{self, Reply};
 use hipshare_runtime::report::Report;
@@ -41,8 +41,7 @@ impl Survey {
         // A tracer may be about to let its process go on, so that is waited for.
         let may_answer =
             |who| finder.pid(who).and_then(procfs::status).is_none_or(|status| status.state != 'T');
-        let asked =
-            inquiry::ask_all(PATIENCE, may_answer).map_err(|error| Error::Refused(error.to_string()))?;
+        let asked = inquiry::ask_all(PATIENCE, may_answer).map_err(crate::refused)?;
         let mut runtimes = Vec::new();
         for respondent in asked {
             let (who, pid) = (respondent.who, finder.pid(respondent.who));

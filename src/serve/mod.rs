@@ -2,22 +2,21 @@
 
 mod files;
 mod header;
-mod progress;
 
 use std::collections::HashMap;
-use std::io::{self, Read};
-use std::os::fd::IntoRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use header::Shard;
 use hipshare::{DType, Device, Layout, Pool, Tensor, TensorSet};
-use hipshare_compiler::{Error, Result};
+use hipshare_compiler::Result;
 use hipshare_os::Context;
-use progress::Progress;
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::refused;
 
 /// Tensors start where a GPU allocator would put them, so that libraries choose the same kernels for them.
 const ALIGNMENT: usize = 256;
@@ -43,7 +42,8 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     let device = Device::new(device).map_err(refused)?;
     let (set, size) = load(&shards, &name, device)?;
     drop(shards);
-    let end = end_signal().to("open a pipe")?;
+    // These are caught so that this process ends in order, and leaves nothing behind.
+    let mut signals = Signals::new([SIGINT, SIGTERM]).to("catch signals")?;
     crate::show(&format!(
         "serving {name:?}, version {}: {} tensors, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
         set.version(),
@@ -53,12 +53,8 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
         device.index(),
         began.elapsed().as_secs_f64()
     ))?;
-    let _ = end.bytes().next();
+    signals.forever().next();
     Ok(())
-}
-
-fn refused(error: hipshare::Error) -> Error {
-    Error::Refused(error.to_string())
 }
 
 /// Publishes the shards' tensors, and returns the set with its size in bytes.
@@ -67,7 +63,7 @@ fn load(shards: &[Shard], name: &str, device: Device) -> Result<(TensorSet, usiz
     let room = sizes().map(|size| size.next_multiple_of(ALIGNMENT)).fold(0, usize::saturating_add);
     let buffer = Pool::new(device).and_then(|pool| pool.allocate(room)).map_err(refused)?;
     let total = sizes().sum();
-    let (mut progress, mut chunk) = (Progress::new(total), vec![0; CHUNK.min(room)]);
+    let (progress, mut chunk) = (progress_bar(total), vec![0; CHUNK.min(room)]);
     let (mut tensors, mut place) = (Vec::<(&str, Tensor)>::new(), 0);
     for shard in shards {
         let file = shard.open()?;
@@ -78,7 +74,7 @@ fn load(shards: &[Shard], name: &str, device: Device) -> Result<(TensorSet, usiz
                 file.read_exact_at(bytes, entry.position + done as u64).to_file("read", &shard.path)?;
                 let part = Layout::contiguous(DType::U8, &[bytes.len()]).map(|part| part.at(place + done));
                 part.and_then(|part| buffer.view(part)?.write(bytes, FOR_EVER)).map_err(refused)?;
-                progress.advance(bytes.len());
+                progress.inc(bytes.len() as u64);
             }
             tensors.push((&entry.name, buffer.view(entry.layout.clone().at(place)).map_err(refused)?));
             place += size.next_multiple_of(ALIGNMENT);
@@ -95,18 +91,8 @@ fn load(shards: &[Shard], name: &str, device: Device) -> Result<(TensorSet, usiz
     Ok((hipshare::publish_in_place(name, &tensors, FOR_EVER).map_err(refused)?, total))
 }
 
-/// A pipe that gets a byte when this process is asked to end, so that it can leave nothing behind.
-fn end_signal() -> io::Result<io::BufReader<io::PipeReader>> {
-    static PIPE: AtomicI32 = AtomicI32::new(-1);
-    extern "C" fn notify(_signal: libc::c_int) {
-        // SAFETY: a handler may call `write`, and the descriptor is never closed.
-        unsafe { libc::write(PIPE.load(SeqCst), c"".as_ptr().cast(), 1) };
-    }
-    let (reader, writer) = io::pipe()?;
-    PIPE.store(writer.into_raw_fd(), SeqCst);
-    for signal in [libc::SIGINT, libc::SIGTERM] {
-        // SAFETY: the handler is a plain function that only writes to the pipe.
-        unsafe { libc::signal(signal, notify as *const () as libc::sighandler_t) };
-    }
-    Ok(io::BufReader::new(reader))
+/// A bar on standard error, if that is a terminal. It erases itself when it is dropped.
+fn progress_bar(total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("[{bar:30}] {bytes} of {total_bytes}, {bytes_per_sec}");
+    ProgressBar::new(total as u64).with_style(style.expect("the template is valid").progress_chars("# "))
 }
