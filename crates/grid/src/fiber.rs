@@ -2,6 +2,9 @@
 //!
 //! A suspended fiber is its stack pointer, under which lie the callee-saved registers and the
 //! address to go on from.
+//!
+//! corosensei is not used because a barrier costs over three times as much with it: it switches twice, by
+//! way of the scheduler, and is fast only where it is inlined, which it cannot be into a C++ kernel.
 
 use std::arch::naked_asm;
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
