@@ -85,7 +85,7 @@ fn new_event(owner: Peer) -> (EventHandle, [u8; 64]) {
 
 pub fn run(input: &[u8]) {
     let input = &mut Input(input);
-    input.pick(&[spoil_pool, spoil_events])(input);
+    input.pick::<fn(&mut Input)>(&[spoil_pool, spoil_events])(input);
 }
 
 fn scribble_on_ledger(ledger: &Shared, input: &mut Input) {

@@ -58,7 +58,7 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
 
 pub fn run(input: &[u8]) {
     let input = &mut Input(input);
-    input.pick(&[play_pool, play_exporter, play_importer])(input);
+    input.pick::<fn(&mut Input)>(&[play_pool, play_exporter, play_importer])(input);
 }
 
 fn play_pool(input: &mut Input) {

@@ -60,7 +60,7 @@ static RIG: LazyLock<Rig> = LazyLock::new(|| {
 
 pub fn run(input: &[u8]) {
     let input = &mut Input(input);
-    input.pick(&[play_sender, play_holder, play_channel, play_visitor])(input);
+    input.pick::<fn(&mut Input)>(&[play_sender, play_holder, play_channel, play_visitor])(input);
 }
 
 fn play_sender(input: &mut Input) {

@@ -42,7 +42,7 @@ impl Folder {
         let open = || {
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
             let handle = Fd::open(|| rustix::fs::open(path, flags, Mode::empty()))
-                .to(&format!("use HIPSHARE_DIR={}, which must be an existing folder", path.display()))?;
+                .to(format_args!("use HIPSHARE_DIR={}, which must be an existing folder", path.display()))?;
             Ok(Self { path, handle, bound: Mutex::default(), first_sweep: Once::new() })
         };
         FOLDER.get_or_try_init(open).map(Some)
@@ -86,7 +86,7 @@ impl Folder {
         match (1..ATTEMPTS).map(|_| attempt()).find(|bound| !was_swept(bound)).unwrap_or_else(attempt) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
             bound => {
-                Ok(bound.map(Some).to(&format!("create a socket in HIPSHARE_DIR={}", self.path.display()))?)
+                Ok(bound.map(Some).to(format_args!("create a socket in HIPSHARE_DIR={}", self.path.display()))?)
             }
         }
     }
@@ -118,7 +118,7 @@ impl Folder {
     /// The names of the files in it.
     pub(crate) fn list(&self) -> Result<Vec<String>> {
         let entries =
-            fs::read_dir(self.place("")).to(&format!("list HIPSHARE_DIR={}", self.path.display()))?;
+            fs::read_dir(self.place("")).to(format_args!("list HIPSHARE_DIR={}", self.path.display()))?;
         Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
     }
 
