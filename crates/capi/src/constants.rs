@@ -31,11 +31,7 @@ entry! {
         write_text(out, code, status::description(code))
     }
 
-    "hip_4.2" fn hipDriverGetVersion(out: Out<c_int>) {
-        out.set(HIP_VERSION)
-    }
-
-    "hip_4.2" fn hipRuntimeGetVersion(out: Out<c_int>) {
+    "hip_4.2" fn hipDriverGetVersion(out: Out<c_int>) alias "hip_4.2" hipRuntimeGetVersion {
         out.set(HIP_VERSION)
     }
 

@@ -37,30 +37,6 @@ pub fn check_bank_size(config: hipSharedMemConfig) -> Result<()> {
     Ok(())
 }
 
-fn bank_size(out: Out<hipSharedMemConfig>) -> Result<()> {
-    runtime().and_then(|_| out.set(hipSharedMemBankSizeFourByte))
-}
-
-fn synchronize() -> Result<()> {
-    let (runtime, device) = current()?;
-    runtime.waits.synchronize_device(device)
-}
-
-fn flags(out: Out<c_uint>) -> Result<()> {
-    let (runtime, device) = current()?;
-    out.set(runtime.devices.preferences(device).flags)
-}
-
-fn cache_config(out: Out<hipFuncCache_t>) -> Result<()> {
-    let (runtime, device) = current()?;
-    out.set(runtime.devices.preferences(device).cache)
-}
-
-fn set_cache_config(config: hipFuncCache_t) -> Result<()> {
-    let (runtime, device) = current()?;
-    check_cache_config(config).map(|()| runtime.devices.preferences(device).cache = config)
-}
-
 fn limit(which: hipLimit_t) -> Result<Limit> {
     match which {
         hipLimitStackSize => Ok(Limit::Stack),
@@ -104,28 +80,41 @@ entry! {
         Ok(())
     }
 
-    "hip_4.2" fn hipDeviceSynchronize() { synchronize() }
-    "hip_4.2" fn hipCtxSynchronize() { synchronize() }
+    "hip_4.2" fn hipDeviceSynchronize() alias "hip_4.2" hipCtxSynchronize {
+        let (runtime, device) = current()?;
+        runtime.waits.synchronize_device(device)
+    }
 
     "hip_4.2" fn hipDeviceReset() {
         let (runtime, device) = current()?;
         runtime.reset_device(device)
     }
 
-    "hip_4.2" fn hipGetDeviceFlags(out: Out<c_uint>) { flags(out) }
-    "hip_4.2" fn hipCtxGetFlags(out: Out<c_uint>) { flags(out) }
+    "hip_4.2" fn hipGetDeviceFlags(out: Out<c_uint>) alias "hip_4.2" hipCtxGetFlags {
+        let (runtime, device) = current()?;
+        out.set(runtime.devices.preferences(device).flags)
+    }
 
     "hip_4.2" fn hipSetDeviceFlags(flags: c_uint) {
         let (runtime, device) = current()?;
         check_device_flags(flags).map(|()| runtime.devices.preferences(device).flags = flags & hipDeviceScheduleMask)
     }
 
-    "hip_4.2" fn hipDeviceGetCacheConfig(out: Out<hipFuncCache_t>) { cache_config(out) }
-    "hip_4.2" fn hipCtxGetCacheConfig(out: Out<hipFuncCache_t>) { cache_config(out) }
-    "hip_4.2" fn hipDeviceSetCacheConfig(config: hipFuncCache_t) { set_cache_config(config) }
-    "hip_4.2" fn hipCtxSetCacheConfig(config: hipFuncCache_t) { set_cache_config(config) }
-    "hip_4.2" fn hipDeviceGetSharedMemConfig(out: Out<hipSharedMemConfig>) { bank_size(out) }
-    "hip_4.2" fn hipCtxGetSharedMemConfig(out: Out<hipSharedMemConfig>) { bank_size(out) }
+    "hip_4.2" fn hipDeviceGetCacheConfig(out: Out<hipFuncCache_t>) alias "hip_4.2" hipCtxGetCacheConfig {
+        let (runtime, device) = current()?;
+        out.set(runtime.devices.preferences(device).cache)
+    }
+
+    "hip_4.2" fn hipDeviceSetCacheConfig(config: hipFuncCache_t) alias "hip_4.2" hipCtxSetCacheConfig {
+        let (runtime, device) = current()?;
+        check_cache_config(config).map(|()| runtime.devices.preferences(device).cache = config)
+    }
+
+    "hip_4.2" fn hipDeviceGetSharedMemConfig(out: Out<hipSharedMemConfig>)
+    alias "hip_4.2" hipCtxGetSharedMemConfig {
+        runtime().and_then(|_| out.set(hipSharedMemBankSizeFourByte))
+    }
+
     "hip_4.2" fn hipDeviceSetSharedMemConfig(config: hipSharedMemConfig) { check_bank_size(config) }
     "hip_4.2" fn hipCtxSetSharedMemConfig(config: hipSharedMemConfig) { check_bank_size(config) }
 

@@ -6,6 +6,7 @@
 /// entry! {
 ///     "hip_5.1" unsafe fn hipMemRelease(handle: hipMemGenericAllocationHandle_t) { … }
 ///     "hip_4.2" fn hipStreamQuery(stream: hipStream_t) and "hip_5.2" hipStreamQuery_spt { … }
+///     "hip_4.2" fn hipHostFree(pointer: *mut c_void) alias "hip_4.2" hipFreeHost { … }
 ///     "hip_4.2" fn hipGetErrorName(code: hipError_t) -> *const c_char { … }
 /// }
 /// ```
@@ -13,14 +14,17 @@
 /// With no return type, the body gives a `call::Result<()>` and runs as in `call::run`, which makes a
 /// `hipError_t` of it. With one, the body runs bare, and must not panic. `unsafe` marks a function that
 /// trusts its caller's pointers. The version must be one that `build.rs` lists. After `and` comes
-/// a second name, under which a null `stream` is the calling thread's own.
+/// a second name, under which a null `stream` is the calling thread's own. After each `alias` comes
+/// another name for the very same call.
 macro_rules! entry {
     ($(
         $(#[$meta:meta])* $version:literal $($word:ident)+ ($($parameters:tt)*)
-        $(and $twin_version:literal $twin:ident)? $(-> $type:ty)? $body:block
+        $(and $twin_version:literal $twin:ident)? $(alias $alias_version:literal $alias:ident)*
+        $(-> $type:ty)? $body:block
     )*) => {
         $(entry_point! {
-            $(#[$meta])* $version $($word)+ ($($parameters)*) $(and $twin_version $twin)? $(-> $type)? $body
+            $(#[$meta])* $version $($word)+ ($($parameters)*) $(and $twin_version $twin)?
+            $(alias $alias_version $alias)* $(-> $type)? $body
         })*
     };
 }
@@ -42,6 +46,13 @@ macro_rules! entry_point {
             $(entry_point! { @per_thread $parameter $parameter })*
             $body
         } }
+    };
+    (
+        @$head:tt $version:literal $name:ident $parameters:tt
+        $(alias $alias_version:literal $alias:ident)+ $body:block
+    ) => {
+        entry_point! { @$head $version $name $parameters $body }
+        $(entry_point! { @$head $alias_version $alias $parameters $body })+
     };
     (@per_thread stream $stream:ident) => {
         let $stream = $crate::thread::or_per_thread($stream);

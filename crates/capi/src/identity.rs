@@ -61,10 +61,6 @@ fn choose<const N: usize>(wanted: [i128; N], offered: impl Fn(&DeviceInfo) -> [i
     Ok((0..runtime.devices.count()).min_by_key(unmet).unwrap_or(0) as c_int)
 }
 
-fn choose_by_old(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) -> Result<()> {
-    out.fill(|| choose(wishes!(wanted.get("the properties")?), |info| wishes!(old_properties(info))))
-}
-
 entry! {
     "hip_4.2" unsafe fn hipDeviceGetName(out: *mut c_char, room: c_int, number: hipDevice_t) {
         // SAFETY: the caller says that the buffer has `room` bytes.
@@ -100,11 +96,8 @@ entry! {
         out.fill(|| choose(wishes!(wanted.get("the properties")?), |info| wishes!(properties(info))))
     }
 
-    "hip_4.2" fn hipChooseDeviceR0000(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) {
-        choose_by_old(out, wanted)
-    }
-
-    "hip_4.2" fn hipChooseDevice(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>) {
-        choose_by_old(out, wanted)
+    "hip_4.2" fn hipChooseDeviceR0000(out: Out<c_int>, wanted: In<hipDeviceProp_tR0000>)
+    alias "hip_4.2" hipChooseDevice {
+        out.fill(|| choose(wishes!(wanted.get("the properties")?), |info| wishes!(old_properties(info))))
     }
 }

@@ -51,21 +51,6 @@ impl Configuration {
         })
     }
 
-    /// Takes the top of the stack apart, for a stub that will launch with it.
-    pub fn pop_into(
-        grid: Out<dim3>,
-        block: Out<dim3>,
-        shared: Out<usize>,
-        stream: Out<hipStream_t>,
-    ) -> Result<()> {
-        let popped = Self::pop()?;
-        grid.offer(popped.grid);
-        block.offer(popped.block);
-        shared.offer(popped.shared);
-        stream.offer(popped.stream);
-        Ok(())
-    }
-
     #[inline]
     pub fn shape(&self) -> Shape {
         let axes = |dim3 { x, y, z }| [x, y, z];
@@ -85,13 +70,22 @@ impl Configuration {
 }
 
 entry! {
-    "hip_4.2" fn __hipPushCallConfiguration(grid: dim3, block: dim3, shared: usize, stream: hipStream_t) {
+    "hip_4.2" fn __hipPushCallConfiguration(grid: dim3, block: dim3, shared: usize, stream: hipStream_t)
+    alias "hipshare_1" __hipshareCudaPushCallConfiguration {
         Configuration { grid, block, shared, stream }.push();
         Ok(())
     }
 
-    "hip_4.2" fn __hipPopCallConfiguration(grid: Out<dim3>, block: Out<dim3>, shared: Out<usize>, stream: Out<hipStream_t>) {
-        Configuration::pop_into(grid, block, shared, stream)
+    /// Takes the top of the stack apart, for a stub that will launch with it.
+    "hip_4.2" fn __hipPopCallConfiguration(
+        grid: Out<dim3>, block: Out<dim3>, shared: Out<usize>, stream: Out<hipStream_t>,
+    ) alias "hipshare_1" __hipshareCudaPopCallConfiguration {
+        let popped = Configuration::pop()?;
+        grid.offer(popped.grid);
+        block.offer(popped.block);
+        shared.offer(popped.shared);
+        stream.offer(popped.stream);
+        Ok(())
     }
 
     "hip_4.2" unsafe fn hipLaunchKernel(

@@ -183,11 +183,8 @@ entry! {
         out.fill(|| info(number).map(properties))
     }
 
-    "hip_4.2" fn hipGetDevicePropertiesR0000(out: Out<hipDeviceProp_tR0000>, number: c_int) {
-        out.fill(|| info(number).map(old_properties))
-    }
-
-    "hip_4.2" fn hipGetDeviceProperties(out: Out<hipDeviceProp_tR0000>, number: c_int) {
+    "hip_4.2" fn hipGetDevicePropertiesR0000(out: Out<hipDeviceProp_tR0000>, number: c_int)
+    alias "hip_4.2" hipGetDeviceProperties {
         out.fill(|| info(number).map(old_properties))
     }
 

@@ -77,12 +77,7 @@ entry! {
 
     "hip_5.5" fn hipGraphAddMemFreeNode(
         out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: *mut c_void,
-    ) {
-        add(out, graph, (after, count), || Ok(Task::free(pointer as usize)))
-    }
-    "hip_6.2" fn hipDrvGraphAddMemFreeNode(
-        out: Out<Node>, graph: hipGraph_t, after: In<Node>, count: usize, pointer: hipDeviceptr_t,
-    ) {
+    ) alias "hip_6.2" hipDrvGraphAddMemFreeNode {
         add(out, graph, (after, count), || Ok(Task::free(pointer as usize)))
     }
     "hip_5.5" fn hipGraphMemFreeNodeGetParams(node: Node, out: Out<usize>) {

@@ -1,4 +1,5 @@
 //! What nvcc's objects call, under the names that `hip/detail/cuda/hooks.h` gives the calls.
+//! Those that push and pop a launch's configuration are in `launch`.
 
 use std::ffi::{c_char, c_void};
 
@@ -48,17 +49,6 @@ entry! {
     "hipshare_1" fn __hipshareCudaInitModule(handle: Handle) -> c_char {
         let bind = || current().and_then(|(runtime, device)| fat_binary::bind_managed(handle, runtime, device));
         (call::run("a __managed__ variable", bind) == hipSuccess).into()
-    }
-
-    "hipshare_1" fn __hipshareCudaPushCallConfiguration(grid: dim3, block: dim3, shared: usize, stream: hipStream_t) {
-        Configuration { grid, block, shared, stream }.push();
-        Ok(())
-    }
-
-    "hipshare_1" fn __hipshareCudaPopCallConfiguration(
-        grid: Out<dim3>, block: Out<dim3>, shared: Out<usize>, stream: Out<hipStream_t>,
-    ) {
-        Configuration::pop_into(grid, block, shared, stream)
     }
 
     /// A kernel's handle is its stub.

@@ -28,11 +28,6 @@ fn allocate_pinned(out: Out<*mut c_void>, size: usize, flags: c_uint) -> Result<
     })
 }
 
-fn free_pinned(pointer: *mut c_void) -> Result<()> {
-    let runtime = runtime()?;
-    runtime.memory.free_host(pointer as usize)
-}
-
 fn allocate_rows(out: Out<*mut c_void>, pitch: Out<usize>, width: usize, height: usize) -> Result<()> {
     let (runtime, device) = current()?;
     out.fill_address(|| {
@@ -118,8 +113,9 @@ entry! {
     }
     "hip_4.2" fn hipMallocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
     "hip_4.2" fn hipMemAllocHost(out: Out<*mut c_void>, size: usize) { allocate_pinned(out, size, 0) }
-    "hip_4.2" fn hipHostFree(pointer: *mut c_void) { free_pinned(pointer) }
-    "hip_4.2" fn hipFreeHost(pointer: *mut c_void) { free_pinned(pointer) }
+    "hip_4.2" fn hipHostFree(pointer: *mut c_void) alias "hip_4.2" hipFreeHost {
+        runtime()?.memory.free_host(pointer as usize)
+    }
 
     "hip_4.2" unsafe fn hipHostRegister(pointer: *mut c_void, size: usize, flags: c_uint) {
         let (runtime, device) = current()?;
