@@ -57,7 +57,7 @@ pub fn run_unobserved(name: &'static str, body: impl FnOnce() -> Result<()>) -> 
 
 /// Fails in a child that was forked after a runtime had started.
 #[inline(always)]
-pub fn check_not_forked() -> Result<()> {
+fn check_not_forked() -> Result<()> {
     ensure!(
         !hipshare_os::fork::in_child(),
         NotInitialized,

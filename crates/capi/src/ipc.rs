@@ -9,10 +9,7 @@ use crate::types::*;
 
 entry! {
     "hip_4.2" fn hipIpcGetMemHandle(out: Out<hipIpcMemHandle_t>, pointer: *mut c_void) {
-        out.fill(|| {
-            let runtime = runtime()?;
-            Ok(hipIpcMemHandle_t { reserved: runtime.memory.ipc_handle(pointer as usize)? })
-        })
+        out.fill(|| Ok(hipIpcMemHandle_t { reserved: runtime()?.memory.ipc_handle(pointer as usize)? }))
     }
 
     "hip_4.2" fn hipIpcOpenMemHandle(out: Out<*mut c_void>, memory: hipIpcMemHandle_t, flags: c_uint) {
@@ -25,8 +22,7 @@ entry! {
     }
 
     "hip_4.2" fn hipIpcCloseMemHandle(pointer: *mut c_void) {
-        let runtime = runtime()?;
-        runtime.memory.close_ipc_handle(pointer as usize)
+        runtime()?.memory.close_ipc_handle(pointer as usize)
     }
 
     "hip_4.2" fn hipIpcGetEventHandle(out: Out<hipIpcEventHandle_t>, event: hipEvent_t) {

@@ -59,14 +59,11 @@ impl Observed {
     pub fn enter(name: &'static str, arguments: &[Argument<'_>]) -> Option<Self> {
         let enter = || {
             swap_failure(None);
+            let inputs = |fields: &mut dyn Fields| arguments.iter().for_each(|it| describe(it, fields));
+            let out = arguments.iter().find(|(name, _)| *name == "out");
             Self {
-                call: Call::enter(observer, name, &|fields| {
-                    arguments.iter().for_each(|argument| describe(argument, fields))
-                }),
-                output: arguments
-                    .iter()
-                    .find(|(name, _)| *name == "out")
-                    .and_then(|(_, value)| output(*value)),
+                call: Call::enter(observer, name, &inputs),
+                output: out.and_then(|(_, value)| output(*value)),
                 passed: arguments.iter().find_map(|(_, value)| token(*value)),
             }
         };

@@ -9,7 +9,7 @@ use crate::call::Result;
 use crate::pointers::{In, Out, check_flags, handle};
 use crate::process::runtime;
 use crate::sharing::{access_changes, access_flags, export, home, import, is_shareable, located_device};
-use crate::thread::{self, device};
+use crate::thread::{self, as_bad_handle, device};
 use crate::types::*;
 
 /// An attribute, and whether its value is an `int` and not a `uint64_t`.
@@ -31,11 +31,6 @@ fn attribute(which: hipMemPoolAttr) -> Result<(PoolAttribute, bool)> {
 /// For the calls that report a bad device as a bad value.
 pub fn as_bad_value(error: Error) -> Error {
     error.recode(Code::InvalidDevice, Code::InvalidValue)
-}
-
-/// The stream-ordered calls report a bad stream as a bad handle.
-fn as_bad_handle(error: Error) -> Error {
-    error.recode(Code::ContextIsDestroyed, Code::InvalidHandle)
 }
 
 #[inline(always)]
@@ -137,8 +132,7 @@ entry! {
 
     "hip_5.1" fn hipMemPoolExportPointer(out: Out<hipMemPoolPtrExportData>, pointer: *mut c_void) {
         out.fill(|| {
-            let runtime = runtime()?;
-            let reserved = runtime.memory.export_pointer(pointer as usize)?;
+            let reserved = runtime()?.memory.export_pointer(pointer as usize)?;
             Ok(hipMemPoolPtrExportData { reserved })
         })
     }

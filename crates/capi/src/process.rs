@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Once, OnceLock};
 
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{self, Kind};
-use hipshare_runtime::{Registry, Runtime, Settings, observer};
+use hipshare_runtime::{Error, Registry, Runtime, Settings, observer};
 
 use crate::call::{Result, tell};
 
@@ -51,26 +51,22 @@ fn open() -> Result<&'static Runtime> {
     let mut required =
         Kind::ALL.into_iter().zip(&REQUIRED).filter(|(_, flag)| flag.load(Relaxed)).map(|(kind, _)| kind);
     let (first, second) = (required.next(), required.next());
-    if second.is_none()
-        && let Some(checked) = hipshare_check::start(first, settings)?
-    {
+    if let (Some(one), Some(other)) = (first, second) {
+        return Err(mixed(one, other));
+    }
+    if let Some(checked) = hipshare_check::start(first, settings)? {
         return Ok(checked);
     }
-    let backend = match (first, second) {
-        (Some(one), Some(other)) => Err(mixed(one, other)),
-        (Some(kind), None) => backend::open(kind).map_err(|error| {
-            let error = hipshare_runtime::Error::from(error);
-            hipshare_runtime::Error::new(
-                error.code(),
-                format_args!("this program was built for the {kind} back end: {error}"),
-            )
-        }),
-        (None, _) => Ok(backend::open_default()?),
+    let backend = match first {
+        Some(kind) => backend::open(kind).map_err(Error::from).map_err(|error| {
+            Error::new(error.code(), format_args!("this program was built for the {kind} back end: {error}"))
+        })?,
+        None => backend::open_default()?,
     };
-    Ok(Runtime::new(backend?, settings))
+    Ok(Runtime::new(backend, settings))
 }
 
-fn mixed(one: Kind, other: Kind) -> hipshare_runtime::Error {
+fn mixed(one: Kind, other: Kind) -> Error {
     error!(
         NotInitialized,
         "this process mixes the {one} back end and the {other} back end; build the program and all its libraries \

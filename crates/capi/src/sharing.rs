@@ -71,9 +71,8 @@ pub unsafe fn access_changes(
 }
 
 fn check_descriptor_type(kind: hipMemAllocationHandleType) -> Result<()> {
-    let is_descriptor = kind == hipMemHandleTypePosixFileDescriptor;
     ensure!(
-        is_descriptor,
+        kind == hipMemHandleTypePosixFileDescriptor,
         InvalidValue,
         "the handle type is {kind}; use hipMemHandleTypePosixFileDescriptor"
     );
@@ -89,9 +88,9 @@ pub fn export(
     check_flags(flags, 0)?;
     check_descriptor_type(kind)?;
     out.fill(|| {
-        make()
-            .inspect(|made| Shared::Descriptor(made.as_fd()).passed(Way::Export))
-            .map(IntoRawFd::into_raw_fd)
+        let descriptor = make()?;
+        Shared::Descriptor(descriptor.as_fd()).passed(Way::Export);
+        Ok(descriptor.into_raw_fd())
     })
 }
 

@@ -6,8 +6,7 @@ use hipshare_runtime::backend::Fill;
 
 use super::{NOW, PER_THREAD, Timing, describe, later};
 use crate::call::Result;
-use crate::thread;
-use crate::thread::or_per_thread;
+use crate::thread::{self, or_per_thread};
 use crate::types::*;
 
 /// Fills rows of `count` values.

@@ -98,8 +98,8 @@ fn describe_driver_box(task: &Task) -> Option<HIP_MEMCPY3D> {
 }
 
 pub(super) fn fill_task(description: hipMemsetParams) -> Result<Task> {
-    let ((runtime, device), hipMemsetParams { dst, elementSize, height, pitch, value, width }) =
-        (current()?, description);
+    let (runtime, device) = current()?;
+    let hipMemsetParams { dst, elementSize, height, pitch, value, width } = description;
     let element = elementSize as usize;
     let fill = Fill { address: dst as usize, value, element, count: width, rows: height, row_pitch: pitch };
     Ok(runtime.graphs.fill_task(device, fill)?.with_description(Given(description)))
@@ -110,10 +110,8 @@ fn fill(description: In<hipMemsetParams>) -> Result<Task> {
 }
 
 fn describe_fill(task: &Task) -> Option<hipMemsetParams> {
-    let &Action::Work(Work::Fill(Fill { address, value, element, count, rows, row_pitch })) = task.action()
-    else {
-        return None;
-    };
+    let &Action::Work(Work::Fill(fill)) = task.action() else { return None };
+    let Fill { address, value, element, count, rows, row_pitch } = fill;
     let (dst, elementSize) = (address as Target, element as c_uint);
     Some(hipMemsetParams { dst, elementSize, height: rows, pitch: row_pitch, value, width: count })
 }

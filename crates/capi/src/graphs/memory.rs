@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_void};
 
 use hipshare_runtime::{Action, GraphMemoryCounter, NodeKind, Task};
 
-use super::{Given, Nodes, add, add_and_tell, get, given};
+use super::{Given, Nodes, add, get, given};
 use crate::call::Result;
-use crate::pointers::{In, Out};
+use crate::pointers::{In, Out, handle};
 use crate::pools::as_bad_value;
 use crate::process::runtime;
 use crate::sharing::{access_changes, home};
@@ -16,10 +16,8 @@ use crate::types::*;
 type Node = hipGraphNode_t;
 
 pub(super) fn allocation_task(description: hipMemAllocNodeParams) -> Result<Task> {
-    let (
-        runtime,
-        hipMemAllocNodeParams { poolProps: pool, accessDescs, accessDescCount: count, bytesize, .. },
-    ) = (runtime()?, description);
+    let runtime = runtime()?;
+    let hipMemAllocNodeParams { poolProps: pool, accessDescs, accessDescCount: count, .. } = description;
     let device = home(runtime, pool.allocType, pool.location).map_err(as_bad_value)?;
     let devices = runtime.devices.count();
     ensure!(
@@ -29,7 +27,8 @@ pub(super) fn allocation_task(description: hipMemAllocNodeParams) -> Result<Task
     );
     // SAFETY: the pointer and the count are the C caller's.
     let others = unsafe { access_changes(runtime, In::new(accessDescs), count) }.map_err(as_bad_value)?;
-    Ok(runtime.graphs.allocation_task(device, bytesize, &others)?.with_description(Given(description)))
+    let task = runtime.graphs.allocation_task(device, description.bytesize, &others)?;
+    Ok(task.with_description(Given(description)))
 }
 
 /// Adds an allocation node, and returns its address.
@@ -39,7 +38,8 @@ pub(super) fn add_allocation(
     after: Nodes,
     description: hipMemAllocNodeParams,
 ) -> Result<*mut c_void> {
-    let node = add_and_tell(out, graph, after, || allocation_task(description))?;
+    add(out, graph, after, || allocation_task(description))?;
+    let node = handle(out.as_input().get("the node")?);
     Ok(describe(&runtime()?.graphs.node_task(node, NodeKind::Allocate)?).unwrap_or_default().dptr)
 }
 

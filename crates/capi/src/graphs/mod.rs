@@ -39,19 +39,6 @@ fn listed((nodes, count): Nodes) -> Result<impl Iterator<Item = NodeHandle>> {
     Ok(unsafe { nodes.list(count, "the nodes") }?.map(handle))
 }
 
-/// Adds a node with the task that `make` gives, and returns it too.
-fn add_and_tell(
-    out: Out<hipGraphNode_t>,
-    graph: hipGraph_t,
-    after: Nodes,
-    make: impl FnOnce() -> Result<Task>,
-) -> Result<NodeHandle> {
-    let (runtime, after) = (runtime()?, listed(after)?);
-    out.require()?;
-    let node = runtime.graphs.add_node(handle(graph), after, make()?)?;
-    out.fill_handle(|| Ok(node)).map(|()| node)
-}
-
 /// Adds a node with the task that `make` gives.
 fn add(
     out: Out<hipGraphNode_t>,
@@ -59,7 +46,8 @@ fn add(
     after: Nodes,
     make: impl FnOnce() -> Result<Task>,
 ) -> Result<()> {
-    add_and_tell(out, graph, after, make).map(drop)
+    let (runtime, after) = (runtime()?, listed(after)?);
+    out.fill_handle(|| runtime.graphs.add_node(handle(graph), after, make()?))
 }
 
 /// Changes a node of a graph.

@@ -1,13 +1,13 @@
 //! Making graphs, and their nodes and edges whatever the kind.
 
-use std::ffi::{CStr, OsStr, c_char, c_uint};
+use std::ffi::{OsStr, c_char, c_uint};
 use std::os::unix::ffi::OsStrExt;
 
 use hipshare_runtime::{Detail, NodeHandle, NodeKind};
 
 use super::listed;
 use crate::call::Result;
-use crate::pointers::{In, Out, check_flags, handle};
+use crate::pointers::{In, Out, check_flags, handle, text};
 use crate::process::{CODE, runtime};
 use crate::thread::current;
 use crate::types::*;
@@ -122,9 +122,8 @@ entry! {
 
     "hip_5.3" unsafe fn hipGraphDebugDotPrint(graph: hipGraph_t, path: *const c_char, flags: c_uint) {
         let runtime = runtime()?;
-        ensure!(!path.is_null(), InvalidValue, "the path is null");
         // SAFETY: HIP's callers pass a C string.
-        let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
+        let path = OsStr::from_bytes(unsafe { text(path, "the path")? }.to_bytes());
         let shows = |detail| flags & (hipGraphDebugDotFlagsVerbose | flag_for(detail)) != 0;
         runtime.graphs.draw_graph(handle(graph), path.as_ref(), &CODE, &shows)
     }

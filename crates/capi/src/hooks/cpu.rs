@@ -25,11 +25,8 @@ unsafe fn register(stub: usize, descriptor: *const c_void) {
     // SAFETY: the caller's promise.
     let (image, kernel) =
         unsafe { (Image::new(Kind::Cpu, descriptor), hipshare_grid::Kernel::from_raw(descriptor)) };
-    CODE.add_kernel(
-        stub,
-        &image,
-        &CString::new(kernel.map_or("", |kernel| kernel.name())).unwrap_or_default(),
-    );
+    let name = CString::new(kernel.map_or("", |kernel| kernel.name())).unwrap_or_default();
+    CODE.add_kernel(stub, &image, &name);
 }
 
 /// Forgets a symbol, unless a fork may have left the registry locked.

@@ -80,14 +80,12 @@ unsafe fn get(out: Out<c_void>, attribute: hipPointer_attribute, pointer: *const
             HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR => out.cast().offer(located.map_or(0, |it| it.base)),
             HIP_POINTER_ATTRIBUTE_RANGE_SIZE => {
                 let size = located.map_or(0, |located| located.size);
-                out.cast().fill(|| {
-                    u32::try_from(size).map_err(|_| {
-                        error!(
-                            InvalidValue,
-                            "this attribute has 32 bits, too few for {size}; use hipMemGetAddressRange"
-                        )
-                    })
-                })?
+                ensure!(
+                    size <= u32::MAX as usize,
+                    InvalidValue,
+                    "this attribute has 32 bits, too few for {size}; use hipMemGetAddressRange"
+                );
+                out.cast().offer(size as u32)
             }
             HIP_POINTER_ATTRIBUTE_MAPPED => out.cast().offer(located.is_some()),
             HIP_POINTER_ATTRIBUTE_ACCESS_FLAGS => return out.cast().set(all.allocationFlags),

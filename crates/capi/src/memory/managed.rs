@@ -73,17 +73,16 @@ fn is_coarse(Located { kind, flags, .. }: Located) -> bool {
 fn coherency(address: usize, size: usize) -> Result<hipMemRangeCoherencyMode> {
     let runtime = runtime()?;
     let located = runtime.memory.locate_range(address, size)?;
-    Ok(
-        match if located.is_managed() {
-            runtime.memory.hints(address, size)?.coarse
-        } else {
-            Some(is_coarse(located))
-        } {
-            Some(false) => hipMemRangeCoherencyModeFineGrain,
-            Some(true) => hipMemRangeCoherencyModeCoarseGrain,
-            None => hipMemRangeCoherencyModeIndeterminate,
-        },
-    )
+    let coarse = if located.is_managed() {
+        runtime.memory.hints(address, size)?.coarse
+    } else {
+        Some(is_coarse(located))
+    };
+    Ok(match coarse {
+        Some(false) => hipMemRangeCoherencyModeFineGrain,
+        Some(true) => hipMemRangeCoherencyModeCoarseGrain,
+        None => hipMemRangeCoherencyModeIndeterminate,
+    })
 }
 
 /// # Safety

@@ -90,10 +90,7 @@ entry! {
         })
     }
 
-    "hip_4.2" fn hipFree(pointer: *mut c_void) {
-        let runtime = runtime()?;
-        runtime.memory.free(pointer as usize)
-    }
+    "hip_4.2" fn hipFree(pointer: *mut c_void) { runtime()?.memory.free(pointer as usize) }
 
     "hip_4.2" fn hipMemGetInfo(free: Out<usize>, total: Out<usize>) {
         let (runtime, device) = current()?;

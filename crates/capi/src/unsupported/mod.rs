@@ -29,7 +29,6 @@ fn refuse(name: &'static str) -> crate::status::hipError_t {
 }
 
 mod graphs;
-mod memory;
 mod textures;
 
 unsupported! {
@@ -51,6 +50,7 @@ unsupported! {
     "hip_6.4" hipLinkComplete
     "hip_6.4" hipLinkCreate
     "hip_6.4" hipLinkDestroy
+    "hip_6.5" hipMemGetHandleForAddressRange
     "hip_4.2" hipModuleGetFunction
     "hip_7.1" hipModuleGetFunctionCount
     "hip_4.2" hipModuleGetGlobal
