@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use delegate::delegate;
 use hipshare_runtime::backend::{
     Access, Address, Advice, Backend, Block, DeviceInfo, Fence, Foreign, HostKind, Kind, Limit, Link,
     MemoryInfo, Module, Node, Program, Queue, Result,
@@ -37,32 +38,25 @@ impl Checked {
 }
 
 impl Backend for Checked {
-    fn kind(&self) -> Kind {
-        self.inner.kind()
+    delegate! {
+        to self.inner {
+            fn kind(&self) -> Kind;
+            fn memory_info(&self, device: usize) -> Result<MemoryInfo>;
+            fn can_access(&self, device: usize, peer: usize) -> Result<bool>;
+            fn link(&self, device: usize, peer: usize) -> Result<Link>;
+            fn limit(&self, device: usize, limit: Limit) -> Result<usize>;
+            fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()>;
+            fn afterlife(&self) -> Duration;
+            fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>>;
+            fn advise(&self, device: usize, address: Address, size: usize, advice: Advice) -> Result<()>;
+            fn locate(&self, address: Address) -> Option<Foreign>;
+            fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>>;
+            fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>>;
+        }
     }
 
     fn devices(&self) -> &[DeviceInfo] {
         &self.devices
-    }
-
-    fn memory_info(&self, device: usize) -> Result<MemoryInfo> {
-        self.inner.memory_info(device)
-    }
-
-    fn can_access(&self, device: usize, peer: usize) -> Result<bool> {
-        self.inner.can_access(device, peer)
-    }
-
-    fn link(&self, device: usize, peer: usize) -> Result<Link> {
-        self.inner.link(device, peer)
-    }
-
-    fn limit(&self, device: usize, limit: Limit) -> Result<usize> {
-        self.inner.limit(device, limit)
-    }
-
-    fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()> {
-        self.inner.set_limit(device, limit, value)
     }
 
     fn synchronize(&self, device: usize) -> Result<()> {
@@ -72,17 +66,9 @@ impl Backend for Checked {
         })
     }
 
-    fn afterlife(&self) -> Duration {
-        self.inner.afterlife()
-    }
-
     fn create_block(&self, device: usize, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
         // The runtime goes on to wait for frees that are under way.
         self.inner.create_block(device, size, exportable).inspect_err(|_| schedule::want_all())
-    }
-
-    fn import_block(&self, descriptor: BorrowedFd<'_>, exportable: bool) -> Result<Box<dyn Block>> {
-        self.inner.import_block(descriptor, exportable)
     }
 
     fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
@@ -160,22 +146,6 @@ impl Backend for Checked {
         holdings::lose(Thing::Registration(address));
         // SAFETY: the caller's promise.
         unsafe { self.inner.unregister_host(device, address) }
-    }
-
-    fn advise(&self, device: usize, address: Address, size: usize, advice: Advice) -> Result<()> {
-        self.inner.advise(device, address, size, advice)
-    }
-
-    fn locate(&self, address: Address) -> Option<Foreign> {
-        self.inner.locate(address)
-    }
-
-    fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {
-        self.inner.default_queue(device)
-    }
-
-    fn create_queue(&self, device: usize, priority: i32) -> Result<Box<dyn Queue>> {
-        self.inner.create_queue(device, priority)
     }
 
     fn create_fence(&self, device: usize, timed: bool) -> Result<Box<dyn Fence>> {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 
+use delegate::delegate;
 use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result};
 
 use super::op::Touch;
@@ -97,19 +98,12 @@ impl Named {
 }
 
 impl Kernel for Named {
-    fn parameters(&self) -> &[Parameter] {
-        self.inner.parameters()
-    }
-
-    fn info(&self) -> KernelInfo {
-        self.inner.info()
-    }
-
-    fn allow_dynamic_shared(&self, bytes: usize) -> Result<()> {
-        self.inner.allow_dynamic_shared(bytes)
-    }
-
-    fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
-        self.inner.occupancy(threads, dynamic_shared)
+    delegate! {
+        to self.inner {
+            fn parameters(&self) -> &[Parameter];
+            fn info(&self) -> KernelInfo;
+            fn allow_dynamic_shared(&self, bytes: usize) -> Result<()>;
+            fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32>;
+        }
     }
 }
