@@ -11,7 +11,7 @@ use hipshare_runtime::backend::{
     MemoryInfo, Module, Node, Program, Queue, Result,
 };
 
-use crate::holdings::{self, Thing};
+use crate::holdings::{self, Holding};
 use crate::memory::buffer::{Buffer, Sort};
 use crate::memory::guard::Guarded;
 use crate::memory::pageable::RESERVED;
@@ -79,7 +79,7 @@ impl Backend for Checked {
 
     unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()> {
         table::forget_mappings(address..address + size);
-        holdings::lose(Thing::Reservation(address));
+        holdings::lose(Holding::Reservation(address));
         RESERVED.lock().remove(&address);
         // SAFETY: the caller's promise.
         unsafe { self.inner.unreserve(address, size) }
@@ -91,7 +91,7 @@ impl Backend for Checked {
         for mapping in table::mappings(address..address + size) {
             mapping.close();
             mapping.state.lock().freed = Some(Site::here());
-            holdings::lose(Thing::Mapping(mapping.base));
+            holdings::lose(Holding::Mapping(mapping.base));
         }
         Ok(())
     }
@@ -121,12 +121,12 @@ impl Backend for Checked {
             Some(buffer) => buffer.base,
             None => self.inner.allocate_host(device, size, kind)?,
         };
-        holdings::gain(Thing::Host(address), site, size);
+        holdings::gain(Holding::Host(address), site, size);
         Ok(address)
     }
 
     unsafe fn free_host(&self, device: usize, address: Address, size: usize, kind: HostKind) -> Result<()> {
-        holdings::lose(Thing::Host(address));
+        holdings::lose(Holding::Host(address));
         let Some(buffer) = table::find(address) else {
             // SAFETY: the caller's promise.
             return unsafe { self.inner.free_host(device, address, size, kind) };
@@ -143,7 +143,7 @@ impl Backend for Checked {
     }
 
     unsafe fn unregister_host(&self, device: usize, address: Address) -> Result<()> {
-        holdings::lose(Thing::Registration(address));
+        holdings::lose(Holding::Registration(address));
         // SAFETY: the caller's promise.
         unsafe { self.inner.unregister_host(device, address) }
     }

@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_millis(200);
 
 /// Something to give back, by its address or handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Thing {
+pub enum Holding {
     Device(usize),
     Host(usize),
     Registration(usize),
@@ -24,7 +24,7 @@ pub enum Thing {
     Pool(u64),
 }
 
-impl Thing {
+impl Holding {
     /// What it is called, and the call that gives it back if `call` gave it.
     fn words(self, call: &str) -> (&'static str, &'static str) {
         match (self, call) {
@@ -41,65 +41,68 @@ impl Thing {
     }
 }
 
-/// Each time that a thing was given, with where and its size, which is 0 if it has none.
-static HELD: Mutex<BTreeMap<Thing, Vec<(Site, usize)>>> = Mutex::new(BTreeMap::new());
+/// Each time that something was given, with where and its size, which is 0 if it has none.
+static HELD: Mutex<BTreeMap<Holding, Vec<(Site, usize)>>> = Mutex::new(BTreeMap::new());
 
-pub(crate) fn gain(thing: Thing, site: Site, size: usize) {
-    HELD.lock().entry(thing).or_default().push((site, size));
+pub(crate) fn gain(holding: Holding, site: Site, size: usize) {
+    HELD.lock().entry(holding).or_default().push((site, size));
 }
 
-/// Gives a thing back once. Which time that undoes is unknown, so the first is taken to be the one.
-pub(crate) fn lose(thing: Thing) {
+/// Gives a holding back once. Which time that undoes is unknown, so the first is taken to be the one.
+pub(crate) fn lose(holding: Holding) {
     let mut held = HELD.lock();
-    let Some(times) = held.get_mut(&thing) else { return };
+    let Some(times) = held.get_mut(&holding) else { return };
     times.remove(0);
     if times.is_empty() {
-        held.remove(&thing);
+        held.remove(&holding);
     }
 }
 
-/// How many times the program has a thing.
-pub(crate) fn count(thing: Thing) -> usize {
-    HELD.lock().get(&thing).map_or(0, Vec::len)
+/// How many times the program has been given it.
+pub(crate) fn count(holding: Holding) -> usize {
+    HELD.lock().get(&holding).map_or(0, Vec::len)
 }
 
-/// Where the program first got a thing that it has.
-pub(crate) fn origin(thing: Thing) -> Option<Site> {
-    HELD.lock().get(&thing).map(|times| times[0].0)
+/// Where the program first got something that it has.
+pub(crate) fn origin(holding: Holding) -> Option<Site> {
+    HELD.lock().get(&holding).map(|times| times[0].0)
 }
 
-/// The start of the thing of one sort that has this address, and where it was got.
-pub(crate) fn around(sort: fn(usize) -> Thing, address: usize) -> Option<(usize, Site)> {
+/// The start of the holding of one sort that has this address, and where it was got.
+pub(crate) fn around(sort: fn(usize) -> Holding, address: usize) -> Option<(usize, Site)> {
     let held = HELD.lock();
-    let (&thing, times) = held.range(sort(0)..=sort(address)).next_back()?;
-    let (Thing::Host(start) | Thing::Registration(start) | Thing::Reservation(start)) = thing else {
+    let (&holding, times) = held.range(sort(0)..=sort(address)).next_back()?;
+    let (Holding::Host(start) | Holding::Registration(start) | Holding::Reservation(start)) = holding else {
         return None;
     };
     (address - start < times[0].1).then_some((start, times[0].0))
 }
 
-/// Forgets the things that have gone by other means.
-pub(crate) fn forget(mut is_gone: impl FnMut(Thing) -> bool) {
-    let things: Vec<_> = HELD.lock().keys().copied().collect();
-    things.into_iter().filter(|&thing| is_gone(thing)).for_each(|thing| drop(HELD.lock().remove(&thing)));
+/// Forgets the holdings that have gone by other means.
+pub(crate) fn forget(mut is_gone: impl FnMut(Holding) -> bool) {
+    let holdings: Vec<_> = HELD.lock().keys().copied().collect();
+    holdings
+        .into_iter()
+        .filter(|&holding| is_gone(holding))
+        .for_each(|holding| drop(HELD.lock().remove(&holding)));
 }
 
 pub(crate) fn report_leaks() {
     let Some(held) = hipshare_os::sync::lock_within(&HELD, PATIENCE) else { return };
     let (mut leaks, mut by_site) = (Vec::new(), HashMap::new());
-    for (&thing, &(site, size)) in
-        held.iter().flat_map(|(thing, times)| times.iter().map(move |time| (thing, time)))
+    for (&holding, &(site, size)) in
+        held.iter().flat_map(|(holding, times)| times.iter().map(move |time| (holding, time)))
     {
         let index = *by_site.entry(site).or_insert_with(|| {
-            leaks.push((site, thing, 0, 0));
+            leaks.push((site, holding, 0, 0));
             leaks.len() - 1
         });
         leaks[index].2 += 1;
         leaks[index].3 += size;
     }
     drop(held);
-    for (site, thing, count, size) in leaks {
-        let (noun, remedy) = thing.words(site.call);
+    for (site, holding, count, size) in leaks {
+        let (noun, remedy) = holding.words(site.call);
         let bytes = if size == 0 { String::new() } else { format!(" of {size} bytes") };
         let what =
             if count == 1 { format!("1 {noun}{bytes} has") } else { format!("{count} {noun}s{bytes} have") };

@@ -11,7 +11,7 @@ use hipshare_runtime::backend::{Address, Backend, Queue};
 use hipshare_runtime::observer::{Observation, Observer, Resource};
 use hipshare_runtime::{Error, PoolHandle, Refused, Result, Runtime, Stream, error};
 
-use crate::holdings::Thing;
+use crate::holdings::Holding;
 use crate::memory::misuse::Attempt;
 use crate::memory::{handlers, table};
 use crate::order::queue::CheckedQueue;
@@ -53,8 +53,8 @@ impl Observer for Checker {
         match observation {
             Observation::Left { failure, .. } => leave(failure),
             Observation::PollingPeer(nap) => nap(NAP_ON_A_RECORD),
-            Observation::Gained(resource, size) => holdings::gain(thing(resource), Site::here(), size),
-            Observation::Lost(resource) => holdings::lose(thing(resource)),
+            Observation::Gained(resource, size) => holdings::gain(holding(resource), Site::here(), size),
+            Observation::Lost(resource) => holdings::lose(holding(resource)),
             Observation::PhysicalShared(handle, descriptor) => {
                 virtual_memory::share_physical(handle, descriptor)
             }
@@ -107,12 +107,12 @@ impl Observer for Checker {
     }
 }
 
-fn thing(resource: Resource) -> Thing {
+fn holding(resource: Resource) -> Holding {
     match resource {
-        Resource::Pool(pool) => Thing::Pool(pool.0),
-        Resource::Physical(handle) => Thing::Physical(handle.0),
-        Resource::Reservation(address) => Thing::Reservation(address),
-        Resource::Registration(address) => Thing::Registration(address),
+        Resource::Pool(pool) => Holding::Pool(pool.0),
+        Resource::Physical(handle) => Holding::Physical(handle.0),
+        Resource::Reservation(address) => Holding::Reservation(address),
+        Resource::Registration(address) => Holding::Registration(address),
     }
 }
 
@@ -141,8 +141,8 @@ fn admit_allocation() -> Result<()> {
 /// A device has been reset, which frees its memory and pools.
 fn reset(runtime: &'static Runtime) {
     let is_freed = |address: Address| !matches!(runtime.memory.locate(address), Ok(Some(_)));
-    holdings::forget(|thing| match thing {
-        Thing::Device(address) => match table::find(address) {
+    holdings::forget(|holding| match holding {
+        Holding::Device(address) => match table::find(address) {
             Some(buffer) if is_freed(pointers::original(&buffer, address)) => {
                 pointers::withdraw(runtime, &buffer, Some(Site::here()));
                 table::retire(&buffer);
@@ -151,7 +151,7 @@ fn reset(runtime: &'static Runtime) {
             Some(_) => false,
             None => is_freed(address),
         },
-        Thing::Pool(pool) => runtime.memory.pool_access(PoolHandle(pool), 0).is_err(),
+        Holding::Pool(pool) => runtime.memory.pool_access(PoolHandle(pool), 0).is_err(),
         _ => false,
     });
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use hipshare_runtime::backend::Address;
 use hipshare_runtime::{Export, MemoryKind, Result, Runtime, Stream};
 
-use crate::holdings::{self, Thing};
+use crate::holdings::{self, Holding};
 use crate::journal::report;
 use crate::memory::buffer::{Buffer, Sort};
 use crate::memory::guard::Guarded;
 use crate::memory::{misuse, table};
 use crate::order::Purpose;
-use crate::order::queue::as_errand;
+use crate::order::queue::with_purpose;
 use crate::record::{Finding, Kind};
 use crate::site::Site;
 
@@ -34,7 +34,7 @@ fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Addres
         runtime.memory.locate(address).ok().flatten().filter(|located| located.kind == MemoryKind::Device);
     let Some(located) = located else { return (address, None) };
     let (site, size, sort) = (Site::here(), located.size, Sort::Device { original: address, imported });
-    let has_no_alias = holdings::count(Thing::Device(address)) > 0;
+    let has_no_alias = holdings::count(Holding::Device(address)) > 0;
     let buffer = table::alias_of(address).or_else(|| {
         let make = || Some(Buffer::guarded(Guarded::alias(address, size)?, size, sort, site));
         (!has_no_alias)
@@ -42,7 +42,7 @@ fn claim(runtime: &'static Runtime, address: Address, imported: bool) -> (Addres
             .inspect(|buffer| runtime.memory.add_alias(buffer.base, located))
     });
     let address = buffer.as_ref().map_or(address, |buffer| buffer.base);
-    holdings::gain(Thing::Device(address), site, size);
+    holdings::gain(Holding::Device(address), site, size);
     (address, buffer)
 }
 
@@ -53,7 +53,7 @@ pub(super) fn adopt(runtime: &'static Runtime, address: Address, stream: Option<
         // The stream's earlier work may still be using the same memory. If this fails there are no canaries.
         (Some(buffer), Some(stream)) => {
             let laid = buffer.clone();
-            let _ = as_errand(Purpose::Allocation, &buffer, || {
+            let _ = with_purpose(Purpose::Allocation, &buffer, || {
                 runtime.memory.in_order(stream, move || laid.lay_canaries())
             });
         }
@@ -126,16 +126,16 @@ pub(super) fn free(
     stream: Option<&'static Stream>,
     release: impl FnOnce(Address) -> Result<()>,
 ) -> Result<()> {
-    let thing = Thing::Device(address);
+    let holding = Holding::Device(address);
     let Some(buffer) = live_alias(address) else {
-        return release(address).inspect(|()| holdings::lose(thing)).inspect_err(|_| report_stale(address));
+        return release(address).inspect(|()| holdings::lose(holding)).inspect_err(|_| report_stale(address));
     };
     let (site, target) = (Site::here(), original(&buffer, address));
-    let is_opened = holdings::origin(thing).is_some_and(|origin| origin.call == "hipIpcOpenMemHandle");
-    let is_last = holdings::count(thing) == 1;
+    let is_opened = holdings::origin(holding).is_some_and(|origin| origin.call == "hipIpcOpenMemHandle");
+    let is_last = holdings::count(holding) == 1;
     if !is_last || stream.is_some_and(|stream| is_opened || stream.is_capturing()) {
         // It stays open: either it has another claim, or the runtime refuses.
-        return release(target).inspect(|()| holdings::lose(thing));
+        return release(target).inspect(|()| holdings::lose(holding));
     }
     let export = runtime.memory.export_of(target);
     let Some(stream) = stream else {
@@ -144,7 +144,7 @@ pub(super) fn free(
         misuse::check_canaries(&buffer, None);
         withdraw(runtime, &buffer, Some(site));
         release(target).inspect_err(|_| withdraw(runtime, &buffer, None))?;
-        holdings::lose(thing);
+        holdings::lose(holding);
         close(runtime, &buffer, export, site);
         return Ok(());
     };
@@ -154,9 +154,9 @@ pub(super) fn free(
         misuse::check_canaries(&closed, None);
         close(runtime, &closed, export, site);
     };
-    as_errand(Purpose::Free, &buffer, || runtime.memory.in_order(stream, action))
+    with_purpose(Purpose::Free, &buffer, || runtime.memory.in_order(stream, action))
         .inspect_err(|_| withdraw(runtime, &buffer, None))?;
-    holdings::lose(thing);
+    holdings::lose(holding);
     release(target)
 }
 

@@ -7,7 +7,7 @@ use hipshare_os::sync::Mutex;
 use hipshare_runtime::PhysicalHandle;
 use hipshare_runtime::backend::Address;
 
-use crate::holdings::{self, Thing};
+use crate::holdings::{self, Holding};
 use crate::journal::report;
 use crate::memory::buffer::{Buffer, Identity};
 use crate::memory::table;
@@ -20,7 +20,7 @@ static IDENTITIES: Mutex<BTreeMap<u64, Identity>> = Mutex::new(BTreeMap::new());
 fn identity(PhysicalHandle(handle): PhysicalHandle) -> Identity {
     let mut identities = IDENTITIES.lock();
     if identities.len().is_power_of_two() {
-        identities.retain(|&handle, _| holdings::count(Thing::Physical(handle)) > 0);
+        identities.retain(|&handle, _| holdings::count(Holding::Physical(handle)) > 0);
     }
     identities.entry(handle).or_default().clone()
 }
@@ -36,7 +36,7 @@ pub(super) fn share_physical(handle: PhysicalHandle, descriptor: BorrowedFd<'_>)
 pub(super) fn map(address: Address, size: usize, handle: PhysicalHandle) {
     let site = Site::here();
     table::add_mapping(Buffer::mapping(address, size, identity(handle), site));
-    holdings::gain(Thing::Mapping(address), site, size);
+    holdings::gain(Holding::Mapping(address), site, size);
 }
 
 /// A range is about to be unmapped.

@@ -4,7 +4,7 @@ use hipshare_runtime::backend::{Access, Address};
 
 use super::buffer::{Buffer, Sort};
 use super::table;
-use crate::holdings::{self, Thing};
+use crate::holdings::{self, Holding};
 use crate::journal::{report, report_anyway};
 use crate::order::Op;
 use crate::record::{Finding, Kind};
@@ -98,11 +98,11 @@ impl Attempt<'_> {
 
     /// Reports it if it is in a reservation where nothing is mapped, and says whether it did.
     pub fn is_in_reservation(&self) -> bool {
-        let Some((start, site)) = holdings::around(Thing::Reservation, self.address) else { return false };
+        let Some((start, site)) = holdings::around(Holding::Reservation, self.address) else { return false };
         let mut finding =
             self.finding(format!("byte {} of a reservation, where nothing is mapped", self.address - start));
         let before = table::mappings(start..self.address).into_iter().next();
-        if let Some(site) = before.and_then(|mapping| holdings::origin(Thing::Mapping(mapping.base))) {
+        if let Some(site) = before.and_then(|mapping| holdings::origin(Holding::Mapping(mapping.base))) {
             finding = finding.at("the hipMemMap before it", site);
         }
         self.report(Kind::OutOfBounds, finding.at(site.call, site));

@@ -6,7 +6,7 @@ use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::Address;
 
 use super::table;
-use crate::holdings::{self, Thing};
+use crate::holdings::{self, Holding};
 use crate::site::is_in_module;
 
 /// The sizes of the ranges in which the back end has device memory, by their starts.
@@ -18,9 +18,9 @@ fn is_for_devices(address: Address) -> bool {
     // A `__device__` variable is like any other of its program's.
     is_reserved
         || table::find(address).is_some()
-        || [Thing::Host, Thing::Registration]
+        || [Holding::Host, Holding::Registration]
             .into_iter()
-            .any(|thing| holdings::around(thing, address).is_some())
+            .any(|holding| holdings::around(holding, address).is_some())
         || is_in_module(address)
 }
 

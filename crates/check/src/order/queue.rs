@@ -18,14 +18,14 @@ use crate::uses::Extent;
 
 thread_local! {
     /// What the host function that this thread is about to queue really is.
-    static ERRAND: Cell<Option<(Purpose, Arc<Buffer>)>> = const { Cell::new(None) };
+    static NEXT_CALL: Cell<Option<(Purpose, Arc<Buffer>)>> = const { Cell::new(None) };
 }
 
 /// Runs `queue`, whose host function, if it queues one, is the allocation or the free of a buffer.
-pub(crate) fn as_errand<T>(purpose: Purpose, buffer: &Arc<Buffer>, queue: impl FnOnce() -> T) -> T {
-    let _ = ERRAND.try_with(|errand| errand.set(Some((purpose, buffer.clone()))));
+pub(crate) fn with_purpose<T>(purpose: Purpose, buffer: &Arc<Buffer>, queue: impl FnOnce() -> T) -> T {
+    let _ = NEXT_CALL.try_with(|next| next.set(Some((purpose, buffer.clone()))));
     let result = queue();
-    let _ = ERRAND.try_with(Cell::take);
+    let _ = NEXT_CALL.try_with(Cell::take);
     result
 }
 
@@ -176,7 +176,7 @@ impl CheckedQueue {
                         false => self.hold(plan, None, Command::Fill(fill, Urgency::Queued)),
                     };
                 }
-                Command::Call(_) => match ERRAND.try_with(Cell::take).ok().flatten() {
+                Command::Call(_) => match NEXT_CALL.try_with(Cell::take).ok().flatten() {
                     Some((purpose, buffer)) => plan(
                         purpose,
                         vec![Touch { extent: Extent::run(0, buffer.size), buffer, write: Some(true) }],

@@ -116,11 +116,11 @@ pub(super) fn judge(op: &Op) {
         for (rival, its) in rivals.iter().filter_map(|rival| Some((rival, rival.use_of(buffer)?))) {
             let (later, earlier) = if op.queued > rival.queued { (&own, &its) } else { (&its, &own) };
             let Some(mut race) = later.race_with(earlier) else { continue };
-            let is_errand = |it: &&Op| matches!(it.purpose, Purpose::Allocation | Purpose::Free);
-            if let Some(errand) = [op, rival].into_iter().find(is_errand) {
+            let allocates_or_frees = |it: &&Op| matches!(it.purpose, Purpose::Allocation | Purpose::Free);
+            if let Some(culprit) = [op, rival].into_iter().find(allocates_or_frees) {
                 race.summary = format!("nothing makes {} wait for {} of this memory", later.who, earlier.who);
-                race.places.retain(|(_, site)| *site != errand.site);
-                race.places.extend((errand.site != buffer.origin).then(|| (errand.who(), errand.site)));
+                race.places.retain(|(_, site)| *site != culprit.site);
+                race.places.extend((culprit.site != buffer.origin).then(|| (culprit.who(), culprit.site)));
             }
             tell(buffer, race);
         }
