@@ -28,11 +28,8 @@ pub(crate) struct Checked {
 
 impl Checked {
     pub fn new(inner: Box<dyn Backend>) -> Self {
-        let devices = inner
-            .devices()
-            .iter()
-            .map(|info| DeviceInfo { open_to_host: false, reaches_pageable: false, ..info.clone() })
-            .collect();
+        let strict = |info| DeviceInfo { open_to_host: false, reaches_pageable: false, ..info };
+        let devices = inner.devices().iter().cloned().map(strict).collect();
         Self { inner, devices }
     }
 }
@@ -72,9 +69,9 @@ impl Backend for Checked {
     }
 
     fn reserve(&self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
-        self.inner
-            .reserve(size, alignment, hint)
-            .inspect(|&address| _ = RESERVED.lock().insert(address, size))
+        let address = self.inner.reserve(size, alignment, hint)?;
+        RESERVED.lock().insert(address, size);
+        Ok(address)
     }
 
     unsafe fn unreserve(&self, address: Address, size: usize) -> Result<()> {
@@ -117,8 +114,11 @@ impl Backend for Checked {
         let site = Site::here();
         let buffer =
             table::add_guarded(|| Some(Buffer::guarded(Guarded::host(size)?, size, Sort::Host, site)));
-        let address = match buffer.inspect(|buffer| buffer.lay_canaries()) {
-            Some(buffer) => buffer.base,
+        let address = match buffer {
+            Some(buffer) => {
+                buffer.lay_canaries();
+                buffer.base
+            }
             None => self.inner.allocate_host(device, size, kind)?,
         };
         holdings::gain(Holding::Host(address), site, size);

@@ -58,7 +58,7 @@ pub(crate) fn lose(holding: Holding) {
     }
 }
 
-/// How many times the program has been given it.
+/// How many times over the program holds it.
 pub(crate) fn count(holding: Holding) -> usize {
     HELD.lock().get(&holding).map_or(0, Vec::len)
 }
@@ -81,24 +81,23 @@ pub(crate) fn around(sort: fn(usize) -> Holding, address: usize) -> Option<(usiz
 /// Forgets the holdings that have gone by other means.
 pub(crate) fn forget(mut is_gone: impl FnMut(Holding) -> bool) {
     let holdings: Vec<_> = HELD.lock().keys().copied().collect();
-    holdings
-        .into_iter()
-        .filter(|&holding| is_gone(holding))
-        .for_each(|holding| drop(HELD.lock().remove(&holding)));
+    for holding in holdings.into_iter().filter(|&holding| is_gone(holding)) {
+        HELD.lock().remove(&holding);
+    }
 }
 
 pub(crate) fn report_leaks() {
     let Some(held) = hipshare_os::sync::lock_within(&HELD, PATIENCE) else { return };
     let (mut leaks, mut by_site) = (Vec::new(), HashMap::new());
-    for (&holding, &(site, size)) in
-        held.iter().flat_map(|(holding, times)| times.iter().map(move |time| (holding, time)))
-    {
-        let index = *by_site.entry(site).or_insert_with(|| {
-            leaks.push((site, holding, 0, 0));
-            leaks.len() - 1
-        });
-        leaks[index].2 += 1;
-        leaks[index].3 += size;
+    for (&holding, times) in held.iter() {
+        for &(site, size) in times {
+            let index = *by_site.entry(site).or_insert_with(|| {
+                leaks.push((site, holding, 0, 0));
+                leaks.len() - 1
+            });
+            leaks[index].2 += 1;
+            leaks[index].3 += size;
+        }
     }
     drop(held);
     for (site, holding, count, size) in leaks {

@@ -67,17 +67,15 @@ pub fn start(required: Option<BackendKind>, settings: Settings) -> Result<Option
     let (has_keys, sees_exit) = (memory::keys::start(), exit::watch());
     if let Err(error) = journal::append(&options, &Record::Began { command, has_keys, sees_exit }) {
         // It has outlived the command, or become a user who cannot reach it.
-        journal::complain(format_args!(
-            "this process is not checked: {}: {error}",
-            options.journal().display()
-        ));
+        let path = options.journal();
+        journal::complain(format_args!("this process is not checked: {}: {error}", path.display()));
         return Ok(Some(Runtime::new(inner, settings)));
     }
     OPTIONS.get_or_init(|| options);
     hipshare_grid::set_strict_barriers(looks_for(Kind::Barrier));
     order::hooks().install();
     memory::handlers::claim_all();
-    let (backend, settings) =
-        (Box::new(backend::Checked::new(inner)), Settings { separate_pages: true, ..settings });
+    let backend = Box::new(backend::Checked::new(inner));
+    let settings = Settings { separate_pages: true, ..settings };
     Ok(Some(RUNTIME.get_or_init(|| Runtime::new(backend, settings))))
 }

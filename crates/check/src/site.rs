@@ -120,19 +120,14 @@ impl Module {
             // SAFETY: the loader passes a valid description, and the search that it was given.
             let (info, (address, found)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
             // SAFETY: as above.
-            let (segments, name) = unsafe {
-                (
-                    std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-                    CStr::from_ptr(info.dlpi_name),
-                )
-            };
+            let segments = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+            // SAFETY: as above.
+            let path = OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes());
             let bias = info.dlpi_addr as usize;
             *found = (segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD))
-                .map(|segment| {
-                    bias + segment.p_vaddr as usize..bias + (segment.p_vaddr + segment.p_memsz) as usize
-                })
+                .map(|it| bias + it.p_vaddr as usize..bias + (it.p_vaddr + it.p_memsz) as usize)
                 .find(|code| code.contains(address))
-                .map(|code| Module { path: OsStr::from_bytes(name.to_bytes()).into(), bias, code });
+                .map(|code| Module { path: path.into(), bias, code });
             found.is_some().into()
         }
         let mut search: Search = (address, None);

@@ -103,18 +103,13 @@ impl<S: Clone> Use<S> {
         Some(other.point(its, self.point(own, Finding::new(summary))))
     }
 
-    fn point(&self, access: &Access<S>, mut finding: Finding<S>) -> Finding<S> {
+    fn point(&self, access: &Access<S>, finding: Finding<S>) -> Finding<S> {
         let does = format!("{} {}", self.who, verb(access.write));
-        match (&access.site, &self.queued) {
-            (Some(site), queued) => {
-                finding = finding.at(does, site.clone());
-                finding.places.extend(queued.iter().map(|queued| ("launched".into(), queued.clone())));
-            }
-            (None, queued) => {
-                finding.places.extend(queued.iter().map(|queued| (does.clone(), queued.clone())))
-            }
+        match (access.site.clone(), self.queued.clone()) {
+            (Some(site), Some(queued)) => finding.at(does, site).at("launched", queued),
+            (Some(place), None) | (None, Some(place)) => finding.at(does, place),
+            (None, None) => finding,
         }
-        finding
     }
 
     /// The same use, with its places in other terms.

@@ -57,7 +57,8 @@ pub(super) fn adopt(runtime: &'static Runtime, address: Address, stream: Option<
                 runtime.memory.in_order(stream, move || laid.lay_canaries())
             });
         }
-        (buffer, _) => buffer.iter().for_each(|buffer| buffer.lay_canaries()),
+        (Some(buffer), None) => buffer.lay_canaries(),
+        (None, _) => {}
     }
     address
 }
@@ -74,7 +75,9 @@ pub(super) fn import(runtime: &'static Runtime, address: Address, token: &[u8; 6
     static IMPORTING: hipshare_os::sync::Mutex<()> = hipshare_os::sync::Mutex::new(());
     let _importing = IMPORTING.lock();
     let (address, buffer) = claim(runtime, address, true);
-    buffer.inspect(|buffer| identify(buffer, token));
+    if let Some(buffer) = buffer {
+        identify(&buffer, token);
+    }
     address
 }
 
@@ -96,16 +99,12 @@ pub(super) fn export(address: Address, export: impl FnOnce(Address) -> Result<[u
 
 /// Reports a call that has failed on an address, if that is because it was freed.
 fn report_stale(address: Address) {
-    if let Some(buffer) =
-        table::find(address).filter(|it| it.contains(address) && it.state.lock().freed.is_some())
-    {
-        let site = Site::here();
-        let summary = format!("{} is given {} that was freed before", site.call, buffer.describe());
-        report(
-            Kind::UseAfterFree,
-            buffer.explain(Finding::new(summary).at(format!("{} fails", site.call), site)),
-        );
-    }
+    let is_stale = |it: &Arc<Buffer>| it.contains(address) && it.state.lock().freed.is_some();
+    let Some(buffer) = table::find(address).filter(is_stale) else { return };
+    let site = Site::here();
+    let summary = format!("{} is given {} that was freed before", site.call, buffer.describe());
+    let finding = Finding::new(summary).at(format!("{} fails", site.call), site);
+    report(Kind::UseAfterFree, buffer.explain(finding));
 }
 
 /// Takes an alias from the program for a free at `site`, or gives it back if there is none after all.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
+use std::sync::Weak;
 
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::PhysicalHandle;
@@ -42,13 +43,7 @@ pub(super) fn map(address: Address, size: usize, handle: PhysicalHandle) {
 /// A range is about to be unmapped.
 pub(super) fn unmap(address: Address, size: usize) {
     for mapping in table::mappings(address..address.saturating_add(size)) {
-        let user = mapping
-            .state
-            .lock()
-            .users
-            .iter()
-            .filter_map(|user| user.upgrade())
-            .find(|user| !user.has_ended());
+        let user = mapping.state.lock().users.iter().filter_map(Weak::upgrade).find(|it| !it.has_ended());
         if let Some(user) = user {
             let (site, who) = (Site::here(), user.who());
             let summary =

@@ -54,15 +54,8 @@ pub(crate) struct State {
 impl Buffer {
     pub fn guarded(guarded: Guarded, size: usize, sort: Sort, origin: Site) -> Self {
         let state = Mutex::new(State { access: Access::ReadWrite, ..State::default() });
-        Self {
-            base: guarded.base,
-            size,
-            sort,
-            origin,
-            identity: Identity::default(),
-            state,
-            guarded: Some(guarded),
-        }
+        let identity = Identity::default();
+        Self { base: guarded.base, size, sort, origin, identity, state, guarded: Some(guarded) }
     }
 
     pub fn mapping(base: Address, size: usize, identity: Identity, origin: Site) -> Self {
@@ -118,7 +111,9 @@ impl Buffer {
     pub fn close(&self) {
         let mut state = self.state.lock();
         (state.access, state.has_canaries) = (Access::None, false);
-        self.guarded.iter().for_each(Guarded::close);
+        if let Some(guarded) = &self.guarded {
+            guarded.close();
+        }
     }
 
     /// Words for it, such as "an allocation of 4000 bytes".

@@ -34,11 +34,8 @@ impl Guarded {
         // SAFETY: the kernel picks a free range.
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), total, ProtFlags::empty(), RESERVED) }
             .ok()? as Address;
-        Some(Self {
-            base: (start + guard).next_multiple_of(unit) + like % unit,
-            size,
-            span: start..start + total,
-        })
+        let base = (start + guard).next_multiple_of(unit) + like % unit;
+        Some(Self { base, size, span: start..start + total })
     }
 
     /// A second mapping of shared memory.

@@ -110,10 +110,8 @@ impl Attempt<'_> {
     }
 
     pub fn report_wild(&self) {
-        self.report(
-            Kind::OutOfBounds,
-            self.finding(format!("address {:#x}, which is in no allocation", self.address)),
-        );
+        let object = format!("address {:#x}, which is in no allocation", self.address);
+        self.report(Kind::OutOfBounds, self.finding(object));
     }
 
     pub fn report_host_access(&self, buffer: Option<&Buffer>) {

@@ -18,9 +18,8 @@ fn is_for_devices(address: Address) -> bool {
     // A `__device__` variable is like any other of its program's.
     is_reserved
         || table::find(address).is_some()
-        || [Holding::Host, Holding::Registration]
-            .into_iter()
-            .any(|holding| holdings::around(holding, address).is_some())
+        || holdings::around(Holding::Host, address).is_some()
+        || holdings::around(Holding::Registration, address).is_some()
         || is_in_module(address)
 }
 

@@ -93,14 +93,8 @@ fn fault_in(buffer: &Arc<Buffer>, attempt: &Attempt, registers: &mut [i64; 23]) 
     let retries = if last == address && watchers.is_empty() { retries + 1 } else { 0 };
     RETRIES.set((address, retries));
     if !watchers.is_empty() {
-        let sample = Sample {
-            buffer: buffer.clone(),
-            address,
-            write,
-            atomic: is_atomic(instruction),
-            value: None,
-            site,
-        };
+        let atomic = is_atomic(instruction);
+        let sample = Sample { buffer: buffer.clone(), address, write, atomic, value: None, site };
         STEPS.with_borrow_mut(|steps| steps.push((sample, watchers)));
         registers[REG_EFL as usize] |= TRAP_FLAG;
     }

@@ -38,13 +38,8 @@ static TABLE: Mutex<Table> = Mutex::new(Table {
 /// The buffer that has this address, within it or in its guards.
 pub(crate) fn find(address: Address) -> Option<Arc<Buffer>> {
     let table = TABLE.lock();
-    table
-        .all
-        .range(..=address)
-        .next_back()
-        .map(|(_, buffer)| buffer)
-        .filter(|it| it.span().contains(&address))
-        .cloned()
+    let (_, buffer) = table.all.range(..=address).next_back()?;
+    buffer.span().contains(&address).then(|| buffer.clone())
 }
 
 /// The live alias of the runtime's allocation at `original`.

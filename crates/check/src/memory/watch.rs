@@ -57,11 +57,8 @@ fn apply(pages: &mut BTreeMap<Address, Page>, address: Address) {
 pub(crate) fn begin(op: &Arc<Op>, buffer: &Arc<Buffer>, address: Address, subject: Subject, budget: usize) {
     super::handlers::claim_all();
     let (mut pages, address) = (PAGES.lock(), page_of(address));
-    let page = pages.entry(address).or_insert_with(|| Page {
-        buffer: buffer.clone(),
-        watches: Vec::new(),
-        openers: 0,
-    });
+    let unwatched = || Page { buffer: buffer.clone(), watches: Vec::new(), openers: 0 };
+    let page = pages.entry(address).or_insert_with(unwatched);
     match page.watches.iter_mut().find(|watch| Arc::ptr_eq(&watch.op, op) && watch.subject == subject) {
         Some(watch) => watch.budget = watch.budget.max(budget),
         None => {

@@ -15,18 +15,18 @@ pub(super) struct Point {
     past: Arc<Past>,
 }
 
+/// A piece of work in each of some queues: its ticket and its ending.
+type Pieces = BTreeMap<usize, (u64, Ending)>;
+
 #[derive(Clone, Default)]
 struct Past {
     /// For other queues, the last piece that comes first.
-    waits: BTreeMap<usize, (u64, Ending)>,
+    waits: Pieces,
     /// For each queue, the last piece that waits for something unseen: a peer, a word or host code.
-    gates: BTreeMap<usize, (u64, Ending)>,
+    gates: Pieces,
 }
 
-fn merge<'a>(
-    into: &mut BTreeMap<usize, (u64, Ending)>,
-    from: impl Iterator<Item = (&'a usize, &'a (u64, Ending))>,
-) {
+fn merge<'a>(into: &mut Pieces, from: impl IntoIterator<Item = (&'a usize, &'a (u64, Ending))>) {
     for (&queue, entry) in from {
         if into.get(&queue).is_none_or(|known| known.0 < entry.0) {
             into.insert(queue, entry.clone());
@@ -46,33 +46,26 @@ impl Point {
         let last = (other.ticket, ending.clone());
         let waits = other.past.waits.iter().chain([(&other.queue, &last)]);
         merge(&mut past.waits, waits.filter(|(queue, _)| **queue != own));
-        merge(&mut past.gates, other.past.gates.iter());
+        merge(&mut past.gates, &other.past.gates);
     }
 
     /// Says that the piece of work at this point is a gate.
     pub fn add_gate(&mut self, ending: &Ending) {
-        merge(
-            &mut Arc::make_mut(&mut self.past).gates,
-            [(&self.queue, &(self.ticket, ending.clone()))].into_iter(),
-        );
+        let gate = (self.ticket, ending.clone());
+        merge(&mut Arc::make_mut(&mut self.past).gates, [(&self.queue, &gate)]);
     }
 
     pub fn is_after(&self, other: &Self) -> bool {
-        let reached = if self.queue == other.queue {
-            Some(self.ticket)
-        } else {
-            self.past.waits.get(&other.queue).map(|it| it.0)
-        };
-        reached.is_some_and(|ticket| ticket >= other.ticket)
+        if self.queue == other.queue {
+            return self.ticket >= other.ticket;
+        }
+        self.past.waits.get(&other.queue).is_some_and(|(ticket, _)| *ticket >= other.ticket)
     }
 
     /// The other queues' work that comes first and has not ended, as queues and tickets.
     pub fn awaited(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.past
-            .waits
-            .iter()
-            .filter(|(_, (_, ending))| ending.get().is_none())
-            .map(|(&queue, it)| (queue, it.0))
+        let unended = self.past.waits.iter().filter(|(_, (_, ending))| ending.get().is_none());
+        unended.map(|(&queue, &(ticket, _))| (queue, ticket))
     }
 
     /// When the last gate before it opened, which is 0 if there is none; `None` while one is shut.

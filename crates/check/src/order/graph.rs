@@ -24,9 +24,8 @@ impl Graph {
         for (index, node) in nodes.iter().enumerate() {
             node.after.iter().for_each(|&earlier| followers[earlier].push(index));
             if nodes.len() <= u128::BITS as usize {
-                lineages.push(
-                    node.after.iter().fold(1 << index, |lineage, &earlier| lineage | lineages[earlier]),
-                );
+                let ancestors = node.after.iter().fold(0, |all, &earlier| all | lineages[earlier]);
+                lineages.push(ancestors | 1 << index);
             }
         }
         Self { nodes: nodes.to_vec(), followers, lineages }

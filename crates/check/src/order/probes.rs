@@ -66,10 +66,8 @@ pub(super) fn watch_host(op: &Arc<Op>) {
     let mut touches = op.touches.iter().filter(|touch| touch.buffer.sort == Sort::Host).peekable();
     // The host may be about to open a gate, when it has finished with the memory.
     let is_free = op.point.let_go().is_some() && looks_for(Kind::Race);
-    if touches.peek().is_none()
-        || !is_free
-        || !is_early(op.site, Reason::Host, if op.is_kernel() { 1 } else { 4 })
-    {
+    let most = if op.is_kernel() { 1 } else { 4 };
+    if touches.peek().is_none() || !is_free || !is_early(op.site, Reason::Host, most) {
         return;
     }
     for Touch { buffer, extent, write } in touches {

@@ -68,10 +68,9 @@ fn end(op: &Arc<Op>) {
     // SAFETY: it is null.
     unsafe { enter(std::ptr::null()) };
     watch::end(op);
-    op.touches
-        .iter()
-        .filter(|_| op.is_kernel())
-        .for_each(|touch| misuse::check_canaries(&touch.buffer, Some(op)));
+    if op.is_kernel() {
+        op.touches.iter().for_each(|touch| misuse::check_canaries(&touch.buffer, Some(op)));
+    }
     op.ending.get_or_init(now);
     races::judge(op);
 }
@@ -177,10 +176,10 @@ impl CheckedQueue {
                     };
                 }
                 Command::Call(_) => match NEXT_CALL.try_with(Cell::take).ok().flatten() {
-                    Some((purpose, buffer)) => plan(
-                        purpose,
-                        vec![Touch { extent: Extent::run(0, buffer.size), buffer, write: Some(true) }],
-                    ),
+                    Some((purpose, buffer)) => {
+                        let extent = Extent::run(0, buffer.size);
+                        plan(purpose, vec![Touch { buffer, extent, write: Some(true) }])
+                    }
                     None => plan(Purpose::Host, Vec::new()),
                 },
                 Command::Replay(program) => {

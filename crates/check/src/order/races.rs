@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::op::{Op, Purpose, Sample, Touch};
+use super::op::{Evidence, Op, Purpose, Sample, Touch};
 use crate::journal::{self, report};
 use crate::memory::buffer::Buffer;
 use crate::record::{Finding, Kind, Record};
@@ -98,15 +98,11 @@ impl Op {
 
 /// Reports the races of work that has just ended. Of two rivals, the second to end does.
 pub(super) fn judge(op: &Op) {
-    let (mut rivals, host_samples, was_awaited, is_told) = {
-        let mut evidence = op.evidence.lock();
-        (
-            std::mem::take(&mut evidence.rivals),
-            std::mem::take(&mut evidence.host_samples),
-            evidence.was_awaited,
-            evidence.is_told,
-        )
-    };
+    let mut evidence = op.evidence.lock();
+    let mut rivals = std::mem::take(&mut evidence.rivals);
+    let host_samples = std::mem::take(&mut evidence.host_samples);
+    let Evidence { was_awaited, is_told, .. } = *evidence;
+    drop(evidence);
     rivals.retain(|rival| rival.has_ended() && !take_turns(op, rival));
     if rivals.is_empty() && host_samples.is_empty() && !is_told {
         return;
@@ -124,12 +120,8 @@ pub(super) fn judge(op: &Op) {
             }
             tell(buffer, race);
         }
-        let host = Use {
-            who: "the host".into(),
-            queued: None,
-            time: own.time,
-            accesses: accesses(&host_samples, buffer).collect(),
-        };
+        let accesses = accesses(&host_samples, buffer).collect();
+        let host = Use { who: "the host".into(), queued: None, time: own.time, accesses };
         if !is_flag(op, &host.accesses, was_awaited)
             && let Some(mut race) = host.race_with(&own)
         {

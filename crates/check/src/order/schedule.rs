@@ -127,7 +127,9 @@ impl Schedule {
             };
             let end = turn.map(|turn| Instant::now() + turn);
             self.turn = Some((op, end));
-            end.into_iter().for_each(|end| self.wake_by(end));
+            if let Some(end) = end {
+                self.wake_by(end);
+            }
         }
     }
 
@@ -185,10 +187,14 @@ pub(super) fn admit(op: &Arc<Op>) {
         schedule.want(&op.point, false);
     } else {
         schedule.holds.begin(op);
-        schedule.holds.next().into_iter().for_each(|time| schedule.wake_by(time));
+        if let Some(time) = schedule.holds.next() {
+            schedule.wake_by(time);
+        }
     }
     schedule.list(*index);
-    middle.iter().for_each(|op| schedule.want(&op.point, false));
+    if let Some(middle) = middle {
+        schedule.want(&middle.point, false);
+    }
     schedule.advance();
 }
 

@@ -27,11 +27,8 @@ fn touch(addresses: Extent, write: bool, site: Site) -> Result<Option<Touch>> {
         let message = format!("{address:#x} has been freed, or is outside its allocation");
         return Err(Error::new(ErrorKind::Invalid, message));
     }
-    Ok(Some(Touch {
-        extent: Extent { start: address - buffer.base, ..addresses },
-        buffer,
-        write: Some(write),
-    }))
+    let extent = Extent { start: address - buffer.base, ..addresses };
+    Ok(Some(Touch { buffer, extent, write: Some(write) }))
 }
 
 pub(super) fn copy_touches(&Transfer { to, from, extent }: &Transfer, site: Site) -> Result<Vec<Touch>> {
@@ -40,10 +37,8 @@ pub(super) fn copy_touches(&Transfer { to, from, extent }: &Transfer, site: Site
         size: extent,
         pitches: [side.row_pitch, side.slice_pitch],
     };
-    Ok([touch(addresses(to), true, site)?, touch(addresses(from), false, site)?]
-        .into_iter()
-        .flatten()
-        .collect())
+    let touches = [touch(addresses(to), true, site)?, touch(addresses(from), false, site)?];
+    Ok(touches.into_iter().flatten().collect())
 }
 
 pub(super) fn fill_touches(fill: &Fill, site: Site) -> Result<Vec<Touch>> {
