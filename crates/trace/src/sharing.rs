@@ -1,5 +1,8 @@
 //! Exports and imports, each with a number that is the same in every process and gives no access.
 
+use std::hash::Hasher;
+
+use fnv::FnvHasher;
 use hipshare_ipc::{Token, TokenKind};
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::observer::{Shared, Way};
@@ -34,19 +37,15 @@ pub(crate) fn record_passing(shared: Shared<'_>, way: Way) {
             ("descriptor", "", &identity[..])
         }
     };
-    let start = [what, name].iter().fold(BASIS, |sum, text| mix(sum, text.as_bytes()));
-    let subject = numbers.iter().fold(start, |sum, number| mix(sum, &number.to_le_bytes()));
+    let mut bytes = [what, name].concat().into_bytes();
+    bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
     let kind = if way == Way::Export { Kind::Export } else { Kind::Import };
-    record(Head { kind, time: now(), subject, name: what }, &|_| {});
+    record(Head { kind, time: now(), subject: digest(&bytes), name: what }, &|_| {});
 }
-
-const BASIS: u64 = 0xcbf2_9ce4_8422_2325;
 
 /// FNV-1a. It is part of the format, since processes of different releases must agree.
-fn mix(sum: u64, bytes: &[u8]) -> u64 {
-    bytes.iter().fold(sum, |sum, &byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-}
-
 pub(crate) fn digest(bytes: &[u8]) -> u64 {
-    mix(BASIS, bytes)
+    let mut hasher = FnvHasher::default();
+    hasher.write(bytes);
+    hasher.finish()
 }

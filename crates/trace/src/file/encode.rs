@@ -35,12 +35,9 @@ impl Encoder<'_> {
         self
     }
 
-    fn put_number(&mut self, mut number: u64) -> &mut Self {
-        while number >= 0x80 {
-            self.0.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.put_byte(number as u8)
+    fn put_number(&mut self, number: u64) -> &mut Self {
+        leb128::write::unsigned(self.0, number).expect("a vector takes every write");
+        self
     }
 
     fn put_name(&mut self, name: &str) -> &mut Self {
