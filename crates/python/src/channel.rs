@@ -25,9 +25,8 @@ impl Sender {
             "wait" => WhenFull::Wait,
             "drop_oldest" => WhenFull::DropOldest,
             other => {
-                return Err(PyValueError::new_err(format!(
-                    "when_full is {other:?}; give \"wait\" or \"drop_oldest\""
-                )));
+                let message = format!("when_full is {other:?}; give \"wait\" or \"drop_oldest\"");
+                return Err(PyValueError::new_err(message));
             }
         };
         wait(py, None, |_| hipshare::Sender::create(name, capacity, when_full)).map(Self)

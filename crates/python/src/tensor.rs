@@ -114,12 +114,10 @@ impl Tensor {
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (layout, dtype) = (self.0.layout(), self.0.dtype());
-        let code =
-            data_type::to_array_interface(dtype).filter(|_| place(&self.0) != HOST).ok_or_else(|| {
-                PyAttributeError::new_err(
-                    "the CUDA array interface cannot describe this tensor; use from_dlpack",
-                )
-            })?;
+        let Some(code) = data_type::to_array_interface(dtype).filter(|_| place(&self.0) != HOST) else {
+            let message = "the CUDA array interface cannot describe this tensor; use from_dlpack";
+            return Err(PyAttributeError::new_err(message));
+        };
         // PyTorch ignores the interface's stream, so the work must have ended.
         wait(py, None, |timeout| self.0.synchronize(timeout))?;
         self.0.use_anywhere();
@@ -145,9 +143,8 @@ impl Tensor {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, is_on_host) = (this.py(), place(&this.get().0) == HOST);
         if !is_on_host && copy == Some(false) {
-            return Err(PyValueError::new_err(
-                "this tensor is on a GPU, so NumPy can only have a copy of it",
-            ));
+            let message = "this tensor is on a GPU, so NumPy can only have a copy of it";
+            return Err(PyValueError::new_err(message));
         }
         let (numpy, options) = (py.import("numpy")?, PyDict::new(py));
         if !is_on_host {

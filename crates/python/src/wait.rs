@@ -35,9 +35,8 @@ pub fn call<T>(
 ) -> PyResult<T> {
     let timeout = match timeout {
         Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
-            return Err(PyValueError::new_err(format!(
-                "timeout is {seconds}; give 0 or more seconds, or None"
-            )));
+            let message = format!("timeout is {seconds}; give 0 or more seconds, or None");
+            return Err(PyValueError::new_err(message));
         }
         Some(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
         None => Duration::MAX,

@@ -4,7 +4,7 @@ use hipshare_runtime::backend::{Backend, Queue};
 use hipshare_runtime::observer::{Observation, Observer};
 
 use crate::file::Head;
-use crate::recorder::{is_on, is_wanted, record};
+use crate::recorder::{is_on, is_wanted, now, record};
 use crate::{Kind, sharing, streams};
 
 /// Records what it observes, if there is a trace.
@@ -25,10 +25,7 @@ impl Observer for Tracer {
                 record(Head { kind: Kind::Enter, time: call.began, subject: 0, name: call.name }, arguments);
             }
             Observation::Left { call, result, outputs, .. } => {
-                record(
-                    Head { kind: Kind::Leave, time: hipshare_os::now(), subject: call.began, name: result },
-                    outputs,
-                );
+                record(Head { kind: Kind::Leave, time: now(), subject: call.began, name: result }, outputs);
             }
             Observation::Passed(shared, way) => sharing::record_passing(shared, way),
             Observation::KernelLoaded(kernel, name) => streams::name_kernel(kernel, name),

@@ -122,13 +122,8 @@ impl CpuBlock {
         } else {
             Backing::Home(Home::new(None, size)?)
         };
-        Ok(Self {
-            device: device.index,
-            size,
-            exportable,
-            backing,
-            created: Some((created, mappings.clone())),
-        })
+        let created = Some((created, mappings.clone()));
+        Ok(Self { device: device.index, size, exportable, backing, created })
     }
 
     /// The block behind `file`, in a process that sees `devices`.
@@ -217,25 +212,21 @@ fn device_of(file: BorrowedFd<'_>, devices: &[Arc<Device>]) -> Result<usize> {
         Ok(link) => link,
         Err(_) if devices.len() == 1 => return Ok(0),
         Err(error) => {
-            return Err(
-                SystemError::new("read a block's device from /proc, which must be mounted", error).into()
-            );
+            let action = "read a block's device from /proc, which must be mounted";
+            return Err(SystemError::new(action, error).into());
         }
     };
     let link = link.to_string_lossy();
     let named = link.split_once(NAME).map_or("", |(_, rest)| rest);
-    match (0..MAX_DEVICES).find(|&index| named.starts_with(&device::uuid(index).to_string())) {
-        Some(index) => devices.iter().position(|device| device.ordinal == index).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Invalid,
-                format!(
-                    "the memory is on cpu device {index} (UUID {}), which this process does not see: set \
-                 HIPSHARE_CPU_DEVICES to at least {}, and do not hide it with HIP_VISIBLE_DEVICES",
-                    device::uuid(index),
-                    index + 1
-                ),
-            )
-        }),
-        None => Err(refusal("its name carries no device")),
-    }
+    let ordinal = (0..MAX_DEVICES).find(|&ordinal| named.starts_with(&device::uuid(ordinal).to_string()));
+    let ordinal = ordinal.ok_or_else(|| refusal("its name carries no device"))?;
+    devices.iter().position(|device| device.ordinal == ordinal).ok_or_else(|| {
+        let message = format!(
+            "the memory is on cpu device {ordinal} (UUID {}), which this process does not see: set \
+             HIPSHARE_CPU_DEVICES to at least {}, and do not hide it with HIP_VISIBLE_DEVICES",
+            device::uuid(ordinal),
+            ordinal + 1
+        );
+        Error::new(ErrorKind::Invalid, message)
+    })
 }

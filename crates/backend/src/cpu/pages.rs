@@ -43,9 +43,9 @@ pub(super) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Ad
 /// The range is the caller's, and nothing uses its contents.
 pub(super) unsafe fn clear(address: Address, size: usize) -> Result<()> {
     // SAFETY: as the caller promises.
-    Ok(unsafe { mmap_anonymous(address as _, size, ProtFlags::empty(), RESERVED | MapFlags::FIXED) }
-        .map(drop)
-        .to("unmap a block")?)
+    unsafe { mmap_anonymous(address as _, size, ProtFlags::empty(), RESERVED | MapFlags::FIXED) }
+        .to("unmap a block")?;
+    Ok(())
 }
 
 /// Zeroed memory for the host.

@@ -129,14 +129,12 @@ impl Block for CudaBlock {
 
     fn export(&self) -> Result<Arc<Fd>> {
         let mut descriptor = self.descriptor.as_ref().ok_or_else(not_exportable)?.lock();
-        match &*descriptor {
-            Some(file) => Ok(file.clone()),
-            None => {
-                let file = descriptor.insert(Arc::new(self.new_descriptor()?));
-                let _ = self.keep_exports_fast();
-                Ok(file.clone())
-            }
+        if let Some(file) = &*descriptor {
+            return Ok(file.clone());
         }
+        let file = descriptor.insert(Arc::new(self.new_descriptor()?));
+        let _ = self.keep_exports_fast();
+        Ok(file.clone())
     }
 
     unsafe fn map(&self, address: Address, size: usize) -> Result<()> {

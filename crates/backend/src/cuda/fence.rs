@@ -37,16 +37,14 @@ pub(super) fn event(fence: &dyn Fence) -> Handle {
 impl Fence for CudaFence {
     fn is_done(&self) -> Result<bool> {
         // SAFETY: the event is live.
-        self.context
-            .with_handle(|driver| unsafe { (driver.cuEventQuery)(self.event) })
-            .is_ready("query an event")
+        let status = self.context.with_handle(|driver| unsafe { (driver.cuEventQuery)(self.event) });
+        status.is_ready("query an event")
     }
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is live.
-        self.context
-            .with_handle(|driver| unsafe { (driver.cuEventSynchronize)(self.event) })
-            .settle("wait for an event")
+        let status = self.context.with_handle(|driver| unsafe { (driver.cuEventSynchronize)(self.event) });
+        status.settle("wait for an event")
     }
 
     fn since(&self, earlier: &dyn Fence) -> Result<(Duration, bool)> {

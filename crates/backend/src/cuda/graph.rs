@@ -89,14 +89,10 @@ impl Graph {
                     };
                     (driver.cuGraphAddKernelNode_v2)(node, graph, after, count, &launch)
                 }
-                Work::Copy(transfer) => (driver.cuGraphAddMemcpyNode)(
-                    node,
-                    graph,
-                    after,
-                    count,
-                    &transfer::describe(transfer),
-                    context,
-                ),
+                Work::Copy(transfer) => {
+                    let copy = transfer::describe(transfer);
+                    (driver.cuGraphAddMemcpyNode)(node, graph, after, count, &copy, context)
+                }
                 Work::Fill(fill) => {
                     let rows = FillNode {
                         address: fill.address,

@@ -115,10 +115,6 @@ pub(super) fn locate(contexts: &Contexts, address: Address) -> Option<Foreign> {
         (0, MEMORY_HOST) => Some(HostKind::Pinned),
         (0, _) => None,
     };
-    (status == Status::SUCCESS && memory != 0).then_some(Foreign {
-        base,
-        size,
-        device: contexts.index(device).unwrap_or(0),
-        host,
-    })
+    let device = contexts.index(device).unwrap_or(0);
+    (status == Status::SUCCESS && memory != 0).then_some(Foreign { base, size, device, host })
 }

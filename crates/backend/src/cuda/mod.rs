@@ -122,13 +122,10 @@ impl Backend for Cuda {
     }
 
     fn can_access(&self, device: usize, peer: usize) -> Result<bool> {
+        let Contexts { driver, ordinals, .. } = self.contexts;
         // SAFETY: the driver writes one integer.
         let answer = Status::fetch("ask whether two GPUs are peers", |out| unsafe {
-            (self.contexts.driver.cuDeviceCanAccessPeer)(
-                out,
-                self.contexts.ordinals[device],
-                self.contexts.ordinals[peer],
-            )
+            (driver.cuDeviceCanAccessPeer)(out, ordinals[device], ordinals[peer])
         });
         Ok(answer? != 0)
     }
@@ -146,9 +143,8 @@ impl Backend for Cuda {
     fn set_limit(&self, device: usize, limit: Limit, value: usize) -> Result<()> {
         let context = self.contexts.get(device)?;
         // SAFETY: it takes no pointer.
-        context
-            .with(|driver| unsafe { (driver.cuCtxSetLimit)(limit_code(limit), value) })
-            .check("set a limit")
+        let status = context.with(|driver| unsafe { (driver.cuCtxSetLimit)(limit_code(limit), value) });
+        status.check("set a limit")
     }
 
     fn synchronize(&self, device: usize) -> Result<()> {
@@ -191,9 +187,8 @@ impl Backend for Cuda {
             return Ok(());
         }
         // SAFETY: the caller gives the range up.
-        self.contexts
-            .with_any(|driver| unsafe { (driver.cuMemAddressFree)(address, size) })
-            .settle("release addresses")
+        let status = self.contexts.with_any(|driver| unsafe { (driver.cuMemAddressFree)(address, size) });
+        status.settle("release addresses")
     }
 
     unsafe fn unmap(&self, address: Address, size: usize) -> Result<()> {

@@ -218,14 +218,10 @@ impl Kernel for CudaKernel {
     }
 
     fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
+        let ask = self.context.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor;
         // SAFETY: the function is live, and the driver writes one integer.
-        let blocks = self.context.fetch("compute a kernel's occupancy", |driver, out| unsafe {
-            (driver.cuOccupancyMaxActiveBlocksPerMultiprocessor)(
-                out,
-                self.function,
-                threads as c_int,
-                dynamic_shared,
-            )
+        let blocks = self.context.fetch("compute a kernel's occupancy", |_, out| unsafe {
+            ask(out, self.function, threads as c_int, dynamic_shared)
         });
         blocks.map(|blocks| blocks as c_uint)
     }

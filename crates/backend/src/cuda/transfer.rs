@@ -26,7 +26,7 @@ pub(super) fn describe(transfer: &Transfer) -> Copy3d {
 }
 
 /// # Safety
-/// As for [`crate::Queue::copy`], with the stream's context current.
+/// As for [`crate::Queue::submit`], with the stream's context current.
 #[inline]
 pub(super) unsafe fn copy(driver: &Driver, transfer: &Transfer, stream: Handle) -> Status {
     let linear = match (transfer.from.space, transfer.to.space) {
@@ -84,7 +84,7 @@ pub(super) unsafe fn copy_between(
 }
 
 /// # Safety
-/// As for [`crate::Queue::fill`], with the stream's context current.
+/// As for [`crate::Queue::submit`], with the stream's context current.
 #[inline]
 pub(super) unsafe fn fill(driver: &Driver, fill: &Fill, stream: Handle) -> Status {
     let Fill { address, value, element, count, rows, row_pitch } = *fill;

@@ -120,13 +120,10 @@ fn as_range(Condition { comparison, value, mask }: Condition) -> [u64; 4] {
 }
 
 fn kernels(context: &Context, patience: Duration) -> Result<Kernels> {
-    context.word_kernels.get().map_or_else(
-        || {
-            await_no_stall(patience)?;
-            context.word_kernels.get_or_init(|| load(context)).clone()
-        },
-        Clone::clone,
-    )
+    if context.word_kernels.get().is_none() {
+        await_no_stall(patience)?;
+    }
+    context.word_kernels.get_or_init(|| load(context)).clone()
 }
 
 fn await_no_stall(patience: Duration) -> Result<()> {

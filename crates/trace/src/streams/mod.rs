@@ -76,7 +76,9 @@ fn rouse_collector() {
         let spawned = hipshare_os::thread::spawn("hipshare-trace", STACK, keep_collecting);
         spawned.ok().map(|handle| handle.thread().clone())
     });
-    collector.iter().for_each(Thread::unpark);
+    if let Some(thread) = collector {
+        thread.unpark();
+    }
 }
 
 fn keep_collecting() {

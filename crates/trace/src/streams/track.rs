@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use hipshare_os::sync::Mutex;
-use hipshare_runtime::backend::{Backend, Fence, Queue};
+use hipshare_runtime::backend::{self, Backend, Fence, Queue, Result};
 use hipshare_runtime::observer::Describe;
 
 use super::clock::{Clock, Stamp};
@@ -89,8 +89,8 @@ impl Track {
         queue: &dyn Queue,
         (name, sort): (&str, Sort),
         describe: Describe<'_>,
-        submit: impl FnOnce() -> hipshare_runtime::backend::Result<()>,
-    ) -> hipshare_runtime::backend::Result<()> {
+        submit: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         if !crate::recorder::is_on() {
             return submit();
@@ -107,15 +107,13 @@ impl Track {
             note(Kind::Withdrawn, id, now());
         }
         if is_timed {
-            self.end(
-                id,
-                match sort {
-                    _ if outcome.is_err() => End::Never,
-                    Sort::Awaited => End::At(now()),
-                    Sort::Instant => End::AsItBegins,
-                    Sort::Plain | Sort::Stalling => self.stamp(queue).map_or(End::Never, End::Fence),
-                },
-            );
+            let end = match sort {
+                _ if outcome.is_err() => End::Never,
+                Sort::Awaited => End::At(now()),
+                Sort::Instant => End::AsItBegins,
+                Sort::Plain | Sort::Stalling => self.stamp(queue).map_or(End::Never, End::Fence),
+            };
+            self.end(id, end);
         }
         if sort == Sort::Awaited {
             self.collect();
@@ -124,8 +122,7 @@ impl Track {
     }
 
     fn begin(&self, queue: &dyn Queue, id: u64, sort: Sort) -> bool {
-        let is_stalled =
-            self.backend.kind() == hipshare_runtime::backend::Kind::Cuda && STALLS.load(Relaxed) > 0;
+        let is_stalled = self.backend.kind() == backend::Kind::Cuda && STALLS.load(Relaxed) > 0;
         let most = if is_stalled { MOST_PENDING_WHEN_STALLED } else { MOST_PENDING };
         let mut state = self.state.lock();
         if state.pending.len() >= most {
@@ -182,11 +179,7 @@ impl Track {
     }
 
     /// Records what is new of a piece, and says whether that is all.
-    fn advance(
-        &self,
-        piece: &mut Piece,
-        spare: &mut Vec<Box<dyn Fence>>,
-    ) -> hipshare_runtime::backend::Result<bool> {
+    fn advance(&self, piece: &mut Piece, spare: &mut Vec<Box<dyn Fence>>) -> Result<bool> {
         let mut read = |stamp| {
             let (time, free) = self.clock.lock().read(stamp, now());
             spare.extend(free.filter(|_| spare.len() < MOST_SPARE));
@@ -215,7 +208,7 @@ impl Track {
     }
 }
 
-fn is_reached(stamp: &mut Stamp) -> hipshare_runtime::backend::Result<bool> {
+fn is_reached(stamp: &mut Stamp) -> Result<bool> {
     let asked = now();
     let done = stamp.fence.is_done()?;
     if !done {
