@@ -76,7 +76,9 @@ entry! {
             length.ok_or_else(|| error!(InvalidValue, "the list must have from 0 to {count} devices"))?;
         // SAFETY: the caller gives the list's length.
         let devices = unsafe { numbers.list(length, "the devices")? }.map(|number| runtime.devices.index(number));
-        devices.collect::<Result<Vec<_>>>()?.into_iter().take(1).for_each(suggest_device);
+        if let Some(&first) = devices.collect::<Result<Vec<_>>>()?.first() {
+            suggest_device(first);
+        }
         Ok(())
     }
 

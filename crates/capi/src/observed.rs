@@ -83,7 +83,9 @@ impl Observed {
                 Token::At(place) => place.get("").ok(),
                 Token::Bytes(bytes) => Some(bytes),
             };
-            bytes.inspect(|bytes| Shared::Token(bytes).passed(way));
+            if let Some(bytes) = &bytes {
+                Shared::Token(bytes).passed(way);
+            }
         }
         let code = failure.map_or(hipSuccess, |error| error.code() as hipError_t);
         let result = status::name(code).and_then(|name| name.to_str().ok()).unwrap_or_default();

@@ -62,7 +62,9 @@ entry! {
 
     "hipshare_1" fn __hipshareRegisterVariable(address: *const c_void, size: usize, _: *const c_char, managed: c_int) -> () {
         CODE.add_variable_in_place(address as usize, size, managed != 0);
-        started().filter(|_| managed != 0).inspect(|runtime| drop(CODE.variable(runtime.kernels, address as usize, 0)));
+        if managed != 0 && let Some(runtime) = started() {
+            let _ = CODE.variable(runtime.kernels, address as usize, 0);
+        }
     }
 
     "hipshare_1" fn __hipshareUnregisterVariable(address: *const c_void) -> () { unregister(address as usize, None) }

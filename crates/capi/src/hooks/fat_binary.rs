@@ -35,13 +35,11 @@ pub fn preload(runtime: &Runtime) {
 
 /// Registers the code in `wrapper`, whose address serves as the handle.
 pub fn register(wrapper: *const c_void, image: Arc<Image>) -> Handle {
-    started().inspect(|runtime| drop(image.module(runtime.kernels)));
-    REGISTERED.lock().push(FatBinary {
-        handle: wrapper as usize,
-        image,
-        symbols: Vec::new(),
-        managed: Vec::new(),
-    });
+    if let Some(runtime) = started() {
+        let _ = image.module(runtime.kernels);
+    }
+    let binary = FatBinary { handle: wrapper as usize, image, symbols: Vec::new(), managed: Vec::new() };
+    REGISTERED.lock().push(binary);
     wrapper as Handle
 }
 
