@@ -137,6 +137,7 @@ fn unloading_waits_for_no_other_work_and_leaves_nothing_that_would_crash() {
     sandbox.hipshare("cc -shared -fPIC -DANSWER=7 plugin.hip -o 7.so").succeeds();
     sandbox.hipshare("cc host.c -ldl").succeeds();
     assert_eq!(sandbox.program("a.out").succeeds(), "7\n");
+    assert!(sandbox.hipshare("check --allow leak -- ./a.out").succeeds().contains("7\n"));
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub trait Kernel: Any + Send + Sync {
     fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32>;
     /// Says that the code which it was loaded from is about to go. If it runs from there, this waits for its
     /// queued launches, and graphs that have it fail from then on.
-    fn retire(&self) {}
+    fn retire(&self);
 }
 
 /// The size and alignment of one kernel parameter.

@@ -225,4 +225,7 @@ impl Kernel for CudaKernel {
         });
         blocks.map(|blocks| blocks as c_uint)
     }
+
+    /// The driver runs its own copy of the code.
+    fn retire(&self) {}
 }

@@ -8,7 +8,7 @@ use delegate::delegate;
 use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result};
 
 use super::op::Touch;
-use super::probes;
+use super::{probes, schedule};
 use crate::journal::report;
 use crate::memory::pageable::is_pageable;
 use crate::memory::table;
@@ -105,5 +105,10 @@ impl Kernel for Named {
             fn allow_dynamic_shared(&self, bytes: usize) -> Result<()>;
             fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32>;
         }
+    }
+
+    fn retire(&self) {
+        schedule::want_all();
+        self.inner.retire();
     }
 }
