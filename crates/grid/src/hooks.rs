@@ -30,7 +30,9 @@ pub(crate) fn context() -> usize {
 }
 
 pub(crate) fn enter(context: usize) {
-    HOOKS.get().inspect(|hooks| (hooks.enter)(context));
+    if let Some(hooks) = HOOKS.get() {
+        (hooks.enter)(context);
+    }
 }
 
 pub(crate) fn wants_plain(launch: &Launch) -> bool {
@@ -38,5 +40,7 @@ pub(crate) fn wants_plain(launch: &Launch) -> bool {
 }
 
 pub(crate) fn tell(fault: &Fault) {
-    HOOKS.get().inspect(|hooks| (hooks.fault)(fault));
+    if let Some(hooks) = HOOKS.get() {
+        (hooks.fault)(fault);
+    }
 }

@@ -48,7 +48,9 @@ impl Task {
             Ok(true) => {}
             stopped => {
                 self.deal.cancel();
-                stopped.err().into_iter().for_each(|panic| *lock(&self.panic) = Some(panic));
+                if let Err(panic) = stopped {
+                    *lock(&self.panic) = Some(panic);
+                }
             }
         }
         let _ = set_current(None);

@@ -39,7 +39,8 @@ pub enum ErrorKind {
 }
 
 /// A failure. It displays its cause and, where there is one, the remedy.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
@@ -66,14 +67,6 @@ impl Error {
         self.kind
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 #[doc(hidden)]
 impl From<hipshare_runtime::Error> for Error {

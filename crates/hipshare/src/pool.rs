@@ -329,7 +329,9 @@ impl Drop for Inner {
         if let Some(runtime) = started().filter(|_| !self.generation.is_inherited()) {
             let _ = runtime.memory.destroy_pool(self.handle);
             // Its entry among the known pools goes in a round.
-            self.heap.get().inspect(|_| chores::rouse(chores::LATER));
+            if self.heap.get().is_some() {
+                chores::rouse(chores::LATER);
+            }
         }
     }
 }

@@ -85,9 +85,9 @@ impl Folder {
             |bound: &io::Result<_>| matches!(bound, Err(it) if it.kind() == io::ErrorKind::NotFound);
         match (1..ATTEMPTS).map(|_| attempt()).find(|bound| !was_swept(bound)).unwrap_or_else(attempt) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
-            bound => {
-                Ok(bound.map(Some).to(format_args!("create a socket in HIPSHARE_DIR={}", self.path.display()))?)
-            }
+            bound => Ok(bound
+                .map(Some)
+                .to(format_args!("create a socket in HIPSHARE_DIR={}", self.path.display()))?),
         }
     }
 

@@ -112,7 +112,9 @@ fn take_any(ledger: &Ledger, afterlife: Duration) -> Result<(Tenant, Fd)> {
             if record.tenancy.load(SeqCst) % 2 == 0
                 && let Some(taken) = take_vacant(ledger, index)?
             {
-                has_idler.inspect(|_| ledger.want_seat(false));
+                if has_idler.is_some() {
+                    ledger.want_seat(false);
+                }
                 return Ok(taken);
             }
         }

@@ -1,6 +1,6 @@
 //! A failed system call, with the step at which it failed. Each crate's own error converts from it.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use rustix::process::{Resource, getrlimit};
 use crate::file_size;
 
 /// The operating system's refusal of something.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}: {}", explain(source))]
 pub struct SystemError {
     action: String,
     pub source: io::Error,
@@ -22,14 +23,6 @@ impl SystemError {
         Self { action: action.to_string(), source: file_size::name_limit(source.into()) }
     }
 }
-
-impl Display for SystemError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "cannot {}: {}", self.action, explain(&self.source))
-    }
-}
-
-impl std::error::Error for SystemError {}
 
 /// Names the step at which a system call failed.
 pub trait Context<T>: Sized {

@@ -71,7 +71,7 @@ fn lift_loop(tokens: &Tokens, edits: &mut Edits, prologue: &mut Prologue, rest: 
         code!(" __hipshare_guard.skip(", index, "); if (__hipshare_guard.probe(", report, ")) { return; }"),
     );
     edits.insert_after(start.end, " for (; __hipshare_guard.lifted || ");
-    edits.replace(step.start, code!("__hipshare_guard.pace(), ", index));
+    edits.replace(step.start, code!("__hipshare_guard.note_step(), ", index));
     edits.insert_after(close, " {");
     edits.insert_after(body.end - 1, " if (__hipshare_guard.lifted) break; } }");
     Some(())

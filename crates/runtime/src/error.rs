@@ -57,7 +57,8 @@ pub enum Code {
 }
 
 /// A failure. It is one pointer wide, so that results travel in registers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug)]
@@ -118,14 +119,6 @@ impl Error {
         self
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl From<hipshare_backend::Error> for Error {
     #[cold]

@@ -225,12 +225,16 @@ impl Outbox {
 /// Ends the pins that have been opened, as far as a quick look finds them.
 #[inline]
 pub(crate) fn end_opened_pins() {
-    own().inspect(|outbox| outbox.end_pins(false));
+    if let Some(outbox) = own() {
+        outbox.end_pins(false);
+    }
 }
 
 /// Ends every pin that has been opened or has expired.
 pub(crate) fn end_finished_pins() {
-    own().inspect(|outbox| outbox.end_pins(true));
+    if let Some(outbox) = own() {
+        outbox.end_pins(true);
+    }
 }
 
 /// Asks for another round while there are pins.

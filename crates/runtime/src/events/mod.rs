@@ -258,7 +258,9 @@ impl Events {
         match (&event.signal, event.recorded(self.captures)?) {
             (Signal::Shared(shared), recorded) => {
                 shared.synchronize()?;
-                recorded.inspect(|(stream, _)| stream.poll());
+                if let Some((stream, _)) = recorded {
+                    stream.poll();
+                }
             }
             (Signal::Local { fence, .. }, Some((stream, record))) => {
                 fence.synchronize()?;

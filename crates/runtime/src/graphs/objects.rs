@@ -66,7 +66,9 @@ impl Graphs {
     /// Adds references of the program's.
     pub fn retain_object(&self, object: ObjectHandle, count: u32) -> Result<()> {
         let count = check_count(count)?;
-        self.store().object(object)?.into_iter().for_each(|object| object.count += count);
+        if let Some(object) = self.store().object(object)? {
+            object.count += count;
+        }
         Ok(())
     }
 

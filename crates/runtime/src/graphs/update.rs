@@ -94,7 +94,9 @@ impl Snapshot {
         for (index, node) in self.nodes.iter().enumerate() {
             path.push(index);
             paths.insert(node.source, path.clone());
-            node.child.iter().for_each(|child| child.list_paths(path, paths));
+            if let Some(child) = &node.child {
+                child.list_paths(path, paths);
+            }
             path.pop();
         }
     }

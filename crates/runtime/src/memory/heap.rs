@@ -17,9 +17,10 @@ use crate::{Result, ensure};
 slotmap::new_key_type! { pub(crate) struct HeapKey; }
 
 /// What a heap is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Role {
     /// A device's `hipMalloc` memory.
+    #[default]
     Malloc,
     /// The state of interprocess events, in host memory.
     Events,
@@ -30,7 +31,7 @@ pub(crate) enum Role {
 }
 
 /// Which ways a pool may reuse memory that was freed on another stream.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Reuse {
     /// When the allocating stream has waited for an event after the free.
     pub(crate) after_events: bool,
@@ -66,6 +67,7 @@ impl Gauge {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Heap {
     pub(crate) role: Role,
     pub(crate) device: usize,
@@ -101,26 +103,9 @@ impl Heap {
         keep: usize,
         separates_pages: bool,
     ) -> Self {
-        Self {
-            role,
-            device,
-            pool: None,
-            shareable: false,
-            access: Self::own_access(device, device_count),
-            reuse: Reuse { after_events: true, when_done: true, by_waiting: true },
-            keep,
-            limit: usize::MAX,
-            used: Gauge::default(),
-            reserved: Gauge::default(),
-            reserved_by_class: [0; 2],
-            occupied: 0,
-            arenas: Default::default(),
-            blocks: Vec::new(),
-            exporter: None,
-            is_unsettled: false,
-            separates_pages,
-            clock: 0,
-        }
+        let access = Self::own_access(device, device_count);
+        let reuse = Reuse { after_events: true, when_done: true, by_waiting: true };
+        Self { role, device, access, reuse, keep, limit: usize::MAX, separates_pages, ..Self::default() }
     }
 
     /// Access for one device alone.

@@ -1,5 +1,6 @@
 //! Heaps and their sharing, pools, host memory, and the table that says what a pointer is.
 
+mod access;
 mod allocate;
 mod arena;
 mod attributes;

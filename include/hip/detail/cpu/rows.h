@@ -41,7 +41,7 @@ struct Guard {
   }
 
   // Threads that start as fibers start from the loop's beginning, so none may once steps were taken.
-  HIPSHARE_INLINE_ void pace() const {
+  HIPSHARE_INLINE_ void note_step() const {
     if (offset == 0) cpu::stride();
   }
 

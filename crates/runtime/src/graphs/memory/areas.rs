@@ -244,7 +244,9 @@ impl Areas {
     ) -> Result<()> {
         self.check_live(address)?;
         self.set_live(address, None);
-        stream.inspect(|stream| self.note_use(address, stream));
+        if let Some(stream) = stream {
+            self.note_use(address, stream);
+        }
         owner.unsettle();
         Ok(())
     }

@@ -112,8 +112,9 @@ impl Memory {
         let _growth = self.growth.lock();
         let size = sent.entry.size as usize;
         let home = if kind == TokenKind::Event { device } else { self.devices.with_uuid(sent.device)? };
-        let access =
-            Some(self.lock()).and_then(|tables| Some(tables.remotes[known(&tables)?].access.clone()));
+        let tables = self.lock();
+        let access = known(&tables).map(|key| tables.remotes[key].access.clone());
+        drop(tables);
         let access = access.unwrap_or_else(|| Heap::own_access(home, self.devices.count()));
         let mapping = match kind {
             TokenKind::Event => MappedBlock::import_on_host(self, home, &sent.block, size)?,
