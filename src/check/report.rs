@@ -127,10 +127,10 @@ impl<'a> Report<'a> {
     fn show(&mut self, weight: &str, kind: &str, finding: &Finding, process: Option<String>) -> bool {
         let places: Vec<_> =
             finding.places.iter().map(|(label, stack)| (label, self.symbols.lines(stack))).collect();
-        if !self
-            .said
-            .insert(format!("{kind} {:?}", places.iter().map(|(_, lines)| lines).collect::<Vec<_>>()))
-        {
+        let lines: Vec<_> = places.iter().map(|(_, lines)| lines).collect();
+        // Several calls on one line, as in a macro, each have their own leak.
+        let amount = (kind == Kind::Leak.name()).then_some(&finding.summary);
+        if !self.said.insert(format!("{kind} {lines:?} {amount:?}")) {
             return false;
         }
         let process = process.map(|process| format!(" in {process}")).unwrap_or_default();

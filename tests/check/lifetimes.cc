@@ -33,6 +33,15 @@ CASE(pool_leaks) {
 }
 }
 
+namespace imported_pool_leaks {  // leak
+CASE(imported_pool_leaks) {
+  const hipMemPool_t pool = new_pool();
+  const hipMemPool_t view = pool_from(descriptor_of(pool));  // @hipMemPoolImportFromShareableHandle
+  OK(hipMemPoolDestroy(pool));
+  if (fixed) OK(hipMemPoolDestroy(view));
+}
+}
+
 namespace virtual_memory_leaks {  // leak
 CASE(virtual_memory_leaks) {
   const Memory memory = new_memory();         // @hipMemCreate

@@ -217,3 +217,31 @@ CASE(fails_by_itself) {
   device_ints(1);
   std::exit(3);
 }
+
+CASE(sound_threads_import_and_free_one_token) {
+  const hipMemPool_t pool = new_pool(), view = pool_from(descriptor_of(pool));
+  void* own;
+  OK(hipMallocFromPoolAsync(&own, KiB, pool, nullptr));
+  OK(hipDeviceSynchronize());
+  const Token token = exported(own);
+  const auto work = [&] {
+    hipStream_t stream = new_stream();
+    for (int round = 0, word; round < 1000; ++round) {
+      void* held = imported(view, token);
+      OK(hipMemcpyWithStream(&word, held, sizeof word, hipMemcpyDefault, stream));
+      OK(hipFreeAsync(held, stream));
+    }
+    OK(hipStreamSynchronize(stream));
+  };
+  std::thread other(work);
+  work();
+  other.join();
+  OK(hipMemPoolDestroy(view));
+  OK(hipFree(own));
+  OK(hipMemPoolDestroy(pool));
+}
+
+CASE(leaks_twice_on_one_line) {
+  void* at;
+  CHECK(!hipMalloc(&at, 100) && !hipMalloc(&at, 2000));
+}

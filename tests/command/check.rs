@@ -117,6 +117,9 @@ fn sound_programs_pass_and_the_flags_do_what_they_say() {
     failing("--fail-alloc 2 --allow portability,leak").succeeds();
     assert!(failing("--fail-alloc 3").succeeds().contains("the most in one was 2"));
 
+    let leaks = finish(&mut check(&sandbox, "", "leaks_twice_on_one_line")).output;
+    assert!(leaks.contains("of 100 bytes") && leaks.contains("of 2000 bytes"), "{leaks}");
+
     let keyless = finish(&mut check(&sandbox, "", "takes_all_keys_and_overruns")).output;
     assert!(keyless.contains(NO_KEYS) && keyless.contains("kernel fill writes byte 40 "), "{keyless}");
     // A fault that ends the process is explained even if its kind is allowed.

@@ -83,7 +83,9 @@ impl Out<*mut c_void> {
     #[inline(always)]
     pub fn fill_address(self, make: impl FnOnce() -> Result<usize>) -> Result<()> {
         self.offer(std::ptr::null_mut());
-        self.fill(|| Ok(make()? as *mut c_void))
+        self.require()?;
+        self.offer(make()? as *mut c_void);
+        Ok(())
     }
 
     /// [`Self::fill`] for a handle.

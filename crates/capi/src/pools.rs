@@ -35,10 +35,13 @@ pub fn as_bad_value(error: Error) -> Error {
 
 #[inline(always)]
 fn allocate(out: Out<*mut c_void>, size: usize, pool: Option<PoolHandle>, stream: hipStream_t) -> Result<()> {
-    out.fill_address(|| {
-        let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
-        runtime.memory.malloc_async(pool, size, stream)
-    })
+    out.fill_address(
+        #[inline(always)]
+        || {
+            let (runtime, stream) = thread::stream(stream).map_err(as_bad_handle)?;
+            runtime.memory.malloc_async(pool, size, stream)
+        },
+    )
 }
 
 entry! {

@@ -25,8 +25,8 @@ static ROUND: PerProcess<Chore> = PerProcess::new();
 /// Asks for a round within this many milliseconds. Without the thread, [`let_go`] does the same later.
 #[inline]
 pub(crate) fn rouse(within: u64) {
-    if ROUND.ask(within)
-        && let Some(runtime) = started()
+    if let Some(runtime) = started()
+        && ROUND.ask(within)
     {
         runtime.reclaimer.wake(&ROUND);
     }

@@ -33,7 +33,7 @@ pub(crate) const GROWTH: u32 = 8;
 pub(crate) const PEERS: u32 = 9;
 /// The destroyed streams, or one stream's fence.
 pub(crate) const STREAM: u32 = 10;
-/// Whatever is only read or written under its lock: captures, lists of streams, settings and notices.
+/// Captures, lists of streams, settings and notices, under which none of the above is needed.
 pub(crate) const LEAF: u32 = 11;
 
 const SPINS: u32 = 24;

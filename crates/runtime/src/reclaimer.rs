@@ -25,6 +25,7 @@ const STACK: usize = 4 << 20;
 const ALARM: u64 = 0;
 const HANG_UP: u64 = 1;
 const NEVER: u64 = u64::MAX;
+const AFTER_A_PANIC: u64 = 1000;
 
 type Work = Box<dyn Fn() + Send + Sync>;
 /// Takes a socket's key, and whether it has hung up.
@@ -155,7 +156,10 @@ impl Reclaimer {
                 if any_hung_up || left(chore, asked).is_some_and(|left| left.is_zero()) {
                     *asked = None;
                     chore.0.store(NEVER, SeqCst);
-                    attempt(work);
+                    // A bug in one round must not pin memory for good.
+                    if !attempt(work) {
+                        let _ = chore.ask(AFTER_A_PANIC);
+                    }
                 }
             }
         }
@@ -178,14 +182,14 @@ impl Reclaimer {
             match data.u64() {
                 ALARM => _ = rustix::io::read(&poller.alarm, &mut [0; 8]),
                 HANG_UP => {}
-                key => attempt(|| self.listener.wait()(key, hung_up)),
+                key => _ = attempt(|| self.listener.wait()(key, hung_up)),
             }
         }
         any_hung_up
     }
 }
 
-/// A bug in one chore must not pin memory for good.
-fn attempt(work: impl FnOnce()) {
-    let _ = catch_unwind(AssertUnwindSafe(|| unless_exiting(work)));
+/// False if `work` has panicked.
+fn attempt(work: impl FnOnce()) -> bool {
+    catch_unwind(AssertUnwindSafe(|| unless_exiting(work))).is_ok()
 }

@@ -21,7 +21,7 @@ struct Part {
 }
 
 impl Part {
-    /// Reads the tokens of a module that lies `depth` below the crate's root.
+    /// Reads tokens whose paths start `depth` below the crate's root.
     fn read(&mut self, tokens: TokenStream, depth: usize) {
         let trees: Vec<TokenTree> = tokens.into_iter().filter(|tree| tree.to_string() != ":").collect();
         let words: Vec<String> = trees.iter().map(word).collect();
@@ -42,7 +42,9 @@ impl Part {
             }
             if let TokenTree::Group(group) = tree {
                 let is_module = at >= 2 && words[at - 2] == "mod";
-                self.read(group.stream(), depth + usize::from(is_module));
+                if supers < depth {
+                    self.read(group.stream(), depth + usize::from(is_module) - supers);
+                }
             }
         }
     }
@@ -89,7 +91,12 @@ fn faults<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String
         let name = module.split('/').next().unwrap();
         if module == "lib" {
             for export in text.split("pub use ").skip(1) {
-                let path = export.split(';').next().unwrap();
+                let path = export
+                    .split(';')
+                    .next()
+                    .unwrap()
+                    .trim_start_matches("crate::")
+                    .trim_start_matches("self::");
                 let mut names = path.split(|c: char| !c.is_alphanumeric() && c != '_');
                 let home = names.next().unwrap();
                 homes.extend(names.map(|name| (name, home)));
@@ -142,7 +149,7 @@ fn the_parts_keep_their_walls() {
 /// The faults of a crate in which `top` imports `middle` and that imports `low`, with one more file in `low`.
 fn faults_with(text: &str) -> Vec<String> {
     faults([
-        ("lib.rs", "mod low; mod middle; mod top; pub use top::{Other, Top};"),
+        ("lib.rs", "mod low; mod middle; mod top; pub use top::Top; pub use crate::top::{Other};"),
         ("top.rs", "use crate::middle::Middle; pub struct Top; pub struct Other;"),
         ("middle.rs", "pub struct Middle(super::low::Low);"),
         ("low/mod.rs", "mod more; pub(crate) struct Low<T>(T);"),
@@ -157,6 +164,7 @@ fn a_cycle_is_found_however_it_is_written() {
         "use crate::Top;",
         "use crate::{low::Low, Other};",
         "use super::super::top;",
+        "use super::{Low, super::top};",
         "mod inner { use super::super::super::Top; }",
         "fn f() { println!(\"{}\", crate::top::NAME); }",
     ] {

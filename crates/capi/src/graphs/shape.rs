@@ -81,6 +81,9 @@ entry! {
     }
 
     "hip_4.4" unsafe fn hipGraphGetNodes(graph: hipGraph_t, array: *mut Node, count: Out<usize>) {
+        if array.is_null() {
+            return count.set(runtime()?.graphs.node_count(handle(graph))?);
+        }
         give_list(array, count, &runtime()?.graphs.graph_nodes(handle(graph))?)
     }
 

@@ -3,8 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::Address;
-use hipshare_runtime::{Export, MemoryKind, Result, Runtime, Stream};
+use hipshare_runtime::{Error, Export, MemoryKind, Result, Runtime, Stream};
 
 use crate::holdings::{self, Holding};
 use crate::journal::report;
@@ -15,6 +16,9 @@ use crate::order::Purpose;
 use crate::order::queue::with_purpose;
 use crate::record::{Finding, Kind};
 use crate::site::Site;
+
+/// Held while an import or a free counts the claims on an alias, and makes or withdraws it. Never across a wait.
+static COUNTING: Mutex<()> = Mutex::new(());
 
 /// The runtime's address for one in a buffer.
 pub(super) fn original(buffer: &Buffer, address: Address) -> Address {
@@ -71,9 +75,7 @@ fn identify(buffer: &Buffer, token: &[u8; 64]) {
 
 /// The address to give the program for what it has imported with `token`.
 pub(super) fn import(runtime: &'static Runtime, address: Address, token: &[u8; 64]) -> Address {
-    // Two threads that import one token must not each make an alias.
-    static IMPORTING: hipshare_os::sync::Mutex<()> = hipshare_os::sync::Mutex::new(());
-    let _importing = IMPORTING.lock();
+    let _counting = COUNTING.lock();
     let (address, buffer) = claim(runtime, address, true);
     if let Some(buffer) = buffer {
         identify(&buffer, token);
@@ -131,31 +133,43 @@ pub(super) fn free(
     };
     let (site, target) = (Site::here(), original(&buffer, address));
     let is_opened = holdings::origin(holding).is_some_and(|origin| origin.call == "hipIpcOpenMemHandle");
-    let is_last = holdings::count(holding) == 1;
-    if !is_last || stream.is_some_and(|stream| is_opened || stream.is_capturing()) {
-        // It stays open: either it has another claim, or the runtime refuses.
-        return release(target).inspect(|()| holdings::lose(holding));
+    match stream {
+        // It stays open, since the runtime refuses.
+        Some(stream) if is_opened || stream.is_capturing() => {
+            return release(target).inspect(|()| holdings::lose(holding));
+        }
+        Some(_) => {}
+        None => runtime.memory.wait_to_free()?,
+    }
+    let counting = COUNTING.lock();
+    let (origin, is_last) = (holdings::origin(holding).unwrap_or(site), holdings::count(holding) == 1);
+    holdings::lose(holding);
+    let undo = |_: &Error| {
+        holdings::gain(holding, origin, buffer.size);
+        if is_last {
+            withdraw(runtime, &buffer, None);
+        }
+    };
+    if !is_last {
+        drop(counting);
+        return release(target).inspect_err(undo);
     }
     let export = runtime.memory.export_of(target);
+    withdraw(runtime, &buffer, Some(site));
+    drop(counting);
     let Some(stream) = stream else {
         // The heap may reuse the memory, canaries and all, as soon as it has it.
-        runtime.memory.wait_to_free()?;
         misuse::check_canaries(&buffer, None);
-        withdraw(runtime, &buffer, Some(site));
-        release(target).inspect_err(|_| withdraw(runtime, &buffer, None))?;
-        holdings::lose(holding);
+        release(target).inspect_err(undo)?;
         close(runtime, &buffer, export, site);
         return Ok(());
     };
-    withdraw(runtime, &buffer, Some(site));
     let closed = buffer.clone();
     let action = move || {
         misuse::check_canaries(&closed, None);
         close(runtime, &closed, export, site);
     };
-    with_purpose(Purpose::Free, &buffer, || runtime.memory.in_order(stream, action))
-        .inspect_err(|_| withdraw(runtime, &buffer, None))?;
-    holdings::lose(holding);
+    with_purpose(Purpose::Free, &buffer, || runtime.memory.in_order(stream, action)).inspect_err(undo)?;
     release(target)
 }
 

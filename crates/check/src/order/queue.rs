@@ -191,8 +191,10 @@ impl CheckedQueue {
                 Command::WaitCounter(..) => plan(Purpose::EventWait, Vec::new()),
                 Command::WriteWord(..) => plan(Purpose::Signal, Vec::new()),
                 Command::WaitWord(..) => plan(Purpose::WordWait, Vec::new()),
-                // It runs in its turn, and is compared with nothing.
-                _ => return self.inner.submit(command),
+                // These run in their turn, and are compared with nothing.
+                Command::Prefetch { .. } | Command::Signal(_) | Command::Wait(_) | Command::Nothing => {
+                    return self.inner.submit(command);
+                }
             };
             self.hold(plan, None, command)
         }

@@ -130,6 +130,11 @@ impl Graphs {
         edges.into_iter().try_for_each(|(from, to)| store.unlink(from, to))
     }
 
+    /// How many nodes a graph has.
+    pub fn node_count(&self, graph: GraphHandle) -> Result<usize> {
+        Ok(self.store().graphs.get(graph)?.nodes.len())
+    }
+
     /// A graph's nodes, in the order in which they were added.
     pub fn graph_nodes(&self, graph: GraphHandle) -> Result<Vec<NodeHandle>> {
         Ok(self.store().graphs.get(graph)?.nodes.iter().copied().collect())

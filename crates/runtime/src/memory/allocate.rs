@@ -73,14 +73,10 @@ impl Memory {
         stream: &'static Stream,
     ) -> Result<Address> {
         observer::admit_allocation()?;
-        let heap = |tables: &Tables| {
-            let pool = pool.unwrap_or_else(|| tables.devices[stream.device()].current_pool);
-            Ok(tables.pools.get(pool)?.heap)
-        };
         if stream.is_capturing() {
-            return self.capture_allocation(size, stream, &heap);
+            return self.capture_allocation(pool, size, stream);
         }
-        let address = self.allocate(size, Some(stream), heap)?;
+        let address = self.allocate(size, Some(stream), |tables| tables.heap_on(pool, stream))?;
         Ok(observer::get().map_or(address, |observer| observer.allocated(address, Some(stream.number()))))
     }
 
@@ -88,12 +84,12 @@ impl Memory {
     #[cold]
     fn capture_allocation(
         &'static self,
+        pool: Option<PoolHandle>,
         size: usize,
         stream: &Stream,
-        heap: &dyn Fn(&Tables) -> Result<HeapKey>,
     ) -> Result<Address> {
         let tables = self.lock();
-        let heap = &tables.heaps[heap(&tables)?];
+        let heap = &tables.heaps[tables.heap_on(pool, stream)?];
         let allocation =
             GraphAllocation { device: heap.device, size, access: granted(&heap.access), address: 0 };
         drop(tables);
@@ -138,7 +134,7 @@ impl Memory {
             "cannot allocate {size} bytes: device {device} has {total} in all"
         );
         ensure!(size <= limit, OutOfMemory, "cannot allocate {size} bytes: the pool's maxSize is {limit}");
-        self.retry_when_short(&[device], |short| {
+        self.retry_when_short(&[device], super::PATIENCE, |short| {
             let growth = self.growth.lock();
             self.poll_streams(|key| short || key == request.heap && reuse.when_done);
             if let Some(address) =
@@ -245,6 +241,12 @@ fn full(limit: usize, occupied: usize, size: usize) -> Error {
 }
 
 impl Tables {
+    /// The heap of `pool`, or else of the current pool of the stream's device.
+    #[inline(always)]
+    fn heap_on(&self, pool: Option<PoolHandle>, stream: &Stream) -> Result<HeapKey> {
+        Ok(self.pools.get(pool.unwrap_or_else(|| self.devices[stream.device()].current_pool))?.heap)
+    }
+
     /// The request's heap, which another thread may have destroyed while the lock was released.
     fn heap_of(&self, request: Request) -> Result<&super::Heap> {
         self.heaps

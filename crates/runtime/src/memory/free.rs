@@ -70,7 +70,11 @@ impl Memory {
     /// Frees device memory when `stream` gets here.
     #[inline(always)]
     pub fn free_async(&'static self, address: Address, stream: &'static Stream) -> Result<()> {
-        observed::free(address, Some(stream), move |address| self.release_in_order(address, stream))
+        if observer::is_on() {
+            self.free_observed(address, stream)
+        } else {
+            self.release_in_order(address, stream)
+        }
     }
 
     /// [`Self::free_async`] for the runtime's own address.
@@ -174,7 +178,7 @@ impl Locked {
     }
 
     /// Gives up one claim: at once, or `after` the stream with an index gets to a ticket.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(
         &mut self,
         address: Address,
@@ -187,9 +191,10 @@ impl Locked {
             _ => return Err(self.unclaimed(address, claim)),
         };
         let allocation = entry.get_mut();
+        // Read before the store, since a wider load just after it would stall the core.
+        let Allocation { size, place, pins, claims, .. } = *allocation;
+        let is_last = matches!(claims, [1, 0] | [0, 1]);
         allocation.claims[claim as usize] -= 1;
-        let Allocation { size, place, pins, .. } = *allocation;
-        let is_last = !allocation.is_live();
         if is_last && let Place::Own { heap, .. } = place {
             tables.heaps[heap].used.now -= size;
         }

@@ -46,7 +46,7 @@ pub use pool::{PoolAttribute, PoolOptions};
 pub(crate) use share::Membership;
 pub use share::{Export, ImportOptions};
 use share::{Peer, Remote, RemoteKey};
-pub(crate) use shortage::{Cache, Relief};
+pub(crate) use shortage::{Cache, PATIENCE, Relief};
 use sizes::{Class, Starts};
 use slotmap::SlotMap;
 

@@ -39,6 +39,19 @@ pub(super) fn imported(address: Address, token: &[u8; 64]) -> Address {
     observer::get().map_or(address, |observer| observer.imported(address, token))
 }
 
+/// The fast paths under an observer. They are kept apart so that a caller has one copy of each, and inlines it whole.
+impl Memory {
+    #[cold]
+    pub(super) fn free_observed(&'static self, address: Address, stream: &'static Stream) -> Result<()> {
+        free(address, Some(stream), |address| self.release_in_order(address, stream))
+    }
+
+    #[cold]
+    pub(super) fn export_observed(&'static self, address: Address) -> Result<[u8; 64]> {
+        export(address, |address| self.pool_token(address))
+    }
+}
+
 impl Memory {
     /// Lets copies and queries use `alias`, a second mapping of the allocation that `located` describes, until
     /// [`Self::remove_region`].

@@ -6,7 +6,7 @@ use super::{Memory, Tables};
 use crate::{Code, Result};
 
 /// How long an allocation that would fail waits for frees that are under way.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// What came of making room.
@@ -30,11 +30,12 @@ impl Memory {
         self.cache.get_or_init(|| cache);
     }
 
-    /// Makes attempts to get memory on some devices, for as long as room can be made between them. Each is told
-    /// whether an earlier one has failed.
+    /// Makes attempts to get memory on some devices, for as long as room can be made between them, and after the
+    /// second only within `patience`. Each is told whether an earlier one has failed.
     pub(crate) fn retry_when_short<T>(
         &'static self,
         devices: &[usize],
+        patience: Duration,
         mut attempt: impl FnMut(bool) -> Result<T>,
     ) -> Result<T> {
         let mut deadline = None;
@@ -44,10 +45,10 @@ impl Memory {
                 Err(error) if error.code() == Code::OutOfMemory => error,
                 outcome => return outcome,
             };
-            let has_expired = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) < Instant::now();
+            let has_expired = *deadline.get_or_insert_with(|| Instant::now() + patience) <= Instant::now();
             let reliefs: Vec<_> = devices.iter().map(|&device| self.make_room(device)).collect();
             let is_stuck = is_short && !reliefs.iter().any(|relief| relief.has_freed);
-            if has_expired || is_stuck && !reliefs.iter().any(|relief| relief.has_more) {
+            if is_short && has_expired || is_stuck && !reliefs.iter().any(|relief| relief.has_more) {
                 return Err(shortage);
             }
             if is_stuck {

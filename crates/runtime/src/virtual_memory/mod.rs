@@ -123,9 +123,9 @@ impl VirtualMemory {
         check_size(size)?;
         let total = self.devices.info(device).total_memory;
         ensure!(size <= total, OutOfMemory, "cannot create {size} bytes: device {device} has {total} in all");
-        let block = self
-            .memory
-            .retry_when_short(&[device], |_| Ok(self.devices.create_block(device, size, shareable)?))?;
+        // It waits for no free, since programs find the room that there is by asking for less and less.
+        let create = |_| Ok(self.devices.create_block(device, size, shareable)?);
+        let block = self.memory.retry_when_short(&[device], std::time::Duration::ZERO, create)?;
         let handle = self.add_physical(block, shareable, false);
         observer::notify(Observation::Gained(Resource::Physical(handle), size));
         Ok(handle)

@@ -10,6 +10,7 @@ use super::{GraphMemory, not_allocated};
 use crate::capture::{Action, GraphAllocation};
 use crate::collections::Map;
 use crate::lock::{GRAPH_LAUNCH, MutexGuard};
+use crate::memory::PATIENCE;
 use crate::streams::Stream;
 use crate::{Code, Result, ensure};
 
@@ -20,6 +21,7 @@ pub(in crate::graphs) struct Needs {
     areas: Vec<(Arc<Lease>, bool)>,
     /// Its addresses, and the size of what it leaves allocated at each.
     slots: BTreeMap<Address, Option<usize>>,
+    devices: Vec<usize>,
     /// For each device, the bytes at those addresses.
     peaks: Map<usize, usize>,
     /// What it frees of other graphs' memory, and of heaps.
@@ -73,6 +75,7 @@ impl Needs {
             .filter_map(|(&slot, _)| area_of(slot))
             .collect();
         needs.areas = leases.iter().map(|lease| (lease.clone(), lasting.contains(&lease.address))).collect();
+        needs.devices = needs.peaks.keys().copied().collect();
         let frees = needs.graph_frees.len() + needs.heap_frees.len();
         (needs.slots.len() + needs.transfers.len() + frees > 0).then_some(needs)
     }
@@ -200,13 +203,12 @@ impl GraphMemory {
         needs: &Needs,
         stream: &Stream,
     ) -> Result<MutexGuard<'static, GRAPH_LAUNCH, ()>> {
-        let devices: Vec<_> = needs.peaks.keys().copied().collect();
-        self.memory.retry_when_short(&devices, |_| {
+        self.memory.retry_when_short(&needs.devices, PATIENCE, |_| {
             let (launching, mut areas) = (self.launching.lock(), self.areas());
             let provided = areas.provide(self, needs, stream);
             if provided.as_ref().is_err_and(|error| error.code() == Code::OutOfMemory) {
                 // What the graph has got so far goes back first, so that only the rest shows whether to try again.
-                devices.iter().for_each(|&device| _ = areas.sweep(self, Some(device)));
+                needs.devices.iter().for_each(|&device| _ = areas.sweep(self, Some(device)));
             }
             provided.map(|()| launching)
         })

@@ -12,6 +12,7 @@ use hipshare_os::{Context, Fd};
 use super::{BlockSource, Membership, Remote, abandoned};
 use crate::handle::PoolHandle;
 use crate::memory::{Allocation, Claim, Locked, MappedBlock, Memory, Place, observed};
+use crate::observer::{self, Observation, Resource};
 use crate::{Code, Result, bail, ensure, error};
 
 /// About as long as mapping a block takes.
@@ -106,6 +107,7 @@ impl Memory {
         let pool = tables.add_pool(heap, Some(remote));
         tables.remotes[remote].pool = Some(pool);
         drop(tables);
+        observer::notify(Observation::Gained(Resource::Pool(pool), 0));
         self.watch_remote(remote, &socket).inspect_err(|_| drop(self.destroy_pool(pool)))?;
         // The reclaimer would do this too, but only once it has woken.
         self.map_ahead(pool);
@@ -127,11 +129,11 @@ impl Memory {
     /// The token of an allocation from a shareable pool, or of one that was imported from a pool.
     #[inline]
     pub fn export_pointer(&'static self, address: Address) -> Result<[u8; 64]> {
-        observed::export(address, |address| self.pool_token(address))
+        if observer::is_on() { self.export_observed(address) } else { self.pool_token(address) }
     }
 
     #[inline]
-    fn pool_token(&'static self, address: Address) -> Result<[u8; 64]> {
+    pub(in crate::memory) fn pool_token(&'static self, address: Address) -> Result<[u8; 64]> {
         let mut tables = self.pools()?;
         let allocation = tables.exportable(address)?;
         if let Place::Own { heap, .. } = allocation.place {
