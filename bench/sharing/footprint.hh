@@ -10,9 +10,13 @@
 // The memory in use as the driver or the kernel counts it, not as the runtime under test does.
 inline double device_mebibytes_in_use() {
 #ifdef __CUDACC__
-  const auto ask = (int (*)(size_t*, size_t*))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetInfo_v2");
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
   size_t available, total;
-  CHECK(ask(&available, &total) == 0);
+  // hipshare leaves the thread with no context, and the other rows are measured so.
+  CHECK(((int (*)(void**, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(&context, 0) == 0);
+  CHECK(((int (*)(void*))dlsym(driver, "cuCtxPushCurrent_v2"))(context) == 0);
+  CHECK(((int (*)(size_t*, size_t*))dlsym(driver, "cuMemGetInfo_v2"))(&available, &total) == 0);
+  CHECK(((int (*)(void**))dlsym(driver, "cuCtxPopCurrent_v2"))(&context) == 0);
   return double(total - available) / MiB;
 #else
   std::ifstream lines("/proc/meminfo");

@@ -3,6 +3,7 @@
 #[macro_use]
 extern crate hipshare_testing;
 
+mod bench;
 mod check;
 mod compile;
 mod driver;
