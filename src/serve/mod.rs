@@ -45,9 +45,9 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     // These are caught so that this process ends in order, and leaves nothing behind.
     let mut signals = Signals::new([SIGINT, SIGTERM]).to("catch signals")?;
     crate::show(&format!(
-        "serving {name:?}, version {}: {} tensors, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
+        "serving {name:?}, version {}: {}, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
         set.version(),
-        set.len(),
+        crate::counted(set.len(), "tensor"),
         crate::readable_size(size),
         device.backend(),
         device.index(),

@@ -1,5 +1,6 @@
 //! The streams that may have work, so that a wait for a device costs nothing for those that are idle or destroyed.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Stream, Streams};
@@ -8,14 +9,20 @@ use crate::lock::{LEAF, Mutex};
 
 /// The indices of a device's streams that have had work since a look last found them at rest.
 #[derive(Default)]
-pub(super) struct ActiveList(Mutex<LEAF, Vec<u32>>);
+pub(super) struct ActiveList {
+    indices: Mutex<LEAF, Vec<u32>>,
+    /// Whether there are any, so that a free on an idle device takes no lock here.
+    has_any: AtomicBool,
+}
 
 impl ActiveList {
     /// Lists a stream whose submission has begun.
     #[inline(always)]
     pub(super) fn add(&self, stream: &Stream) {
         if !stream.is_listed.load(SeqCst) {
-            let mut listed = self.0.lock();
+            let mut listed = self.indices.lock();
+            // It comes first, since another thread queues work as soon as it sees the stream's own flag.
+            self.has_any.store(true, SeqCst);
             if !stream.is_listed.swap(true, SeqCst) {
                 listed.push(stream.index);
             }
@@ -26,7 +33,11 @@ impl ActiveList {
 impl Streams {
     /// A device's streams, destroyed ones too, that are not known to be at rest.
     pub(crate) fn active_on(&self, device: usize) -> Vec<&Stream> {
-        let mut listed = self.of_device[device].active.0.lock();
+        let active = &self.of_device[device].active;
+        if !active.has_any.load(SeqCst) {
+            return Vec::new();
+        }
+        let mut listed = active.indices.lock();
         listed.retain(|&index| {
             let stream = self.at(index);
             if stream.is_at_rest() {
@@ -39,6 +50,7 @@ impl Streams {
             }
             true
         });
+        active.has_any.store(!listed.is_empty(), SeqCst);
         listed.iter().map(|&index| self.at(index)).collect()
     }
 
