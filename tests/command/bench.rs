@@ -4,8 +4,7 @@ use crate::sandbox::{Expect, Sandbox, Toolchain};
 
 #[test]
 fn the_benchmark_gives_its_times_and_its_memory() {
-    let toolchain = if Toolchain::CUDA.has_device() { Toolchain::CUDA } else { Toolchain::CPU };
-    let output = Sandbox::with(toolchain).hipshare("bench --runs 1").succeeds();
+    let output = Sandbox::with(Toolchain::under_test()).hipshare("bench --runs 1").succeeds();
     for row in ["copy_256M", "handoff_pool", "pool_churn_8_threads", "malloc_idle_cache_MiB"] {
         assert!(output.contains(&format!("| {row} ")), "{output}");
     }

@@ -85,7 +85,7 @@ int main(int count, char** arguments) {
 
 #[test]
 fn a_library_can_be_unloaded_while_its_work_is_queued() {
-    let sandbox = Sandbox::with(if Toolchain::CUDA.has_device() { Toolchain::CUDA } else { Toolchain::CPU });
+    let sandbox = Sandbox::with(Toolchain::under_test());
     sandbox.write("plugin.hip", PLUGIN);
     sandbox.write("host.c", PLUGIN_HOST);
     for answer in [7, 8] {

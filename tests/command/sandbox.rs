@@ -61,6 +61,11 @@ impl Toolchain {
         [Some(Self::CPU), clang, cuda].into_iter().flatten().collect()
     }
 
+    /// The one for the back end that `HIPSHARE_BACKEND` names.
+    pub fn under_test() -> Self {
+        if Self::CUDA.has_device() { Self::CUDA } else { Self::CPU }
+    }
+
     /// Whether the tests may count on a device.
     pub fn has_device(self) -> bool {
         self.backend == "cpu" || std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name == self.backend)

@@ -17,11 +17,7 @@ fn built() -> Arc<Sandbox> {
     static BUILT: Mutex<Weak<Sandbox>> = Mutex::new(Weak::new());
     let mut built = BUILT.lock().unwrap();
     built.upgrade().unwrap_or_else(|| {
-        let sandbox = Arc::new(Sandbox::with(if Toolchain::CUDA.has_device() {
-            Toolchain::CUDA
-        } else {
-            Toolchain::CPU
-        }));
+        let sandbox = Arc::new(Sandbox::with(Toolchain::under_test()));
         sandbox
             .hipshare("cc -O0 -o traced -ldl")
             .arg(checkout().join("tests/command/trace/traced.cc"))
