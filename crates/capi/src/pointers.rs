@@ -83,6 +83,7 @@ impl Out<*mut c_void> {
     #[inline(always)]
     pub fn fill_address(self, make: impl FnOnce() -> Result<usize>) -> Result<()> {
         self.offer(std::ptr::null_mut());
+        // Not through `fill`, whose second closure kept a pool's allocation from being inlined.
         self.require()?;
         self.offer(make()? as *mut c_void);
         Ok(())

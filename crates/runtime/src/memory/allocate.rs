@@ -134,7 +134,7 @@ impl Memory {
             "cannot allocate {size} bytes: device {device} has {total} in all"
         );
         ensure!(size <= limit, OutOfMemory, "cannot allocate {size} bytes: the pool's maxSize is {limit}");
-        self.retry_when_short(&[device], super::PATIENCE, |short| {
+        self.retry_when_short([device], super::PATIENCE, |short| {
             let growth = self.growth.lock();
             self.poll_streams(|key| short || key == request.heap && reuse.when_done);
             if let Some(address) =

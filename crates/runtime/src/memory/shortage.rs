@@ -34,7 +34,7 @@ impl Memory {
     /// second only within `patience`. Each is told whether an earlier one has failed.
     pub(crate) fn retry_when_short<T>(
         &'static self,
-        devices: &[usize],
+        devices: impl IntoIterator<Item = usize> + Clone,
         patience: Duration,
         mut attempt: impl FnMut(bool) -> Result<T>,
     ) -> Result<T> {
@@ -46,7 +46,7 @@ impl Memory {
                 outcome => return outcome,
             };
             let has_expired = *deadline.get_or_insert_with(|| Instant::now() + patience) <= Instant::now();
-            let reliefs: Vec<_> = devices.iter().map(|&device| self.make_room(device)).collect();
+            let reliefs: Vec<_> = devices.clone().into_iter().map(|device| self.make_room(device)).collect();
             let is_stuck = is_short && !reliefs.iter().any(|relief| relief.has_freed);
             if is_short && has_expired || is_stuck && !reliefs.iter().any(|relief| relief.has_more) {
                 return Err(shortage);

@@ -125,7 +125,7 @@ impl VirtualMemory {
         ensure!(size <= total, OutOfMemory, "cannot create {size} bytes: device {device} has {total} in all");
         // It waits for no free, since programs find the room that there is by asking for less and less.
         let create = |_| Ok(self.devices.create_block(device, size, shareable)?);
-        let block = self.memory.retry_when_short(&[device], std::time::Duration::ZERO, create)?;
+        let block = self.memory.retry_when_short([device], std::time::Duration::ZERO, create)?;
         let handle = self.add_physical(block, shareable, false);
         observer::notify(Observation::Gained(Resource::Physical(handle), size));
         Ok(handle)

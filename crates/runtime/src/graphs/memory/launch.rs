@@ -21,7 +21,6 @@ pub(in crate::graphs) struct Needs {
     areas: Vec<(Arc<Lease>, bool)>,
     /// Its addresses, and the size of what it leaves allocated at each.
     slots: BTreeMap<Address, Option<usize>>,
-    devices: Vec<usize>,
     /// For each device, the bytes at those addresses.
     peaks: Map<usize, usize>,
     /// What it frees of other graphs' memory, and of heaps.
@@ -75,7 +74,6 @@ impl Needs {
             .filter_map(|(&slot, _)| area_of(slot))
             .collect();
         needs.areas = leases.iter().map(|lease| (lease.clone(), lasting.contains(&lease.address))).collect();
-        needs.devices = needs.peaks.keys().copied().collect();
         let frees = needs.graph_frees.len() + needs.heap_frees.len();
         (needs.slots.len() + needs.transfers.len() + frees > 0).then_some(needs)
     }
@@ -203,12 +201,12 @@ impl GraphMemory {
         needs: &Needs,
         stream: &Stream,
     ) -> Result<MutexGuard<'static, GRAPH_LAUNCH, ()>> {
-        self.memory.retry_when_short(&needs.devices, PATIENCE, |_| {
+        self.memory.retry_when_short(needs.peaks.keys().copied(), PATIENCE, |_| {
             let (launching, mut areas) = (self.launching.lock(), self.areas());
             let provided = areas.provide(self, needs, stream);
             if provided.as_ref().is_err_and(|error| error.code() == Code::OutOfMemory) {
                 // What the graph has got so far goes back first, so that only the rest shows whether to try again.
-                needs.devices.iter().for_each(|&device| _ = areas.sweep(self, Some(device)));
+                needs.peaks.keys().for_each(|&device| _ = areas.sweep(self, Some(device)));
             }
             provided.map(|()| launching)
         })
