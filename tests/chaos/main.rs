@@ -43,6 +43,11 @@ fn kills(on_cpu: u32) -> u32 {
     if is_on_gpu() { on_cpu / 10 } else { on_cpu }
 }
 
+/// Seconds after which a process counts as hung. Contexts that start together on one GPU take turns.
+fn patience() -> u32 {
+    if is_on_gpu() { 20 } else { 5 }
+}
+
 fn survives(seed: u32, in_folder: bool) {
     let Finished { status, output } = chaos(&format!("--seed {seed} --kills {}", kills(150)), in_folder);
     assert!(status.success(), "{output}");
@@ -81,12 +86,12 @@ fn a_holder_that_cannot_pass_on_loses_a_buffer() {
 
 #[test]
 fn holds_that_outlive_their_process_leak() {
-    notices("keep-dead-holds", &format!("--kills {} --patience 5", kills(60)), "leak");
+    notices("keep-dead-holds", &format!("--kills {} --patience {}", kills(60), patience()), "leak");
 }
 
 #[test]
 fn a_wait_that_outlives_its_recorder_hangs() {
-    notices("await-the-dead", "--kills 10000 --patience 5", "hang");
+    notices("await-the-dead", &format!("--kills 10000 --patience {}", patience()), "hang");
 }
 
 #[test]
