@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use hipshare_backend::Kind;
-use hipshare_compiler::{Driver, Host, Installation, Request, Result, files};
+use hipshare_compiler::{Driver, Installation, Request, Result, Route, files};
 use hipshare_os::Context;
 
 use crate::{bundle, choose_backend, data, show};
@@ -18,12 +18,14 @@ Options:
       --backend cpu|cuda    Where kernels run [default: HIPSHARE_BACKEND, else cpu]
       --relocatable         Put the library beside the output, so that the two can be copied elsewhere
       --offload-arch=sm_NN  The NVIDIA GPU to compile for [default: this machine's]
+      --offload-arch=x86-64[-v3|-v4]
+                            The processors that get vector code [default: this machine's; all if relocatable]
       --version             Print the versions of HIP, hipshare and the host compiler
   -h, --help                Print help
 
 Files ending in .hip, .cu, .cc, .cpp or .cxx, and those after `-x hip`, are HIP. Other arguments mean what
 they do to g++ or clang++, and those for AMD GPUs are ignored. HIPSHARE_CXX and HIPSHARE_NVCC name the
-compilers.
+compilers, and HIPSHARE_ROUTE=vector|portable says how kernels for the cpu back end are compiled.
 ";
 
 pub fn main(arguments: Vec<OsString>) -> Result<()> {
@@ -32,7 +34,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<()> {
         show(HELP)
     } else if request.version {
         let (hip, backend) = (bundle::hip_version(), choose_backend(request.backend)?);
-        let (own, host) = (env!("CARGO_PKG_VERSION"), Host::find()?.version);
+        let (own, host) = (env!("CARGO_PKG_VERSION"), Route::choose(&request, backend)?.1.version);
         show(&format!("HIP version: {hip}\nhipshare {own}, {backend} back end\n{host}\n"))
     } else {
         compile(&request, files::scratch()?.path(), false)
@@ -42,7 +44,7 @@ pub fn main(arguments: Vec<OsString>) -> Result<()> {
 /// Carries out `request`. Set `for_now` if its output is not to outlive `scratch`.
 pub fn compile(request: &Request, scratch: &Path, for_now: bool) -> Result<()> {
     let backend = choose_backend(request.backend)?;
-    let host = &Host::find()?;
+    let (route, host) = &Route::choose(request, backend)?;
     let mut installation = match &request.sdk {
         Some(sdk) => Installation { root: sdk.canonicalize().to_file("find", sdk)?, temporary: false },
         None => data::installation(scratch)?,
@@ -53,7 +55,7 @@ pub fn compile(request: &Request, scratch: &Path, for_now: bool) -> Result<()> {
         let (root, version) = (installation.root.display(), bundle::hip_version());
         eprintln!("Found HIP installation: {root}, version {version}");
     }
-    Driver { request, backend, installation: &installation, host, scratch, gpus }.run()
+    Driver { request, backend, installation: &installation, host, route, scratch, gpus }.run()
 }
 
 fn gpus() -> Vec<u32> {

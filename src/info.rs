@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use hipshare_backend::{DeviceInfo, Kind};
-use hipshare_compiler::{Host, Nvcc, Result};
+use hipshare_compiler::{CLANG_VERSIONS, Nvcc, Request, Result, Route};
 
 use crate::{bundle, choose_backend, data, show};
 
@@ -18,13 +18,15 @@ pub fn main() -> Result<()> {
         text += &row(kind.name(), devices);
     }
     text += "\nCompilers\n";
-    text += &row("host", Host::find().map(|host| format!("{}: {}", host.path.display(), host.version)));
+    let chosen = Route::choose(&Request::default(), Kind::Cpu);
+    text += &row("host", chosen.as_ref().map(|(_, host)| format!("{}: {}", host.path.display(), host.version)));
     text += &row(
         "nvcc",
         Nvcc::find().and_then(|nvcc| Ok(format!("{}: {}", nvcc.path.display(), nvcc.version()?))),
     );
     text += "\nhipshare cc\n";
     text += &row("back end", choose_backend(None));
+    text += &row("cpu route", chosen.as_ref().map(|(route, _)| describe_route(route)));
     text += &row("files", data::unpack_for_good().map(|root| root.display().to_string()));
     show(&text)
 }
@@ -35,6 +37,19 @@ fn describe((index, device): (usize, &DeviceInfo)) -> String {
     format!(
         "device {index}: {name} ({architecture}), {memory:.1} GiB, {multiprocessors} multiprocessors, warp size {warp_size}"
     )
+}
+
+fn describe_route(route: &Route) -> String {
+    let (oldest, newest) = (CLANG_VERSIONS.start(), CLANG_VERSIONS.end());
+    match route {
+        Route::Vector(clang) => {
+            format!("vector, with {}\nHIPSHARE_ROUTE=portable gives the portable route", clang.llvm.display())
+        }
+        Route::Portable(why) => format!(
+            "portable, since {why}\nthe vector route is faster and closer to a GPU, and is taken if clang {oldest} to \
+             {newest} is on PATH or in HIPSHARE_CXX"
+        ),
+    }
 }
 
 fn row(label: &str, value: std::result::Result<impl Display, impl Display>) -> String {

@@ -105,6 +105,7 @@ fn main() -> ExitCode {
         Err(Error::Interrupted(signal)) => exit_like(ExitStatus::from_raw(signal)),
         Err(Error::Failed { status, .. }) if status.code().is_some() => exit_like(status),
         Err(Error::Source(fault)) => eprintln!("{fault}"),
+        Err(Error::Vector(fault)) if fault.is_in_source() => eprintln!("{fault}"),
         Err(error) => eprintln!("hipshare: error: {error}"),
     }
     ExitCode::FAILURE

@@ -31,7 +31,7 @@ __device__ inline __hip_bfloat162 unsafeAtomicAdd(__hip_bfloat162* address, __hi
 #define HIPSHARE_FORMAT_ __hipshare::narrow<7>
 #include "detail/library/narrow_float.h"
 
-inline __hip_bfloat162 __bfloat162bfloat162(__hip_bfloat16 x) { return {x, x}; }
+HIPSHARE_ANYWHERE_ __hip_bfloat162 __bfloat162bfloat162(__hip_bfloat16 x) { return {x, x}; }
 
 #endif
 

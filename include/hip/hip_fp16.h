@@ -30,7 +30,7 @@ __device__ inline __half2 __hisinf2(__half2 a) {
 typedef __half half;
 typedef __half2 half2;
 
-inline __half2 __half2half2(__half x) { return {x, x}; }
+HIPSHARE_ANYWHERE_ __half2 __half2half2(__half x) { return {x, x}; }
 
 #endif
 

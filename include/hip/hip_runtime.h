@@ -9,9 +9,10 @@
 
 #if defined(__HIPSHARE_CUDA__) && defined(__CUDACC__)
 #include "detail/cuda/prelude.h"
+#elif defined(__HIPSHARE_VECTOR__)
+#include "detail/vector/prelude.h"
 #elif defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
 #include "detail/cpu/kernel.h"
-#include "detail/cpu/warp.h"
 #elif !defined(__CUDACC__)
 #include "detail/host_qualifiers.h"
 #endif

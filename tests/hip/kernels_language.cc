@@ -132,7 +132,9 @@ CASE(a_launch_is_an_expression_like_any_call) {
   LEAVES(2, if (pointer) (*pointer->entries[0])<<<1, 1>>>(out, 2); else (put)<<<1, 1>>>(out));
   LEAVES(14, put<<<1, 1>>>(out, launches_too(out)));
   LEAVES(15, put<<<(put<<<1, 1>>>(out), 1), 4 >> 2>>>(out, (put<<<3, 3>>>(out), 15)));
+#ifndef __HIPSHARE_VECTOR__  // clang, and so hipcc, reads a launch here.
   LEAVES(13, put<<<1, 1>>>(out, Shift<int>().operator<<<int>(0)));
+#endif
   LEAVES(7, put<<<1, 1>>>(out, sizeof R"(<<<{"))"));
   LEAVES(7, hipLaunchKernelGGL(put, 1, 1, 0, 0, out));
   LEAVES(8, hipLaunchKernelGGL(HIP_KERNEL_NAME(scaled<int, 4>), dim3(1), dim3(1), 0, 0, out, 2));

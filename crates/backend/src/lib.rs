@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use command::{Command, Urgency};
+pub use cpu::warp_size as cpu_warp_size;
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Access, Address, Advice, Block, Foreign, GRANULARITY, HostKind, MemoryInfo, Processor};

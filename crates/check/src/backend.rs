@@ -158,7 +158,6 @@ impl Backend for Checked {
 
     unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
         // SAFETY: the caller's promise.
-        let (inner, kernel) = unsafe { (self.inner.load(image)?, hipshare_grid::Kernel::from_raw(image)) };
-        Ok(Arc::new(NamingModule { inner, stub: kernel.map_or(0, |kernel| kernel.stub()) }))
+        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load(image)? }, code: image as Address }))
     }
 }

@@ -1,4 +1,4 @@
-//! The cpu back end's route: preprocess, rewrite to plain C++, compile.
+//! The cpu back end's portable route: preprocess, rewrite to plain C++, compile.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -13,7 +13,9 @@ use crate::{Driver, Result, Stage, files};
 /// macros defined before it count, and a file that never includes it keeps names such as `float3` to itself.
 const KEYWORDS: &[&str] = &["hip/detail/cpu/qualifiers.h", "stdint.h", "stdlib.h", "cmath"];
 /// What the rewritten form of device code needs.
-const RUNTIME: &str = "hip/hip_runtime.h";
+pub(crate) const RUNTIME: &str = "hip/hip_runtime.h";
+/// In preprocessed text, what shows that a source has device code.
+const SIGNS: &[&str] = &["__global__", "__device__", "__shared__", "__constant__", "__managed__", "<<<"];
 
 impl Driver<'_> {
     /// Compiles a HIP source with the host compiler.
@@ -31,7 +33,7 @@ impl Driver<'_> {
         let file = unit.folder.join("source.ii");
         let read = |headers: &[&str]| preprocess(headers, &file).and_then(|()| files::read(&file));
         let first = unit.source.is_rereadable().then(|| read(KEYWORDS)).transpose()?;
-        let text = first.filter(|text| !has_device_code_before_runtime(text));
+        let text = first.filter(|text| !comes_before_runtime(text, SIGNS));
         let mut rewritten = hipshare_rewrite::rewrite(&text.map_or_else(|| read(&[RUNTIME]), Ok)?)?;
         rewritten.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
         files::write(&file, rewritten)?;
@@ -42,16 +44,16 @@ impl Driver<'_> {
     }
 
     /// `hipshare check` needs line tables, in which two kernels that do the same each have their own lines.
-    fn line_flags(&self) -> Vec<OsString> {
+    pub(crate) fn line_flags(&self) -> Vec<OsString> {
         let tables = (!self.request.has_flag(&["-g"])).then_some("-g1");
         let apart = (self.host.family == Family::Gcc).then_some("-fno-ipa-icf");
         tables.into_iter().chain(apart).map(OsString::from).collect()
     }
 }
 
-fn has_device_code_before_runtime(preprocessed: &[u8]) -> bool {
+/// Whether a source has any of `signs` before it includes the runtime's header, if it ever does.
+pub(crate) fn comes_before_runtime(preprocessed: &[u8], signs: &[&str]) -> bool {
     let line_marker = format!("/{RUNTIME}\" 1");
     let before = &preprocessed[..find(preprocessed, line_marker.as_bytes()).unwrap_or(preprocessed.len())];
-    let signs = ["__global__", "__device__", "__shared__", "__constant__", "__managed__", "<<<"];
     signs.iter().any(|sign| find(before, sign.as_bytes()).is_some())
 }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::fs;
+use std::{fs, io};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,7 +11,7 @@ use hipshare_os::Context;
 use tempfile::TempPath;
 
 use crate::request::{Input, Source};
-use crate::{Error, Host, Request, Result, Stage, files, nvcc, process, response};
+use crate::{Error, Host, Request, Result, Route, Stage, files, nvcc, process, response};
 
 /// Past this many bytes, arguments go through a response file.
 const LONGEST_COMMAND: usize = 64 << 10;
@@ -35,6 +35,8 @@ pub struct Driver<'a> {
     pub installation: &'a Installation,
     /// The host compiler.
     pub host: &'a Host,
+    /// How kernels for the cpu back end are compiled.
+    pub route: &'a Route,
     /// A folder from [`files::scratch`].
     pub scratch: &'a Path,
     /// Lists the compute capabilities of this machine's NVIDIA GPUs, such as 90.
@@ -70,10 +72,11 @@ impl Driver<'_> {
             fs::create_dir(&folder).to_file("create", &folder)?;
             let output = self.output_of(source, &folder, &mut visible_objects);
             let unit = Unit { source, output, folder };
-            match self.backend {
+            match (self.backend, self.route) {
                 _ if !source.is_hip() => self.compile_plain(&unit)?,
-                Kind::Cpu => self.compile_for_cpu(&unit)?,
-                Kind::Cuda => self.compile_for_cuda(&unit, self.toolkit(&toolkit)?)?,
+                (Kind::Cpu, Route::Vector(clang)) => self.compile_for_vectors(&unit, clang)?,
+                (Kind::Cpu, Route::Portable(_)) => self.compile_for_cpu(&unit)?,
+                (Kind::Cuda, _) => self.compile_for_cuda(&unit, self.toolkit(&toolkit)?)?,
             }
             inputs.push(Input::File(unit.output));
         }
@@ -183,18 +186,37 @@ impl Driver<'_> {
     }
 
     /// Runs a tool that understands response files.
-    pub(crate) fn run_tool(
-        &self,
-        mut tool: Command,
-        arguments: impl IntoIterator<Item = OsString>,
-    ) -> Result<()> {
-        let mut arguments: Vec<_> = arguments.into_iter().collect();
+    pub(crate) fn run_tool(&self, tool: Command, arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
+        process::run(&mut self.with_arguments(tool, arguments.into_iter().collect())?)
+    }
+
+    pub(crate) fn with_arguments(&self, mut tool: Command, mut arguments: Vec<OsString>) -> Result<Command> {
         if arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > LONGEST_COMMAND {
-            let file = self.scratch.join("arguments");
-            files::write(&file, response::join(&arguments))?;
-            arguments = vec![format!("@{}", file.display()).into()];
+            let file = tempfile::Builder::new().disable_cleanup(true).tempfile_in(self.scratch).to_file("write in", self.scratch)?;
+            files::write(file.path(), response::join(&arguments))?;
+            arguments = vec![format!("@{}", file.path().display()).into()];
         }
-        process::run(tool.args(arguments).env("TMPDIR", self.scratch))
+        tool.args(arguments).env("TMPDIR", self.scratch);
+        Ok(tool)
+    }
+}
+
+impl Unit<'_> {
+    /// The arguments that name the source, or a copy if it is a pipe, for a compiler that reads it several times.
+    pub(crate) fn rereadable(&self) -> Result<Vec<OsString>> {
+        let path = &self.source.path;
+        if self.source.is_rereadable() {
+            return Ok(words![path]);
+        }
+        let mut text = b"#line 1 \"<stdin>\"\n".to_vec();
+        if path.as_os_str() == "-" {
+            io::copy(&mut io::stdin(), &mut text).to("read standard input")?;
+        } else {
+            text.extend(files::read(path)?);
+        }
+        let copy = self.folder.join("input");
+        files::write(&copy, text)?;
+        Ok(words!["-iquote", ".", copy])
     }
 }
 

@@ -20,6 +20,12 @@ pub enum Error {
     /// A fault in a source file. The message starts with the file and line.
     #[error(transparent)]
     Source(#[from] hipshare_rewrite::Error),
+    /// Device code that cannot run, or a fault in the vector compiler.
+    #[error(transparent)]
+    Vector(#[from] hipshare_vector::Error),
+    /// A setting of the back end is wrong.
+    #[error(transparent)]
+    Backend(#[from] hipshare_backend::Error),
     /// A program failed, and has had its say.
     #[error("{} ended with {status}", program.display())]
     Failed { program: PathBuf, status: ExitStatus },

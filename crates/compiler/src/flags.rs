@@ -13,6 +13,8 @@ pub enum Class {
     Common,
     /// Every step, if the host compiler is clang.
     Clang,
+    /// clang's two passes over a HIP source, on the vector route.
+    Hip,
     /// Nowhere: it steers the making of AMD GPU code.
     Ignored,
     /// It asks for AMD GPU code as the output.
@@ -23,6 +25,11 @@ pub enum Class {
 /// next argument, and with `+` as the next argument only. The first match decides.
 const TABLE: &[(Class, &str)] = &[
     (Class::Impossible, "--genco --cuda-device-only --offload-device-only -emit-llvm --hipstdpar*"),
+    (
+        Class::Hip,
+        "-fgpu-defer-diag -fgpu-exclude-wrong-side-overloads -foffload-implicit-host-device-templates \
+         --gpu-max-threads-per-block=*",
+    ),
     (
         Class::Ignored,
         "-mllvm: -Xarch_* -Xoffload-* -Xcuda-* --no-offload-* --offload-* --no-cuda-* --cuda-* \

@@ -1,13 +1,14 @@
 //! The host compiler's flags, and the route of sources that are not HIP.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 
 use hipshare_backend::Kind;
 use hipshare_rewrite::Family;
 
 use crate::driver::{Unit, words};
 use crate::request::{Source, any_starts_with};
-use crate::{Driver, Result, Stage, record};
+use crate::{Driver, Result, Route, Stage, record};
 
 impl Driver<'_> {
     /// Compiles a source that is not HIP.
@@ -31,6 +32,10 @@ impl Driver<'_> {
     /// The user's flags for every step, linking included.
     pub(crate) fn common_flags(&self) -> Vec<OsString> {
         let mut flags = self.request.common.clone();
+        if matches!(self.route, Route::Vector(_)) {
+            // Vector code is optimised as far as is safe, and few linkers can read clang's bitcode.
+            flags.retain(|flag| !flag.as_bytes().starts_with(b"-flto"));
+        }
         if self.host.family == Family::Clang {
             flags.push("-Qunused-arguments".into());
             flags.extend_from_slice(&self.request.clang);
@@ -67,6 +72,11 @@ impl Driver<'_> {
 
     /// The flags for preprocessing alone. `headers` are read before anything of the user's.
     pub(crate) fn preprocess_flags(&self, unit: &Unit, headers: &[&str]) -> Vec<OsString> {
+        [self.reading_flags(unit, headers), self.dependency_flags(unit)].concat()
+    }
+
+    /// Those of them that write no file.
+    pub(crate) fn reading_flags(&self, unit: &Unit, headers: &[&str]) -> Vec<OsString> {
         let backend = match self.backend {
             Kind::Cpu => "-D__HIPSHARE_CPU__",
             Kind::Cuda => "-D__HIPSHARE_CUDA__",
@@ -78,12 +88,11 @@ impl Driver<'_> {
         }
         flags.extend(headers.iter().flat_map(|header| words!["-include", header]));
         flags.extend_from_slice(&self.request.preprocess);
-        flags.extend(self.dependency_flags(unit));
         flags
     }
 
     /// The user's `-M` flags, and the names that the compiler would have taken from the real output.
-    fn dependency_flags(&self, unit: &Unit) -> Vec<OsString> {
+    pub(crate) fn dependency_flags(&self, unit: &Unit) -> Vec<OsString> {
         let request = self.request;
         let mut flags = request.depend.clone();
         if self.installation.temporary {

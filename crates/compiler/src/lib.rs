@@ -1,8 +1,8 @@
 //! Turns a hipcc command line into g++, clang++ or nvcc commands, and runs them. Internal to hipshare.
 //!
-//! [`Request::parse`] sorts the arguments. A [`Driver`] then compiles each source by one of three
-//! routes (the host compiler alone, the host compiler around the rewrite, or nvcc) and links with the
-//! host compiler. Nothing here knows the runtime beyond where its headers and library lie.
+//! [`Request::parse`] sorts the arguments. A [`Driver`] then compiles each source in one of four
+//! ways (the host compiler alone, clang around the vector compiler, the host compiler around the rewrite, or
+//! nvcc) and links with the host compiler. Nothing here knows the runtime beyond where its headers and library lie.
 
 mod cpu;
 mod driver;
@@ -16,12 +16,16 @@ pub mod process;
 mod record;
 mod request;
 mod response;
+mod route;
 mod tools;
+mod vector;
 
 pub use driver::{Driver, Installation};
 pub use error::{Error, Result};
+pub use hipshare_vector::VERSIONS as CLANG_VERSIONS;
 pub use record::{compile_record, record_path};
 pub use request::{Request, Stage};
+pub use route::Route;
 pub use tools::{Host, Nvcc};
 
 /// The C library's file name, which is also its soname.

@@ -6,7 +6,6 @@
 //! only what the preprocessor wrote, whose line markers name the user's files.
 
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -71,7 +70,7 @@ impl Driver<'_> {
         let unfit = ["-pedantic", "-Wpedantic", "-Wold-style-cast", "-flto"];
         flags.retain(|flag| !unfit.iter().any(|name| flag.as_bytes().starts_with(name.as_bytes())));
         let mut reading =
-            [flags.clone(), self.preprocess_flags(unit, &[PRELUDE]), rereadable(unit)?].concat();
+            [flags.clone(), self.preprocess_flags(unit, &[PRELUDE]), unit.rereadable()?].concat();
 
         let mut nvcc = self.nvcc(toolkit, &unit.folder)?;
         nvcc.args(["-cudart", "none", "--expt-relaxed-constexpr", "--extended-lambda"]);
@@ -126,24 +125,6 @@ impl Driver<'_> {
         nvcc.arg("-ccbin").arg(script).args(&toolkit.targets).arg("-Wno-deprecated-gpu-targets");
         Ok(nvcc)
     }
-}
-
-/// The arguments that name the source, or a copy if it is a pipe: nvcc reads it once for the host and once
-/// for each GPU.
-fn rereadable(unit: &Unit) -> Result<Vec<OsString>> {
-    let path = &unit.source.path;
-    if unit.source.is_rereadable() {
-        return Ok(words![path]);
-    }
-    let mut text = b"#line 1 \"<stdin>\"\n".to_vec();
-    if path.as_os_str() == "-" {
-        io::copy(&mut io::stdin(), &mut text).to("read standard input")?;
-    } else {
-        text.extend(files::read(path)?);
-    }
-    let copy = unit.folder.join("input");
-    files::write(&copy, text)?;
-    Ok(words!["-iquote", ".", copy])
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Runs one child at a time, and lets a signal end this process only after it has tidied up.
+//! Runs children, and lets a signal end this process only after it has tidied up.
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -14,20 +14,21 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 
 use crate::{Error, Result};
 
-/// The running child, or 0.
-static CHILD: AtomicI32 = AtomicI32::new(0);
+/// The running children, or zeros. Only clang's two passes run side by side.
+static CHILDREN: [AtomicI32; 2] = [const { AtomicI32::new(0) }; 2];
 /// The last signal received, or 0.
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn pass_on(signal: c_int, details: *mut siginfo_t, _context: *mut c_void) {
     RECEIVED.store(signal, SeqCst);
-    let child = CHILD.load(SeqCst);
-    // SAFETY: the kernel passes valid details, `kill` is safe in a handler, and `CHILD` is cleared before
-    // the child is reaped, so the id is still its own.
-    unsafe {
-        // The terminal signals the whole group, so the child has that one already.
-        if child != 0 && (*details).si_code != libc::SI_KERNEL {
-            libc::kill(child, signal);
+    for child in CHILDREN.iter().map(|child| child.load(SeqCst)) {
+        // SAFETY: the kernel passes valid details, `kill` is safe in a handler, and a child is struck out before
+        // it is reaped, so the id is still its own.
+        unsafe {
+            // The terminal signals the whole group, so the child has that one already.
+            if child != 0 && (*details).si_code != libc::SI_KERNEL {
+                libc::kill(child, signal);
+            }
         }
     }
 }
@@ -68,13 +69,15 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
     let run = |command: &mut Command| -> io::Result<ExitStatus> {
         let mut child = command.spawn()?;
         let id = Pid::from_child(&child);
-        CHILD.store(id.as_raw_pid(), SeqCst);
+        let place = CHILDREN.iter().find(|place| place.compare_exchange(0, id.as_raw_pid(), SeqCst, SeqCst).is_ok());
         if let Some(missed) = Signal::from_named_raw(RECEIVED.load(SeqCst)) {
             rustix::process::kill_process(id, missed)?;
         }
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         let ended = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(id), options));
-        CHILD.store(0, SeqCst);
+        if let Some(place) = place {
+            place.store(0, SeqCst);
+        }
         ended?;
         child.wait()
     };

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hipshare_backend::Kind;
+use hipshare_vector::Level;
 
 use crate::flags::{Class, classify};
 use crate::{Error, Result, response};
@@ -101,6 +102,12 @@ pub struct Request {
     pub(crate) depend: Vec<OsString>,
     pub(crate) common: Vec<OsString>,
     pub(crate) clang: Vec<OsString>,
+    /// For the vector route: flags for both of clang's passes, and those after `-Xarch_host` and `-Xarch_device`.
+    pub(crate) hip: Vec<OsString>,
+    pub(crate) host_only: Vec<OsString>,
+    pub(crate) device_only: Vec<OsString>,
+    /// The levels of x86-64 that were named as architectures.
+    pub(crate) levels: Vec<Level>,
     /// The values of `-std=` for C and for C++.
     pub(crate) c_standard: Option<String>,
     pub(crate) cxx_standard: Option<String>,
@@ -115,9 +122,16 @@ impl Request {
     pub fn parse(arguments: Vec<OsString>) -> Result<Self> {
         let mut request = Self::default();
         let mut language = None;
-        let mut rest = response::expand(arguments)?.into_iter();
+        let mut rest = response::expand(arguments)?.into_iter().peekable();
         while let Some(argument) = rest.next() {
-            if argument == "-" || !argument.as_bytes().starts_with(b"-") {
+            if argument == "-Xarch_host" {
+                // The next argument is for the host compiler, as it would be without this.
+                request.host_only.extend(rest.peek().cloned());
+            } else if argument == "-Xarch_device" {
+                let flag = rest.next().ok_or_else(|| lacks_value("-Xarch_device"))?;
+                let is_for_source = ["-D", "-U", "-I", "-W", "-ffast-math", "-ffp-contract="];
+                request.device_only.extend(any_starts_with(std::slice::from_ref(&flag), &is_for_source).then_some(flag));
+            } else if argument == "-" || !argument.as_bytes().starts_with(b"-") {
                 request.inputs.push(input(argument.into(), language.as_deref()));
             } else if let Some(name) = value_of("-x", &argument, &mut rest)? {
                 language = Some(name.to_string_lossy().into_owned()).filter(|name| name != "none");
@@ -150,6 +164,14 @@ impl Request {
         } else if let Some(list) =
             first_value_of(&["--offload-arch", "--cuda-gpu-arch", "--amdgpu-target"], flag, rest)?
         {
+            for name in list.to_string_lossy().split(',').filter(|name| name.starts_with("x86")) {
+                self.levels.push(match name {
+                    "x86-64" | "x86_64" | "x86-64-v2" => Level::Baseline,
+                    "x86-64-v3" => Level::Avx2,
+                    "x86-64-v4" => Level::Avx512,
+                    _ => return Err(Error::Refused(format!("{name} is not an architecture: use x86-64, x86-64-v3 or x86-64-v4"))),
+                });
+            }
             for number in list.to_string_lossy().split(',').filter_map(|name| name.strip_prefix("sm_")) {
                 if number.is_empty() || !number.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
                     return Err(Error::Refused(format!(
@@ -187,8 +209,6 @@ impl Request {
             }
             "-flto=thin" | "-flto=full" => self.common.push("-flto".into()),
             "-fopenmp=libomp" | "-fopenmp=libgomp" => self.common.push("-fopenmp".into()),
-            // The next argument is for the host compiler, as it would be without this.
-            "-Xarch_host" => {}
             _ => return false,
         }
         true
@@ -210,6 +230,7 @@ impl Request {
             Class::Link => self.inputs.extend(words.map(Input::Flag)),
             Class::Common => self.common.extend(words),
             Class::Clang => self.clang.extend(words),
+            Class::Hip => self.hip.extend(words),
             Class::Ignored => {}
             Class::Impossible => {
                 return Err(Error::Refused(format!(

@@ -26,14 +26,19 @@ pub struct Host {
 }
 
 impl Host {
-    /// The compiler that `HIPSHARE_CXX` names, else g++, else clang++.
-    pub fn find() -> Result<Self> {
+    /// The compiler that `HIPSHARE_CXX` names.
+    pub(crate) fn chosen() -> Result<Option<PathBuf>> {
         if env::var_os(NESTED).is_some() {
             return Err(Error::Refused(
                 "the host compiler is hipshare itself: set HIPSHARE_CXX to a real g++ or clang++".into(),
             ));
         }
-        let found = chosen("HIPSHARE_CXX")?.or_else(|| on_path("g++")).or_else(|| on_path("clang++"));
+        chosen("HIPSHARE_CXX")
+    }
+
+    /// That one, else g++, else clang++.
+    pub fn find() -> Result<Self> {
+        let found = Self::chosen()?.or_else(|| on_path("g++")).or_else(|| on_path("clang++"));
         let path = found.ok_or_else(|| {
             Error::Refused(
                 "found neither g++ nor clang++ on PATH: install one, or name a C++ compiler in HIPSHARE_CXX"
@@ -107,7 +112,7 @@ fn chosen(variable: &str) -> Result<Option<PathBuf>> {
     })
 }
 
-fn on_path(name: impl AsRef<OsStr>) -> Option<PathBuf> {
+pub(crate) fn on_path(name: impl AsRef<OsStr>) -> Option<PathBuf> {
     let folders = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     env::split_paths(&folders)
         // An sdk's clang++ is hipshare again.

@@ -74,6 +74,14 @@ pub mod kind {
     pub const COUNT: u32 = 9;
     /// The end of a branch, as a [`super::WarpRequest`] whose line is its place in the order of ends.
     pub const REJOIN: u32 = 10;
+    /// The next five are made only by the vector compiler's kernels. A place at which lanes keep in
+    /// step; one that ends a turn of a waiting loop; and one that follows such a loop.
+    pub const STEP: u32 = 11;
+    pub const POLL: u32 = 12;
+    pub const POLLED: u32 = 13;
+    /// See [`crate::image::RoundRequest`] and [`crate::image::UnmetRequest`].
+    pub const ROUND: u32 = 14;
+    pub const UNMET: u32 = 15;
     /// Not made by kernels: the host thread enters its fibers, and a fiber has done its work.
     pub const ENTER: u32 = u32::MAX;
     pub const EXIT: u32 = u32::MAX - 1;

@@ -6,18 +6,22 @@
 
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::abi::{CountRequest, Request, kind};
 use crate::fiber::Fiber;
+use crate::misuse::{SAME_BARRIER, SAME_MASK};
 use crate::warp::{Warp, lanes};
-use crate::{Launch, MAX_THREADS};
+use crate::{Job, MAX_THREADS};
 
 const THREADS: usize = MAX_THREADS as usize;
 /// A warp runs on while its stacks are warm, but lets the others in after this many meetings.
 const MEETINGS_PER_TURN: u32 = 1024;
 /// How long a block spins before later blocks are started beside it.
 const LONG_SPIN: Duration = Duration::from_millis(4);
+/// How long lanes spin before they are taken to be waiting for others of their own warp.
+const STUCK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 #[repr(align(32))]
@@ -71,11 +75,11 @@ impl Block {
     /// Takes over a block in which the thread at `index` is running, and all before it have ended.
     pub fn begin(
         &mut self,
-        launch: &Launch,
+        job: &Job,
         index: [u32; 3],
-        strict: bool,
         mut fiber: impl FnMut() -> Fiber,
     ) {
+        let (launch, strict) = (&job.launch, job.strict_barriers);
         let [width, height, depth] = launch.block;
         if self.shape != launch.block {
             (self.shape, self.size) = (launch.block, (width * height * depth) as usize);
@@ -126,7 +130,7 @@ impl Block {
     /// # Safety
     /// This request and those given to [`Self::sweep_on`] must have the type that their kind says,
     /// and stay valid until their threads are resumed.
-    pub unsafe fn advance(&mut self, kind: u32, request: *mut Request, fiber: Fiber) -> Option<Thread> {
+    pub unsafe fn advance(&mut self, job: &Job, kind: u32, request: *mut Request, fiber: Fiber) -> Option<Thread> {
         self.keep(request, fiber);
         let (swept, current) = (self.sweep.start..self.current, self.current);
         self.record(swept.clone(), self.sweep_kind);
@@ -136,18 +140,29 @@ impl Block {
         let mut from = current + 1;
         for number in self.warps_of(swept.start..current + 1).rev() {
             let (first, warp) = (number << self.warp_shift, &mut self.warps[number]);
-            // A lane that spins may be waiting for those that meet, so they cannot wait for it to stop.
-            if warp.is_stalled() || (kind == kind::SPIN && warp.meeting != 0) {
+            let released = if job.kernel.compiled.is_some() && warp.is_stalled() {
                 // SAFETY: the caller's promise.
-                let released = unsafe { warp.settle(&self.threads[first..]) };
-                self.meetings = (self.meetings + 1) % MEETINGS_PER_TURN;
-                if released != 0 && self.meetings != 0 {
-                    from = first + released.trailing_zeros() as usize;
+                let released = unsafe { warp.step(&self.threads[first..], job.is_stuck.load(Relaxed)) };
+                if released.are_waiting {
+                    from = first + (1 << self.warp_shift);
+                    self.spin(job, 16);
+                    continue;
                 }
+                released.lanes
+            // A lane that spins may be waiting for those that meet, so they cannot wait for it to stop.
+            } else if warp.is_stalled() || (kind == kind::SPIN && warp.meeting != 0) {
+                // SAFETY: the caller's promise.
+                unsafe { warp.settle(&self.threads[first..]) }
+            } else {
+                continue;
+            };
+            self.meetings = (self.meetings + 1) % MEETINGS_PER_TURN;
+            if released != 0 && self.meetings != 0 {
+                from = first + released.trailing_zeros() as usize;
             }
         }
         if kind == kind::SPIN {
-            self.spin();
+            self.spin(job, 1);
         }
         self.current =
             self.runnable_from(from).or_else(|| self.runnable_from(0)).or_else(|| self.open_barrier())?;
@@ -176,6 +191,7 @@ impl Block {
                 kind::YIELD | kind::SPIN => {}
                 kind::EXIT => warp.live &= !lanes,
                 kind::BARRIER | kind::COUNT => warp.at_barrier |= lanes,
+                kind::STEP..=kind::POLLED => warp.record_step(lanes, kind),
                 _ => warp.meeting |= lanes,
             }
         }
@@ -190,7 +206,7 @@ impl Block {
 
     /// The first thread after the current one that cannot run, or that a meeting need not wait for.
     fn sweep_end(&self) -> usize {
-        let is_meeting = matches!(self.sweep_kind, kind::VOTE..=kind::REDUCE | kind::REJOIN);
+        let is_meeting = matches!(self.sweep_kind, kind::VOTE..=kind::REDUCE | kind::REJOIN..=kind::POLLED);
         let end =
             if is_meeting { ((self.current >> self.warp_shift) + 1) << self.warp_shift } else { THREADS };
         let rest = self.current..end.min(self.size);
@@ -202,12 +218,16 @@ impl Block {
     }
 
     /// Now and then lets other host threads run, in case the block waits for one of them.
-    fn spin(&mut self) {
-        self.spins += 1;
+    fn spin(&mut self, job: &Job, spins: usize) {
+        self.spins += spins;
         if self.spins >= 4 * self.size.max(64) {
             self.spins = 0;
-            if self.spinning_since.get_or_insert_with(Instant::now).elapsed() > LONG_SPIN {
+            let spun = self.spinning_since.get_or_insert_with(Instant::now).elapsed();
+            if spun > LONG_SPIN {
                 crate::pool::invite_guest();
+            }
+            if spun > STUCK {
+                job.is_stuck.store(true, Relaxed);
             }
             std::thread::yield_now();
         }
@@ -264,7 +284,7 @@ impl Block {
     /// When no thread can run: why some are left waiting, if any are.
     pub fn divergence(&self) -> Option<String> {
         let Some(thread) = self.select(|warp| warp.meeting).next() else {
-            return self.misuse().map(|why| format!("{why}; every thread must reach the same barrier"));
+            return self.misuse().map(|why| format!("{why}; {SAME_BARRIER}"));
         };
         let first = thread >> self.warp_shift << self.warp_shift;
         let warp = &self.warps[thread >> self.warp_shift];
@@ -272,7 +292,7 @@ impl Block {
         let absent = unsafe { warp.awaited_by(thread - first, &self.threads[first..]) };
         let other = lanes(absent).next().map_or(thread, |lane| first + lane);
         Some(format!(
-            "{} for lanes {absent:#x}, but {}; every lane in a mask must make the call with that mask",
+            "{} for lanes {absent:#x}, but {}; {SAME_MASK}",
             self.describe(thread),
             self.describe(other)
         ))

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_void};
 
 use crate::abi::{Descriptor, Parameter, VERSION};
+use crate::image::{self, Compiled};
 
 /// Why a descriptor cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -10,15 +11,20 @@ pub enum Error {
     #[error("the kernel's descriptor is null or misaligned")]
     Invalid,
     #[error(
-        "the kernel has format {0} and this library knows format {VERSION}: \
-         run the program with the hipshare that compiled it, or a newer one"
+        "the kernel has format {0} and this library knows formats up to {newest}: \
+         run the program with the hipshare that compiled it, or a newer one",
+        newest = image::VERSION
     )]
     Version(u32),
 }
 
 /// A kernel that `hipshare cc` compiled for the cpu back end.
 #[derive(Clone, Copy, Debug)]
-pub struct Kernel(pub(crate) &'static Descriptor);
+pub struct Kernel {
+    pub(crate) descriptor: &'static Descriptor,
+    /// The rest of it, if it comes from the vector compiler.
+    pub(crate) compiled: Option<&'static Compiled>,
+}
 
 // SAFETY: a descriptor and all that it points at are constant.
 unsafe impl Send for Kernel {}
@@ -26,6 +32,8 @@ unsafe impl Send for Kernel {}
 unsafe impl Sync for Kernel {}
 
 impl Kernel {
+    /// A kernel of the portable route.
+    ///
     /// # Safety
     /// `descriptor` must be null or come from compiled code, which must stay loaded while the kernel
     /// or anything borrowed from it is in use.
@@ -37,29 +45,44 @@ impl Kernel {
         // SAFETY: every format starts with its version.
         match unsafe { descriptor.cast::<u32>().read() } {
             // SAFETY: the version vouches for the layout, and the caller for the lifetime.
-            VERSION => Ok(Self(unsafe { &*descriptor })),
+            VERSION => Ok(Self { descriptor: unsafe { &*descriptor }, compiled: None }),
             other => Err(Error::Version(other)),
         }
     }
 
-    /// The address of the host function, which is the kernel's handle in HIP.
+    /// The kernel `symbol` in the code of either route.
+    ///
+    /// # Safety
+    /// As for [`Self::from_raw`].
+    pub unsafe fn find(code: *const c_void, symbol: &CStr) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { image::Image::from_raw(code).ok()?.map_or_else(|| Self::from_raw(code).ok(), |image| image.kernel(symbol)) }
+    }
+
+    /// The address of a function that has the line of its definition. On the portable route that is the host
+    /// function, which is the kernel's handle in HIP.
     pub fn stub(&self) -> usize {
-        self.0.stub as usize
+        self.descriptor.stub as usize
     }
 
     /// The name as the definition spells it, without a template's arguments.
     pub fn name(&self) -> &'static str {
         // SAFETY: the name is a string literal.
-        unsafe { CStr::from_ptr(self.0.name) }.to_str().unwrap_or("?")
+        unsafe { CStr::from_ptr(self.descriptor.name) }.to_str().unwrap_or("?")
     }
 
     pub fn parameters(&self) -> &'static [Parameter] {
         // SAFETY: a constant array, which is there even for a kernel with no parameter.
-        unsafe { std::slice::from_raw_parts(self.0.parameters, self.0.parameter_count) }
+        unsafe { std::slice::from_raw_parts(self.descriptor.parameters, self.descriptor.parameter_count) }
+    }
+
+    /// The bytes of its `__shared__` variables, which only the vector compiler knows.
+    pub fn static_shared(&self) -> usize {
+        self.compiled.map_or(0, |compiled| compiled.shared)
     }
 
     /// The largest block that `__launch_bounds__` allows, or [`crate::MAX_THREADS`].
     pub fn max_threads(&self) -> u32 {
-        if self.0.max_threads == 0 { crate::MAX_THREADS } else { self.0.max_threads.min(crate::MAX_THREADS) }
+        if self.descriptor.max_threads == 0 { crate::MAX_THREADS } else { self.descriptor.max_threads.min(crate::MAX_THREADS) }
     }
 }

@@ -2,17 +2,22 @@
 //!
 //! [`run`] deals a grid's blocks out to the calling thread and to a pool of workers. Each runs a
 //! block as a plain loop over its threads, and promotes it to fibers when a thread first has to
-//! wait for another. This crate knows nothing of streams, memory or HIP's error codes.
+//! wait for another. A kernel from the vector compiler mostly has a form that runs whole blocks by itself.
+//! This crate knows nothing of streams, memory or HIP's error codes.
 
-mod abi;
+pub mod abi;
 mod block;
 mod deal;
 mod fault;
 mod fiber;
 mod hooks;
+pub mod image;
 mod kernel;
+mod lockstep;
+mod misuse;
 mod pool;
 mod runner;
+mod scratch;
 mod stacks;
 mod warp;
 
@@ -26,7 +31,7 @@ pub use hooks::Hooks;
 pub use kernel::{Error, Kernel};
 pub use pool::{parallel_for, workers};
 
-/// The bytes behind `extern __shared__`. The buffer itself is in `hip/detail/cpu/kernel.h`.
+/// The bytes behind `extern __shared__`. On the portable route the buffer is in `hip/detail/cpu/kernel.h`.
 pub const MAX_DYNAMIC_SHARED: usize = 64 << 10;
 /// The stack that each of a kernel's threads gets, even if a launch asks for less.
 pub const DEFAULT_STACK: usize = 256 << 10;
@@ -85,6 +90,10 @@ struct Job {
     strict_barriers: bool,
     /// Whether it runs on one core, and is not vectorised.
     plain: bool,
+    /// The form of the kernel that runs whole blocks, if it has one for this launch.
+    variant: Option<&'static image::Variant>,
+    /// Set once lanes have spun for so long that others of their warp must overtake them.
+    is_stuck: AtomicBool,
     /// The first fault, which ends the launch.
     fault: OnceLock<Fault>,
 }
@@ -102,7 +111,9 @@ pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_vo
     let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why))?;
     let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
     let plain = hooks::wants_plain(launch);
-    let job = Job { kernel, launch: *launch, arguments, strict_barriers, plain, fault: OnceLock::new() };
+    let variant = kernel.compiled.filter(|_| !plain).and_then(|compiled| compiled.variant(launch));
+    let (is_stuck, fault) = (AtomicBool::new(false), OnceLock::new());
+    let job = Job { kernel, launch: *launch, arguments, strict_barriers, plain, variant, is_stuck, fault };
     pool::share(blocks, plain, &|blocks| {
         if let Err(fault) = runner::run(&job, blocks) {
             let _ = job.fault.set(fault);

@@ -2,7 +2,7 @@
 //!
 //! All kernel code runs on fibers. The first takes the blocks as plain loops. If one of its threads
 //! makes a request, that block is *promoted*: the threads before it have ended, it keeps the fiber,
-//! and those after it each get a fiber of their own.
+//! and those after it each get a fiber of their own. A kernel whose warps are vectors needs only the first.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -14,13 +14,20 @@ use std::ptr;
 use crate::abi::{self, AssertionRequest, Link, Request, Variables, kind};
 use crate::block::{Block, Thread};
 use crate::fiber::{self, Fiber};
+use crate::image::{Run, State};
+use crate::scratch::Scratch;
 use crate::stacks::Stacks;
-use crate::{DEFAULT_STACK, Fault, FaultKind, Job};
+use crate::{DEFAULT_STACK, Fault, FaultKind, Job, misuse};
+
+/// The stack that vectors need beyond a thread's, for the registers that they spill.
+const SPILLS: usize = 4 << 20;
 
 /// What [`fiber::suspend`] is given. A host thread keeps it between launches, and it never moves,
 /// since fibers remember its address.
 pub struct Scheduler {
     stacks: Stacks,
+    /// Made for the first kernel from the vector compiler.
+    scratch: Option<Scratch>,
     block: Block,
     /// The free fiber that runs the next plain loop.
     spare: Fiber,
@@ -38,21 +45,37 @@ pub struct Scheduler {
 }
 
 thread_local! {
-    static SCHEDULER: Cell<Option<Box<Scheduler>>> = const { Cell::new(None) };
+    /// One with many stacks for threads, and one with a large stack for vectors.
+    static SCHEDULERS: [Cell<Option<Box<Scheduler>>>; 2] = const { [Cell::new(None), Cell::new(None)] };
+}
+
+/// A scheduler with room for the job, which is `kept` if that will do.
+fn scheduler_for(job: &Job, kept: Option<Box<Scheduler>>) -> Result<Box<Scheduler>, Fault> {
+    let no_room = |what: String, error| {
+        Fault::resources(job.kernel, &format!("no room for {what} ({error}); see `ulimit -v`"))
+    };
+    let (threads, stack) = (job.launch.block.iter().product::<u32>(), job.launch.stack.max(DEFAULT_STACK));
+    let (count, stack, frames) = match job.variant {
+        Some(variant) => (1, stack + SPILLS, variant.frame * threads.div_ceil(job.launch.warp_size) as usize),
+        None => (threads.next_power_of_two() as usize + 1, stack, 0),
+    };
+    let mut scheduler = match kept.filter(|kept| kept.stacks.suffice(count, stack)) {
+        Some(kept) => kept,
+        None => Scheduler::new(
+            Stacks::reserve(count, stack).map_err(|error| no_room(format!("{count} stacks of {stack} bytes"), error))?,
+        ),
+    };
+    if job.kernel.compiled.is_some() && !scheduler.scratch.as_ref().is_some_and(|kept| kept.suffices(frames)) {
+        let scratch = Scratch::reserve(frames).map_err(|error| no_room(format!("{frames} bytes of variables"), error));
+        scheduler.scratch = Some(scratch?);
+    }
+    Ok(scheduler)
 }
 
 /// Runs some of a job's blocks, numbered with x varying fastest.
 pub fn run(job: &Job, blocks: Range<u64>) -> Result<(), Fault> {
-    let threads = job.launch.block.iter().product::<u32>().next_power_of_two() as usize + 1;
-    let stack = job.launch.stack.max(DEFAULT_STACK);
-    let kept = SCHEDULER.try_with(Cell::take).ok().flatten();
-    let scheduler = match kept.filter(|kept| kept.stacks.suffice(threads, stack)) {
-        Some(kept) => kept,
-        None => Scheduler::new(Stacks::reserve(threads, stack).map_err(|error| {
-            let why = format!("no room for {threads} stacks of {stack} bytes ({error}); see `ulimit -v`");
-            Fault::resources(job.kernel, &why)
-        })?),
-    };
+    let slot = usize::from(job.variant.is_some());
+    let scheduler = scheduler_for(job, SCHEDULERS.try_with(|kept| kept[slot].take()).ok().flatten())?;
     let scheduler = Box::into_raw(scheduler);
     // SAFETY: the scheduler is ours alone, and its fibers are all free.
     let mut scheduler = unsafe {
@@ -61,7 +84,7 @@ pub fn run(job: &Job, blocks: Range<u64>) -> Result<(), Fault> {
     };
     let fault = scheduler.fault.take();
     if !scheduler.abandoned {
-        let _ = SCHEDULER.try_with(|slot| slot.set(Some(scheduler)));
+        let _ = SCHEDULERS.try_with(|kept| kept[slot].set(Some(scheduler)));
     }
     fault.map_or(Ok(()), Err)
 }
@@ -74,11 +97,14 @@ unsafe fn run_blocks(scheduler: *mut Scheduler, job: &Job, mut blocks: Range<u64
     // SAFETY: `locate` fills in pointers to this thread's variables, which live as long as the
     // kernel's code. The scheduler is touched only while its fibers are suspended.
     unsafe {
-        (job.kernel.0.locate)((*scheduler).variables.as_mut_ptr());
+        (job.kernel.descriptor.locate)((*scheduler).variables.as_mut_ptr());
         let variables = (*scheduler).variables();
         *variables.block_size = launch.block;
         *variables.grid_size = launch.grid;
         *variables.warp_size = launch.warp_size;
+        if let (Some(_), Some(scratch)) = (job.kernel.compiled, &(*scheduler).scratch) {
+            (*variables.thread_index.cast::<State>()).shared = scratch.shared();
+        }
         (*scheduler).job = job;
         (*scheduler).vectorised = !job.plain && launch.grid[0] <= abi::ROW_LIMIT && fiber::has_wide_vectors();
         while !blocks.is_empty() && !(*scheduler).abandoned && job.fault.get().is_none() {
@@ -102,9 +128,10 @@ pub unsafe extern "C" fn fiber_main(scheduler: *mut Scheduler) -> ! {
         // valid. The caller of `crate::run` vouches for the arguments.
         unsafe {
             let job = &*(*scheduler).job;
-            match job.kernel.0.row {
-                _ if (*scheduler).promoted => (job.kernel.0.thread)(job.arguments),
-                Some(row) if (*scheduler).vectorised => row(job.arguments, (*scheduler).row),
+            match (job.variant, job.kernel.descriptor.row) {
+                (Some(variant), _) => (variant.run)(job.arguments, &(*scheduler).vector_run()),
+                _ if (*scheduler).promoted => (job.kernel.descriptor.thread)(job.arguments),
+                (_, Some(row)) if (*scheduler).vectorised => row(job.arguments, (*scheduler).row),
                 _ => plain_loop(job, (*scheduler).variables(), (*scheduler).row),
             }
             fiber::suspend(scheduler.cast(), &mut Request { kind: kind::EXIT, line: 0, file: ptr::null() });
@@ -117,7 +144,7 @@ pub unsafe extern "C" fn fiber_main(scheduler: *mut Scheduler) -> ! {
 /// # Safety
 /// The job and the variables must be those of the running fiber.
 unsafe fn plain_loop(job: &Job, variables: Variables, blocks: u32) {
-    let (thread, arguments, [width, height, depth]) = (job.kernel.0.thread, job.arguments, job.launch.block);
+    let (thread, arguments, [width, height, depth]) = (job.kernel.descriptor.thread, job.arguments, job.launch.block);
     // SAFETY: the caller's promise.
     unsafe {
         let first = (*variables.block_index)[0];
@@ -181,13 +208,21 @@ unsafe extern "C" fn serve(address: *mut Scheduler, request: *mut Request, fiber
                 scheduler.host
             }
             kind::ASSERTION | kind::TRAP => scheduler.stop(request),
+            kind::ROUND => match misuse::of_round(&*request.cast(), &scheduler.job().launch) {
+                Some(why) => scheduler.diverge(&why),
+                None => fiber,
+            },
+            kind::UNMET => scheduler.diverge(&misuse::of_unmet(&*request.cast())),
+            // A vector's lanes call through pointers one at a time, perhaps to a function of another file.
+            kind::STEP..=kind::POLLED if scheduler.job().variant.is_some() => fiber,
+            _ if scheduler.job().variant.is_some() => scheduler.diverge(&misuse::of_foreign(&*request)),
             // What it waits for may never come, now that another block has failed.
-            kind::SPIN if scheduler.job().fault.get().is_some() => scheduler.abandon(None),
+            kind::SPIN | kind::POLL if scheduler.job().fault.get().is_some() => scheduler.abandon(None),
             kind => {
                 if !scheduler.promoted {
                     scheduler.promote(address.cast());
                 }
-                match scheduler.block.advance(kind, request, fiber) {
+                match scheduler.block.advance(&*scheduler.job, kind, request, fiber) {
                     Some(next) => resume(next, scheduler.variables().thread_index),
                     None => scheduler.end_block(),
                 }
@@ -200,6 +235,7 @@ impl Scheduler {
     fn new(stacks: Stacks) -> Box<Self> {
         Box::new(Self {
             stacks,
+            scratch: None,
             block: Block::new(),
             spare: Fiber::NONE,
             job: ptr::null(),
@@ -223,22 +259,31 @@ impl Scheduler {
         unsafe { &*self.job }
     }
 
+    fn vector_run(&mut self) -> Run {
+        let (block, strict) = (self.job().launch.block, self.job().strict_barriers.into());
+        let scratch = self.scratch.as_mut().expect("a job with a variant has its scratch");
+        let (indices, frames) = (scratch.indices(block), scratch.frames());
+        Run { blocks: self.row, threads: block.iter().product(), strict, indices, frames }
+    }
+
     fn promote(&mut self, address: *mut c_void) {
-        let (launch, strict) = (self.job().launch, self.job().strict_barriers);
         // SAFETY: the variables are this thread's.
         let thread = unsafe {
             (*self.variables().link).promoted = 1;
             *self.variables().thread_index
         };
         self.promoted = true;
-        // SAFETY: the stack is new, and its top is a multiple of 64.
-        self.block.begin(&launch, thread, strict, || unsafe { Fiber::new(self.stacks.take(), address) });
+        // SAFETY: the job is borrowed as in `Self::job`. Each stack is new, and its top is a multiple of 64.
+        unsafe { self.block.begin(&*self.job, thread, || Fiber::new(self.stacks.take(), address)) };
         // The thread stays on the plain loop's fiber, which takes the thread's in exchange.
         self.spare = self.block.current().fiber;
     }
 
     fn end_block(&mut self) -> Fiber {
-        let Some(why) = self.block.divergence() else { return self.host };
+        self.block.divergence().map_or(self.host, |why| self.diverge(&why))
+    }
+
+    fn diverge(&mut self, why: &str) -> Fiber {
         let message = format!("divergent barrier in {}: {why}", self.whereabouts());
         self.abandon(Some(Fault { kind: FaultKind::Divergence, message }))
     }

@@ -30,6 +30,12 @@ pub struct Warp {
     /// Waiting in a warp function.
     pub meeting: u64,
     pub at_barrier: u64,
+    /// The rest is for [`crate::lockstep`]. The meeting lanes that only keep in step, and those of them that spin.
+    pub stepping: u64,
+    pub polling: u64,
+    /// Lanes that have left a waiting loop, and not yet met all the others.
+    pub past_poll: u64,
+    pub polls: u32,
 }
 
 /// The requests of a warp's lanes. Only those of meeting lanes may be looked at.
@@ -92,6 +98,14 @@ impl Warp {
         requests.mask(lane) & self.live & !self.companions(lane, requests)
     }
 
+    /// Those of the lanes in warp functions that have named the lanes to wait for.
+    ///
+    /// # Safety
+    /// The request of each of `lanes` must be a valid [`WarpRequest`].
+    pub unsafe fn with_masks(&self, lanes: u64, requests: &[Thread]) -> u64 {
+        select(lanes, |lane| Requests(requests).mask(lane) != 0)
+    }
+
     /// Completes what can be completed, and returns the lanes that may go on.
     ///
     /// # Safety
@@ -131,6 +145,12 @@ impl Warp {
             && lanes(group).any(|lane| elsewhere >> (requests.get(lane).operand % 64) & 1 != 0);
         (first.head.kind == kind::REJOIN, reads_elsewhere, first.head.line)
     }
+}
+
+/// # Safety
+/// The request of each lane of the group must be a valid [`WarpRequest`], all from one call.
+pub unsafe fn complete_for(group: u64, requests: &[Thread]) {
+    complete(group, Requests(requests));
 }
 
 /// Gives each lane of the group its result. All made the same kind of call, with one size.

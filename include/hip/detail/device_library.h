@@ -8,7 +8,7 @@
 #ifdef __CUDACC__
 #include "cuda/math.h"
 #elif defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
-#include "cpu/warp.h"
+#include "cpu/amd_lanes.h"
 #include "library/host_intrinsics.h"
 #include "library/host_math.h"
 #include "library/host_rounding.h"
@@ -18,7 +18,9 @@
 #include "library/amd_builtins.h"
 #include "library/atomics.h"
 #include "library/bit_fields.h"
+#ifndef __HIPSHARE_VECTOR__
 #include "library/ordered_atomics.h"
+#endif
 #include "library/std_math.h"
 #include "library/textures.h"
 #endif

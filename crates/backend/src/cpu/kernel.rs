@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::time::Duration;
 
+use hipshare_grid::image::Image;
 use hipshare_grid::{DEFAULT_STACK, FaultKind, Launch, MAX_DYNAMIC_SHARED};
 
 use super::device::{
@@ -16,31 +17,56 @@ use crate::{
     Address, Arguments, Error, ErrorKind, Kernel, KernelInfo, Limit, Module, Parameter, Result, Shape,
 };
 
-pub(super) struct CpuModule(hipshare_grid::Kernel);
+pub(super) enum CpuModule {
+    /// The portable route makes a module of each kernel.
+    Portable(hipshare_grid::Kernel),
+    Vector(&'static Image),
+}
 
 impl CpuModule {
     /// # Safety
-    /// `descriptor` is a kernel's, and outlives the module and its kernels.
-    pub unsafe fn load(descriptor: *const c_void) -> Result<Self> {
+    /// `code` is a kernel's descriptor or an image, and outlives the module and its kernels.
+    pub unsafe fn load(code: *const c_void, warp_size: u32) -> Result<Self> {
+        let unusable = |error: hipshare_grid::Error| Error::new(ErrorKind::NoCode, error.to_string());
         // SAFETY: as the caller promises.
-        let code = unsafe { hipshare_grid::Kernel::from_raw(descriptor) };
-        code.map(Self).map_err(|error| Error::new(ErrorKind::NoCode, error.to_string()))
+        let Some(image) = unsafe { Image::from_raw(code) }.map_err(unusable)? else {
+            // SAFETY: as above.
+            return unsafe { hipshare_grid::Kernel::from_raw(code) }.map(Self::Portable).map_err(unusable);
+        };
+        if ![0, warp_size].contains(&image.warp_size) {
+            let message = format!(
+                "this code asked for its warp size when it was compiled, and was told {}; to run it with warps of \
+                 {warp_size}, compile it with HIPSHARE_CPU_WARP_SIZE={warp_size} too",
+                image.warp_size
+            );
+            return Err(Error::new(ErrorKind::NoCode, message));
+        }
+        Ok(Self::Vector(image))
     }
 }
 
 impl Module for CpuModule {
-    fn kernel(&self, _device: usize, _name: &CStr) -> Result<Arc<dyn Kernel>> {
-        let parameters = (self.0.parameters().iter())
+    fn kernel(&self, _device: usize, name: &CStr) -> Result<Arc<dyn Kernel>> {
+        let code = match self {
+            Self::Portable(kernel) => *kernel,
+            Self::Vector(image) => image.kernel(name).ok_or_else(|| missing("kernel", name))?,
+        };
+        let parameters = (code.parameters().iter())
             .map(|parameter| Parameter { size: parameter.size, alignment: parameter.alignment })
             .collect();
-        let max_dynamic_shared = SHARED_PER_BLOCK.into();
-        Ok(Arc::new(CpuKernel { code: self.0, parameters, max_dynamic_shared, uses: Arc::default() }))
+        let max_dynamic_shared = (SHARED_PER_BLOCK - code.static_shared()).into();
+        Ok(Arc::new(CpuKernel { code, parameters, max_dynamic_shared, uses: Arc::default() }))
     }
 
     fn variable(&self, _device: usize, name: &CStr) -> Result<(Address, usize)> {
-        let message = format!("a cpu module has no variable {name:?}: its variables are the host's own");
-        Err(Error::new(ErrorKind::NotFound, message))
+        let found = if let Self::Vector(image) = self { image.variable(name) } else { None };
+        found.ok_or_else(|| missing("variable", name))
     }
+}
+
+fn missing(what: &str, name: &CStr) -> Error {
+    let message = format!("the device code has no {what} {name:?}; is it hidden from the device pass by an #if?");
+    Error::new(ErrorKind::NotFound, message)
 }
 
 struct CpuKernel {
@@ -65,15 +91,16 @@ impl Kernel for CpuKernel {
         KernelInfo {
             max_threads_per_block: self.code.max_threads(),
             registers: 32,
+            static_shared: self.code.static_shared(),
             max_dynamic_shared: self.max_dynamic_shared.load(Ordering::Relaxed),
             ..KernelInfo::default()
         }
     }
 
     fn allow_dynamic_shared(&self, bytes: usize) -> Result<()> {
-        if bytes > MAX_DYNAMIC_SHARED {
-            let message =
-                format!("a block can have {MAX_DYNAMIC_SHARED} bytes of shared memory, not {bytes}");
+        let all = bytes.saturating_add(self.code.static_shared());
+        if all > MAX_DYNAMIC_SHARED {
+            let message = format!("a block can have {MAX_DYNAMIC_SHARED} bytes of shared memory, not {all}");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         self.max_dynamic_shared.store(bytes, Ordering::Relaxed);
@@ -83,7 +110,7 @@ impl Kernel for CpuKernel {
     fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
         let by_threads =
             if threads > self.code.max_threads() { 0 } else { THREADS_PER_MULTIPROCESSOR / threads.max(1) };
-        let by_shared = SHARED_PER_MULTIPROCESSOR / dynamic_shared.max(1);
+        let by_shared = SHARED_PER_MULTIPROCESSOR / dynamic_shared.saturating_add(self.code.static_shared()).max(1);
         Ok(BLOCKS_PER_MULTIPROCESSOR.min(by_threads).min(by_shared as u32))
     }
 

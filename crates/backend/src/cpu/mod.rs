@@ -34,6 +34,12 @@ pub(crate) struct Cpu {
     infos: Vec<DeviceInfo>,
     devices: Vec<Arc<Device>>,
     mappings: Arc<Mappings>,
+    warp_size: u32,
+}
+
+/// The warp size that the environment gives the cpu back end.
+pub fn warp_size() -> Result<u32> {
+    Ok(Settings::read(|name| std::env::var_os(name).filter(|_| name == "HIPSHARE_CPU_WARP_SIZE"))?.warp_size)
 }
 
 impl Cpu {
@@ -43,7 +49,7 @@ impl Cpu {
         let device = |(index, ordinal)| Arc::new(Device::new(index, ordinal, settings));
         let devices: Vec<_> = ordinals.into_iter().enumerate().map(device).collect();
         let infos = devices.iter().map(|device| device.describe()).collect();
-        Ok(Self { infos, devices, mappings: Arc::default() })
+        Ok(Self { infos, devices, mappings: Arc::default(), warp_size: settings.warp_size })
     }
 }
 
@@ -173,6 +179,6 @@ impl Backend for Cpu {
 
     unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
         // SAFETY: the caller vouches for the descriptor.
-        Ok(Arc::new(unsafe { CpuModule::load(image)? }))
+        Ok(Arc::new(unsafe { CpuModule::load(image, self.warp_size)? }))
     }
 }

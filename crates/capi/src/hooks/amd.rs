@@ -1,4 +1,4 @@
-//! What hipcc's objects call. Their kernels are known only so that a launch can say to recompile.
+//! What hipcc's objects call. Kernels for an AMD GPU are known only so that a launch can say to recompile.
 
 use std::ffi::{c_char, c_void};
 

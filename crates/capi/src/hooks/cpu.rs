@@ -1,12 +1,15 @@
 //! What the code that `hipshare cc` generates for the cpu back end calls.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
+use hipshare_grid::image;
 use hipshare_runtime::Image;
 use hipshare_runtime::backend::Kind;
 
+use super::fat_binary::{self, Handle};
 use crate::call::{self, Result};
 use crate::launch::Configuration;
+use crate::pointers::Out;
 use crate::process::{CODE, started};
 
 /// The stub of the kernel that a descriptor describes.
@@ -27,6 +30,13 @@ unsafe fn register(stub: usize, descriptor: *const c_void) {
         unsafe { (Image::new(Kind::Cpu, descriptor), hipshare_grid::Kernel::from_raw(descriptor)) };
     let name = CString::new(kernel.map_or("", |kernel| kernel.name())).unwrap_or_default();
     CODE.add_kernel(stub, &image, &name);
+}
+
+fn register_variable(address: usize, size: usize, managed: bool) {
+    CODE.add_variable_in_place(address, size, managed);
+    if managed && let Some(runtime) = started() {
+        let _ = CODE.variable(runtime.kernels, address, 0);
+    }
 }
 
 /// Forgets a symbol, unless a fork may have left the registry locked.
@@ -61,9 +71,25 @@ entry! {
     }
 
     "hipshare_1" fn __hipshareRegisterVariable(address: *const c_void, size: usize, _: *const c_char, managed: c_int) -> () {
-        CODE.add_variable_in_place(address as usize, size, managed != 0);
-        if managed != 0 && let Some(runtime) = started() {
-            let _ = CODE.variable(runtime.kernels, address as usize, 0);
+        register_variable(address as usize, size, managed != 0);
+    }
+
+    /// On the vector route these two stand for AMD's hooks, and the code uses AMD's for the rest.
+    "hipshare_1" unsafe fn __hipshareRegisterImage(image: *const c_void) -> Handle {
+        // SAFETY: the generated code passes its static image, and unregisters it before it is unloaded.
+        fat_binary::register(image, unsafe { Image::new(Kind::Cpu, image) })
+    }
+
+    /// Host code reaches the variable through `place`.
+    "hipshare_1" unsafe fn __hipshareRegisterManaged(
+        image: Handle, place: Out<*mut c_void>, _: *const c_void, name: *const c_char,
+    ) -> () {
+        // SAFETY: the handle is the image's address, and the name is a string literal.
+        let found = unsafe { image::Image::from_raw(image.cast()).ok().flatten().and_then(|it| it.variable(CStr::from_ptr(name))) };
+        if let Some((address, size)) = found {
+            place.offer(address as *mut c_void);
+            fat_binary::own_symbol(image, address);
+            register_variable(address, size, true);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The device code of one source file, as nvcc's and AMD's objects register it.
+//! The device code of one source file, as nvcc's and clang's objects register it.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
@@ -69,6 +69,11 @@ pub unsafe fn add_symbol(handle: Handle, host: *const c_void, name: *const c_cha
             CODE.add_variable(host, &binary.image, name)
         }
     });
+}
+
+/// Has the symbol at `address` forgotten when the code is.
+pub fn own_symbol(handle: Handle, address: usize) {
+    with(handle, |binary| binary.symbols.push(address));
 }
 
 /// Registers a managed variable, whose address host code keeps at `place`.

@@ -23,20 +23,23 @@ const MOST_POINTERS: usize = 32;
 #[derive(PartialEq, Eq)]
 pub(crate) struct Source {
     pub name: String,
-    /// The host function, which has the line of its definition.
+    /// A function that has the line of its definition.
     pub stub: Address,
 }
 
-/// One kernel's module.
 pub(crate) struct NamingModule {
     pub inner: Arc<dyn Module>,
-    pub stub: Address,
+    /// What `inner` was loaded from.
+    pub code: Address,
 }
 
 impl Module for NamingModule {
     fn kernel(&self, device: usize, name: &CStr) -> Result<Arc<dyn Kernel>> {
-        let source = Arc::new(Source { name: name.to_string_lossy().into(), stub: self.stub });
-        Ok(Arc::new(Named { inner: self.inner.kernel(device, name)?, source }))
+        let inner = self.inner.kernel(device, name)?;
+        // SAFETY: the code outlives the module that was loaded from it.
+        let code = unsafe { hipshare_grid::Kernel::find(self.code as *const c_void, name) };
+        let (name, stub) = code.map_or((name.to_string_lossy(), 0), |code| (code.name().into(), code.stub()));
+        Ok(Arc::new(Named { inner, source: Arc::new(Source { name: name.into(), stub }) }))
     }
 
     fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)> {

@@ -49,8 +49,3 @@ HIPSHARE_INLINE_ unsigned __lane_id() {
   const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   return thread & static_cast<unsigned>(warpSize - 1);
 }
-inline unsigned long long __lanemask_eq() { return 1ull << __lane_id(); }
-inline unsigned long long __lanemask_lt() { return __lanemask_eq() - 1; }
-inline unsigned long long __lanemask_gt() { return ~0ull >> (64 - warpSize) & ~1ull << __lane_id(); }
-// The host's cores are not told apart.
-inline unsigned __smid() { return 0; }

@@ -8,75 +8,22 @@
 namespace __hipshare {
 namespace cpu {
 
-// The lanes that a call waits for. CUDA's full mask, 0xffffffff, means a whole warp of 64 too.
-struct Mask {
-  unsigned long long lanes;
-  template <class Value, class = decltype(Value() & 1u)>
-  HIPSHARE_INLINE_ Mask(Value bits)
-      : lanes(sizeof(Value) == 4 && static_cast<unsigned>(bits) == ~0u
-                  ? ~0ull
-                  : static_cast<unsigned long long>(bits)) {}
-};
-
 // What a shuffle returns. Small integers are promoted, as HIP's overloads do.
 template <class Value>
 using Shuffled = typename std::conditional<std::is_integral<Value>::value && sizeof(Value) < sizeof(int), int,
                                            Value>::type;
 
-struct Meeting : WarpRequest {
-  HIPSHARE_INLINE_ Meeting(Kind kind, Mask lanes, Site site, unsigned argument, unsigned bytes = 0,
-                           const void* in = nullptr, void* out = nullptr,
-                           void (*fold)(void*, const void*) = nullptr) {
-    head = site.request(kind);
-    mask = lanes.lanes;
-    operand = argument;
-    size = bytes;
-    value = in;
-    result = out;
-    combine = fold;
-    suspend(head);
-  }
-  bool unanimous() const { return ballot == members; }
-};
-
-// Declared around each branch that holds a warp function without a mask, so that the lanes which
-// part there leave it together.
-template <unsigned order>
-struct Rejoin {
-  HIPSHARE_INLINE_ ~Rejoin() {
-    if (link.suspend) Meeting(Kind::rejoin, 0, Site("", static_cast<int>(order)), 0);
-  }
-};
-
-HIPSHARE_INLINE_ Meeting vote(Mask mask, int predicate, Site site) {
-  return Meeting(Kind::vote, mask, site, predicate != 0);
-}
-
-template <class Value>
-HIPSHARE_INLINE_ Meeting match(Mask mask, const Value& value, Site site) {
-  return Meeting(Kind::match, mask, site, 0, sizeof(Value), __builtin_addressof(value));
-}
-
-template <class Value>
-HIPSHARE_INLINE_ Value exchange(Kind kind, Mask mask, Value value, unsigned source, Site site,
-                                void (*combine)(void*, const void*) = nullptr) {
-  Value result = value;
-  Meeting(kind, mask, site, source, sizeof(Value), __builtin_addressof(value), __builtin_addressof(result),
-          combine);
-  return result;
-}
-
 // The lane that each kind of shuffle reads, within groups of `width` lanes.
-inline unsigned source__shfl(unsigned self, int lane, unsigned width) {
+HIPSHARE_INLINE_ unsigned source__shfl(unsigned self, int lane, unsigned width) {
   return (self & ~(width - 1)) + (static_cast<unsigned>(lane) & (width - 1));
 }
-inline unsigned source__shfl_up(unsigned self, unsigned delta, unsigned width) {
+HIPSHARE_INLINE_ unsigned source__shfl_up(unsigned self, unsigned delta, unsigned width) {
   return delta <= (self & (width - 1)) ? self - delta : self;
 }
-inline unsigned source__shfl_down(unsigned self, unsigned delta, unsigned width) {
+HIPSHARE_INLINE_ unsigned source__shfl_down(unsigned self, unsigned delta, unsigned width) {
   return delta < width - (self & (width - 1)) ? self + delta : self;
 }
-inline unsigned source__shfl_xor(unsigned self, int bits, unsigned width) {
+HIPSHARE_INLINE_ unsigned source__shfl_xor(unsigned self, int bits, unsigned width) {
   const unsigned other = self ^ static_cast<unsigned>(bits);
   return other <= (self | (width - 1)) ? other : self;
 }
@@ -92,7 +39,7 @@ inline unsigned source__shfl_xor(unsigned self, int bits, unsigned width) {
                                                                 int width = warpSize, HIPSHARE_SITE_) { \
     const unsigned group = static_cast<unsigned>(width < warpSize ? width : warpSize);                  \
     const unsigned source = __hipshare::cpu::source##name(__lane_id(), lane, group);                    \
-    return __hipshare::cpu::exchange(__hipshare::cpu::Kind::shuffle, mask, value, source, site);        \
+    return __hipshare::cpu::shuffle(mask, value, source, site);                                         \
   }                                                                                                     \
   template <class Value>                                                                                \
   HIPSHARE_INLINE_ __hipshare::cpu::Shuffled<Value> name(Value value, Lane lane, int width = warpSize,  \
@@ -107,12 +54,12 @@ HIPSHARE_SHUFFLE_(__shfl_xor, int)
 
 #define HIPSHARE_VOTE_(Result, name, outcome)                                          \
   HIPSHARE_INLINE_ Result name##_sync(HIPSHARE_MASK_, int predicate, HIPSHARE_SITE_) { \
-    return __hipshare::cpu::vote(mask, predicate, site).outcome;                       \
+    return outcome;                                                                    \
   }                                                                                    \
   HIPSHARE_INLINE_ Result name(int predicate, HIPSHARE_SITE_) { return name##_sync(0, predicate, site); }
-HIPSHARE_VOTE_(int, __all, unanimous())
-HIPSHARE_VOTE_(int, __any, ballot != 0)
-HIPSHARE_VOTE_(unsigned long long, __ballot, ballot)
+HIPSHARE_VOTE_(int, __all, __hipshare::cpu::votes(mask, !predicate, site) == 0)
+HIPSHARE_VOTE_(int, __any, __hipshare::cpu::votes(mask, predicate != 0, site) != 0)
+HIPSHARE_VOTE_(unsigned long long, __ballot, __hipshare::cpu::votes(mask, predicate != 0, site))
 #undef HIPSHARE_VOTE_
 
 HIPSHARE_INLINE_ unsigned long long __ballot64(int predicate, HIPSHARE_SITE_) {
@@ -123,15 +70,15 @@ HIPSHARE_INLINE_ void __syncwarp(HIPSHARE_MASK_ = 0, HIPSHARE_SITE_) { __ballot_
 
 template <class Value>
 HIPSHARE_INLINE_ unsigned long long __match_any_sync(HIPSHARE_MASK_, Value value, HIPSHARE_SITE_) {
-  return __hipshare::cpu::match(mask, value, site).ballot;
+  return __hipshare::cpu::matches(mask, value, site);
 }
 
 template <class Value>
 HIPSHARE_INLINE_ unsigned long long __match_all_sync(HIPSHARE_MASK_, Value value, int* all_equal,
                                                      HIPSHARE_SITE_) {
-  const __hipshare::cpu::Meeting meeting = __hipshare::cpu::match(mask, value, site);
-  *all_equal = meeting.unanimous();
-  return meeting.unanimous() ? meeting.members : 0;
+  const unsigned long long equal = __hipshare::cpu::matches(mask, value, site);
+  *all_equal = equal == __hipshare::cpu::votes(mask, true, site);
+  return *all_equal ? equal : 0;
 }
 
 template <class Value>
@@ -147,11 +94,12 @@ HIPSHARE_INLINE_ unsigned long long __match_all(Value value, int* all_equal, HIP
 #define HIPSHARE_REDUCE_(name, combination)                                                         \
   template <class Value>                                                                            \
   HIPSHARE_INLINE_ Value name(HIPSHARE_MASK_, Value value, HIPSHARE_SITE_) {                        \
-    const auto combine = [](void* result, const void* other) {                                      \
-      const Value a = *static_cast<Value*>(result), b = *static_cast<const Value*>(other);          \
-      *static_cast<Value*>(result) = static_cast<Value>(combination);                               \
+    struct Combine {                                                                                \
+      HIPSHARE_INLINE_ Value operator()(Value a, Value b) const {                                   \
+        return static_cast<Value>(combination);                                                     \
+      }                                                                                             \
     };                                                                                              \
-    return __hipshare::cpu::exchange(__hipshare::cpu::Kind::reduce, mask, value, 0, site, combine); \
+    return __hipshare::cpu::reduce(mask, value, Combine(), site);                                   \
   }
 HIPSHARE_REDUCE_(__reduce_add_sync, a + b)
 HIPSHARE_REDUCE_(__reduce_min_sync, b < a ? b : a)

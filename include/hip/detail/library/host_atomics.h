@@ -5,6 +5,8 @@
 #include "../cpu/sync.h"
 #include "bits.h"
 
+HIPSHARE_BEGIN_DEVICE_
+
 namespace __hipshare {
 
 // The types that HIP's atomics take: `number` is any of them, and `integer` leaves out float and double.
@@ -55,12 +57,14 @@ template <class T>
 inline T fetch_add(T* address, T value) {
   return __atomic_fetch_add(address, value, __ATOMIC_SEQ_CST);
 }
+#ifndef __HIPSHARE_VECTOR__
 inline float fetch_add(float* address, float value) {
   return atomic_change(address, [value](float old) { return old + value; });
 }
 inline double fetch_add(double* address, double value) {
   return atomic_change(address, [value](double old) { return old + value; });
 }
+#endif
 
 template <class T>
 inline T fetch_sub(T* address, T value) {
@@ -79,12 +83,30 @@ inline T exchange(T* address, T value) {
 // Stores `value` unless what is there is already as large, or as small.
 template <bool largest, class T>
 inline T fetch_extreme(T* address, T value) {
+#ifdef __HIPSHARE_VECTOR__
+  if constexpr (__is_integral(T)) {
+    return largest ? __atomic_fetch_max(address, value, __ATOMIC_SEQ_CST) : __atomic_fetch_min(address, value, __ATOMIC_SEQ_CST);
+  }
+#endif
   T old;
   __atomic_load(address, &old, __ATOMIC_SEQ_CST);
   while ((largest ? old < value : value < old) &&
          !__atomic_compare_exchange(address, &old, &value, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
   }
   return old;
+}
+
+// Counts up or down between zero and `limit`, and round again.
+template <bool up>
+inline unsigned fetch_wrapping(unsigned* address, unsigned limit) {
+#ifdef __HIPSHARE_VECTOR__
+  return up ? __builtin_amdgcn_atomic_inc32(address, limit, __ATOMIC_SEQ_CST, "")
+            : __builtin_amdgcn_atomic_dec32(address, limit, __ATOMIC_SEQ_CST, "");
+#else
+  return atomic_change(address, [limit](unsigned old) {
+    return up ? (old >= limit ? 0 : old + 1) : old == 0 || old > limit ? limit : old - 1;
+  });
+#endif
 }
 
 }  // namespace __hipshare
@@ -124,11 +146,10 @@ inline T fetch_extreme(T* address, T value) {
     return expected;                                                                                         \
   }                                                                                                          \
   inline unsigned atomicInc##scope(unsigned* address, unsigned limit) {                                      \
-    return __hipshare::atomic_change(address, [limit](unsigned old) { return old >= limit ? 0 : old + 1; }); \
+    return __hipshare::fetch_wrapping<true>(address, limit);                                                 \
   }                                                                                                          \
   inline unsigned atomicDec##scope(unsigned* address, unsigned limit) {                                      \
-    return __hipshare::atomic_change(                                                                        \
-        address, [limit](unsigned old) { return old == 0 || old > limit ? limit : old - 1; });               \
+    return __hipshare::fetch_wrapping<false>(address, limit);                                                \
   }
 
 HIPSHARE_SCOPE_()
@@ -137,3 +158,5 @@ HIPSHARE_SCOPE_(_system)
 
 #undef HIPSHARE_ATOMIC_
 #undef HIPSHARE_SCOPE_
+
+HIPSHARE_END_DEVICE_

@@ -3,6 +3,8 @@
 
 #include "bits.h"
 
+HIPSHARE_BEGIN_DEVICE_
+
 inline unsigned __popc(unsigned x) { return static_cast<unsigned>(__builtin_popcount(x)); }
 inline unsigned __popcll(unsigned long long x) { return static_cast<unsigned>(__builtin_popcountll(x)); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
@@ -93,6 +95,8 @@ template <class T>
 inline T __ldg(const T* address) {
   return *address;
 }
+
+HIPSHARE_END_DEVICE_
 
 // These are no templates, so that they win over std::min and std::max where a program has both in scope.
 // The brackets keep a program's macros of these names away.

@@ -7,6 +7,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "function_kinds.h"
+
+HIPSHARE_BEGIN_ANYWHERE_
+
 namespace __hipshare {
 
 constexpr long double pi = 3.14159265358979323846264338327950288L;
@@ -181,6 +185,10 @@ inline void sincos(float x, float* sine, float* cosine) {
   sincosf(x, sine, cosine);
 }
 
+HIPSHARE_END_ANYWHERE_
+
+HIPSHARE_BEGIN_DEVICE_
+
 // A GPU's fast approximations are the accurate functions here. glibc declares these names without
 // exporting them, so the definitions must match its declarations.
 extern "C" {
@@ -200,3 +208,5 @@ inline void __sincosf(float x, float* sine, float* cosine) noexcept { sincosf(x,
 inline float __fdividef(float x, float y) { return x / y; }
 inline float __frsqrt_rn(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
 inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
+
+HIPSHARE_END_DEVICE_

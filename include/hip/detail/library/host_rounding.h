@@ -7,12 +7,18 @@
 
 #include "bits.h"
 
+#ifdef __HIPSHARE_VECTOR__
+extern "C" __device__ int fegetround(), fesetround(int);
+#endif
+
 // Calls `X(suffix, mode, ...)` for each rounding mode.
 #define HIPSHARE_ROUNDINGS_(X, ...)  \
   X(_rn, FE_TONEAREST, __VA_ARGS__)  \
   X(_rz, FE_TOWARDZERO, __VA_ARGS__) \
   X(_ru, FE_UPWARD, __VA_ARGS__)     \
   X(_rd, FE_DOWNWARD, __VA_ARGS__)
+
+HIPSHARE_BEGIN_ANYWHERE_
 
 namespace __hipshare {
 
@@ -39,7 +45,7 @@ class rounding<FE_TONEAREST> {
  public:
   template <class T>
   T pin(T value) const {
-#if defined(__FMA__) || defined(__FP_FAST_FMA)
+#if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__HIPSHARE_VECTOR__)
     volatile
 #endif
         T pinned = value;
@@ -81,17 +87,23 @@ HIPSHARE_ARITHMETIC_(float, __f, __fmaf)
 HIPSHARE_ARITHMETIC_(double, __d, __fma)
 #undef HIPSHARE_ARITHMETIC_
 
-// `Exact` holds every value of `From`, and converts in one step, which unsigned long long may not.
+// `Exact` holds every value of `From`, and converts in one step, which with g++ unsigned long long may not.
+#ifdef __HIPSHARE_VECTOR__
+#define HIPSHARE_EXACT_ unsigned long long
+#else
+#define HIPSHARE_EXACT_ long double
+#endif
 #define HIPSHARE_TO_FLOATING_(name, From, Exact, To) \
   HIPSHARE_ROUNDINGS_(HIPSHARE_ROUNDED_, To, name, (From x), static_cast<To>(r.pin<Exact>(x)))
 HIPSHARE_TO_FLOATING_(__double2float, double, double, float)
 HIPSHARE_TO_FLOATING_(__int2float, int, int, float)
 HIPSHARE_TO_FLOATING_(__uint2float, unsigned, long long, float)
 HIPSHARE_TO_FLOATING_(__ll2float, long long, long long, float)
-HIPSHARE_TO_FLOATING_(__ull2float, unsigned long long, long double, float)
+HIPSHARE_TO_FLOATING_(__ull2float, unsigned long long, HIPSHARE_EXACT_, float)
 HIPSHARE_TO_FLOATING_(__ll2double, long long, long long, double)
-HIPSHARE_TO_FLOATING_(__ull2double, unsigned long long, long double, double)
+HIPSHARE_TO_FLOATING_(__ull2double, unsigned long long, HIPSHARE_EXACT_, double)
 #undef HIPSHARE_TO_FLOATING_
+#undef HIPSHARE_EXACT_
 #undef HIPSHARE_ROUNDED_
 
 inline double __int2double_rn(int x) { return x; }
@@ -107,3 +119,5 @@ inline double __uint2double_rn(unsigned x) { return x; }
 HIPSHARE_ROUNDINGS_(HIPSHARE_TO_INTEGER_, float)
 HIPSHARE_ROUNDINGS_(HIPSHARE_TO_INTEGER_, double)
 #undef HIPSHARE_TO_INTEGER_
+
+HIPSHARE_END_ANYWHERE_

@@ -6,6 +6,8 @@
 //   HIPSHARE_NAME_(before, after)     a function's name, around the format's word
 //   HIPSHARE_FORMAT_                  the format's conversions
 
+HIPSHARE_BEGIN_ANYWHERE_
+
 struct HIPSHARE_RAW_ {
   unsigned short x;
 };
@@ -113,6 +115,8 @@ struct alignas(4) HIPSHARE_PAIR_ {
 
 #include "narrow_conversions.h"
 #include "narrow_functions.h"
+
+HIPSHARE_END_ANYWHERE_
 
 #undef HIPSHARE_ONE_
 #undef HIPSHARE_PAIR_

@@ -4,6 +4,8 @@
 
 #include "host_rounding.h"
 
+HIPSHARE_BEGIN_ANYWHERE_
+
 namespace __hipshare {
 
 template <int M>
@@ -52,7 +54,7 @@ struct narrow {
     } else if (magnitude >> M || bias == 127) {
       result = same_bits<float>(moved + ((127u - bias) << 23));
     } else {
-      result = ldexpf(static_cast<float>(magnitude), 1 - bias - M);
+      result = static_cast<float>(magnitude) * same_bits<float>((128u - bias - M) << 23);
     }
     return bits & sign ? -result : result;
   }
@@ -68,3 +70,5 @@ inline double fused_for_narrowing(double x, double y, double z) {
 }
 
 }  // namespace __hipshare
+
+HIPSHARE_END_ANYWHERE_

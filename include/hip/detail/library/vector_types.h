@@ -24,8 +24,8 @@
 #define HIPSHARE_COMMON_(name, T)                                                          \
   typedef T value_type;                                                                    \
   name() = default;                                                                        \
-  T& operator[](unsigned long i) { return reinterpret_cast<T*>(this)[i]; }                 \
-  const T& operator[](unsigned long i) const { return reinterpret_cast<const T*>(this)[i]; }
+  HIPSHARE_ANYWHERE_ T& operator[](unsigned long i) { return reinterpret_cast<T*>(this)[i]; } \
+  HIPSHARE_ANYWHERE_ const T& operator[](unsigned long i) const { return reinterpret_cast<const T*>(this)[i]; }
 
 // One argument fills every element. Several may have any types that convert, also inside braces.
 #define HIPSHARE_FAMILY_(prefix, T)                                                                          \

@@ -1,0 +1,9 @@
+//! What can be known of a thread's code before it runs. Nothing here changes it.
+
+pub mod calls;
+pub mod flow;
+pub mod locals;
+pub mod origin;
+pub mod plan;
+pub mod polls;
+pub mod shape;

@@ -1,0 +1,94 @@
+//! Finds the loops in which a thread may be waiting for another.
+
+use std::ops::RangeInclusive;
+
+use foldhash::{HashSet, HashSetExt};
+
+use super::calls::Calls;
+use super::flow::Flow;
+use super::origin::Origin;
+use crate::llvm::{Op, Update, Value};
+use crate::primitives::Primitive;
+
+type Body = RangeInclusive<usize>;
+
+/// Whether this is an access by which threads may signal to each other.
+pub fn is_signal(instruction: Value) -> bool {
+    let is_heard = instruction.is_volatile() || (instruction.is_atomic() && instruction.is_used());
+    instruction.op() == Op::Fence || (is_heard && instruction.address().is_some_and(|it| Origin::of(it).is_common()))
+}
+
+/// The loops whose end depends on what another thread, or the clock, may change.
+pub fn waiting_loops(flow: &Flow, calls: &Calls) -> Vec<Body> {
+    flow.loops.iter().filter(|body| is_waiting(flow, calls, body)).cloned().collect()
+}
+
+fn is_waiting(flow: &Flow, calls: &Calls, body: &Body) -> bool {
+    let has = |test: &dyn Fn(Value) -> bool| flow.instructions(body.clone()).any(test);
+    if has(&|it| Primitive::of(it) == Some(Primitive::Pause)) {
+        return true;
+    }
+    if !has(&|it| is_signal(it) || calls.leads_to_wait(it)) {
+        return false;
+    }
+    // At a barrier the whole block gets its turn. A fence makes any load a fresh one.
+    let has_barrier = has(&|it| Primitive::of(it).is_some_and(Primitive::is_barrier));
+    let has_fence = has(&|it| it.op() == Op::Fence);
+    let polls = |value: Value| {
+        let Some(address) = value.address() else { return calls.leads_to_wait(value) };
+        let moves_on = || inputs(flow, body, vec![address], false).iter().any(|it| it.op() == Op::Phi);
+        match Origin::of(address) {
+            Origin::Shared(_) if has_barrier => false,
+            origin if !origin.is_common() => false,
+            _ if value.op() == Op::Load => is_signal(value) || (has_fence && !moves_on()),
+            _ => !moves_on() && !makes_progress(value),
+        }
+    };
+    let leaves = |&number: &usize| flow.successors(number).iter().any(|next| !body.contains(next));
+    let conditions = body.clone().filter(leaves).filter_map(|number| flow.blocks[number].condition());
+    inputs(flow, body, conditions.collect(), true).into_iter().any(polls)
+}
+
+/// The instructions of a loop on which `results` depend, if `by_choice` also through the branches taken.
+fn inputs(flow: &Flow, body: &Body, mut results: Vec<Value>, mut by_choice: bool) -> HashSet<Value> {
+    let mut found = HashSet::new();
+    while let Some(value) = results.pop() {
+        if !flow.is_within(value, body) || !found.insert(value) {
+            continue;
+        }
+        results.extend(value.operands());
+        let is_choice = value.op() == Op::Phi && flow.number(value.block()) != *body.start();
+        let is_from_local = value.op() == Op::Load && matches!(Origin::of(value.operand(0)), Origin::Private(_) | Origin::Shared(_));
+        if is_from_local {
+            let origin = Origin::of(value.operand(0));
+            let stores_there = |it: &Value| it.op() == Op::Store && Origin::of(it.operand(1)) == origin;
+            results.extend(flow.instructions(body.clone()).filter(stores_there));
+        }
+        if (is_choice || is_from_local) && std::mem::take(&mut by_choice) {
+            results.extend(flow.blocks[body.clone()].iter().filter_map(|block| block.condition()));
+        }
+    }
+    found
+}
+
+/// Whether an atomic that is repeated on one address gets somewhere: it counts, or it tries again with what it saw.
+fn makes_progress(atomic: Value) -> bool {
+    if atomic.op() == Op::Update {
+        let counts = matches!(
+            atomic.update(),
+            Update::LLVMAtomicRMWBinOpAdd | Update::LLVMAtomicRMWBinOpSub | Update::LLVMAtomicRMWBinOpUIncWrap
+        );
+        return counts && atomic.operand(1).number() != Some(0);
+    }
+    let (mut unseen, mut seen) = (vec![atomic.operand(1)], HashSet::new());
+    while let Some(expected) = unseen.pop() {
+        match expected.op() {
+            _ if !seen.insert(expected) => {}
+            Op::CompareExchange | Op::Load => return true,
+            Op::Phi | Op::BitCast | Op::ExtractValue | Op::Freeze => unseen.extend(expected.operands()),
+            Op::Select => unseen.extend(&expected.operands()[1..]),
+            _ => {}
+        }
+    }
+    false
+}

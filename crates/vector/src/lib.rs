@@ -1,0 +1,130 @@
+//! The vector compiler: LLVM's code for an AMD GPU in, and LLVM's code for the host out. Internal to hipshare.
+//!
+//! [`prepare`] makes clang's device code into that of one thread on the host, and [`analysis`] finds out how
+//! its values and branches differ between lanes. Each kernel then gets two forms. In that of [`warps`], a warp
+//! is a vector. That of [`threads`] is slow, and runs wherever the other cannot. `crates/grid` chooses between
+//! them at each launch.
+
+mod analysis;
+mod c_library;
+mod image;
+mod kernel;
+mod llvm;
+mod prepare;
+mod primitives;
+mod state;
+mod threads;
+mod variants;
+mod warps;
+
+use std::ops::RangeInclusive;
+
+pub use hipshare_grid::image::Level;
+pub use llvm::load;
+
+use crate::analysis::calls::Calls;
+use crate::llvm::{Module, Scopes, Value};
+
+/// The major versions of LLVM that this crate works with.
+pub const VERSIONS: RangeInclusive<u32> = 18..=23;
+
+/// What the name of each function and variable of the device gains, since the host has its own.
+const SUFFIX: &str = ".device";
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The source has something that cannot run. The message starts with the file and line.
+    #[error("{0}")]
+    Source(String),
+    #[error("{0}")]
+    Library(String),
+    #[error("the vector compiler has failed, which is a fault in hipshare; HIPSHARE_ROUTE=portable does without it: {0}")]
+    Internal(String),
+}
+
+impl Error {
+    /// Whether the message starts with a file and line, as a compiler's does.
+    pub fn is_in_source(&self) -> bool {
+        matches!(self, Self::Source(_))
+    }
+
+    fn at(place: Value, why: impl AsRef<str>) -> Self {
+        Self::Source(at(place, &format!("error: {}", why.as_ref())))
+    }
+}
+
+/// A message about an instruction or a function, after its file and line and before those of its callers.
+fn at(place: Value, message: &str) -> String {
+    let mut places = std::iter::successors(place.location(), |it| it.caller()).map(|it| format!("{}:{}", it.file(), it.line()));
+    let first = places.next().map_or(String::new(), |place| place + ": ");
+    places.fold(first + message, |text, caller| format!("{text}\n{caller}: note: called from here"))
+}
+
+fn readable(symbol: &str) -> String {
+    let name = symbol.split('.').next().unwrap_or(symbol);
+    cpp_demangle::Symbol::new(name).ok().and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.into())
+}
+
+pub struct Options {
+    /// The processors to make vector code for, the best first.
+    pub levels: Vec<Level>,
+    /// The lanes of a vector. Warps of this size or a smaller one fit.
+    pub warp_size: u32,
+    /// Whether the code has been told that size, and so is right for no other.
+    pub knows_warp_size: bool,
+    /// `-fgpu-rdc`: device code may refer to that of other files.
+    pub separate: bool,
+    /// Nothing is optimised or widened, so that each variable and line is there to be seen.
+    pub for_debugger: bool,
+    /// The functions of glibc's libmvec that programs can link.
+    pub vector_maths: Vec<String>,
+}
+
+/// The device code of one source file, for the host's processor.
+pub struct Device {
+    module: Module,
+    /// For each kernel that has no vector form, why.
+    pub notes: Vec<String>,
+}
+
+impl Device {
+    /// Compiles the output of clang's device pass, on which no optimiser has run. [`load`] comes first.
+    pub fn compile(bitcode: &[u8], options: &Options) -> Result<Self> {
+        let module = prepare::prepare(bitcode, options)?;
+        let shared = prepare::lay_out_shared(&module, options)?;
+        let (functions, calls) = (module.definitions().collect::<Vec<_>>(), Calls::new(&module, options.separate));
+
+        let (mut kernels, mut notes, mut scopes) = (Vec::new(), Vec::new(), Scopes::new(&module));
+        for function in kernel::kernels(&module) {
+            let made = (!options.for_debugger).then(|| variants::make(&module, &mut scopes, function, &calls, options));
+            let name = readable(&function.name());
+            let variants = made.transpose().map_err(|why| notes.push(format!("{why}, so {name} runs one thread at a time")));
+            let shared = shared.get(&function).copied().unwrap_or(0);
+            kernels.push(image::Kernel { function, shared, variants: variants.ok().flatten().unwrap_or_default() });
+        }
+        drop(scopes);
+        threads::lower(&module, &functions, &calls, options);
+        state::define_faults(&module);
+
+        functions.iter().for_each(|function| function.set_aside());
+        if kernels.iter().any(|kernel| !kernel.variants.is_empty()) {
+            warps::finish(&module, kernels.iter_mut().flat_map(|kernel| &mut kernel.variants))?;
+        }
+        functions.iter().filter(|_| !options.for_debugger).for_each(|function| function.unmark("optnone"));
+
+        image::define(&module, &kernels, options.knows_warp_size.then_some(options.warp_size), options.separate);
+        module.definitions().for_each(Value::give_unwind_table);
+        module.optimise("globaldce")?;
+        module.verify()?;
+        Ok(Self { module, notes })
+    }
+
+    /// Joins it to the output of clang's host pass, and gives bitcode that needs no more optimising.
+    pub fn attach(self, host: &[u8]) -> Result<Vec<u8>> {
+        let host = Module::parse(host)?;
+        image::attach(&host, self.module)?;
+        Ok(host.bitcode())
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds LLVM's functions when the compiler runs, so that building hipshare needs no LLVM.
+//!
+//! llvm-sys declares them, and here each is defined as a jump to an address that [`load`] fills in. One
+//! that is used and not listed fails to link.
+
+use std::ffi::c_void;
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use libloading::Library;
+
+use crate::{Error, Result};
+
+macro_rules! functions {
+    ($($name:ident)*) => {
+        #[allow(non_upper_case_globals)]
+        mod addresses {
+            $(pub static $name: super::AtomicPtr<super::c_void> = super::AtomicPtr::new(std::ptr::null_mut());)*
+        }
+
+        $(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name() {
+                std::arch::naked_asm!("jmp qword ptr [rip + {}]", sym addresses::$name)
+            }
+        )*
+
+        static FUNCTIONS: &[(&str, &AtomicPtr<c_void>)] = &[$((stringify!($name), &addresses::$name)),*];
+    };
+}
+
+functions! {
+    LLVMABIAlignmentOfType LLVMABISizeOfType LLVMAddAttributeAtIndex LLVMAddCase LLVMAddFunction LLVMAddGlobal
+    LLVMAddIncoming LLVMAppendBasicBlockInContext LLVMArrayType2 LLVMBuildAlloca LLVMBuildAtomicCmpXchg
+    LLVMBuildBinOp LLVMBuildBr LLVMBuildCall2 LLVMBuildCast LLVMBuildCondBr LLVMBuildExtractElement
+    LLVMBuildExtractValue LLVMBuildFCmp LLVMBuildFNeg LLVMBuildFence LLVMBuildFreeze LLVMBuildGEP2
+    LLVMBuildICmp LLVMBuildInsertElement LLVMBuildInsertValue LLVMBuildIntCast2 LLVMBuildLoad2 LLVMBuildPhi
+    LLVMBuildRet LLVMBuildRetVoid LLVMBuildSelect LLVMBuildShuffleVector LLVMBuildStore LLVMBuildSwitch
+    LLVMCanValueUseFastMathFlags LLVMConstArray2 LLVMConstInt LLVMConstIntGetSExtValue LLVMConstNull
+    LLVMConstReal LLVMConstStructInContext LLVMConstVector LLVMContextCreate LLVMCountIncoming LLVMCountParams
+    LLVMCountStructElementTypes LLVMCreateBuilderInContext LLVMCreateDIBuilder LLVMCreateEnumAttribute
+    LLVMCreateMemoryBufferWithMemoryRangeCopy LLVMCreatePassBuilderOptions LLVMCreateStringAttribute
+    LLVMCreateTargetData LLVMCreateTargetMachine LLVMDIBuilderCreateCompileUnit
+    LLVMDIBuilderCreateDebugLocation LLVMDIBuilderCreateFunction LLVMDIBuilderCreateSubroutineType
+    LLVMDIBuilderFinalize LLVMDIBuilderFinalizeSubprogram LLVMDIFileGetFilename LLVMDILocationGetColumn
+    LLVMDILocationGetInlinedAt LLVMDILocationGetLine LLVMDILocationGetScope LLVMDIScopeGetFile
+    LLVMDISubprogramGetLine LLVMDeleteFunction LLVMDeleteGlobal LLVMDisposeBuilder LLVMDisposeDIBuilder
+    LLVMDisposeErrorMessage LLVMDisposeMemoryBuffer LLVMDisposeMessage LLVMDisposeModule
+    LLVMDisposePassBuilderOptions LLVMDisposeTargetMachine LLVMDoubleTypeInContext LLVMFloatTypeInContext
+    LLVMFunctionType LLVMGetAlignment LLVMGetAllocatedType LLVMGetArrayLength2 LLVMGetAtomicRMWBinOp
+    LLVMGetBasicBlockParent LLVMGetBasicBlockTerminator LLVMGetBufferSize LLVMGetBufferStart
+    LLVMGetCalledValue LLVMGetConstOpcode LLVMGetCurrentDebugLocation2 LLVMGetDataLayoutStr LLVMGetElementType
+    LLVMGetEnumAttributeAtIndex LLVMGetEnumAttributeKindForName LLVMGetEnumAttributeValue LLVMGetErrorMessage
+    LLVMGetFCmpPredicate LLVMGetFastMathFlags LLVMGetFirstBasicBlock LLVMGetFirstFunction LLVMGetFirstGlobal
+    LLVMGetFirstInstruction LLVMGetFirstUse LLVMGetFunctionCallConv LLVMGetGEPSourceElementType
+    LLVMGetICmpPredicate LLVMGetIncomingBlock LLVMGetIncomingValue LLVMGetIndices LLVMGetInitializer
+    LLVMGetInlineAsmAsmString LLVMGetInsertBlock LLVMGetInstructionOpcode LLVMGetInstructionParent
+    LLVMGetIntTypeWidth LLVMGetIntrinsicDeclaration LLVMGetIntrinsicID LLVMGetIsDisjoint LLVMGetLinkage
+    LLVMGetMDKindIDInContext LLVMGetNNeg LLVMGetNSW LLVMGetNamedFunction LLVMGetNamedGlobal
+    LLVMGetNextBasicBlock LLVMGetNextFunction LLVMGetNextGlobal LLVMGetNextInstruction LLVMGetNextUse
+    LLVMGetNumArgOperands LLVMGetNumIndices LLVMGetNumOperands LLVMGetNumSuccessors LLVMGetOperand
+    LLVMGetOrdering LLVMGetParam LLVMGetParamParent LLVMGetPointerAddressSpace LLVMGetStringAttributeAtIndex
+    LLVMGetStringAttributeValue LLVMGetSubprogram LLVMGetSuccessor LLVMGetTarget LLVMGetTargetFromTriple
+    LLVMGetTypeAttributeValue LLVMGetTypeKind LLVMGetUser LLVMGetValueName2 LLVMGetVectorSize LLVMGetVolatile
+    LLVMGlobalGetValueType LLVMInitializeX86Target LLVMInitializeX86TargetInfo LLVMInitializeX86TargetMC
+    LLVMInsertIntoBuilder LLVMInstructionClone LLVMInstructionEraseFromParent LLVMInstructionGetDebugLoc
+    LLVMInstructionSetDebugLoc LLVMIntTypeInContext LLVMIntrinsicGetName LLVMIsAArgument LLVMIsAConstantExpr
+    LLVMIsAConstantInt LLVMIsAFunction LLVMIsAGlobalVariable LLVMIsAInlineAsm LLVMIsAInstruction
+    LLVMIsConstant LLVMIsDeclaration LLVMIsExternallyInitialized LLVMIsGlobalConstant LLVMIsThreadLocal
+    LLVMIsUndef LLVMLinkModules2 LLVMLookupIntrinsicID LLVMMDNodeInContext2 LLVMMetadataAsValue
+    LLVMOffsetOfElement LLVMParseIRInContext LLVMPointerTypeInContext LLVMPositionBuilder
+    LLVMPositionBuilderAtEnd LLVMPositionBuilderBefore LLVMPrintModuleToString LLVMPrintValueToString
+    LLVMRemoveCallSiteEnumAttribute LLVMRemoveEnumAttributeAtIndex LLVMRemoveStringAttributeAtIndex
+    LLVMReplaceAllUsesWith LLVMRunPasses LLVMSetAlignment LLVMSetComdat LLVMSetCurrentDebugLocation2
+    LLVMSetDataLayout LLVMSetFastMathFlags LLVMSetGlobalConstant LLVMSetInitializer LLVMSetLinkage
+    LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetTarget LLVMSetThreadLocal LLVMSetValueName2
+    LLVMSetVisibility LLVMStoreSizeOfType LLVMStructGetTypeAtIndex LLVMTypeOf LLVMValueAsMetadata
+    LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
+}
+
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+pub(super) fn is_loaded() -> bool {
+    LIBRARY.get().is_some()
+}
+
+/// Opens LLVM's shared library, unless this process has opened one.
+pub fn load(path: &Path) -> Result<()> {
+    if is_loaded() {
+        return Ok(());
+    }
+    let unusable = |error: libloading::Error| {
+        let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        Error::Library(format!("cannot use {}: {cause}", path.display()))
+    };
+    // SAFETY: the library's constructors are those that clang runs too.
+    let library = unsafe { Library::new(path) }.map_err(unusable)?;
+    for (name, address) in FUNCTIONS {
+        // SAFETY: any symbol has an address.
+        let found = unsafe { library.get::<*mut c_void>(name.as_bytes()) }.map_err(unusable)?;
+        address.store(*found, Ordering::Release);
+    }
+    LIBRARY.get_or_init(|| library);
+    llvm!((LLVMInitializeX86TargetInfo(), LLVMInitializeX86Target(), LLVMInitializeX86TargetMC()));
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Refuses device code that cannot run here, with its line.
+
+use crate::llvm::{Module, Op, Value};
+use crate::{Error, Options, Result, SUFFIX, readable};
+
+pub fn check(module: &Module, options: &Options) -> Result<()> {
+    for instruction in module.definitions().flat_map(Value::instructions) {
+        if let Some(why) = objection(instruction, options) {
+            return Err(Error::at(instruction, why));
+        }
+    }
+    Ok(())
+}
+
+fn objection(instruction: Value, options: &Options) -> Option<String> {
+    if instruction.op() == Op::IndirectBranch {
+        return Some("device code cannot have a computed goto".into());
+    }
+    if instruction.callee().is_some_and(Value::is_assembly) {
+        return Some(
+            "inline assembly is for a GPU, and cannot run on the cpu back end; put it under #ifndef __HIPSHARE_CPU__".into(),
+        );
+    }
+    match instruction.intrinsic() {
+        Some(name) if name.starts_with("amdgcn.") || name.starts_with("r600.") => {
+            return Some(format!("hipshare does not have __builtin_{}", name.replace('.', "_")));
+        }
+        Some(name) if name.starts_with("va_") => {
+            return Some("a device function cannot take a variable number of arguments".into());
+        }
+        _ => {}
+    }
+    let undefined = instruction.operands().into_iter().find_map(|operand| undefined_in(operand, 0))?;
+    let name = undefined.name();
+    let name = readable(name.strip_suffix(SUFFIX).unwrap_or(&name));
+    if ["__ocml_", "__ockl_"].iter().any(|prefix| name.starts_with(prefix)) {
+        return Some(format!("hipshare does not have {name}, which belongs to ROCm's device libraries"));
+    }
+    (!options.separate).then(|| format!("the device code of this file does not define {name}; if another file does, compile both with -fgpu-rdc"))
+}
+
+/// A function or variable in a constant that is only declared, and is not the host's to give.
+fn undefined_in(value: Value, depth: u32) -> Option<Value> {
+    if value.is_function() {
+        return (!value.is_defined() && value.name().ends_with(SUFFIX)).then_some(value);
+    } else if value.is_variable() && !value.is_defined() {
+        let is_dynamic_shared = value.is_thread_local() && value.value_type().size() == 0;
+        return (!is_dynamic_shared).then_some(value);
+    }
+    // Tables may refer to themselves. The linker reports what lies deeper.
+    let parts = (value.is_constant() && depth < 4).then(|| value.operands())?;
+    parts.into_iter().find_map(|part| undefined_in(part, depth + 1))
+}

@@ -1,0 +1,39 @@
+//! Chooses the vector forms that a kernel gets.
+
+use crate::analysis::calls::Calls;
+use crate::analysis::flow::Flow;
+use crate::analysis::locals::Locals;
+use crate::analysis::plan::Plan;
+use crate::analysis::polls;
+use crate::llvm::{Module, Scopes, Value};
+use crate::primitives::{BLOCK_INDEX, Primitive, THREAD_INDEX};
+use crate::warps::{self, Source, Variant};
+use crate::{Options, at};
+
+/// Blocks of several rows are mostly a multiple of this wide.
+const USUAL_ROW: u32 = 16;
+
+/// The variants of a kernel, the fastest first, or else why it can only run one thread at a time.
+pub fn make(module: &Module, scopes: &mut Scopes, kernel: Value, calls: &Calls, options: &Options) -> Result<Vec<Variant>, String> {
+    let (flow, width) = (&Flow::new(kernel), options.warp_size);
+    if let Some(call) = flow.all_instructions().find(|&it| calls.leads_to_wait(it)) {
+        return Err(at(call, "this call cannot be inlined, and may wait for other threads"));
+    } else if let Some(body) = polls::waiting_loops(flow, calls).first() {
+        return Err(at(flow.blocks[*body.end()].terminator(), "this loop may wait for another thread"));
+    }
+    let locals = &Locals::new(kernel, width).ok_or_else(|| at(kernel, "a local array has no fixed size"))?;
+
+    let is_across = |it: Value| matches!(Primitive::of(it), Some(Primitive::Index(axis)) if (THREAD_INDEX + 1..BLOCK_INDEX).contains(&axis));
+    let rows = if flow.all_instructions().any(is_across) { vec![USUAL_ROW, 1] } else { vec![width] };
+    let plans: Vec<_> = rows.into_iter().map(|row| Plan::new(flow, locals, width, row)).collect();
+    if let Some(wait) = plans.iter().find_map(|plan| plan.wait_in_two_arms(flow)) {
+        return Err(at(wait, "lanes of one warp may wait here and in another branch at once"));
+    }
+    let mut variants = Vec::new();
+    for &level in &options.levels {
+        for plan in &plans {
+            variants.push(warps::widen(module, scopes, &Source { kernel, flow, locals, plan }, level, options));
+        }
+    }
+    Ok(variants)
+}

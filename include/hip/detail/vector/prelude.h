@@ -1,0 +1,29 @@
+// What clang reads before every source file on the vector route, in both of its passes. Like hipcc's, it has the
+// qualifiers and the C library. The rest waits for the source's own #include.
+#pragma once
+
+#define __host__ __attribute__((host))
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __constant__ __attribute__((constant))
+#define __managed__ __attribute__((managed))
+#define __forceinline__ inline __attribute__((always_inline))
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __launch_bounds__(...) HIPSHARE_BOUNDS_(__VA_ARGS__, )
+#define HIPSHARE_BOUNDS_(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+
+#include "primitives.h"
+
+// Before the standard headers, so that their `using` declarations take these in too.
+#include "c_library.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+
+#include <cmath>
+
+// The host pass is given what records the back end in its object.
+#ifdef __HIPSHARE_RECORD__
+__HIPSHARE_RECORD__
+#endif
