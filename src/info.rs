@@ -19,7 +19,8 @@ pub fn main() -> Result<()> {
     }
     text += "\nCompilers\n";
     let chosen = Route::choose(&Request::default(), Kind::Cpu);
-    text += &row("host", chosen.as_ref().map(|(_, host)| format!("{}: {}", host.path.display(), host.version)));
+    text +=
+        &row("host", chosen.as_ref().map(|(_, host)| format!("{}: {}", host.path.display(), host.version)));
     text += &row(
         "nvcc",
         Nvcc::find().and_then(|nvcc| Ok(format!("{}: {}", nvcc.path.display(), nvcc.version()?))),

@@ -3,8 +3,9 @@
 use std::env;
 use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -53,4 +54,17 @@ pub fn finish(command: &mut Command) -> Finished {
         output.extend(format!("\nkilled after {TIME_LIMIT:?}").bytes());
     }
     Finished { status, output: String::from_utf8_lossy(&output).into_owned() }
+}
+
+/// The clang that the vector route would use, whichever route the environment asks for.
+#[allow(dead_code, reason = "not every test program needs it")]
+pub fn vector_clang() -> Option<&'static Path> {
+    static FOUND: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        let mut question = Command::new(command_path());
+        question.args(["info"]).env("HIPSHARE_ROUTE", "vector").env("CUDA_VISIBLE_DEVICES", "");
+        let answer = finish(&mut question).output;
+        let host = answer.lines().find_map(|line| line.strip_prefix("  host "))?.trim().split_once(": ")?.0;
+        (host != "unavailable").then(|| host.into())
+    });
+    FOUND.as_deref()
 }

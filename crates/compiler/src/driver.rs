@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::{fs, io};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use hipshare_backend::Kind;
 use hipshare_os::Context;
@@ -186,13 +186,20 @@ impl Driver<'_> {
     }
 
     /// Runs a tool that understands response files.
-    pub(crate) fn run_tool(&self, tool: Command, arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
+    pub(crate) fn run_tool(
+        &self,
+        tool: Command,
+        arguments: impl IntoIterator<Item = OsString>,
+    ) -> Result<()> {
         process::run(&mut self.with_arguments(tool, arguments.into_iter().collect())?)
     }
 
     pub(crate) fn with_arguments(&self, mut tool: Command, mut arguments: Vec<OsString>) -> Result<Command> {
         if arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > LONGEST_COMMAND {
-            let file = tempfile::Builder::new().disable_cleanup(true).tempfile_in(self.scratch).to_file("write in", self.scratch)?;
+            let file = tempfile::Builder::new()
+                .disable_cleanup(true)
+                .tempfile_in(self.scratch)
+                .to_file("write in", self.scratch)?;
             files::write(file.path(), response::join(&arguments))?;
             arguments = vec![format!("@{}", file.path().display()).into()];
         }

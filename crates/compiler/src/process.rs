@@ -69,7 +69,8 @@ pub fn supervise(command: &mut Command) -> Result<ExitStatus> {
     let run = |command: &mut Command| -> io::Result<ExitStatus> {
         let mut child = command.spawn()?;
         let id = Pid::from_child(&child);
-        let place = CHILDREN.iter().find(|place| place.compare_exchange(0, id.as_raw_pid(), SeqCst, SeqCst).is_ok());
+        let place =
+            CHILDREN.iter().find(|place| place.compare_exchange(0, id.as_raw_pid(), SeqCst, SeqCst).is_ok());
         if let Some(missed) = Signal::from_named_raw(RECEIVED.load(SeqCst)) {
             rustix::process::kill_process(id, missed)?;
         }

@@ -130,7 +130,9 @@ impl Request {
             } else if argument == "-Xarch_device" {
                 let flag = rest.next().ok_or_else(|| lacks_value("-Xarch_device"))?;
                 let is_for_source = ["-D", "-U", "-I", "-W", "-ffast-math", "-ffp-contract="];
-                request.device_only.extend(any_starts_with(std::slice::from_ref(&flag), &is_for_source).then_some(flag));
+                request
+                    .device_only
+                    .extend(any_starts_with(std::slice::from_ref(&flag), &is_for_source).then_some(flag));
             } else if argument == "-" || !argument.as_bytes().starts_with(b"-") {
                 request.inputs.push(input(argument.into(), language.as_deref()));
             } else if let Some(name) = value_of("-x", &argument, &mut rest)? {
@@ -169,7 +171,11 @@ impl Request {
                     "x86-64" | "x86_64" | "x86-64-v2" => Level::Baseline,
                     "x86-64-v3" => Level::Avx2,
                     "x86-64-v4" => Level::Avx512,
-                    _ => return Err(Error::Refused(format!("{name} is not an architecture: use x86-64, x86-64-v3 or x86-64-v4"))),
+                    _ => {
+                        return Err(Error::Refused(format!(
+                            "{name} is not an architecture: use x86-64, x86-64-v3 or x86-64-v4"
+                        )));
+                    }
                 });
             }
             for number in list.to_string_lossy().split(',').filter_map(|name| name.strip_prefix("sm_")) {

@@ -13,7 +13,8 @@ use crate::tools::{self, NESTED};
 use crate::{Error, Host, Request, Result};
 
 /// g++ has the libraries and the file formats that these need, and kernels are among what they are for.
-const PORTABLE_FLAGS: &[&str] = &["--coverage", "-coverage", "-ftest-coverage", "-fprofile-", "-fsanitize=", "-pg"];
+const PORTABLE_FLAGS: &[&str] =
+    &["--coverage", "-coverage", "-ftest-coverage", "-fprofile-", "-fsanitize=", "-pg"];
 
 /// How kernels for the cpu back end are compiled.
 #[derive(Debug)]
@@ -56,7 +57,9 @@ impl Route {
     fn find_clang(request: &Request) -> Result<std::result::Result<(Clang, Host), String>> {
         // Objects for link-time optimisation can only have come from g++.
         let links_gcc_objects = request.sources().next().is_none().then_some("-flto");
-        if let Some(flag) = PORTABLE_FLAGS.iter().copied().chain(links_gcc_objects).find(|flag| request.has_flag(&[flag])) {
+        if let Some(flag) =
+            PORTABLE_FLAGS.iter().copied().chain(links_gcc_objects).find(|flag| request.has_flag(&[flag]))
+        {
             return Ok(Err(format!("{} needs the portable route", flag.trim_end_matches(['-', '=']))));
         }
         let numbered = VERSIONS.rev().map(|major| format!("clang++-{major}"));
@@ -67,7 +70,9 @@ impl Route {
         let mut objection = None;
         for path in candidates {
             match Clang::examine(&path, request)? {
-                Ok((clang, version)) => return Ok(Ok((clang, Host { path, version, family: Family::Clang }))),
+                Ok((clang, version)) => {
+                    return Ok(Ok((clang, Host { path, version, family: Family::Clang })));
+                }
                 Err(why) => objection = objection.or(Some(format!("{} {why}", path.display()))),
             }
         }
@@ -84,10 +89,17 @@ impl Clang {
         };
         let about = answer(Command::new(path).args(["-v", "-print-search-dirs"]))?;
         let after = |start: &str| about.lines().find_map(|line| line.strip_prefix(start));
-        let Some((line, (_, number))) = about.lines().find_map(|line| Some((line, line.split_once("clang version ")?))) else {
+        let Some((line, (_, number))) =
+            about.lines().find_map(|line| Some((line, line.split_once("clang version ")?)))
+        else {
             return Ok(Err("is not clang".into()));
         };
-        if !number.split('.').next().and_then(|major| major.parse().ok()).is_some_and(|major| VERSIONS.contains(&major)) {
+        if !number
+            .split('.')
+            .next()
+            .and_then(|major| major.parse().ok())
+            .is_some_and(|major| VERSIONS.contains(&major))
+        {
             return Ok(Err(format!("is version {}", number.split(' ').next().unwrap_or(number))));
         }
 
@@ -95,12 +107,16 @@ impl Clang {
         let real = Path::new(after("InstalledDir: ").unwrap_or_default()).join("clang");
         let program = if real.is_file() { &real } else { path };
         let libraries = answer(Command::new(program).env("LD_TRACE_LOADED_OBJECTS", "1"))?;
-        let llvm = libraries.lines().find_map(|line| line.trim().strip_prefix("libLLVM")?.split_once(" => ")?.1.rsplit_once(" ("));
+        let llvm = libraries
+            .lines()
+            .find_map(|line| line.trim().strip_prefix("libLLVM")?.split_once(" => ")?.1.rsplit_once(" ("));
         let Some((llvm, _)) = llvm else { return Ok(Err("has no shared libLLVM".into())) };
 
-        let folders = env::split_paths(after("libraries: =").unwrap_or_default()).chain([real.with_file_name("../lib")]);
+        let folders = env::split_paths(after("libraries: =").unwrap_or_default())
+            .chain([real.with_file_name("../lib")]);
         let clang = Self { llvm: llvm.into(), folders: folders.collect() };
-        let needed = ["libstdc++.so"].into_iter().chain(request.has_flag(&["-fopenmp"]).then_some("libomp.so"));
+        let needed =
+            ["libstdc++.so"].into_iter().chain(request.has_flag(&["-fopenmp"]).then_some("libomp.so"));
         Ok(match needed.into_iter().find(|library| clang.library(library).is_none()) {
             Some(missing) => Err(format!("cannot find {missing}")),
             None => Ok((clang, line.into())),

@@ -42,7 +42,9 @@ impl Driver<'_> {
     pub(crate) fn compile_for_vectors(&self, unit: &Unit, clang: &Clang) -> Result<()> {
         let (request, warp_size) = (self.request, hipshare_backend::cpu_warp_size()?);
         let source = unit.rereadable()?;
-        let passes = |headers: &[&str]| self.passes(unit, headers, warp_size).map(|pass| [pass, source.clone()].concat());
+        let passes = |headers: &[&str]| {
+            self.passes(unit, headers, warp_size).map(|pass| [pass, source.clone()].concat())
+        };
         let [mut host, mut device] = passes(&[PRELUDE]);
         if request.stage == Stage::Preprocess {
             return self.run_host([host, words!["-E", "-o", &unit.output]].concat());
@@ -56,7 +58,8 @@ impl Driver<'_> {
             [host, device] = passes(&[PRELUDE, RUNTIME]);
         }
 
-        let [host_code, device_code, joined] = ["host.bc", "device.bc", "joined.bc"].map(|name| unit.folder.join(name));
+        let [host_code, device_code, joined] =
+            ["host.bc", "device.bc", "joined.bc"].map(|name| unit.folder.join(name));
         let output = |code: &Path| match request.stage {
             Stage::Check => words!["-fsyntax-only"],
             _ => words!["-c", "-emit-llvm", "-o", code],
@@ -64,8 +67,15 @@ impl Driver<'_> {
         // Given any file as the device's code, clang writes the calls that register it.
         let placeholder = unit.folder.join("placeholder");
         files::write(&placeholder, "\0")?;
-        let record = format!("-D__HIPSHARE_RECORD__={}", crate::record::mark(self.backend, false).replace('\n', " "));
-        host.extend([words![record, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder], output(&host_code)].concat());
+        let record =
+            format!("-D__HIPSHARE_RECORD__={}", crate::record::mark(self.backend, false).replace('\n', " "));
+        host.extend(
+            [
+                words![record, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder],
+                output(&host_code),
+            ]
+            .concat(),
+        );
         device.extend([words!["-Xclang", "-disable-llvm-passes"], output(&device_code)].concat());
 
         let logs = ["host.log", "device.log"].map(|name| unit.folder.join(name));
@@ -77,7 +87,10 @@ impl Driver<'_> {
             });
             (compiled, host_pass.join().expect("running a program does not panic"))
         });
-        show_diagnostics(&files::read(&logs[1])?, &if compiled.is_ok() { files::read(&logs[0])? } else { Vec::new() });
+        show_diagnostics(
+            &files::read(&logs[1])?,
+            &if compiled.is_ok() { files::read(&logs[0])? } else { Vec::new() },
+        );
         let (Some(device), ()) = (compiled?, host_result?) else { return Ok(()) };
 
         for note in device.notes.iter().filter(|_| request.verbose) {
@@ -85,7 +98,8 @@ impl Driver<'_> {
         }
         files::write(&joined, device.attach(&files::read(&host_code)?)?)?;
         let level = if self.is_for_debugger() { "-O0" } else { "-O2" };
-        let own = words![level, "-Xclang", "-disable-llvm-passes", "-w", request.stage.flag(), "-x", "ir", joined];
+        let own =
+            words![level, "-Xclang", "-disable-llvm-passes", "-w", request.stage.flag(), "-x", "ir", joined];
         self.run_host([self.common_flags(), own, words!["-o", &unit.output]].concat())
     }
 
@@ -93,26 +107,46 @@ impl Driver<'_> {
     fn passes(&self, unit: &Unit, headers: &[&str], warp_size: u32) -> [Vec<OsString>; 2] {
         let request = self.request;
         let mut own = split(HIP);
-        own.extend(["__AMDGCN_WAVEFRONT_SIZE", "__AMDGCN_WAVEFRONT_SIZE__"].map(|name| format!("-D{name}={warp_size}").into()));
+        own.extend(
+            ["__AMDGCN_WAVEFRONT_SIZE", "__AMDGCN_WAVEFRONT_SIZE__"]
+                .map(|name| format!("-D{name}={warp_size}").into()),
+        );
         own.extend(request.separate_device_code.then(|| "-fgpu-rdc".into()));
         own.extend(io::stderr().is_terminal().then(|| "-fcolor-diagnostics".into()));
         // It names what is private to this file, the same in both passes.
         let mut identity = OsString::from("-cuid=");
-        identity.push(std::path::absolute(request.output.as_ref().unwrap_or(&unit.output)).unwrap_or_default());
+        identity
+            .push(std::path::absolute(request.output.as_ref().unwrap_or(&unit.output)).unwrap_or_default());
         identity.push(&unit.source.path);
         own.push(identity);
-        let both = [own, self.line_flags(), self.compile_flags(unit.source), request.hip.clone(), self.reading_flags(unit, headers)].concat();
+        let both = [
+            own,
+            self.line_flags(),
+            self.compile_flags(unit.source),
+            request.hip.clone(),
+            self.reading_flags(unit, headers),
+        ]
+        .concat();
 
         let host = [both.clone(), self.dependency_flags(unit), words!["--cuda-host-only"]].concat();
         let family = if warp_size == 64 { "-D__GFX9__" } else { "-D__GFX10__" };
         let level = (!self.is_for_debugger()).then(|| "-O2".into());
         let device = both.into_iter().filter(|flag| !request.host_only.contains(flag));
-        [host, device.chain(split(DEVICE)).chain([family.into()]).chain(level).chain(request.device_only.clone()).collect()]
+        [
+            host,
+            device
+                .chain(split(DEVICE))
+                .chain([family.into()])
+                .chain(level)
+                .chain(request.device_only.clone())
+                .collect(),
+        ]
     }
 
     /// Whether the command line has `-O0` and asks for debugging information.
     fn is_for_debugger(&self) -> bool {
-        let last = |prefix: &[u8]| self.request.common.iter().rfind(|flag| flag.as_bytes().starts_with(prefix));
+        let last =
+            |prefix: &[u8]| self.request.common.iter().rfind(|flag| flag.as_bytes().starts_with(prefix));
         last(b"-O").is_some_and(|flag| flag == "-O0") && last(b"-g").is_some_and(|flag| flag != "-g0")
     }
 
@@ -121,7 +155,13 @@ impl Driver<'_> {
         process::run(self.with_arguments(self.host.command(), arguments)?.stderr(log))
     }
 
-    fn compile_device(&self, clang: &Clang, bitcode: &Path, preprocessed: &[u8], warp_size: u32) -> Result<Device> {
+    fn compile_device(
+        &self,
+        clang: &Clang,
+        bitcode: &Path,
+        preprocessed: &[u8],
+        warp_size: u32,
+    ) -> Result<Device> {
         let request = self.request;
         let mut levels = match &request.levels[..] {
             [] if request.relocatable => vec![Level::Avx512, Level::Avx2, Level::Baseline],
@@ -130,7 +170,11 @@ impl Driver<'_> {
         };
         levels.sort_by(|a, b| b.cmp(a));
         levels.dedup();
-        let is_used = |name: &&str| ["define", "undef"].iter().any(|word| find(preprocessed, format!("\n#{word} {name}").as_bytes()).is_some());
+        let is_used = |name: &&str| {
+            ["define", "undef"]
+                .iter()
+                .any(|word| find(preprocessed, format!("\n#{word} {name}").as_bytes()).is_some())
+        };
         let options = Options {
             levels,
             warp_size,
@@ -148,14 +192,19 @@ impl Driver<'_> {
 fn exports(library: &Path) -> Result<Vec<String>> {
     let bytes = files::read(library)?;
     let symbols = object::File::parse(&*bytes).into_iter().flat_map(|file| {
-        file.dynamic_symbols().filter(|it| !it.is_undefined()).filter_map(|it| it.name().ok().map(String::from)).collect::<Vec<_>>()
+        file.dynamic_symbols()
+            .filter(|it| !it.is_undefined())
+            .filter_map(|it| it.name().ok().map(String::from))
+            .collect::<Vec<_>>()
     });
     Ok(symbols.collect())
 }
 
 /// Most warnings come from both passes, which end with a line that counts them.
 fn show_diagnostics(device: &[u8], host: &[u8]) {
-    let without_count = |text: &[u8]| text.trim_ascii_end().iter().rposition(|&byte| byte == b'\n').map(|end| text[..end].to_vec());
+    let without_count = |text: &[u8]| {
+        text.trim_ascii_end().iter().rposition(|&byte| byte == b'\n').map(|end| text[..end].to_vec())
+    };
     let is_repeated = without_count(device).is_some_and(|text| Some(text) == without_count(host));
     let _ = io::stderr().write_all(&[if is_repeated { &[] } else { device }, host].concat());
 }

@@ -73,12 +73,7 @@ impl Block {
     }
 
     /// Takes over a block in which the thread at `index` is running, and all before it have ended.
-    pub fn begin(
-        &mut self,
-        job: &Job,
-        index: [u32; 3],
-        mut fiber: impl FnMut() -> Fiber,
-    ) {
+    pub fn begin(&mut self, job: &Job, index: [u32; 3], mut fiber: impl FnMut() -> Fiber) {
         let (launch, strict) = (&job.launch, job.strict_barriers);
         let [width, height, depth] = launch.block;
         if self.shape != launch.block {
@@ -130,7 +125,13 @@ impl Block {
     /// # Safety
     /// This request and those given to [`Self::sweep_on`] must have the type that their kind says,
     /// and stay valid until their threads are resumed.
-    pub unsafe fn advance(&mut self, job: &Job, kind: u32, request: *mut Request, fiber: Fiber) -> Option<Thread> {
+    pub unsafe fn advance(
+        &mut self,
+        job: &Job,
+        kind: u32,
+        request: *mut Request,
+        fiber: Fiber,
+    ) -> Option<Thread> {
         self.keep(request, fiber);
         let (swept, current) = (self.sweep.start..self.current, self.current);
         self.record(swept.clone(), self.sweep_kind);

@@ -15,6 +15,10 @@ pub const MAX_STATIC_SHARED: usize = 64 << 10;
 /// The most lanes in a vector.
 pub const MAX_WIDTH: u32 = 64;
 
+/// The bytes around shared memory and the frames that can be touched without harm. A GPU lets a kernel read a little
+/// outside its shared memory, and vectors do so for their idle lanes.
+pub const MARGIN: usize = 256 << 10;
+
 /// The device code of one source file.
 #[repr(C)]
 pub struct Image {

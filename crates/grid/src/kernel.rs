@@ -56,7 +56,11 @@ impl Kernel {
     /// As for [`Self::from_raw`].
     pub unsafe fn find(code: *const c_void, symbol: &CStr) -> Option<Self> {
         // SAFETY: the caller's promise.
-        unsafe { image::Image::from_raw(code).ok()?.map_or_else(|| Self::from_raw(code).ok(), |image| image.kernel(symbol)) }
+        unsafe {
+            image::Image::from_raw(code)
+                .ok()?
+                .map_or_else(|| Self::from_raw(code).ok(), |image| image.kernel(symbol))
+        }
     }
 
     /// The address of a function that has the line of its definition. On the portable route that is the host
@@ -83,6 +87,10 @@ impl Kernel {
 
     /// The largest block that `__launch_bounds__` allows, or [`crate::MAX_THREADS`].
     pub fn max_threads(&self) -> u32 {
-        if self.descriptor.max_threads == 0 { crate::MAX_THREADS } else { self.descriptor.max_threads.min(crate::MAX_THREADS) }
+        if self.descriptor.max_threads == 0 {
+            crate::MAX_THREADS
+        } else {
+            self.descriptor.max_threads.min(crate::MAX_THREADS)
+        }
     }
 }

@@ -16,7 +16,9 @@ pub unsafe fn of_round(request: &RoundRequest, launch: &Launch) -> Option<String
     // SAFETY: there is a state for each warp, and each but zero numbers a barrier.
     let mut waiting = unsafe {
         let states = std::slice::from_raw_parts(request.states, threads.div_ceil(launch.warp_size) as usize);
-        let barrier = |(warp, &state): (usize, &u32)| (state != 0).then(|| (warp, &*request.barriers.add(state as usize)));
+        let barrier = |(warp, &state): (usize, &u32)| {
+            (state != 0).then(|| (warp, &*request.barriers.add(state as usize)))
+        };
         states.iter().enumerate().filter_map(barrier)
     };
     let describe = |(warp, barrier): (usize, &Request)| format!("warp {warp} waits at {}", barrier.place());
@@ -25,7 +27,9 @@ pub unsafe fn of_round(request: &RoundRequest, launch: &Launch) -> Option<String
         return Some(format!("{}, but {}; {SAME_BARRIER}", describe(first), describe(other)));
     }
     let ended = threads - request.arrived;
-    (ended > 0).then(|| format!("{}, which {ended} of {threads} threads never reach; {SAME_BARRIER}", describe(first)))
+    (ended > 0).then(|| {
+        format!("{}, which {ended} of {threads} threads never reach; {SAME_BARRIER}", describe(first))
+    })
 }
 
 /// # Safety
@@ -33,7 +37,10 @@ pub unsafe fn of_round(request: &RoundRequest, launch: &Launch) -> Option<String
 pub unsafe fn of_unmet(request: &UnmetRequest) -> String {
     // SAFETY: the caller's promise.
     let (call, barrier) = (request.head.place(), unsafe { &*request.barrier }.place());
-    format!("a thread waits at {call} for lanes {:#x}, but those wait at {barrier}; {SAME_MASK}", request.lanes)
+    format!(
+        "a thread waits at {call} for lanes {:#x}, but those wait at {barrier}; {SAME_MASK}",
+        request.lanes
+    )
 }
 
 /// A wait that the compiler did not see when it made vectors of a kernel's warps.

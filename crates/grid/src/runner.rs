@@ -62,11 +62,14 @@ fn scheduler_for(job: &Job, kept: Option<Box<Scheduler>>) -> Result<Box<Schedule
     let mut scheduler = match kept.filter(|kept| kept.stacks.suffice(count, stack)) {
         Some(kept) => kept,
         None => Scheduler::new(
-            Stacks::reserve(count, stack).map_err(|error| no_room(format!("{count} stacks of {stack} bytes"), error))?,
+            Stacks::reserve(count, stack)
+                .map_err(|error| no_room(format!("{count} stacks of {stack} bytes"), error))?,
         ),
     };
-    if job.kernel.compiled.is_some() && !scheduler.scratch.as_ref().is_some_and(|kept| kept.suffices(frames)) {
-        let scratch = Scratch::reserve(frames).map_err(|error| no_room(format!("{frames} bytes of variables"), error));
+    if job.kernel.compiled.is_some() && !scheduler.scratch.as_ref().is_some_and(|kept| kept.suffices(frames))
+    {
+        let scratch =
+            Scratch::reserve(frames).map_err(|error| no_room(format!("{frames} bytes of variables"), error));
         scheduler.scratch = Some(scratch?);
     }
     Ok(scheduler)
@@ -144,7 +147,8 @@ pub unsafe extern "C" fn fiber_main(scheduler: *mut Scheduler) -> ! {
 /// # Safety
 /// The job and the variables must be those of the running fiber.
 unsafe fn plain_loop(job: &Job, variables: Variables, blocks: u32) {
-    let (thread, arguments, [width, height, depth]) = (job.kernel.descriptor.thread, job.arguments, job.launch.block);
+    let (thread, arguments, [width, height, depth]) =
+        (job.kernel.descriptor.thread, job.arguments, job.launch.block);
     // SAFETY: the caller's promise.
     unsafe {
         let first = (*variables.block_index)[0];

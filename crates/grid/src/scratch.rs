@@ -5,10 +5,8 @@ use std::io;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::MAX_DYNAMIC_SHARED;
-use crate::image::{Indices, MAX_STATIC_SHARED};
+use crate::image::{Indices, MARGIN, MAX_STATIC_SHARED};
 
-/// A GPU lets a kernel read a little outside its shared memory, and vectors do so for their idle lanes.
-const MARGIN: usize = 256 << 10;
 const FRAMES: usize = MARGIN + MAX_STATIC_SHARED + MAX_DYNAMIC_SHARED + MARGIN;
 
 /// Shared memory and then the warps' frames, in one reservation that is committed as it is touched.
@@ -23,7 +21,8 @@ impl Scratch {
     pub fn reserve(frames: usize) -> io::Result<Self> {
         let (size, flags) = (FRAMES + frames + MARGIN, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel picks a free range.
-        let start = unsafe { mmap_anonymous(std::ptr::null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, flags)? };
+        let start =
+            unsafe { mmap_anonymous(std::ptr::null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, flags)? };
         Ok(Self { start: start.cast(), size, block: [0; 3], indices: Box::new([[0; _]; 3]) })
     }
 
@@ -32,7 +31,8 @@ impl Scratch {
     }
 
     pub fn shared(&self) -> *mut u8 {
-        self.start.wrapping_add(MARGIN)
+        // A masked load that reaches into a page which was never touched takes a hundred times as long.
+        self.start.wrapping_add(MARGIN + 512)
     }
 
     pub fn frames(&self) -> *mut u8 {

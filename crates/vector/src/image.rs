@@ -34,7 +34,10 @@ pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separ
     let mut variables = Vec::new();
     for variable in module.variables().filter(|it| !it.is_local() && !primitives::is_ours(&it.name())) {
         let name = variable.name();
-        let is_pointer_to_managed = module.variable(&format!("{name}.managed")).or(module.variable(&format!("{name}.managed{SUFFIX}"))).is_some();
+        let is_pointer_to_managed = module
+            .variable(&format!("{name}.managed"))
+            .or(module.variable(&format!("{name}.managed{SUFFIX}")))
+            .is_some();
         if variable.is_defined() && !variable.is_thread_local() && !is_pointer_to_managed {
             let symbol = text(name.strip_suffix(".managed").unwrap_or(&name));
             variables.push(Value::record(&[symbol, variable, size(variable.value_type().size())]));
@@ -50,14 +53,28 @@ pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separ
         let symbol = function.name();
         function.make_local().rename(&format!("{symbol}{SUFFIX}"));
         let most_threads = function.setting(kernel::MARK).and_then(|most| most.parse::<u32>().ok());
-        let parameters = kernel::parameters(*function).into_iter().map(|it| Value::record(&[size(it.0), size(it.1)]));
+        let parameters =
+            kernel::parameters(*function).into_iter().map(|it| Value::record(&[size(it.0), size(it.1)]));
         let variants = variants.iter().map(|it| {
-            Value::record(&[it.run, size(it.frame), Value::i32(it.level as u32), Value::i32(it.width), Value::i32(it.group)])
+            Value::record(&[
+                it.run,
+                size(it.frame),
+                Value::i32(it.level as u32),
+                Value::i32(it.width),
+                Value::i32(it.group),
+            ])
         });
-        let head = [Value::i32(VERSION), Value::i32(most_threads.unwrap_or(0)), *function, text(&plain_name(&symbol))];
+        let head = [
+            Value::i32(VERSION),
+            Value::i32(most_threads.unwrap_or(0)),
+            *function,
+            text(&plain_name(&symbol)),
+        ];
         let entries = [locate, threads::entry(module, *function), Type::pointer().zero()];
         let rest = [text(&symbol), size(*shared)];
-        Value::record(&[&head[..], &table(module, parameters), &entries, &rest, &table(module, variants)].concat())
+        Value::record(
+            &[&head[..], &table(module, parameters), &entries, &rest, &table(module, variants)].concat(),
+        )
     };
     let head = [Value::i32(VERSION), Value::i32(warp_size.unwrap_or(0))];
     let tables = [table(module, kernels.iter().map(describe)), table(module, variables.into_iter())];
@@ -86,16 +103,26 @@ pub fn attach(host: &Module, device: Module) -> Result<()> {
     wrapper.replace_uses(image);
     wrapper.delete();
     placeholder.into_iter().filter(|it| it.is_variable() && !it.is_used()).for_each(Value::delete);
-    for (amds, ours) in [("__hipRegisterFatBinary", "__hipshareRegisterImage"), ("__hipRegisterManagedVar", "__hipshareRegisterManaged")] {
+    for (amds, ours) in [
+        ("__hipRegisterFatBinary", "__hipshareRegisterImage"),
+        ("__hipRegisterManagedVar", "__hipshareRegisterManaged"),
+    ] {
         host.function(amds).into_iter().for_each(|hook| hook.rename(ours));
     }
 
     let constructors = host.variable("llvm.global_ctors");
-    let (constructors, list) = constructors.zip(constructors.and_then(Value::initializer)).ok_or_else(|| Error::Internal("clang has made no constructor".into()))?;
+    let (constructors, list) = constructors
+        .zip(constructors.and_then(Value::initializer))
+        .ok_or_else(|| Error::Internal("clang has made no constructor".into()))?;
     let hasten = |entry: Value| match entry.operand(1).name().as_str() {
-        "__hip_module_ctor" => Value::record(&[Value::i32(CONSTRUCTOR_PRIORITY), entry.operand(1), entry.operand(2)]),
+        "__hip_module_ctor" => {
+            Value::record(&[Value::i32(CONSTRUCTOR_PRIORITY), entry.operand(1), entry.operand(2)])
+        }
         _ => entry,
     };
-    constructors.initialize(Value::array(list.ty().member(0), &list.operands().into_iter().map(hasten).collect::<Vec<_>>()));
+    constructors.initialize(Value::array(
+        list.ty().member(0),
+        &list.operands().into_iter().map(hasten).collect::<Vec<_>>(),
+    ));
     Ok(())
 }

@@ -16,7 +16,8 @@ pub fn kernels(module: &Module) -> impl Iterator<Item = Value> + use<> {
 /// The size and alignment of each parameter.
 pub fn parameters(kernel: Value) -> Vec<(u64, u64)> {
     let describe = |(index, parameter): (usize, Value)| {
-        let (ty, alignment) = kernel.referenced(index).unwrap_or((parameter.ty(), parameter.ty().alignment()));
+        let (ty, alignment) =
+            kernel.referenced(index).unwrap_or((parameter.ty(), parameter.ty().alignment()));
         (ty.size(), alignment)
     };
     kernel.parameters().into_iter().enumerate().map(describe).collect()

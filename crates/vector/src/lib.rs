@@ -40,7 +40,9 @@ pub enum Error {
     Source(String),
     #[error("{0}")]
     Library(String),
-    #[error("the vector compiler has failed, which is a fault in hipshare; HIPSHARE_ROUTE=portable does without it: {0}")]
+    #[error(
+        "the vector compiler has failed, which is a fault in hipshare; HIPSHARE_ROUTE=portable does without it: {0}"
+    )]
     Internal(String),
 }
 
@@ -57,14 +59,18 @@ impl Error {
 
 /// A message about an instruction or a function, after its file and line and before those of its callers.
 fn at(place: Value, message: &str) -> String {
-    let mut places = std::iter::successors(place.location(), |it| it.caller()).map(|it| format!("{}:{}", it.file(), it.line()));
+    let mut places = std::iter::successors(place.location(), |it| it.caller())
+        .map(|it| format!("{}:{}", it.file(), it.line()));
     let first = places.next().map_or(String::new(), |place| place + ": ");
     places.fold(first + message, |text, caller| format!("{text}\n{caller}: note: called from here"))
 }
 
 fn readable(symbol: &str) -> String {
     let name = symbol.split('.').next().unwrap_or(symbol);
-    cpp_demangle::Symbol::new(name).ok().and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.into())
+    cpp_demangle::Symbol::new(name)
+        .ok()
+        .and_then(|symbol| symbol.demangle().ok())
+        .unwrap_or_else(|| name.into())
 }
 
 pub struct Options {
@@ -94,15 +100,23 @@ impl Device {
     pub fn compile(bitcode: &[u8], options: &Options) -> Result<Self> {
         let module = prepare::prepare(bitcode, options)?;
         let shared = prepare::lay_out_shared(&module, options)?;
-        let (functions, calls) = (module.definitions().collect::<Vec<_>>(), Calls::new(&module, options.separate));
+        let (functions, calls) =
+            (module.definitions().collect::<Vec<_>>(), Calls::new(&module, options.separate));
 
         let (mut kernels, mut notes, mut scopes) = (Vec::new(), Vec::new(), Scopes::new(&module));
         for function in kernel::kernels(&module) {
-            let made = (!options.for_debugger).then(|| variants::make(&module, &mut scopes, function, &calls, options));
+            let made = (!options.for_debugger)
+                .then(|| variants::make(&module, &mut scopes, function, &calls, options));
             let name = readable(&function.name());
-            let variants = made.transpose().map_err(|why| notes.push(format!("{why}, so {name} runs one thread at a time")));
+            let variants = made
+                .transpose()
+                .map_err(|why| notes.push(format!("{why}, so {name} runs one thread at a time")));
             let shared = shared.get(&function).copied().unwrap_or(0);
-            kernels.push(image::Kernel { function, shared, variants: variants.ok().flatten().unwrap_or_default() });
+            kernels.push(image::Kernel {
+                function,
+                shared,
+                variants: variants.ok().flatten().unwrap_or_default(),
+            });
         }
         drop(scopes);
         threads::lower(&module, &functions, &calls, options);
@@ -114,7 +128,12 @@ impl Device {
         }
         functions.iter().filter(|_| !options.for_debugger).for_each(|function| function.unmark("optnone"));
 
-        image::define(&module, &kernels, options.knows_warp_size.then_some(options.warp_size), options.separate);
+        image::define(
+            &module,
+            &kernels,
+            options.knows_warp_size.then_some(options.warp_size),
+            options.separate,
+        );
         module.definitions().for_each(Value::give_unwind_table);
         module.optimise("globaldce")?;
         module.verify()?;

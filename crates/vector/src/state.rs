@@ -71,7 +71,8 @@ pub fn define_faults(module: &Module) {
 
 /// The function that tells the scheduler where the variables are.
 pub fn define_locate(module: &Module) -> Value {
-    let locate = module.add_function("__hipshare_locate", Type::void().function(&[Type::pointer()])).make_local();
+    let locate =
+        module.add_function("__hipshare_locate", Type::void().function(&[Type::pointer()])).make_local();
     let builder = Builder::at_end(module, locate.add_block());
     let fields = [
         (offset_of!(Variables, thread_index), word(&builder, primitives::THREAD_INDEX)),

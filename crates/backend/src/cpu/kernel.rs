@@ -65,7 +65,8 @@ impl Module for CpuModule {
 }
 
 fn missing(what: &str, name: &CStr) -> Error {
-    let message = format!("the device code has no {what} {name:?}; is it hidden from the device pass by an #if?");
+    let message =
+        format!("the device code has no {what} {name:?}; is it hidden from the device pass by an #if?");
     Error::new(ErrorKind::NotFound, message)
 }
 
@@ -110,7 +111,8 @@ impl Kernel for CpuKernel {
     fn occupancy(&self, threads: u32, dynamic_shared: usize) -> Result<u32> {
         let by_threads =
             if threads > self.code.max_threads() { 0 } else { THREADS_PER_MULTIPROCESSOR / threads.max(1) };
-        let by_shared = SHARED_PER_MULTIPROCESSOR / dynamic_shared.saturating_add(self.code.static_shared()).max(1);
+        let by_shared =
+            SHARED_PER_MULTIPROCESSOR / dynamic_shared.saturating_add(self.code.static_shared()).max(1);
         Ok(BLOCKS_PER_MULTIPROCESSOR.min(by_threads).min(by_shared as u32))
     }
 

@@ -42,7 +42,9 @@ impl Calls {
         while std::mem::replace(&mut known, calls.waiting.len()) != calls.waiting.len() {
             for &function in &order {
                 let waits = |it: Value| {
-                    Primitive::of(it).is_some_and(Primitive::waits) || polls::is_signal(it) || calls.leads_to_wait(it)
+                    Primitive::of(it).is_some_and(Primitive::waits)
+                        || polls::is_signal(it)
+                        || calls.leads_to_wait(it)
                 };
                 if !calls.may_wait(function) && function.instructions().any(waits) {
                     calls.waiting.insert(function);
@@ -62,7 +64,9 @@ impl Calls {
     pub fn leads_to_wait(&self, instruction: Value) -> bool {
         match instruction.callee() {
             Some(callee) if !callee.is_function() => self.pointers_wait && !callee.is_assembly(),
-            Some(callee) => self.may_wait(callee) || (!callee.is_defined() && callee.name().ends_with(SUFFIX)),
+            Some(callee) => {
+                self.may_wait(callee) || (!callee.is_defined() && callee.name().ends_with(SUFFIX))
+            }
             None => false,
         }
     }

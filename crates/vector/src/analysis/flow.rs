@@ -33,7 +33,8 @@ impl Flow {
 
         // The headers of the loops around each block, the outermost first.
         let mut around = HashMap::<Block, Vec<Block>>::new();
-        let before = |block| graph.neighbors_directed(block, petgraph::Incoming).filter(|it| ranks.contains_key(it));
+        let before =
+            |block| graph.neighbors_directed(block, petgraph::Incoming).filter(|it| ranks.contains_key(it));
         for &header in &forward {
             let mut unseen: Vec<_> = before(header).filter(|latch| ranks[latch] >= ranks[&header]).collect();
             let mut body = HashSet::new();
@@ -47,12 +48,14 @@ impl Flow {
         }
 
         // A block follows its dominator. If it lies outside that one's loop, it follows the whole loop.
-        let (dominators, loops_of) = (simple_fast(&graph, function.entry()), |it| around.get(&it).map_or(&[][..], Vec::as_slice));
+        let (dominators, loops_of) =
+            (simple_fast(&graph, function.entry()), |it| around.get(&it).map_or(&[][..], Vec::as_slice));
         let mut followers = HashMap::<Block, [Vec<Block>; 2]>::new();
         for &block in &forward[1..] {
             let dominator = dominators.immediate_dominator(block).expect("the block can be reached");
             let left = loops_of(dominator).iter().find(|header| !loops_of(block).contains(header));
-            followers.entry(*left.unwrap_or(&dominator)).or_default()[usize::from(left.is_some())].push(block);
+            followers.entry(*left.unwrap_or(&dominator)).or_default()[usize::from(left.is_some())]
+                .push(block);
         }
         let (mut blocks, mut unseen) = (Vec::new(), vec![function.entry()]);
         while let Some(block) = unseen.pop() {
@@ -62,7 +65,12 @@ impl Flow {
 
         let numbers: HashMap<_, _> = blocks.iter().copied().zip(0..).collect();
         let way_back = |(number, block): (usize, &Block)| {
-            block.successors().iter().map(|next| numbers[next]).find(|&next| next <= number).map(|header| header..=number)
+            block
+                .successors()
+                .iter()
+                .map(|next| numbers[next])
+                .find(|&next| next <= number)
+                .map(|header| header..=number)
         };
         let loops = blocks.iter().enumerate().filter_map(way_back).collect();
         Self { blocks, numbers, loops }
@@ -79,10 +87,6 @@ impl Flow {
     /// The blocks outside a loop that it leads to.
     pub fn exits(&self, body: &RangeInclusive<usize>) -> Vec<usize> {
         body.clone().flat_map(|number| self.successors(number)).filter(|next| !body.contains(next)).collect()
-    }
-
-    pub fn is_in_loop(&self, number: usize) -> bool {
-        self.loops.iter().any(|body| body.contains(&number))
     }
 
     /// Whether a value is worked out in these blocks.

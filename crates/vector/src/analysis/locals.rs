@@ -32,7 +32,8 @@ impl Locals {
         let mut locals = Self { each: HashMap::new(), bytes: 0 };
         for local in function.instructions().filter(|it| it.op() == Op::Alloca) {
             let size = local.allocated_type().size() * u64::try_from(local.operand(0).number()?).ok()?;
-            let layout = piece(local).map_or(Layout::Apart(size.max(1).next_multiple_of(local.alignment())), Layout::Woven);
+            let layout = piece(local)
+                .map_or(Layout::Apart(size.max(1).next_multiple_of(local.alignment())), Layout::Woven);
             let (Layout::Apart(unit) | Layout::Woven(unit)) = layout;
             let offset = locals.bytes.next_multiple_of(local.alignment().max(64));
             locals.bytes = offset + size.max(1).next_multiple_of(unit) * u64::from(width);
@@ -57,7 +58,10 @@ fn piece(local: Value) -> Option<u64> {
             match user.op() {
                 Op::Load | Op::Store if user.op() == Op::Load || user.operand(0) != pointer => {
                     let size = user.moved_type().stored_size();
-                    if user.moved_type().has_members() || !size.is_power_of_two() || !is_multiple(pointer, size) {
+                    if user.moved_type().has_members()
+                        || !size.is_power_of_two()
+                        || !is_multiple(pointer, size)
+                    {
                         return None;
                     }
                     largest = largest.max(size);
@@ -84,7 +88,8 @@ fn is_whole_fill(fill: Value, local: Value) -> bool {
 /// Whether a pointer's distance from its variable's start is a multiple of `size`.
 fn is_multiple(pointer: Value, size: u64) -> bool {
     derivation(pointer).into_iter().filter(|step| step.op() == Op::Gep).map(Value::offset).all(|offset| {
-        let zeros = |&(index, scale): &(Value, i64)| scale.trailing_zeros() + super::shape::trailing_zeros(index);
+        let zeros =
+            |&(index, scale): &(Value, i64)| scale.trailing_zeros() + super::shape::trailing_zeros(index);
         offset.indices.iter().map(zeros).fold(offset.constant.trailing_zeros(), u32::min) >= size.ilog2()
     })
 }

@@ -34,7 +34,11 @@ impl Origin {
             _ if root.is_variable() && !root.is_thread_local() => Self::Global,
             _ if root.is_argument() && kernel::is_kernel(root.function()) => {
                 let index = root.function().parameters().iter().position(|&parameter| parameter == root);
-                if index.and_then(|index| root.function().referenced(index)).is_some() { Self::Constant } else { Self::Global }
+                if index.and_then(|index| root.function().referenced(index)).is_some() {
+                    Self::Constant
+                } else {
+                    Self::Global
+                }
             }
             _ => Self::Unknown,
         }

@@ -60,7 +60,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(flow: &Flow, locals: &Locals, width: u32, row: u32) -> Self {
-        let mut plan = Self { width, row, shapes: HashMap::new(), arrivals: HashMap::new(), has_changed: true };
+        let mut plan =
+            Self { width, row, shapes: HashMap::new(), arrivals: HashMap::new(), has_changed: true };
         while std::mem::take(&mut plan.has_changed) {
             for (number, block) in flow.blocks.iter().enumerate() {
                 for instruction in block.instructions() {
@@ -86,7 +87,9 @@ impl Plan {
 
     /// Whether lanes may be waiting at `to` already when those of `from` come.
     pub fn is_joined(&self, from: usize, to: usize) -> bool {
-        self.arrivals.get(&Stop::at(from)).is_some_and(|arrival| arrival.waiting.contains(&Stop::between(from, to)))
+        self.arrivals
+            .get(&Stop::at(from))
+            .is_some_and(|arrival| arrival.waiting.contains(&Stop::between(from, to)))
     }
 
     fn find_shape(&mut self, flow: &Flow, locals: &Locals, instruction: Value) {
@@ -98,10 +101,15 @@ impl Plan {
                 false if value.is_instruction() => self.shapes.get(&value).copied(),
                 false => (!value.is_undefined()).then(|| self.shape(value)),
             };
-            let shapes = instruction.incoming().into_iter().filter_map(shape_from).chain(self.shapes.get(&instruction).copied());
+            let shapes = instruction
+                .incoming()
+                .into_iter()
+                .filter_map(shape_from)
+                .chain(self.shapes.get(&instruction).copied());
             shapes.reduce(Shape::join).map_or(Shape::uniform(self.width), |shape| shape.join(shape))
         } else {
-            Rules { width: self.width, row: self.row, locals, shape: &|value| self.shape(value) }.shape_of(instruction)
+            Rules { width: self.width, row: self.row, locals, shape: &|value| self.shape(value) }
+                .shape_of(instruction)
         };
         self.has_changed |= self.shapes.insert(instruction, shape) != Some(shape);
     }
@@ -146,10 +154,15 @@ impl Plan {
     pub fn wait_in_two_arms(&self, flow: &Flow) -> Option<Value> {
         let is_barrier: fn(Value) -> bool = |it| Primitive::of(it).is_some_and(Primitive::is_barrier);
         [is_barrier, primitives::names_lanes].into_iter().find_map(|waits| {
-            let waits: Vec<_> = flow.all_instructions().filter(|&it| waits(it)).map(|it| (flow.number(it.block()), it)).collect();
+            let waits: Vec<_> = flow
+                .all_instructions()
+                .filter(|&it| waits(it))
+                .map(|it| (flow.number(it.block()), it))
+                .collect();
             waits.iter().find_map(|&(own, wait)| {
                 let others = self.arrival(Stop::at(own)).waiting;
-                let theirs = (!others.is_empty()).then(|| ahead(flow, others.iter().map(|stop| stop.block)))?;
+                let theirs =
+                    (!others.is_empty()).then(|| ahead(flow, others.iter().map(|stop| stop.block)))?;
                 let ours = ahead(flow, [own].into_iter());
                 waits.iter().any(|&(other, _)| theirs[other] && !ours[other]).then_some(wait)
             })

@@ -15,7 +15,8 @@ type Body = RangeInclusive<usize>;
 /// Whether this is an access by which threads may signal to each other.
 pub fn is_signal(instruction: Value) -> bool {
     let is_heard = instruction.is_volatile() || (instruction.is_atomic() && instruction.is_used());
-    instruction.op() == Op::Fence || (is_heard && instruction.address().is_some_and(|it| Origin::of(it).is_common()))
+    instruction.op() == Op::Fence
+        || (is_heard && instruction.address().is_some_and(|it| Origin::of(it).is_common()))
 }
 
 /// The loops whose end depends on what another thread, or the clock, may change.
@@ -58,7 +59,8 @@ fn inputs(flow: &Flow, body: &Body, mut results: Vec<Value>, mut by_choice: bool
         }
         results.extend(value.operands());
         let is_choice = value.op() == Op::Phi && flow.number(value.block()) != *body.start();
-        let is_from_local = value.op() == Op::Load && matches!(Origin::of(value.operand(0)), Origin::Private(_) | Origin::Shared(_));
+        let is_from_local = value.op() == Op::Load
+            && matches!(Origin::of(value.operand(0)), Origin::Private(_) | Origin::Shared(_));
         if is_from_local {
             let origin = Origin::of(value.operand(0));
             let stores_there = |it: &Value| it.op() == Op::Store && Origin::of(it.operand(1)) == origin;
@@ -76,7 +78,9 @@ fn makes_progress(atomic: Value) -> bool {
     if atomic.op() == Op::Update {
         let counts = matches!(
             atomic.update(),
-            Update::LLVMAtomicRMWBinOpAdd | Update::LLVMAtomicRMWBinOpSub | Update::LLVMAtomicRMWBinOpUIncWrap
+            Update::LLVMAtomicRMWBinOpAdd
+                | Update::LLVMAtomicRMWBinOpSub
+                | Update::LLVMAtomicRMWBinOpUIncWrap
         );
         return counts && atomic.operand(1).number() != Some(0);
     }

@@ -39,12 +39,21 @@ pub enum Wrap {
 
 impl Line {
     fn new(stride: i64, group: u32, wrap: Wrap) -> Self {
-        Self { stride, group, wrap: if stride == 0 { Wrap::Aligned } else { wrap }, guarded: false, tests: false }
+        Self {
+            stride,
+            group,
+            wrap: if stride == 0 { Wrap::Aligned } else { wrap },
+            guarded: false,
+            tests: false,
+        }
     }
 
     /// The line of a value that is worked out from this one and `other`.
     fn with(self, other: Self, stride: i64, wrap: Wrap) -> Self {
-        Self { guarded: self.guarded || other.guarded, ..Self::new(stride, self.group.min(other.group), wrap) }
+        Self {
+            guarded: self.guarded || other.guarded,
+            ..Self::new(stride, self.group.min(other.group), wrap)
+        }
     }
 
     fn then(self, stride: i64, wrap: Wrap) -> Self {
@@ -93,7 +102,9 @@ impl Rules<'_> {
     pub fn shape_of(&self, instruction: Value) -> Shape {
         // A line's span must fit its type with room to spare.
         let bits = instruction.ty().bits().unwrap_or(64);
-        let fits = |line: &Line| line.stride == 0 || ((8..=64).contains(&bits) && line.stride.unsigned_abs() <= 1 << (bits - 8));
+        let fits = |line: &Line| {
+            line.stride == 0 || ((8..=64).contains(&bits) && line.stride.unsigned_abs() <= 1 << (bits - 8))
+        };
         self.line_of(instruction).filter(fits).map_or(Shape::Varying, Shape::Line)
     }
 
@@ -124,11 +135,14 @@ impl Rules<'_> {
                 return Some(Line::new(size as i64, self.width, Wrap::Maybe));
             }
             Op::Load if self.locals.woven(instruction.operand(0)).is_some() => return None,
-            Op::Call if !instruction.callee().is_some_and(|it| it.is_function() && it.is_pure()) => return None,
+            Op::Call if !instruction.callee().is_some_and(|it| it.is_function() && it.is_pure()) => {
+                return None;
+            }
             Op::Store | Op::Update | Op::CompareExchange => return None,
             _ => {}
         }
-        let lines: Vec<_> = instruction.operands().into_iter().map(|it| self.line(it)).collect::<Option<_>>()?;
+        let lines: Vec<_> =
+            instruction.operands().into_iter().map(|it| self.line(it)).collect::<Option<_>>()?;
         if lines.iter().any(|line| line.stride != 0) {
             return self.with_stride(instruction, &lines);
         }
@@ -156,27 +170,39 @@ impl Rules<'_> {
         match op {
             Op::Add | Op::Or if op == Op::Add || instruction.is_disjoint_or() => {
                 let (b, operands) = (lines[1], instruction.operands());
-                let wrap = [(0, 1), (1, 0)].into_iter().filter(|&(line, other)| lines[line].counts_up() && lines[other].stride == 0).find_map(
-                    |(line, other)| match trailing_zeros(operands[other]) {
+                let wrap = [(0, 1), (1, 0)]
+                    .into_iter()
+                    .filter(|&(line, other)| lines[line].counts_up() && lines[other].stride == 0)
+                    .find_map(|(line, other)| match trailing_zeros(operands[other]) {
                         zeros if zeros >= lines[line].group.ilog2() => Some(Wrap::Aligned),
                         _ => is_index_in_grid(operands[line], operands[other]).then_some(Wrap::Never),
-                    },
-                );
+                    });
                 Some(a.with(b, a.stride + b.stride, wrap.unwrap_or_else(|| signed(a.wrap.max(b.wrap)))))
             }
             Op::Sub => Some(a.with(lines[1], a.stride - lines[1].stride, signed(a.wrap.max(lines[1].wrap)))),
             Op::Mul => Some(a.then(a.stride.checked_mul(constant()?)?, signed(a.wrap))),
-            Op::Shl => Some(a.then(a.stride.checked_mul(1i64.checked_shl(constant()?.try_into().ok()?)?)?, signed(a.wrap))),
+            Op::Shl => Some(a.then(
+                a.stride.checked_mul(1i64.checked_shl(constant()?.try_into().ok()?)?)?,
+                signed(a.wrap),
+            )),
             Op::Xor if constant()? == -1 => Some(a.then(-a.stride, Wrap::Maybe)),
             Op::And | Op::LShr | Op::AShr => by_bits(op, a, constant()?),
             _ if op.is_division() => self.divided(instruction, a),
             Op::SExt | Op::ZExt => {
                 let safe = if instruction.extends_sign() { Wrap::NotSigned } else { Wrap::Never };
-                Some(if a.wrap <= safe { a.then(a.stride, a.wrap) } else { a.then(a.stride, Wrap::NotSigned).tested() })
+                Some(if a.wrap <= safe {
+                    a.then(a.stride, a.wrap)
+                } else {
+                    a.then(a.stride, Wrap::NotSigned).tested()
+                })
             }
             Op::Trunc => Some(a.then(a.stride, if a.counts_up() { Wrap::Aligned } else { Wrap::Maybe })),
-            Op::Freeze => Some(a.then(a.stride, if a.wrap == Wrap::NotSigned { Wrap::Maybe } else { a.wrap })),
-            Op::PtrToInt | Op::IntToPtr if instruction.operand(0).ty().size() == 8 => Some(a.then(a.stride, Wrap::Maybe)),
+            Op::Freeze => {
+                Some(a.then(a.stride, if a.wrap == Wrap::NotSigned { Wrap::Maybe } else { a.wrap }))
+            }
+            Op::PtrToInt | Op::IntToPtr if instruction.operand(0).ty().size() == 8 => {
+                Some(a.then(a.stride, Wrap::Maybe))
+            }
             Op::Select if a.stride == 0 => {
                 let (yes, no) = (lines[1], lines[2]);
                 if yes.stride == no.stride {
@@ -186,10 +212,31 @@ impl Rules<'_> {
                 let usual = [no, yes].into_iter().find(|arm| arm.guarded)?;
                 Some(a.with(usual, usual.stride, usual.wrap).tested())
             }
-            Op::Gep => instruction.offset().indices.iter().try_fold(a.then(a.stride, Wrap::Maybe), |sum, &(index, scale)| {
-                let line = self.line(index).filter(|line| line.stride == 0 || index.ty().bits() == Some(64))?;
-                Some(sum.with(line, sum.stride.checked_add(line.stride.checked_mul(scale)?)?, Wrap::Maybe))
-            }),
+            // A line that is clamped mostly lies within its limits.
+            Op::Call if lines.len() == 3 => {
+                let wrap = match instruction.intrinsic()?.as_str() {
+                    "smin" | "smax" => Wrap::NotSigned,
+                    "umin" | "umax" => Wrap::Maybe,
+                    _ => return None,
+                };
+                let line = [(a, lines[1]), (lines[1], a)]
+                    .into_iter()
+                    .find(|(line, limit)| line.stride > 0 && limit.stride == 0)?
+                    .0;
+                Some(a.with(lines[1], line.stride, wrap).tested())
+            }
+            Op::Gep => instruction.offset().indices.iter().try_fold(
+                a.then(a.stride, Wrap::Maybe),
+                |sum, &(index, scale)| {
+                    let line =
+                        self.line(index).filter(|line| line.stride == 0 || index.ty().bits() == Some(64))?;
+                    Some(sum.with(
+                        line,
+                        sum.stride.checked_add(line.stride.checked_mul(scale)?)?,
+                        Wrap::Maybe,
+                    ))
+                },
+            ),
             _ => None,
         }
     }
@@ -197,7 +244,8 @@ impl Rules<'_> {
     /// A quotient mostly is the same throughout a group, and then the remainder follows the dividend.
     fn divided(&self, division: Value, a: Line) -> Option<Line> {
         let (divisor, span) = (division.operand(1), a.stride * i64::from(a.group));
-        let is_large = divisor.number().is_none_or(|number| span > 0 && (number % span == 0 || number >= 4 * span));
+        let is_large =
+            divisor.number().is_none_or(|number| span > 0 && (number % span == 0 || number >= 4 * span));
         if a.stride <= 0 || !self.is_uniform(divisor) || !is_large {
             return None;
         }
@@ -205,7 +253,11 @@ impl Rules<'_> {
         let is_by_warps = Primitive::of(divisor) == Some(Primitive::Index(WARP_SIZE))
             && Primitive::of(division.operand(0)) == Some(Primitive::Index(THREAD_INDEX))
             && a.group == self.width;
-        Some(if is_by_warps { a.then(stride, Wrap::Aligned) } else { a.then(stride, Wrap::NotSigned).tested() })
+        Some(if is_by_warps {
+            a.then(stride, Wrap::Aligned)
+        } else {
+            a.then(stride, Wrap::NotSigned).tested()
+        })
     }
 }
 
@@ -214,13 +266,15 @@ fn by_bits(op: Op, a: Line, constant: i64) -> Option<Line> {
     let (bits, stride) = match op {
         Op::And if constant & 1 == 1 => (constant.trailing_ones(), a.stride),
         Op::And => (constant.trailing_zeros(), 0),
-        _ if a.stride.trailing_zeros() >= constant as u32 => return Some(a.then(a.stride >> constant, Wrap::Maybe).tested()),
+        _ if a.stride.trailing_zeros() >= constant as u32 => {
+            return Some(a.then(a.stride >> constant, Wrap::Maybe).tested());
+        }
         _ => (constant as u32, 0),
     };
     let run = (1u64 << bits.min(62)) / a.stride.unsigned_abs().next_power_of_two();
     let group = run.min(a.group.into()) as u32;
     let line = Line { group, ..a.then(stride, a.wrap.min(Wrap::Never)) };
-    (group >= SMALLEST_GROUP).then(|| if a.counts_up() { line } else { line.tested() })
+    (group >= SMALLEST_GROUP.min(a.group)).then(|| if a.counts_up() { line } else { line.tested() })
 }
 
 /// Whether this is `threadIdx.x + blockIdx.x * blockDim.x`, which [`hipshare_grid::image::Variant`] lets fit an `int`.

@@ -35,6 +35,23 @@ impl<'m> Builder<'m> {
         builder
     }
 
+    /// Ends a block before `instruction`, with a jump to the rest. The first part is the new block.
+    pub fn split_before(module: &'m Module, instruction: Value) {
+        let rest = instruction.block();
+        let first = Block(llvm!(LLVMInsertBasicBlockInContext(context(), rest.0, UNNAMED)));
+        for jump in Value(llvm!(LLVMBasicBlockAsValue(rest.0))).users() {
+            for (index, _) in (0..).zip(jump.block().successors()).filter(|&(_, next)| next == rest) {
+                llvm!(LLVMSetSuccessor(jump.0, index, first.0));
+            }
+        }
+        let builder = Self::at_end(module, first);
+        for moved in rest.instructions().take_while(|&it| it != instruction) {
+            llvm!(LLVMInstructionRemoveFromParent(moved.0));
+            llvm!(LLVMInsertIntoBuilder(builder.raw, moved.0));
+        }
+        builder.jump(rest);
+    }
+
     pub fn enter(&self, block: Block) {
         llvm!(LLVMPositionBuilderAtEnd(self.raw, block.0));
     }
@@ -122,7 +139,10 @@ impl Builder<'_> {
     pub fn copy(&self, instruction: Value, operands: &[Value]) -> Value {
         let copy = Value(llvm!(LLVMInstructionClone(instruction.0)));
         operands.iter().enumerate().for_each(|(index, &operand)| copy.set_operand(index, operand));
-        llvm!(llvm_sys::debuginfo::LLVMInstructionSetDebugLoc(copy.0, LLVMGetCurrentDebugLocation2(self.raw)));
+        llvm!(llvm_sys::debuginfo::LLVMInstructionSetDebugLoc(
+            copy.0,
+            LLVMGetCurrentDebugLocation2(self.raw)
+        ));
         llvm!(LLVMInsertIntoBuilder(self.raw, copy.0));
         copy
     }
@@ -153,7 +173,11 @@ impl Builder<'_> {
     }
 
     pub fn cast(&self, op: Op, value: Value, to: Type) -> Value {
-        if value.ty() == to { value } else { Value(llvm!(LLVMBuildCast(self.raw, op.raw(), value.0, to.0, UNNAMED))) }
+        if value.ty() == to {
+            value
+        } else {
+            Value(llvm!(LLVMBuildCast(self.raw, op.raw(), value.0, to.0, UNNAMED)))
+        }
     }
 
     /// Integers at another width.
@@ -217,13 +241,19 @@ impl Builder<'_> {
 
     /// Keeps the optimiser from moving an access across this point.
     pub fn keep_order(&self) {
-        llvm!(LLVMBuildFence(self.raw, llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease, 1, UNNAMED));
+        llvm!(LLVMBuildFence(
+            self.raw,
+            llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingAcquireRelease,
+            1,
+            UNNAMED
+        ));
     }
 
     /// Replaces `expected` at `address` by `value`. Gives what was there, and whether it was as expected.
     pub fn compare_exchange(&self, address: Value, expected: Value, value: Value) -> (Value, Value) {
         let order = llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingSequentiallyConsistent;
-        let both = Value(llvm!(LLVMBuildAtomicCmpXchg(self.raw, address.0, expected.0, value.0, order, order, 0)));
+        let both =
+            Value(llvm!(LLVMBuildAtomicCmpXchg(self.raw, address.0, expected.0, value.0, order, order, 0)));
         (self.member(both, 0), self.member(both, 1))
     }
 
@@ -249,7 +279,9 @@ impl Builder<'_> {
 
     pub fn with_member(&self, whole: Value, index: u32, member: Value) -> Value {
         Value(match whole.ty().kind() {
-            Kind::Vector => llvm!(LLVMBuildInsertElement(self.raw, whole.0, member.0, Value::i32(index).0, UNNAMED)),
+            Kind::Vector => {
+                llvm!(LLVMBuildInsertElement(self.raw, whole.0, member.0, Value::i32(index).0, UNNAMED))
+            }
             _ => llvm!(LLVMBuildInsertValue(self.raw, whole.0, member.0, index, UNNAMED)),
         })
     }
@@ -291,7 +323,10 @@ impl Builder<'_> {
         if vector.ty().length() == length {
             return vec![vector];
         }
-        (0..vector.ty().length()).step_by(length as usize).map(|first| self.pick(vector, first..first + length)).collect()
+        (0..vector.ty().length())
+            .step_by(length as usize)
+            .map(|first| self.pick(vector, first..first + length))
+            .collect()
     }
 
     /// Joins equal vectors, whose number is a power of two.
@@ -304,7 +339,7 @@ impl Builder<'_> {
         *only
     }
 
-    /// Calls `masked.load`, `store`, `gather` or `scatter`, at any alignment. That is an argument before
+    /// Calls `masked.load`, `gather` or `store`, at any alignment. That is an argument before
     /// the mask until version 22.
     pub fn masked(&self, access: &str, data: Value, address: Value, mask: Value) -> Value {
         let function = self.module.intrinsic(&format!("masked.{access}"), &[data.ty(), address.ty()]);

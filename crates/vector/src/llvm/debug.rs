@@ -79,7 +79,20 @@ impl Scopes {
         let signature = llvm!(LLVMDIBuilderCreateSubroutineType(builder, file, null_mut(), 0, 0));
         let (start, length) = (name.as_ptr().cast(), name.len());
         let scope = llvm!(LLVMDIBuilderCreateFunction(
-            builder, file, start, length, none, 0, file, line, signature, 1, 1, line, LLVMDIFlagArtificial, 1
+            builder,
+            file,
+            start,
+            length,
+            none,
+            0,
+            file,
+            line,
+            signature,
+            1,
+            1,
+            line,
+            LLVMDIFlagArtificial,
+            1
         ));
         llvm!(LLVMDIBuilderFinalizeSubprogram(builder, scope));
         llvm!(LLVMSetSubprogram(function.0, scope));

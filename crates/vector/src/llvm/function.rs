@@ -136,7 +136,12 @@ impl Value {
     fn unmark_at(self, place: u32, attributes: &str) {
         for name in attributes.split(' ') {
             match kind_of(name) {
-                0 => llvm!(LLVMRemoveStringAttributeAtIndex(self.0, place, name.as_ptr().cast(), name.len() as u32)),
+                0 => llvm!(LLVMRemoveStringAttributeAtIndex(
+                    self.0,
+                    place,
+                    name.as_ptr().cast(),
+                    name.len() as u32
+                )),
                 kind if self.is_function() => llvm!(LLVMRemoveEnumAttributeAtIndex(self.0, place, kind)),
                 kind => llvm!(LLVMRemoveCallSiteEnumAttribute(self.0, place, kind)),
             }
@@ -144,7 +149,8 @@ impl Value {
     }
 
     fn attribute_at(self, place: u32, name: &str) -> Option<LLVMAttributeRef> {
-        Some(llvm!(LLVMGetEnumAttributeAtIndex(self.0, place, kind_of(name)))).filter(|found| !found.is_null())
+        Some(llvm!(LLVMGetEnumAttributeAtIndex(self.0, place, kind_of(name))))
+            .filter(|found| !found.is_null())
     }
 
     /// Whether a function is known to touch no memory.

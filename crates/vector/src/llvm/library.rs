@@ -33,16 +33,16 @@ macro_rules! functions {
 
 functions! {
     LLVMABIAlignmentOfType LLVMABISizeOfType LLVMAddAttributeAtIndex LLVMAddCase LLVMAddFunction LLVMAddGlobal
-    LLVMAddIncoming LLVMAppendBasicBlockInContext LLVMArrayType2 LLVMBuildAlloca LLVMBuildAtomicCmpXchg
-    LLVMBuildBinOp LLVMBuildBr LLVMBuildCall2 LLVMBuildCast LLVMBuildCondBr LLVMBuildExtractElement
-    LLVMBuildExtractValue LLVMBuildFCmp LLVMBuildFNeg LLVMBuildFence LLVMBuildFreeze LLVMBuildGEP2
-    LLVMBuildICmp LLVMBuildInsertElement LLVMBuildInsertValue LLVMBuildIntCast2 LLVMBuildLoad2 LLVMBuildPhi
-    LLVMBuildRet LLVMBuildRetVoid LLVMBuildSelect LLVMBuildShuffleVector LLVMBuildStore LLVMBuildSwitch
-    LLVMCanValueUseFastMathFlags LLVMConstArray2 LLVMConstInt LLVMConstIntGetSExtValue LLVMConstNull
-    LLVMConstReal LLVMConstStructInContext LLVMConstVector LLVMContextCreate LLVMCountIncoming LLVMCountParams
-    LLVMCountStructElementTypes LLVMCreateBuilderInContext LLVMCreateDIBuilder LLVMCreateEnumAttribute
-    LLVMCreateMemoryBufferWithMemoryRangeCopy LLVMCreatePassBuilderOptions LLVMCreateStringAttribute
-    LLVMCreateTargetData LLVMCreateTargetMachine LLVMDIBuilderCreateCompileUnit
+    LLVMAddIncoming LLVMAppendBasicBlockInContext LLVMArrayType2 LLVMBasicBlockAsValue LLVMBuildAlloca
+    LLVMBuildAtomicCmpXchg LLVMBuildBinOp LLVMBuildBr LLVMBuildCall2 LLVMBuildCast LLVMBuildCondBr
+    LLVMBuildExtractElement LLVMBuildExtractValue LLVMBuildFCmp LLVMBuildFNeg LLVMBuildFence LLVMBuildFreeze
+    LLVMBuildGEP2 LLVMBuildICmp LLVMBuildInsertElement LLVMBuildInsertValue LLVMBuildIntCast2 LLVMBuildLoad2
+    LLVMBuildPhi LLVMBuildRet LLVMBuildRetVoid LLVMBuildSelect LLVMBuildShuffleVector LLVMBuildStore
+    LLVMBuildSwitch LLVMCanValueUseFastMathFlags LLVMConstArray2 LLVMConstInt LLVMConstIntGetSExtValue
+    LLVMConstNull LLVMConstReal LLVMConstStructInContext LLVMConstVector LLVMContextCreate LLVMCountIncoming
+    LLVMCountParams LLVMCountStructElementTypes LLVMCreateBuilderInContext LLVMCreateDIBuilder
+    LLVMCreateEnumAttribute LLVMCreateMemoryBufferWithMemoryRangeCopy LLVMCreatePassBuilderOptions
+    LLVMCreateStringAttribute LLVMCreateTargetData LLVMCreateTargetMachine LLVMDIBuilderCreateCompileUnit
     LLVMDIBuilderCreateDebugLocation LLVMDIBuilderCreateFunction LLVMDIBuilderCreateSubroutineType
     LLVMDIBuilderFinalize LLVMDIBuilderFinalizeSubprogram LLVMDIFileGetFilename LLVMDILocationGetColumn
     LLVMDILocationGetInlinedAt LLVMDILocationGetLine LLVMDILocationGetScope LLVMDIScopeGetFile
@@ -65,19 +65,20 @@ functions! {
     LLVMGetStringAttributeValue LLVMGetSubprogram LLVMGetSuccessor LLVMGetTarget LLVMGetTargetFromTriple
     LLVMGetTypeAttributeValue LLVMGetTypeKind LLVMGetUser LLVMGetValueName2 LLVMGetVectorSize LLVMGetVolatile
     LLVMGlobalGetValueType LLVMInitializeX86Target LLVMInitializeX86TargetInfo LLVMInitializeX86TargetMC
-    LLVMInsertIntoBuilder LLVMInstructionClone LLVMInstructionEraseFromParent LLVMInstructionGetDebugLoc
-    LLVMInstructionSetDebugLoc LLVMIntTypeInContext LLVMIntrinsicGetName LLVMIsAArgument LLVMIsAConstantExpr
-    LLVMIsAConstantInt LLVMIsAFunction LLVMIsAGlobalVariable LLVMIsAInlineAsm LLVMIsAInstruction
-    LLVMIsConstant LLVMIsDeclaration LLVMIsExternallyInitialized LLVMIsGlobalConstant LLVMIsThreadLocal
-    LLVMIsUndef LLVMLinkModules2 LLVMLookupIntrinsicID LLVMMDNodeInContext2 LLVMMetadataAsValue
-    LLVMOffsetOfElement LLVMParseIRInContext LLVMPointerTypeInContext LLVMPositionBuilder
+    LLVMInsertBasicBlockInContext LLVMInsertIntoBuilder LLVMInstructionClone LLVMInstructionEraseFromParent
+    LLVMInstructionGetDebugLoc LLVMInstructionRemoveFromParent LLVMInstructionSetDebugLoc LLVMIntTypeInContext
+    LLVMIntrinsicGetName LLVMIsAArgument LLVMIsAConstantExpr LLVMIsAConstantInt LLVMIsAFunction
+    LLVMIsAGlobalVariable LLVMIsAInlineAsm LLVMIsAInstruction LLVMIsConstant LLVMIsDeclaration
+    LLVMIsExternallyInitialized LLVMIsGlobalConstant LLVMIsThreadLocal LLVMIsUndef LLVMLinkModules2
+    LLVMLookupIntrinsicID LLVMMDNodeInContext2 LLVMMetadataAsValue LLVMOffsetOfElement
+    LLVMParseCommandLineOptions LLVMParseIRInContext LLVMPointerTypeInContext LLVMPositionBuilder
     LLVMPositionBuilderAtEnd LLVMPositionBuilderBefore LLVMPrintModuleToString LLVMPrintValueToString
     LLVMRemoveCallSiteEnumAttribute LLVMRemoveEnumAttributeAtIndex LLVMRemoveStringAttributeAtIndex
     LLVMReplaceAllUsesWith LLVMRunPasses LLVMSetAlignment LLVMSetComdat LLVMSetCurrentDebugLocation2
     LLVMSetDataLayout LLVMSetFastMathFlags LLVMSetGlobalConstant LLVMSetInitializer LLVMSetLinkage
-    LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetTarget LLVMSetThreadLocal LLVMSetValueName2
-    LLVMSetVisibility LLVMStoreSizeOfType LLVMStructGetTypeAtIndex LLVMTypeOf LLVMValueAsMetadata
-    LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
+    LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetSuccessor LLVMSetTarget LLVMSetThreadLocal
+    LLVMSetValueName2 LLVMSetVisibility LLVMStoreSizeOfType LLVMStructGetTypeAtIndex LLVMTypeOf
+    LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
@@ -104,5 +105,8 @@ pub fn load(path: &Path) -> Result<()> {
     }
     LIBRARY.get_or_init(|| library);
     llvm!((LLVMInitializeX86TargetInfo(), LLVMInitializeX86Target(), LLVMInitializeX86TargetMC()));
+    // A loop is copied only if it is short, and vectors make every loop long.
+    let options = [c"hipshare".as_ptr(), c"-unswitch-threshold=600".as_ptr()];
+    llvm!(llvm_sys::support::LLVMParseCommandLineOptions(2, options.as_ptr(), c"".as_ptr()));
     Ok(())
 }

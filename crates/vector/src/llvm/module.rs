@@ -26,7 +26,11 @@ impl Module {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         assert!(library::is_loaded(), "LLVM is loaded before any module is read");
         let (mut module, mut why) = (null_mut(), null_mut());
-        let copy = llvm!(LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.as_ptr().cast(), bytes.len(), c"".as_ptr()));
+        let copy = llvm!(LLVMCreateMemoryBufferWithMemoryRangeCopy(
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            c"".as_ptr()
+        ));
         // Its successor is in no version before 22.
         #[allow(deprecated)]
         let failed = llvm!(llvm_sys::ir_reader::LLVMParseIRInContext(context(), copy, &mut module, &mut why));
@@ -39,7 +43,8 @@ impl Module {
 
     pub fn bitcode(&self) -> Vec<u8> {
         let buffer = llvm!(LLVMWriteBitcodeToMemoryBuffer(self.0));
-        let bytes = llvm!(std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)));
+        let bytes =
+            llvm!(std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)));
         let bytes = bytes.to_vec();
         llvm!(LLVMDisposeMemoryBuffer(buffer));
         bytes
@@ -47,7 +52,8 @@ impl Module {
 
     pub fn verify(&self) -> Result<()> {
         let mut why = null_mut();
-        let failed = llvm!(LLVMVerifyModule(self.0, LLVMVerifierFailureAction::LLVMReturnStatusAction, &mut why));
+        let failed =
+            llvm!(LLVMVerifyModule(self.0, LLVMVerifierFailureAction::LLVMReturnStatusAction, &mut why));
         let why = message(why);
         if failed != 0 { Err(Error::Internal(why)) } else { Ok(()) }
     }

@@ -59,12 +59,28 @@ impl Op {
 
     pub fn is_binary(self) -> bool {
         use Op::*;
-        self.is_division() || self.is_shift() || matches!(self, Add | Sub | Mul | And | Or | Xor | FAdd | FSub | FMul | FDiv)
+        self.is_division()
+            || self.is_shift()
+            || matches!(self, Add | Sub | Mul | And | Or | Xor | FAdd | FSub | FMul | FDiv)
     }
 
     pub fn is_cast(self) -> bool {
         use Op::*;
-        matches!(self, Trunc | ZExt | SExt | FPToUI | FPToSI | UIToFP | SIToFP | FPTrunc | FPExt | PtrToInt | IntToPtr | BitCast)
+        matches!(
+            self,
+            Trunc
+                | ZExt
+                | SExt
+                | FPToUI
+                | FPToSI
+                | UIToFP
+                | SIToFP
+                | FPTrunc
+                | FPExt
+                | PtrToInt
+                | IntToPtr
+                | BitCast
+        )
     }
 }
 

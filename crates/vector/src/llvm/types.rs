@@ -3,7 +3,9 @@
 use llvm_sys::LLVMTypeKind::*;
 use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMTypeRef;
-use llvm_sys::target::{LLVMABIAlignmentOfType, LLVMABISizeOfType, LLVMCreateTargetData, LLVMOffsetOfElement};
+use llvm_sys::target::{
+    LLVMABIAlignmentOfType, LLVMABISizeOfType, LLVMCreateTargetData, LLVMOffsetOfElement,
+};
 use llvm_sys::target::{LLVMStoreSizeOfType, LLVMTargetDataRef};
 
 use super::{Value, context};
@@ -167,6 +169,10 @@ impl Type {
     }
 
     fn filled(self, element: Value) -> Value {
-        if self.kind() == Kind::Vector { Value::vector(&vec![element; self.length() as usize]) } else { element }
+        if self.kind() == Kind::Vector {
+            Value::vector(&vec![element; self.length() as usize])
+        } else {
+            element
+        }
     }
 }

@@ -123,7 +123,9 @@ impl Value {
 
     /// What uses this instruction, argument, global or expression, once for each use.
     pub fn users(self) -> Vec<Self> {
-        list(llvm!(LLVMGetFirstUse(self.0)), LLVMGetNextUse).map(|used| Self(llvm!(LLVMGetUser(used)))).collect()
+        list(llvm!(LLVMGetFirstUse(self.0)), LLVMGetNextUse)
+            .map(|used| Self(llvm!(LLVMGetUser(used))))
+            .collect()
     }
 
     pub fn is_used(self) -> bool {
@@ -186,7 +188,9 @@ impl Value {
 
     pub fn is_atomic(self) -> bool {
         match self.op() {
-            Op::Load | Op::Store => llvm!(LLVMGetOrdering(self.0)) != LLVMAtomicOrdering::LLVMAtomicOrderingNotAtomic,
+            Op::Load | Op::Store => {
+                llvm!(LLVMGetOrdering(self.0)) != LLVMAtomicOrdering::LLVMAtomicOrderingNotAtomic
+            }
             _ => self.is_access(),
         }
     }
@@ -221,7 +225,9 @@ impl Value {
 
     /// Gives this the freedoms of floating-point arithmetic that `model` has.
     pub fn as_free_as(self, model: Self) -> Self {
-        if self.is_instruction() && [self, model].iter().all(|it| llvm!(LLVMCanValueUseFastMathFlags(it.0)) != 0) {
+        if self.is_instruction()
+            && [self, model].iter().all(|it| llvm!(LLVMCanValueUseFastMathFlags(it.0)) != 0)
+        {
             llvm!(LLVMSetFastMathFlags(self.0, LLVMGetFastMathFlags(model.0)));
         }
         self
@@ -244,7 +250,9 @@ impl Value {
             }
             within = within.member(0);
             match index.number() {
-                Some(steps) => offset.constant = offset.constant.wrapping_add(steps.wrapping_mul(within.size() as i64)),
+                Some(steps) => {
+                    offset.constant = offset.constant.wrapping_add(steps.wrapping_mul(within.size() as i64))
+                }
                 None => offset.indices.push((index, within.size() as i64)),
             }
         }
@@ -275,13 +283,20 @@ impl Value {
         Some(text(start, length).strip_prefix("llvm.")?.into())
     }
 
+    /// A call's arguments, or any other instruction's operands.
+    pub fn inputs(self) -> Vec<Self> {
+        if self.op() == Op::Call { self.arguments() } else { self.operands() }
+    }
+
     pub fn arguments(self) -> Vec<Self> {
         (0..llvm!(LLVMGetNumArgOperands(self.0)) as usize).map(|index| self.operand(index)).collect()
     }
 
     /// A phi's values, each with the block that it comes from.
     pub fn incoming(self) -> Vec<(Self, Block)> {
-        let each = |index| llvm!((Self(LLVMGetIncomingValue(self.0, index)), Block(LLVMGetIncomingBlock(self.0, index))));
+        let each = |index| {
+            llvm!((Self(LLVMGetIncomingValue(self.0, index)), Block(LLVMGetIncomingBlock(self.0, index))))
+        };
         (0..llvm!(LLVMCountIncoming(self.0))).map(each).collect()
     }
 
@@ -296,7 +311,8 @@ impl Value {
     /// Says that this call's result is from `low` up to but not including `high`.
     pub fn within(self, low: i64, high: i64) -> Self {
         let mut bounds = [low, high].map(|bound| llvm!(LLVMValueAsMetadata(self.ty().constant(bound).0)));
-        let node = llvm!(LLVMMetadataAsValue(context(), LLVMMDNodeInContext2(context(), bounds.as_mut_ptr(), 2)));
+        let node =
+            llvm!(LLVMMetadataAsValue(context(), LLVMMDNodeInContext2(context(), bounds.as_mut_ptr(), 2)));
         llvm!(LLVMSetMetadata(self.0, LLVMGetMDKindIDInContext(context(), c"range".as_ptr(), 5), node));
         self
     }

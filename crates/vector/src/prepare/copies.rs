@@ -7,7 +7,9 @@ const MOST_PIECES: i64 = 32;
 
 pub fn expand(module: &Module, function: Value) {
     for call in function.instructions() {
-        let Some(name) = call.intrinsic().filter(|name| ["memcpy", "memmove", "memset"].contains(&name.as_str())) else {
+        let Some(name) =
+            call.intrinsic().filter(|name| ["memcpy", "memmove", "memset"].contains(&name.as_str()))
+        else {
             continue;
         };
         let (target, source) = (call.operand(0), call.operand(1));
@@ -22,7 +24,8 @@ pub fn expand(module: &Module, function: Value) {
             _ => builder.load(piece, builder.offset(source, offset)),
         };
         // In lockstep, every lane has read before any writes.
-        let pieces: Vec<_> = (0..length).step_by(size as usize).map(|offset| (offset, read(offset))).collect();
+        let pieces: Vec<_> =
+            (0..length).step_by(size as usize).map(|offset| (offset, read(offset))).collect();
         for (offset, value) in pieces {
             builder.store(value, builder.offset(target, offset));
         }
@@ -32,7 +35,9 @@ pub fn expand(module: &Module, function: Value) {
 
 /// That of the elements of a local variable among `ends`, so that all its accesses have one size, or else a word's.
 fn piece_size(ends: &[Value], length: i64) -> i64 {
-    let local = ends.iter().find_map(|&end| if let Origin::Private(local) = Origin::of(end) { Some(local) } else { None });
+    let local = ends
+        .iter()
+        .find_map(|&end| if let Origin::Private(local) = Origin::of(end) { Some(local) } else { None });
     let mut element = local.map_or(Type::int(32), Value::allocated_type);
     while element.length() > 0 {
         element = element.member(0);

@@ -18,7 +18,11 @@ pub fn retarget(bitcode: &[u8], options: &Options) -> Result<Module> {
     }
     for function in module.functions().filter(|function| !function.is_defined()) {
         // A `long double` is a `double` in device code.
-        if let Some(name) = function.name().strip_suffix('l').filter(|stem| c_library::has(stem) && !c_library::has(&function.name())) {
+        if let Some(name) = function
+            .name()
+            .strip_suffix('l')
+            .filter(|stem| c_library::has(stem) && !c_library::has(&function.name()))
+        {
             function.replace_uses(module.declare(name, function.value_type()));
         }
     }
@@ -101,13 +105,15 @@ fn without_address_spaces(text: &str) -> String {
         (" syncscope(", r#"^ syncscope\("(agent|agent-one-as|one-as|cluster|cluster-one-as)"\)"#, ""),
         ("DW_OP_constu, ", r"^DW_OP_constu, \d+, DW_OP_swap, DW_OP_xderef(, )?", ""),
     ];
-    let replacements = replacements.map(|(start, pattern, by)| (start, Regex::new(pattern).expect("a fixed pattern"), by));
+    let replacements =
+        replacements.map(|(start, pattern, by)| (start, Regex::new(pattern).expect("a fixed pattern"), by));
     let mut result = Module::heading();
     for mut line in text.lines().filter(|line| !line.starts_with("target ")) {
         while let Some(first) = line.chars().next() {
-            let found = replacements.iter().filter(|(start, ..)| line.starts_with(start)).find_map(
-                |(_, pattern, by)| Some((pattern.find(line)?.end(), *by)),
-            );
+            let found = replacements
+                .iter()
+                .filter(|(start, ..)| line.starts_with(start))
+                .find_map(|(_, pattern, by)| Some((pattern.find(line)?.end(), *by)));
             // Quotes hold the user's text, and never a quote.
             let length = match first {
                 '"' => line[1..].find('"').map_or(line.len(), |end| end + 2),
@@ -128,7 +134,8 @@ mod tests {
 
     #[test]
     fn address_spaces_go_and_the_users_text_stays() {
-        let before = "@a = addrspace(4) constant [9 x i8] c\" addrspace(1)\"\n%b = alloca i8, align 1, addrspace(5)";
+        let before =
+            "@a = addrspace(4) constant [9 x i8] c\" addrspace(1)\"\n%b = alloca i8, align 1, addrspace(5)";
         let after = "@a = constant [9 x i8] c\" addrspace(1)\"\n%b = alloca i8, align 1\n";
         assert_eq!(without_address_spaces(before), Module::heading() + after);
     }

@@ -8,13 +8,17 @@ use crate::primitives;
 pub fn tolerate(module: &Module, function: Value) {
     for instruction in function.instructions() {
         let (op, builder) = (instruction.op(), || Builder::before(module, instruction));
-        if op.is_division() && instruction.operand(1).number().is_none_or(|divisor| matches!(divisor, 0 | -1)) {
+        if op.is_division() && instruction.operand(1).number().is_none_or(|divisor| matches!(divisor, 0 | -1))
+        {
             instruction.replace(divide(&builder(), op, instruction.operand(0), instruction.operand(1)));
         } else if op.is_shift() && !instruction.operand(1).is_constant() {
             instruction.replace(shift(&builder(), op, instruction.operand(0), instruction.operand(1)));
         } else if matches!(op, Op::FPToSI | Op::FPToUI) {
             instruction.replace(saturate(&builder(), op, instruction.operand(0), instruction.ty()));
-        } else if instruction.callee().is_some_and(|callee| callee.is_assembly() && callee.is_empty_assembly()) {
+        } else if instruction
+            .callee()
+            .is_some_and(|callee| callee.is_assembly() && callee.is_empty_assembly())
+        {
             drop_assembly(&builder(), instruction);
         } else if let Some(name) = instruction.intrinsic() {
             match name.as_str() {
@@ -45,7 +49,11 @@ fn divide(builder: &Builder, op: Op, dividend: Value, divisor: Value) -> Value {
 /// Only the low bits of the count are used.
 fn shift(builder: &Builder, op: Op, value: Value, count: Value) -> Value {
     let bits = value.ty().scalar().bits().filter(|bits| bits.is_power_of_two());
-    builder.binary(op, value, bits.map_or(count, |bits| builder.and(count, count.ty().constant(i64::from(bits) - 1))))
+    builder.binary(
+        op,
+        value,
+        bits.map_or(count, |bits| builder.and(count, count.ty().constant(i64::from(bits) - 1))),
+    )
 }
 
 /// What is out of range gives the nearest limit, and a NaN gives zero. Types below 32 bits are cut from those.
@@ -58,8 +66,10 @@ fn saturate(builder: &Builder, op: Op, mut real: Value, to: Type) -> Value {
     let whole = to.with_scalar(Type::int(bits));
     let limit = 2f64.powi((bits - u32::from(signed)) as i32);
     let highest = builder.lshr(whole.constant(-1), whole.constant(signed.into()));
-    let is_above_lowest = builder.compare_reals(LLVMRealOGT, real, real.ty().real(if signed { -limit } else { 0.0 }));
-    let below = builder.select(builder.compare_reals(LLVMRealORD, real, real), builder.not(highest), whole.zero());
+    let is_above_lowest =
+        builder.compare_reals(LLVMRealOGT, real, real.ty().real(if signed { -limit } else { 0.0 }));
+    let below =
+        builder.select(builder.compare_reals(LLVMRealORD, real, real), builder.not(highest), whole.zero());
     let result = builder.select(is_above_lowest, builder.cast(op, real, whole), below);
     let is_too_high = builder.compare_reals(LLVMRealOGE, real, real.ty().real(limit));
     builder.resize(builder.select(is_too_high, highest, result), wanted, false)
@@ -68,7 +78,8 @@ fn saturate(builder: &Builder, op: Op, mut real: Value, to: Type) -> Value {
 /// Empty assembly names a GPU's registers, but only keeps memory in order and hands its tied operands back.
 fn drop_assembly(builder: &Builder, call: Value) {
     builder.keep_order();
-    let (results, arguments) = (if call.is_used() { call.ty().leaves() } else { Vec::new() }, call.arguments());
+    let (results, arguments) =
+        (if call.is_used() { call.ty().leaves() } else { Vec::new() }, call.arguments());
     let tied = &arguments[arguments.len().saturating_sub(results.len())..];
     if results.is_empty() {
         call.erase();

@@ -31,14 +31,19 @@ pub fn place_managed(module: &Module) {
 /// can see through.
 pub fn bind_built_in(module: &Module, copied: bool) -> Result<()> {
     for (name, first, count) in BUILT_IN {
-        let Some(variable) = module.variable(name).filter(|variable| !variable.is_defined()) else { continue };
+        let Some(variable) = module.variable(name).filter(|variable| !variable.is_defined()) else {
+            continue;
+        };
         substitute(module, variable, |builder, function| {
             if !(copied && kernel::is_kernel(function)) {
                 return state::word(builder, first);
             }
             let copy = builder.variable(Type::int(32).array(count.into()));
             for word in 0..count {
-                builder.store(primitives::index(builder, first + word), builder.offset(copy, 4 * i64::from(word)));
+                builder.store(
+                    primitives::index(builder, first + word),
+                    builder.offset(copy, 4 * i64::from(word)),
+                );
             }
             copy
         })?;
@@ -54,7 +59,9 @@ pub fn lay_out_shared(module: &Module, options: &Options) -> Result<HashMap<Valu
         let (ty, functions) = (variable.value_type(), Uses::of(variable).functions());
         if !variable.is_defined() && ty.size() == 0 {
             substitute(module, variable, |builder, _| primitives::shared(builder, MAX_STATIC_SHARED as u64))?;
-        } else if functions.iter().all(|&it| kernel::is_kernel(it)) && (variable.is_local() || !options.separate) {
+        } else if functions.iter().all(|&it| kernel::is_kernel(it))
+            && (variable.is_local() || !options.separate)
+        {
             // A vector that starts on a cache line reads no more lines than it must.
             let alignment = variable.alignment().max(ty.size().next_power_of_two().min(64));
             substitute(module, variable, |builder, kernel| {
@@ -74,7 +81,9 @@ pub fn lay_out_shared(module: &Module, options: &Options) -> Result<HashMap<Valu
     match sizes.iter().find(|&(_, &size)| size > MAX_STATIC_SHARED as u64) {
         Some((&kernel, size)) => Err(Error::at(
             kernel,
-            format!("this kernel has {size} bytes of __shared__ variables, and the limit is {MAX_STATIC_SHARED}"),
+            format!(
+                "this kernel has {size} bytes of __shared__ variables, and the limit is {MAX_STATIC_SHARED}"
+            ),
         )),
         None => Ok(sizes),
     }
@@ -96,7 +105,8 @@ impl Uses {
         while let Some(value) = unseen.pop() {
             if value.is_instruction() {
                 uses.instructions.push(value);
-            } else if value != variable && value.is_variable() && !(value.is_local() && value.is_read_only()) {
+            } else if value != variable && value.is_variable() && !(value.is_local() && value.is_read_only())
+            {
                 uses.holder = Some(value);
             } else if uses.constants.insert(value) {
                 unseen.extend(value.users());
@@ -116,7 +126,8 @@ impl Uses {
         } else if let Some(&value) = made.get(&constant) {
             return value;
         }
-        let parts: Vec<_> = constant.operands().into_iter().map(|part| self.rebuild(builder, part, made)).collect();
+        let parts: Vec<_> =
+            constant.operands().into_iter().map(|part| self.rebuild(builder, part, made)).collect();
         let value = match constant.op() {
             _ if constant.is_variable() => {
                 let copy = builder.variable(constant.value_type());
@@ -127,7 +138,9 @@ impl Uses {
             Op::ICmp => builder.compare(constant.comparison(), parts[0], parts[1]),
             op if op.is_cast() => builder.cast(op, parts[0], constant.ty()),
             op if op.is_binary() => builder.binary(op, parts[0], parts[1]),
-            _ => (0..).zip(parts).fold(constant.ty().zero(), |whole, (index, part)| builder.with_member(whole, index, part)),
+            _ => (0..)
+                .zip(parts)
+                .fold(constant.ty().zero(), |whole, (index, part)| builder.with_member(whole, index, part)),
         };
         made.insert(constant, value);
         value
@@ -135,10 +148,15 @@ impl Uses {
 }
 
 /// Gives each function that uses `variable` the address that `address` makes at its start.
-fn substitute(module: &Module, variable: Value, mut address: impl FnMut(&Builder, Value) -> Value) -> Result<()> {
+fn substitute(
+    module: &Module,
+    variable: Value,
+    mut address: impl FnMut(&Builder, Value) -> Value,
+) -> Result<()> {
     let uses = Uses::of(variable);
     if let (Some(holder), Some(&user)) = (uses.holder, uses.instructions.first()) {
-        let why = format!("{} cannot start with the address of a __shared__ or built-in variable", holder.name());
+        let why =
+            format!("{} cannot start with the address of a __shared__ or built-in variable", holder.name());
         return Err(Error::at(user, why));
     }
     let mut functions = HashMap::new();

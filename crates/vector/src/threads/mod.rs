@@ -16,7 +16,10 @@ pub fn lower(module: &Module, functions: &[Value], calls: &Calls, options: &Opti
     for &function in functions {
         let flow = Flow::new(function);
         // A vector's lanes call the other functions one at a time too.
-        let keeps_step = kernel::is_kernel(function) || calls.may_wait(function) || !function.is_local() || options.for_debugger;
+        let keeps_step = kernel::is_kernel(function)
+            || calls.may_wait(function)
+            || !function.is_local()
+            || options.for_debugger;
         let stops = if keeps_step { stops::find(&flow, calls, options.for_debugger) } else { Vec::new() };
         requests::lower(module, &flow, &stops);
     }
@@ -24,7 +27,8 @@ pub fn lower(module: &Module, functions: &[Value], calls: &Calls, options: &Opti
 
 /// The function that runs one thread of `kernel`, given the addresses of its arguments.
 pub fn entry(module: &Module, kernel: Value) -> Value {
-    let entry = module.add_function("__hipshare_thread", Type::void().function(&[Type::pointer()])).make_local();
+    let entry =
+        module.add_function("__hipshare_thread", Type::void().function(&[Type::pointer()])).make_local();
     let builder = Builder::at_end(module, entry.mark("nounwind").add_block());
     builder.call(kernel, &kernel::arguments(&builder, kernel, entry.parameters()[0]));
     builder.finish(None);

@@ -27,20 +27,26 @@ pub fn lower(module: &Module, flow: &Flow, stops: &[(Value, u32)]) {
     let mut before = HashMap::<Value, Vec<u32>>::default();
     stops.iter().for_each(|&(instruction, kind)| before.entry(instruction).or_default().push(kind));
     let instructions: Vec<_> = flow.all_instructions().collect();
-    let waits = !stops.is_empty() || instructions.iter().any(|&it| Primitive::of(it).is_some_and(Primitive::waits));
+    let waits =
+        !stops.is_empty() || instructions.iter().any(|&it| Primitive::of(it).is_some_and(Primitive::waits));
     let mut requests = waits.then(|| Requests::new(module, flow.blocks[0].function()));
     for instruction in instructions {
         let builder = || Builder::before(module, instruction);
         if let (Some(kinds), Some(requests)) = (before.get(&instruction), &mut requests) {
             kinds.iter().for_each(|&kind| requests.make(&builder(), kind, None));
             if instruction.op() == Op::Call {
-                builder().store(builder().plus(requests.depth, 1), state::field(&builder(), offset_of!(State, depth)));
+                builder().store(
+                    builder().plus(requests.depth, 1),
+                    state::field(&builder(), offset_of!(State, depth)),
+                );
             }
         }
         let result = match (Primitive::of(instruction), &mut requests) {
             (Some(Primitive::Index(word)), _) => Some(load_word(&builder(), word)),
             (Some(Primitive::Lane), _) => Some(lane(&builder())),
-            (Some(Primitive::Shared(offset)), _) => Some(builder().offset(state::shared_memory(&builder()), offset)),
+            (Some(Primitive::Shared(offset)), _) => {
+                Some(builder().offset(state::shared_memory(&builder()), offset))
+            }
             (Some(primitive), Some(requests)) => requests.wait(&builder(), primitive, instruction),
             _ => continue,
         };
@@ -55,7 +61,10 @@ fn load_word(builder: &Builder, word: u32) -> Value {
 
 fn lane(builder: &Builder) -> Value {
     let along = |inner, axis| {
-        builder.add(builder.mul(inner, load_word(builder, BLOCK_SIZE + axis)), load_word(builder, THREAD_INDEX + axis))
+        builder.add(
+            builder.mul(inner, load_word(builder, BLOCK_SIZE + axis)),
+            load_word(builder, THREAD_INDEX + axis),
+        )
     };
     let thread = [1, 0].into_iter().fold(load_word(builder, THREAD_INDEX + 2), along);
     builder.and(thread, builder.plus(load_word(builder, WARP_SIZE), -1))
@@ -107,11 +116,15 @@ impl Requests {
             }
             Primitive::Ballot => {
                 state::fill(builder, request, &in_warp(0));
-                builder.store(builder.resize(call.operand(1), 32, false), field(offset_of!(WarpRequest, operand)));
+                builder.store(
+                    builder.resize(call.operand(1), 32, false),
+                    field(offset_of!(WarpRequest, operand)),
+                );
                 (kind::VOTE, Some(field(offset_of!(WarpRequest, ballot))))
             }
             Primitive::Shuffle => {
-                let [value, result] = [0, 4].map(|offset| builder.offset(self.room, offset_of!(Room, 1) as i64 + offset));
+                let [value, result] =
+                    [0, 4].map(|offset| builder.offset(self.room, offset_of!(Room, 1) as i64 + offset));
                 builder.store(call.operand(1), value);
                 state::fill(builder, request, &in_warp(4));
                 let own = [

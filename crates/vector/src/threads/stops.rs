@@ -35,7 +35,10 @@ pub fn find(flow: &Flow, calls: &Calls, all_calls: bool) -> Vec<(Value, u32)> {
             if has_stops(instruction) || conflict(&since, &own) {
                 stops.push((instruction, kind::STEP));
                 since.clear();
-            } else if meets(instruction) && !primitives::names_lanes(instruction) && Primitive::of(instruction) != Some(Primitive::Pause) {
+            } else if meets(instruction)
+                && !primitives::names_lanes(instruction)
+                && Primitive::of(instruction) != Some(Primitive::Pause)
+            {
                 since.clear();
             }
             since.extend(own);
@@ -68,11 +71,14 @@ pub fn find(flow: &Flow, calls: &Calls, all_calls: bool) -> Vec<(Value, u32)> {
 }
 
 fn conflict(earlier: &Accesses, later: &Accesses) -> bool {
-    earlier.iter().any(|&(one, wrote)| later.iter().any(|&(other, writes)| (wrote || writes) && one.may_meet(other)))
+    earlier
+        .iter()
+        .any(|&(one, wrote)| later.iter().any(|&(other, writes)| (wrote || writes) && one.may_meet(other)))
 }
 
 fn is_device_call(instruction: Value) -> bool {
-    let is_outside = |name: String| name.starts_with("llvm.") || primitives::is_ours(&name) || c_library::has(&name);
+    let is_outside =
+        |name: String| name.starts_with("llvm.") || primitives::is_ours(&name) || c_library::has(&name);
     instruction.op() == Op::Call && !instruction.called_name().is_some_and(is_outside)
 }
 
@@ -82,7 +88,9 @@ fn accesses(instruction: Value) -> Accesses {
         (Some(address), _) => vec![(Origin::of(address), instruction.op() != Op::Load)],
         (_, Some("memcpy" | "memmove")) => vec![at(0, true), at(1, false)],
         (_, Some("memset")) => vec![at(0, true)],
-        _ if is_device_call(instruction) && !instruction.callee().is_some_and(|it| it.is_function() && it.is_pure()) => {
+        _ if is_device_call(instruction)
+            && !instruction.callee().is_some_and(|it| it.is_function() && it.is_pure()) =>
+        {
             vec![(Origin::Unknown, true)]
         }
         // A warp prints each call's lines together.

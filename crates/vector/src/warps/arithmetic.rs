@@ -4,8 +4,7 @@ use hipshare_grid::image::Level;
 
 use super::Widener;
 use super::values::{Wide, is_plain};
-use crate::c_library;
-use crate::llvm::{Kind, Op, Type, Value};
+use crate::llvm::{Op, Type, Value};
 
 /// Intrinsics that take vectors as they take scalars. Any argument of another type is a constant.
 const ELEMENTWISE: &str = "abs bitreverse bswap copysign ctlz ctpop cttz fabs fmuladd fshl fshr is.fpclass maximum maxnum \
@@ -20,7 +19,9 @@ impl Widener<'_> {
             return wide;
         }
         let has_vectors = operands.iter().chain([&instruction]).all(|it| is_plain(it.ty()));
-        let is_known = op.is_binary() || op.is_cast() || matches!(op, Op::FNeg | Op::ICmp | Op::FCmp | Op::Gep | Op::Freeze);
+        let is_known = op.is_binary()
+            || op.is_cast()
+            || matches!(op, Op::FNeg | Op::ICmp | Op::FCmp | Op::Gep | Op::Freeze);
         if !has_vectors || !is_known || (op.is_division() && instruction.ty().bits() == Some(64)) {
             return self.by_lanes(instruction);
         }
@@ -40,12 +41,21 @@ impl Widener<'_> {
         let path = match op {
             Op::ExtractValue | Op::InsertValue => instruction.path(),
             Op::ExtractElement | Op::InsertElement => {
-                vec![instruction.operands().pop()?.number().and_then(|it| u32::try_from(it).ok()).filter(|&it| it < whole.ty().length())?]
+                vec![
+                    instruction
+                        .operands()
+                        .pop()?
+                        .number()
+                        .and_then(|it| u32::try_from(it).ok())
+                        .filter(|&it| it < whole.ty().length())?,
+                ]
             }
             Op::Select if whole.ty().is_bool() => {
                 let [yes, no] = [1, 2].map(|index| self.vectors(instruction.operand(index)));
                 let bits = self.vector(whole);
-                return Some(Wide::varying(yes.into_iter().zip(no).map(|(yes, no)| self.choose(whole, bits, yes, no)).collect()));
+                return Some(Wide::varying(
+                    yes.into_iter().zip(no).map(|(yes, no)| self.choose(whole, bits, yes, no)).collect(),
+                ));
             }
             _ => return None,
         };
@@ -65,7 +75,9 @@ impl Widener<'_> {
     fn choose(&mut self, condition: Value, bits: Value, yes: Value, no: Value) -> Value {
         match (self.uniform(condition), [bits, yes, no].map(|it| self.flags.get(&it).copied())) {
             (Some(condition), _) => self.b.select(condition, yes, no),
-            (_, [Some(flags), Some(yes), _]) if no.number() == Some(0) => self.bits_of(self.b.and(flags, yes)),
+            (_, [Some(flags), Some(yes), _]) if no.number() == Some(0) => {
+                self.bits_of(self.b.and(flags, yes))
+            }
             (_, [Some(flags), _, Some(no)]) if yes.number() == Some(-1) => self.bits_of(self.b.or(flags, no)),
             _ => self.blend(bits, yes, no),
         }
@@ -76,15 +88,22 @@ impl Widener<'_> {
         let (op, originals) = (instruction.op(), instruction.operands());
         if op == Op::Select {
             return self.choose(originals[0], operands[0], operands[1], operands[2]);
+        } else if let Some(name) = instruction.intrinsic() {
+            return self.b.intrinsic(&name, operands);
         } else if op == Op::Gep {
             let narrowest = |(&original, &vector)| self.uniform(original).unwrap_or(vector);
-            return self.address_from(instruction, &originals.iter().zip(operands).map(narrowest).collect::<Vec<_>>());
+            return self.address_from(
+                instruction,
+                &originals.iter().zip(operands).map(narrowest).collect::<Vec<_>>(),
+            );
         }
         let is_logic = matches!(op, Op::And | Op::Or | Op::Xor | Op::Freeze) && instruction.ty().is_bool();
         if is_logic && !operands.iter().all(|bits| self.flags.contains_key(bits)) {
             return if op == Op::Freeze { operands[0] } else { self.b.binary(op, operands[0], operands[1]) };
         }
-        let as_flags = |(original, &vector): (&Value, &Value)| if original.ty().is_bool() { self.flags_of(vector) } else { vector };
+        let as_flags = |(original, &vector): (&Value, &Value)| {
+            if original.ty().is_bool() { self.flags_of(vector) } else { vector }
+        };
         let operands: Vec<_> = originals.iter().zip(operands).map(as_flags).collect();
         let (b, ty) = (&self.b, instruction.ty().vector(self.width));
         let mut result = match op {
@@ -108,7 +127,11 @@ impl Widener<'_> {
     /// Processors have no vector division of integers. That of doubles is exact for 32 bits, and never traps.
     fn divide(&self, op: Op, dividend: Value, divisor: Value) -> Value {
         let (b, ty) = (&self.b, dividend.ty());
-        let (there, back) = if matches!(op, Op::SDiv | Op::SRem) { (Op::SIToFP, Op::FPToSI) } else { (Op::UIToFP, Op::FPToUI) };
+        let (there, back) = if matches!(op, Op::SDiv | Op::SRem) {
+            (Op::SIToFP, Op::FPToSI)
+        } else {
+            (Op::UIToFP, Op::FPToUI)
+        };
         let [above, below] = [dividend, divisor].map(|it| b.cast(there, it, ty.with_scalar(Type::double())));
         let quotient = b.freeze(b.cast(back, b.binary(Op::FDiv, above, below), ty));
         if matches!(op, Op::SDiv | Op::UDiv) { quotient } else { b.sub(dividend, b.mul(quotient, divisor)) }
@@ -130,35 +153,9 @@ impl Widener<'_> {
         if ty.is_bool() || !(is_in(ELEMENTWISE) || (self.level >= Level::Avx2 && is_in(SINCE_AVX2))) {
             return None;
         }
-        let arguments: Vec<_> = arguments.into_iter().map(|it| if it.ty() == ty { self.vector(it) } else { it }).collect();
+        let arguments: Vec<_> =
+            arguments.into_iter().map(|it| if it.ty() == ty { self.vector(it) } else { it }).collect();
         let result = self.b.freeze(self.b.intrinsic(&name, &arguments).as_free_as(call));
         Some(if call.ty().is_bool() { self.bits_of(result) } else { result })
-    }
-
-    /// Calls glibc's libmvec, a register at a time.
-    fn maths(&mut self, call: Value) -> Option<Value> {
-        let (name, ty, arguments) = (c_library::maths_name(call)?, call.ty(), call.arguments());
-        let (letter, bytes) = match self.level {
-            Level::Baseline => ('b', 16),
-            Level::Avx2 => ('d', 32),
-            Level::Avx512 => ('e', 64),
-        };
-        let length = bytes / ty.size() as u32;
-        let symbol = format!("_ZGV{letter}N{length}{}_{name}", "v".repeat(arguments.len()));
-        if !matches!(ty.kind(), Kind::Float | Kind::Double) || !self.options.vector_maths.contains(&symbol) {
-            return None;
-        }
-        let register = ty.vector(length);
-        let function = self.b.module.declare(&symbol, register.function(&vec![register; arguments.len()]));
-        function.mark("memory willreturn");
-        // What an idle lane holds might take the slow path.
-        let mut pieces = Vec::new();
-        for argument in arguments {
-            let vector = self.vector(argument);
-            let tame = if self.is_full { vector } else { self.blend(self.mask, vector, vector.ty().real(1.0)) };
-            pieces.push(self.b.split(tame, length));
-        }
-        let one = |index: usize| self.b.call(function, &pieces.iter().map(|all| all[index]).collect::<Vec<_>>());
-        Some(self.b.join(&(0..pieces[0].len()).map(one).collect::<Vec<_>>()))
     }
 }

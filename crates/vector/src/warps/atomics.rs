@@ -32,7 +32,9 @@ impl Widener<'_> {
     pub(super) fn update(&mut self, atomic: Value) -> Wide {
         let (pointer, ty) = (atomic.operand(0), atomic.ty());
         let is_simple = ty.size() <= 8 && !ty.has_members() && ty != Type::pointer();
-        let Some(combine) = combination(atomic.update()).filter(|_| is_simple) else { return self.by_lanes(atomic) };
+        let Some(combine) = combination(atomic.update()).filter(|_| is_simple) else {
+            return self.by_lanes(atomic);
+        };
         // No other host thread reaches a block's shared memory.
         let is_shared = matches!(Origin::of(pointer), Origin::Shared(_));
         let Some(address) = self.uniform(pointer) else {
@@ -41,7 +43,11 @@ impl Widener<'_> {
                 this.b.store(combine(&this.b, old, operands[1]), operands[0]);
                 old
             };
-            return if is_shared { Wide::varying(self.each_lane(&atomic.operands(), ty, plainly)) } else { self.by_lanes(atomic) };
+            return if is_shared {
+                Wide::varying(self.each_lane(&atomic.operands(), ty, plainly))
+            } else {
+                self.by_lanes(atomic)
+            };
         };
 
         // The lanes take their turns on a copy, which then replaces the original if that has not changed.
@@ -51,11 +57,15 @@ impl Widener<'_> {
         self.b.jump(again);
         self.b.enter(again);
         self.b.store(self.b.cast(Op::BitCast, self.b.read(seen), ty), latest);
-        let olds = self.each_lane(&[atomic.operand(1)], if atomic.is_used() { ty } else { Type::void() }, |this, _, operands| {
-            let old = this.b.read(latest);
-            this.b.store(combine(&this.b, old, operands[0]), latest);
-            old
-        });
+        let olds = self.each_lane(
+            &[atomic.operand(1)],
+            if atomic.is_used() { ty } else { Type::void() },
+            |this, _, operands| {
+                let old = this.b.read(latest);
+                this.b.store(combine(&this.b, old, operands[0]), latest);
+                old
+            },
+        );
         let last = self.b.cast(Op::BitCast, self.b.read(latest), word);
         if is_shared {
             self.b.store(last, address);

@@ -61,9 +61,11 @@ fn for_level(function: Value, level: Level) -> Value {
 }
 
 pub fn declare_step(module: &Module, kernel: Value, level: Level, width: u32) -> (Value, Context) {
-    let own = [[Type::int(32), Type::int(width)].as_slice(), &[Type::pointer(); 6], &[Type::int(32); WORDS]].concat();
+    let own = [[Type::int(32), Type::int(width)].as_slice(), &[Type::pointer(); 6], &[Type::int(32); WORDS]]
+        .concat();
     let parameters: Vec<_> = own.into_iter().chain(kernel.parameters().into_iter().map(Value::ty)).collect();
     let step = for_level(module.add_function("__hipshare_step", Type::int(32).function(&parameters)), level);
+    step.mark_parameter(3, "noalias");
     (step.mark("alwaysinline"), Context::of(step))
 }
 
@@ -79,10 +81,12 @@ pub fn define_run(module: &Module, variant: &mut Variant) {
     b.locate(variant.run.location());
     let field = |ty, offset: usize| b.load(ty, b.offset(run, offset as i64));
     let (blocks, threads) = (field(word, offset_of!(Run, blocks)), field(word, offset_of!(Run, threads)));
-    let [indices, frames] = [offset_of!(Run, indices), offset_of!(Run, frames)].map(|it| field(Type::pointer(), it));
+    let [indices, frames] =
+        [offset_of!(Run, indices), offset_of!(Run, frames)].map(|it| field(Type::pointer(), it));
     let is_strict = b.is_nonzero(field(word, offset_of!(Run, strict)));
     let (arguments, shared) = (kernel::arguments(b, variant.kernel, addresses), state::shared_memory(b));
-    let mut words: Vec<_> = (BLOCK_INDEX..=WARP_SIZE).map(|index| b.load(word, state::word(b, index))).collect();
+    let mut words: Vec<_> =
+        (BLOCK_INDEX..=WARP_SIZE).map(|index| b.load(word, state::word(b, index))).collect();
     let (first_block, warp_size) = (words[0], words[WORDS - 1]);
     let warps = b.binary(Op::UDiv, b.add(threads, b.plus(warp_size, -1)), warp_size);
     let lowest = |count| {
@@ -109,18 +113,17 @@ pub fn define_run(module: &Module, variant: &mut Variant) {
             return b.repeat(warps, |warp| _ = step(warp, word.constant(NEW)));
         }
         let [arrived, votes, last_votes] = tallies;
-        let (is_first, round, end) = (b.variable(Type::int(1)), b.new_block(), b.new_block());
-        b.store(Type::int(1).constant(1), is_first);
+        let (round, end) = (b.new_block(), b.new_block());
+        b.store(word.vector(MAX_THREADS / 32).constant(NEW), states);
         b.jump(round);
         b.enter(round);
         b.store(b.read(votes), last_votes);
         [arrived, votes].into_iter().for_each(|tally| _ = b.store(word.zero(), tally));
         b.repeat(warps, |warp| {
             let state = b.element(word, states, warp);
-            let from = b.select(b.read(is_first), word.constant(NEW), b.load(word, state));
+            let from = b.load(word, state);
             b.when(b.is_nonzero(from), || _ = b.store(step(warp, from), state));
         });
-        b.store(Type::int(1).zero(), is_first);
         b.when(b.expect(is_strict, false), || check_round(b, variant, b.read(arrived), states));
         b.branch(b.is_nonzero(b.read(arrived)), round, end);
         b.enter(end);

@@ -13,10 +13,6 @@ const LARGEST_COPIED: usize = 300;
 impl Widener<'_> {
     pub(super) fn kernel(&mut self) {
         let flow = self.source.flow;
-        // The entry keeps only the variables, since a warp may also start from a barrier.
-        let start = self.b.new_block();
-        self.b.jump(start);
-        self.b.enter(start);
         let ends = flow.loops.iter().map(|body| Stop::between(*body.end(), *body.start()));
         for stop in (0..flow.blocks.len()).map(Stop::at).chain(ends) {
             let lanes = self.cleared_variable(self.mask_type());
@@ -25,7 +21,8 @@ impl Widener<'_> {
         }
         let has = |test: fn(Value) -> bool| flow.all_instructions().any(test);
         if has(primitives::names_lanes) && has(|it| Primitive::of(it).is_some_and(Primitive::is_barrier)) {
-            self.unmet = Some([self.mask_type(), Type::pointer(), Type::int(32)].map(|ty| self.cleared_variable(ty)));
+            self.unmet =
+                Some([self.mask_type(), Type::pointer(), Type::int(32)].map(|ty| self.cleared_variable(ty)));
         }
         self.b.store(self.mask, self.waiting[&Stop::at(0)]);
         self.b.jump(self.starts[&Stop::at(0)]);
@@ -72,22 +69,24 @@ impl Widener<'_> {
     }
 
     fn block(&mut self, number: usize) {
-        let (flow, block) = (self.source.flow, self.source.flow.blocks[number]);
+        let block = self.source.flow.blocks[number];
         let arrival = self.arrive(Stop::at(number));
         for phi in block.phis() {
             let parts = self.phi_variables(phi).into_iter().map(|variable| self.b.read(variable)).collect();
-            self.values.insert(phi, if self.line_of(phi).is_some() { Wide::line(parts) } else { Wide::varying(parts) });
+            self.values.insert(
+                phi,
+                if self.line_of(phi).is_some() { Wide::line(parts) } else { Wide::varying(parts) },
+            );
         }
-        let body: Vec<_> = block.instructions().filter(|&it| it.op() != Op::Phi && it != block.terminator()).collect();
-        for stretch in body.split_inclusive(|&it| Primitive::of(it).is_some_and(Primitive::is_barrier)) {
-            let (stretch, barrier) = stretch.split_at(stretch.len() - usize::from(Primitive::of(stretch[stretch.len() - 1]).is_some_and(Primitive::is_barrier)));
-            let is_hot = flow.is_in_loop(number) && stretch.len() <= LARGEST_COPIED;
-            if is_hot && stretch.iter().any(|&it| self.gains_when_full(it)) {
+        let body: Vec<_> =
+            block.instructions().filter(|&it| it.op() != Op::Phi && it != block.terminator()).collect();
+        let is_barrier = |it: &Value| Primitive::of(*it).is_some_and(Primitive::is_barrier);
+        for stretch in body.chunk_by(|one, next| !is_barrier(one) && !is_barrier(next)) {
+            if stretch.len() <= LARGEST_COPIED && stretch.iter().any(|&it| self.gains_when_full(it)) {
                 self.twice(stretch);
             } else {
                 stretch.iter().for_each(|&instruction| self.instruction(instruction));
             }
-            barrier.iter().for_each(|&barrier| self.instruction(barrier));
         }
         self.locate(block.terminator());
         self.leave(number, block, &arrival);
@@ -103,7 +102,10 @@ impl Widener<'_> {
                 }
                 instructions.iter().for_each(|&instruction| this.instruction(instruction));
                 (this.mask, this.is_full) = (mask, false);
-                let used = instructions.iter().filter(|it| it.is_used()).filter_map(|it| this.values.get(it).cloned());
+                let used = instructions
+                    .iter()
+                    .filter(|it| it.is_used())
+                    .filter_map(|it| this.values.get(it).cloned());
                 used.flat_map(|mut wide| wide.parts_mut().map(|part| *part).collect::<Vec<_>>()).collect()
             }
         };
@@ -145,19 +147,25 @@ impl Widener<'_> {
 
     /// Leaves `lanes` waiting for the block `to`, with their values of its phis.
     fn send(&mut self, from: usize, to: usize, lanes: Value, may_be_none: bool) {
-        let (is_joined, waiting) = (self.source.plan.is_joined(from, to), self.waiting[&Stop::between(from, to)]);
+        let (is_joined, waiting) =
+            (self.source.plan.is_joined(from, to), self.waiting[&Stop::between(from, to)]);
         self.b.store(if is_joined { self.b.or(self.b.read(waiting), lanes) } else { lanes }, waiting);
         let blocks = &self.source.flow.blocks;
         let phis: Vec<_> = blocks[to].phis().collect();
         let assign = |this: &mut Self| {
             for &phi in &phis {
                 let incoming = phi.incoming().into_iter().find(|&(_, block)| block == blocks[from]);
-                this.assign(phi, incoming.expect("a phi has a value for each way in").0, is_joined.then_some(lanes));
+                this.assign(
+                    phi,
+                    incoming.expect("a phi has a value for each way in").0,
+                    is_joined.then_some(lanes),
+                );
             }
             Vec::new()
         };
         // In most turns of a loop no lane leaves it.
-        let leaves_loop = self.source.flow.loops.iter().any(|body| body.contains(&from) && !body.contains(&to));
+        let leaves_loop =
+            self.source.flow.loops.iter().any(|body| body.contains(&from) && !body.contains(&to));
         if is_joined && may_be_none && leaves_loop && !phis.is_empty() {
             self.either(Some(self.b.equal(lanes, lanes.ty().zero())), |_| Vec::new(), assign);
         } else {
@@ -175,7 +183,8 @@ impl Widener<'_> {
             Shape::Varying => self.vectors(value),
         };
         for (variable, part) in self.phi_variables(phi).into_iter().zip(parts) {
-            let part = only.map_or(part, |lanes| self.blend(lanes, part, self.b.freeze(self.b.read(variable))));
+            let part =
+                only.map_or(part, |lanes| self.blend(lanes, part, self.b.freeze(self.b.read(variable))));
             self.b.store(part, variable);
         }
     }
@@ -183,7 +192,9 @@ impl Widener<'_> {
     fn phi_variables(&mut self, phi: Value) -> Vec<Value> {
         if !self.phis.contains_key(&phi) {
             let types: Vec<_> = match self.source.plan.shape(phi) {
-                Shape::Line(line) => self.groups(line.group).map(|_| Self::base_type(phi.ty(), line)).collect(),
+                Shape::Line(line) => {
+                    self.groups(line.group).map(|_| Self::base_type(phi.ty(), line)).collect()
+                }
                 Shape::Varying => phi.ty().leaves().into_iter().map(|leaf| self.vector_type(leaf)).collect(),
             };
             self.phis.insert(phi, types.into_iter().map(|ty| self.b.variable(ty)).collect());

@@ -27,7 +27,9 @@ impl Widener<'_> {
     /// Copies an instruction for each lane at work.
     pub(super) fn by_lanes(&mut self, instruction: Value) -> Wide {
         let needs_thread = instruction.op() == Op::Call
-            && !instruction.called_name().is_some_and(|name| name.starts_with("llvm.") || c_library::has(&name));
+            && !instruction
+                .called_name()
+                .is_some_and(|name| name.starts_with("llvm.") || c_library::has(&name));
         Wide::varying(self.each_lane(&instruction.operands(), instruction.ty(), |this, lane, operands| {
             let mut operands = operands.to_vec();
             if let Some(address) = instruction.address() {
@@ -38,14 +40,19 @@ impl Widener<'_> {
                 this.become_thread(lane);
             }
             let copy = this.b.copy(instruction, &operands);
-            if matches!(copy.op(), Op::Load | Op::Store) && !copy.is_atomic() { copy.aligned(1) } else { copy }
+            if matches!(copy.op(), Op::Load | Op::Store) && !copy.is_atomic() {
+                copy.aligned(1)
+            } else {
+                copy
+            }
         }))
     }
 
     /// Sets `threadIdx` for a function that is not widened.
     pub(super) fn become_thread(&self, lane: Value) {
         for axis in 0..3 {
-            let index = self.b.load(Type::int(32), self.b.element(Type::int(32), self.thread_indices(axis), lane));
+            let index =
+                self.b.load(Type::int(32), self.b.element(Type::int(32), self.thread_indices(axis), lane));
             self.b.store(index, state::field(&self.b, offset_of!(State, thread_index) + 4 * axis as usize));
         }
     }
@@ -68,9 +75,12 @@ impl Widener<'_> {
         let rest = self.b.phi(&[(self.mask, before)]);
         let lane = self.b.resize(self.b.lowest_bit(rest), 64, false);
         let mut known = HashMap::default();
-        let inputs: Vec<_> = inputs.iter().map(|&input| self.in_lane(input, lane, &spills, &mut known)).collect();
+        let inputs: Vec<_> =
+            inputs.iter().map(|&input| self.in_lane(input, lane, &spills, &mut known)).collect();
         let own = body(self, lane, &inputs);
-        for (&output, leaf) in outputs.iter().zip(if leaves.is_empty() { Vec::new() } else { self.b.leaves(own) }) {
+        for (&output, leaf) in
+            outputs.iter().zip(if leaves.is_empty() { Vec::new() } else { self.b.leaves(own) })
+        {
             let ty = stored(leaf.ty());
             self.b.store(self.b.cast(Op::ZExt, leaf, ty), self.b.element(ty, output, lane));
         }
@@ -81,7 +91,11 @@ impl Widener<'_> {
 
         let gather = |(leaf, output): (Type, Value)| {
             let vector = self.b.freeze(self.b.load(stored(leaf).vector(self.width), output).aligned(64));
-            if leaf.is_bool() { self.bits_of(self.b.is_nonzero(vector)) } else { self.b.cast(Op::Trunc, vector, leaf.vector(self.width)) }
+            if leaf.is_bool() {
+                self.bits_of(self.b.is_nonzero(vector))
+            } else {
+                self.b.cast(Op::Trunc, vector, leaf.vector(self.width))
+            }
         };
         leaves.into_iter().zip(outputs).map(gather).collect()
     }
@@ -119,7 +133,9 @@ impl Widener<'_> {
                     continue;
                 }
                 let room = self.room(stored(leaf), spills);
-                self.b.store(self.b.cast(Op::ZExt, vector, stored(leaf).vector(self.width)), room).aligned(64);
+                self.b
+                    .store(self.b.cast(Op::ZExt, vector, stored(leaf).vector(self.width)), room)
+                    .aligned(64);
                 leaves.push(room);
             }
         }
@@ -127,17 +143,26 @@ impl Widener<'_> {
     }
 
     /// One lane's value, once that has been spilled.
-    pub(super) fn in_lane(&self, value: Value, lane: Value, spills: &Spills, known: &mut HashMap<Value, Value>) -> Value {
+    pub(super) fn in_lane(
+        &self,
+        value: Value,
+        lane: Value,
+        spills: &Spills,
+        known: &mut HashMap<Value, Value>,
+    ) -> Value {
         let (b, wide, ty) = (&self.b, self.wide(value), value.ty());
         if let Some(known) = known.get(&value).copied().or_else(|| self.uniform(value)) {
             return known;
         }
         let own = if wide.is_deferred() {
-            let operands: Vec<_> = value.operands().into_iter().map(|it| self.in_lane(it, lane, spills, known)).collect();
+            let operands: Vec<_> =
+                value.operands().into_iter().map(|it| self.in_lane(it, lane, spills, known)).collect();
             self.without_promises(value, &operands)
         } else if let Some(line) = self.line_of(value).filter(|_| wide.vectors.is_empty()) {
             let group = b.lshr(lane, Value::i64(line.group.ilog2().into()));
-            let of_group = |rooms: &Vec<Value>| b.load(wide.bases[0].ty(), b.element(wide.bases[0].ty(), rooms[0], group));
+            let of_group = |rooms: &Vec<Value>| {
+                b.load(wide.bases[0].ty(), b.element(wide.bases[0].ty(), rooms[0], group))
+            };
             let base = spills.leaves.get(&value).map_or(wide.bases[0], of_group);
             let distance = b.times(b.and(lane, Value::i64(i64::from(line.group) - 1)), line.stride);
             match ty.kind() {

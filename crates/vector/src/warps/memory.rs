@@ -1,7 +1,7 @@
 //! Loads and stores. Each is done for all lanes before the next, and at any alignment.
 
 use foldhash::HashMap;
-use hipshare_grid::image::Level;
+use hipshare_grid::image::{Level, MARGIN, MAX_WIDTH};
 
 use super::Widener;
 use super::lanes::Spills;
@@ -12,6 +12,8 @@ use crate::llvm::{Op, Type, Value};
 
 /// Lanes that are up to this many elements apart are reached with whole vectors.
 const WIDEST_STEP: i64 = 4;
+/// The longest stride at which a warp's idle lanes stay within the margins of its scratch memory.
+const FURTHEST_IDLE: i64 = (MARGIN / MAX_WIDTH as usize) as i64 - 8;
 
 /// How the lanes of a run lie in the vector that covers them.
 #[derive(Clone, Copy)]
@@ -26,7 +28,11 @@ impl Run {
     fn of(place: &Place, element: Type) -> Option<Self> {
         let size = element.size() as i64;
         let step = place.stride / size;
-        (place.stride % size == 0 && (-1..=WIDEST_STEP).contains(&step) && step != 0).then_some(Self { element, step, group: place.group })
+        (place.stride % size == 0 && (-1..=WIDEST_STEP).contains(&step) && step != 0).then_some(Self {
+            element,
+            step,
+            group: place.group,
+        })
     }
 
     fn length(self) -> u32 {
@@ -39,7 +45,9 @@ impl Run {
 
     /// For each element, its lane, or else one past the last.
     fn lanes(self) -> impl Iterator<Item = u32> {
-        (0..self.length()).map(move |element| (0..self.group).find(|&lane| self.element_of(lane) == element).unwrap_or(self.group))
+        (0..self.length()).map(move |element| {
+            (0..self.group).find(|&lane| self.element_of(lane) == element).unwrap_or(self.group)
+        })
     }
 
     /// The bytes from the first lane's address to the vector's.
@@ -53,16 +61,28 @@ impl Widener<'_> {
         self.level == Level::Avx512 || (self.level == Level::Avx2 && element.size() >= 4)
     }
 
-    /// Whether an access is much faster if all lanes are known to be at work.
+    /// Whether an access is much faster if all lanes are known to be at work. Even with registers for masks, some
+    /// processors do not prefetch for a masked load, and cannot read back at once what a masked store has written.
     pub(super) fn gains_when_full(&self, access: Value) -> bool {
         let is_moved = matches!(access.op(), Op::Load | Op::Store) && !access.is_atomic();
         let Some(address) = access.address().filter(|_| is_moved) else { return false };
-        match self.line_of(address) {
-            _ if self.source.locals.woven(address).is_some() => access.op() == Op::Store && self.level < Level::Avx512,
-            Some(line) if line.stride == 0 => line.group < self.width && access.op() == Op::Load,
-            Some(line) => line.stride.unsigned_abs() <= 8 * WIDEST_STEP as u64 && self.level < Level::Avx512,
-            None => false,
+        match (self.line_of(address), access.op()) {
+            (None, op) => op == Op::Load,
+            (Some(line), op) if line.stride == 0 && self.source.locals.woven(address).is_none() => {
+                line.group < self.width && op == Op::Load
+            }
+            _ => true,
         }
+    }
+
+    /// How whole vectors reach a place, if that is the best way.
+    fn run(&self, place: &Place, element: Type) -> Option<Run> {
+        Run::of(place, element).filter(|run| run.step <= 1 || self.level == Level::Avx512)
+    }
+
+    /// The condition that a place's guard holds, and that all lanes are at work if they `must` be.
+    fn is_usual(&self, place: &Place, must: bool) -> Option<Value> {
+        self.all_of([place.guard, (must && !self.is_full).then(|| self.fullness())])
     }
 
     pub(super) fn load(&mut self, load: Value) -> Wide {
@@ -74,22 +94,40 @@ impl Widener<'_> {
             return self.by_lanes(load);
         }
         let by_lanes = |this: &mut Self| this.by_lanes(load).vectors;
-        Wide::varying(match self.place(pointer).map(|place| (Run::of(&place, ty), place)) {
-            Some((_, place)) if place.stride == 0 => {
+        let Some(place) = self.place(pointer) else {
+            return Wide::varying(match self.level {
+                _ if self.is_full => vec![self.gather_all(ty, pointer)],
+                Level::Avx512 if ty.size() >= 4 => vec![self.gather(ty, pointer)],
+                _ => by_lanes(self),
+            });
+        };
+        Wide::varying(match self.run(&place, ty) {
+            _ if place.stride == 0 => {
                 let broadcast = |this: &mut Self| {
                     let values = this.load_groups(load, &place);
-                    vec![this.b.join(&values.into_iter().map(|value| this.b.splat(value, place.group)).collect::<Vec<_>>())]
+                    vec![this.b.join(
+                        &values.into_iter().map(|value| this.b.splat(value, place.group)).collect::<Vec<_>>(),
+                    )]
                 };
                 self.either(place.guard, broadcast, by_lanes)
             }
-            Some((Some(run), place)) if place.is_ours || run.step.abs() == 1 || self.has_masks(ty) => {
-                let needs_all = !(self.is_full || place.is_ours || self.has_masks(ty));
-                let condition = self.all_of([place.guard, needs_all.then(|| self.fullness())]);
-                let is_whole = place.is_ours || (run.step.abs() == 1 && (self.is_full || needs_all));
-                self.either(condition, |this| vec![this.load_run(&place, run, is_whole)], by_lanes)
+            Some(run) => {
+                let needs_all = !place.is_ours && !self.has_masks(ty);
+                let is_whole = place.is_ours || (run.step <= 1 && (self.is_full || needs_all));
+                self.either(
+                    self.is_usual(&place, needs_all),
+                    |this| vec![this.load_run(&place, run, is_whole)],
+                    by_lanes,
+                )
             }
-            _ if self.level == Level::Avx512 && ty.size() >= 4 => vec![self.gather("gather", ty.vector(self.width).zero(), pointer)],
-            _ => by_lanes(self),
+            None => {
+                let is_near = place.is_ours && place.stride.abs() <= FURTHEST_IDLE;
+                self.either(
+                    self.is_usual(&place, !is_near),
+                    |this| vec![this.load_apart(&place, ty)],
+                    by_lanes,
+                )
+            }
         })
     }
 
@@ -97,9 +135,17 @@ impl Widener<'_> {
     fn load_groups(&mut self, load: Value, place: &Place) -> Vec<Value> {
         let one = |(first, &address): (u32, &Value)| {
             // An idle group's address may be any at all.
-            let is_at_work = || self.b.is_nonzero(self.b.and(self.mask, self.run_of_lanes(first, place.group)));
+            let is_at_work =
+                || self.b.is_nonzero(self.b.and(self.mask, self.run_of_lanes(first, place.group)));
             let is_certain = self.is_full || place.group == self.width;
-            let copy = self.b.copy(load, &[if is_certain { address } else { self.b.select(is_at_work(), address, self.context.shared) }]);
+            let copy = self.b.copy(
+                load,
+                &[if is_certain {
+                    address
+                } else {
+                    self.b.select(is_at_work(), address, self.context.shared)
+                }],
+            );
             if load.is_atomic() { copy } else { copy.aligned(1) }
         };
         self.groups(place.group).zip(&place.bases).map(one).collect()
@@ -107,7 +153,8 @@ impl Widener<'_> {
 
     /// For each group, the flags of the elements that it reaches in its run.
     fn run_flags(&mut self, run: Run) -> Vec<Value> {
-        let flags = if self.is_full { Type::int(1).vector(self.width).constant(1) } else { self.flags_of(self.mask) };
+        let flags =
+            if self.is_full { Type::int(1).vector(self.width).constant(1) } else { self.flags_of(self.mask) };
         self.b.split(flags, run.group).into_iter().map(|flags| self.lay_out(flags, run)).collect()
     }
 
@@ -117,19 +164,70 @@ impl Widener<'_> {
     }
 
     fn load_run(&mut self, place: &Place, run: Run, is_whole: bool) -> Value {
-        let (ty, flags) = (run.element.vector(run.length()), if is_whole { Vec::new() } else { self.run_flags(run) });
+        let (ty, flags) =
+            (run.element.vector(run.length()), if is_whole { Vec::new() } else { self.run_flags(run) });
         let one = |(index, &base): (usize, &Value)| {
             let address = self.b.offset(base, run.start());
-            let all = if is_whole { self.b.load(ty, address) } else { self.b.masked("load", ty.zero(), address, flags[index]) };
-            if run.step == 1 { all } else { self.b.pick(all, (0..run.group).map(|lane| run.element_of(lane))) }
+            let all = if is_whole {
+                self.b.load(ty, address)
+            } else {
+                self.b.masked("load", ty.zero(), address, flags[index])
+            };
+            if run.step == 1 {
+                all
+            } else {
+                self.b.pick(all, (0..run.group).map(|lane| run.element_of(lane)))
+            }
         };
         self.b.join(&place.bases.iter().enumerate().map(one).collect::<Vec<_>>())
     }
 
-    fn gather(&mut self, access: &str, data: Value, pointer: Value) -> Value {
+    /// Loads each lane by itself, which is faster than a gather when the addresses need no working out.
+    fn load_apart(&self, place: &Place, ty: Type) -> Value {
+        let one = |vector, lane: u32| {
+            self.b.with_member(vector, lane % 8, self.b.load(ty, self.address_at(place, lane)))
+        };
+        self.b.join(
+            &self
+                .groups(8)
+                .map(|first| (first..first + 8).fold(ty.vector(8).zero(), one))
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    fn store_apart(&mut self, value: Value, place: &Place) -> Vec<Value> {
+        let vector = self.vector(value);
+        for lane in 0..self.width {
+            self.b.store(self.b.member(vector, lane), self.address_at(place, lane));
+        }
+        Vec::new()
+    }
+
+    fn address_at(&self, place: &Place, lane: u32) -> Value {
+        self.advance(place.bases[(lane / place.group) as usize], place.stride, lane % place.group)
+    }
+
+    /// Loads each lane by itself, which on AMD's processors is faster than their gathers.
+    fn gather_all(&mut self, ty: Type, pointer: Value) -> Value {
+        let (mut spills, length) = (Spills::default(), if self.level == Level::Avx512 { 16 } else { 8 });
+        self.spill(pointer, &mut spills);
+        let (room, b) = (self.room(ty, &mut spills), &self.b);
+        b.repeat(Value::i64((self.width / length).into()), |piece| {
+            let one = |vector, index: u32| {
+                let lane = b.plus(b.times(piece, length.into()), index.into());
+                let address = self.in_lane(pointer, lane, &spills, &mut HashMap::default());
+                b.with_member(vector, index, b.load(ty, self.in_lanes_copy(pointer, address, lane)))
+            };
+            let vector = (0..length).fold(ty.vector(length).zero(), one);
+            b.store(vector, b.element(vector.ty(), room, piece));
+        });
+        b.load(ty.vector(self.width), room)
+    }
+
+    fn gather(&mut self, ty: Type, pointer: Value) -> Value {
         let (addresses, flags) = (self.vector(pointer), self.flags_of(self.mask));
         let addresses = self.in_lanes_copy(pointer, addresses, self.steps(Type::int(64), 1, self.width));
-        self.b.masked(access, data, addresses, flags)
+        self.b.masked("gather", ty.vector(self.width).zero(), addresses, flags)
     }
 
     pub(super) fn store(&mut self, store: Value) -> Wide {
@@ -141,20 +239,28 @@ impl Widener<'_> {
             let last = self.in_last_lane(value);
             return Wide::uniform(self.b.copy(store, &[last, address]).aligned(1));
         }
-        let run = place.as_ref().filter(|_| is_plain(ty) && !ty.is_bool()).and_then(|place| Run::of(place, ty));
-        let has_gaps = |run: &Run| run.step > 1;
-        let run = run.filter(|run| !has_gaps(run) || self.level == Level::Avx512 || place.as_ref().is_some_and(|it| it.is_ours));
-        let Some((place, run)) = place.zip(run) else { return self.by_lanes(store) };
-
+        let Some(place) = place.filter(|place| place.stride != 0 && is_plain(ty) && !ty.is_bool()) else {
+            return self.by_lanes(store);
+        };
+        let by_lanes = |this: &mut Self| this.by_lanes(store).vectors;
+        let Some(run) = self.run(&place, ty) else {
+            return Wide::varying(self.either(
+                self.is_usual(&place, true),
+                |this| this.store_apart(value, &place),
+                by_lanes,
+            ));
+        };
         // Some processors take many times as long over a masked store, until they have registers for masks.
-        let tries_whole = !self.is_full && !has_gaps(&run) && self.level < Level::Avx512;
-        let condition = self.all_of([place.guard, tries_whole.then(|| self.fullness())]);
-        let is_whole = !has_gaps(&run) && (self.is_full || tries_whole);
+        let is_whole = run.step <= 1 && (self.is_full || self.level < Level::Avx512);
         let partly = |this: &mut Self| match place.guard.is_none() && (place.is_ours || this.has_masks(ty)) {
             true => this.store_run(value, &place, run, false),
-            false => this.by_lanes(store).vectors,
+            false => by_lanes(this),
         };
-        Wide::varying(self.either(condition, |this| this.store_run(value, &place, run, is_whole), partly))
+        Wide::varying(self.either(
+            self.is_usual(&place, is_whole),
+            |this| this.store_run(value, &place, run, is_whole),
+            partly,
+        ))
     }
 
     fn store_run(&mut self, value: Value, place: &Place, run: Run, is_whole: bool) -> Vec<Value> {
@@ -164,7 +270,7 @@ impl Widener<'_> {
             let address = b.offset(place.bases[index], run.start());
             if is_whole {
                 b.store(all, address);
-            } else if place.is_ours && self.level < Level::Avx512 {
+            } else if place.is_ours {
                 b.store(b.select(flags[index], all, b.load(all.ty(), address)), address);
             } else {
                 b.masked("store", all, address, flags[index]);

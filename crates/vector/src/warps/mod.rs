@@ -9,6 +9,7 @@ mod blocks;
 mod control;
 mod lanes;
 mod lines;
+mod maths;
 mod memory;
 mod places;
 mod primitives;
@@ -28,9 +29,11 @@ use crate::llvm::{Block, Builder, Location, Module, Op, Scopes, Value};
 use crate::primitives::Primitive;
 use crate::{Options, Result};
 
-/// Makes plain values of the variables in which masks and phis are kept.
-const PROMOTE: &str = "function(mem2reg,instsimplify,early-cse,adce)";
-const TIDY: &str = "always-inline,function(mem2reg,sccp,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,\
+/// Makes plain values of the variables in which masks and phis are kept, and takes the tests for a full warp and
+/// for guards out of loops.
+const PROMOTE: &str = "function(mem2reg,instsimplify,early-cse,adce,simplifycfg,\
+    loop-mssa(licm<no-allowspeculation>,simple-loop-unswitch<nontrivial>),instsimplify,adce,lcssa)";
+const TIDY: &str = "always-inline,function(mem2reg,sccp,early-cse<memssa>,simplifycfg,instsimplify,\
     lower-expect,loop-mssa(licm),early-cse<memssa>,adce,simplifycfg)";
 
 /// A kernel, with what is known of it.
@@ -83,7 +86,13 @@ struct Widener<'a> {
 }
 
 /// Writes a variant, which [`finish`] must then be given.
-pub fn widen(module: &Module, scopes: &mut Scopes, source: &Source, level: Level, options: &Options) -> Variant {
+pub fn widen(
+    module: &Module,
+    scopes: &mut Scopes,
+    source: &Source,
+    level: Level,
+    options: &Options,
+) -> Variant {
     let (kernel, width) = (source.kernel, source.plan.width);
     let (step, context) = blocks::declare_step(module, kernel, level, width);
     let run = blocks::declare_run(module, level);
@@ -112,7 +121,16 @@ pub fn widen(module: &Module, scopes: &mut Scopes, source: &Source, level: Level
     };
     widener.b.locate(scope);
     widener.kernel();
-    Variant { run, frame: source.locals.bytes, level, width, group: source.plan.row, step, kernel, barriers: widener.barriers }
+    Variant {
+        run,
+        frame: source.locals.bytes,
+        level,
+        width,
+        group: source.plan.row,
+        step,
+        kernel,
+        barriers: widener.barriers,
+    }
 }
 
 /// Makes variants ready to run. The optimiser must be told to leave all other functions alone.
@@ -127,7 +145,9 @@ pub fn finish<'a>(module: &Module, variants: impl Iterator<Item = &'a mut Varian
 
 impl Widener<'_> {
     fn locate(&mut self, instruction: Value) {
-        let inline = |(place, scope): (Location, _)| *self.inlined.entry(place).or_insert_with(|| place.inlined_at(scope));
+        let inline = |(place, scope): (Location, _)| {
+            *self.inlined.entry(place).or_insert_with(|| place.inlined_at(scope))
+        };
         let place = instruction.location().zip(self.scope).map(inline);
         self.b.locate(place.or(self.scope));
     }
@@ -152,6 +172,15 @@ impl Widener<'_> {
 }
 
 fn is_a_hint(instruction: Value) -> bool {
-    let hints = ["lifetime.", "dbg.", "invariant.", "assume", "experimental.noalias", "prefetch", "sideeffect", "fake.use"];
+    let hints = [
+        "lifetime.",
+        "dbg.",
+        "invariant.",
+        "assume",
+        "experimental.noalias",
+        "prefetch",
+        "sideeffect",
+        "fake.use",
+    ];
     instruction.intrinsic().is_some_and(|name| hints.iter().any(|hint| name.starts_with(hint)))
 }

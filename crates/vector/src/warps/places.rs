@@ -24,11 +24,18 @@ impl Widener<'_> {
     pub(super) fn place(&self, pointer: Value) -> Option<Place> {
         if let Some((_, piece)) = self.source.locals.woven(pointer) {
             let base = self.in_lanes_copy(pointer, self.uniform(pointer)?, Value::i64(0));
-            return Some(Place { bases: vec![base], stride: piece as i64, group: self.width, guard: None, is_ours: true });
+            return Some(Place {
+                bases: vec![base],
+                stride: piece as i64,
+                group: self.width,
+                guard: None,
+                is_ours: true,
+            });
         }
         let (line, wide) = (self.line_of(pointer)?, self.wide(pointer));
         // One lane of a whole warp is at work, and the scratch memory has margins for the rest.
-        let is_ours = line.group == self.width && matches!(Origin::of(pointer), Origin::Shared(_) | Origin::Private(_));
+        let is_ours =
+            line.group == self.width && matches!(Origin::of(pointer), Origin::Shared(_) | Origin::Private(_));
         Some(Place { bases: wide.bases, stride: line.stride, group: line.group, guard: wide.guard, is_ours })
     }
 

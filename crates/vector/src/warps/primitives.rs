@@ -37,9 +37,14 @@ impl Widener<'_> {
 
     fn thread_index(&self, call: Value, axis: u32) -> Wide {
         let (word, indices) = (Type::int(32), self.thread_indices(axis));
-        let Some(line) = self.line_of(call) else { return Wide::varying(vec![self.b.load(word.vector(self.width), indices)]) };
+        let Some(line) = self.line_of(call) else {
+            return Wide::varying(vec![self.b.load(word.vector(self.width), indices)]);
+        };
         let base = |first: u32| {
-            let index = self.b.load(word, self.b.offset(indices, 4 * i64::from(first))).within(0, hipshare_grid::MAX_THREADS.into());
+            let index = self
+                .b
+                .load(word, self.b.offset(indices, 4 * i64::from(first)))
+                .within(0, hipshare_grid::MAX_THREADS.into());
             self.b.cast(Op::ZExt, index, Self::base_type(word, line))
         };
         Wide::line(self.groups(line.group).map(base).collect())
@@ -83,7 +88,8 @@ impl Widener<'_> {
         let (b, registers) = (&self.b, self.b.split(words, 16));
         let from_two = b.module.intrinsic("x86.avx512.vpermi2var.d.512", &[]);
         let one = |sources: Value| {
-            let halves: Vec<_> = registers.chunks(2).map(|pair| b.call(from_two, &[pair[0], sources, pair[1]])).collect();
+            let halves: Vec<_> =
+                registers.chunks(2).map(|pair| b.call(from_two, &[pair[0], sources, pair[1]])).collect();
             let is_high = b.is_nonzero(b.and(sources, sources.ty().constant(32)));
             b.select(is_high, halves[halves.len() - 1], halves[0])
         };
@@ -92,11 +98,17 @@ impl Widener<'_> {
 
     /// Remembers the lanes that a call names and that are not at work. They must not come to a barrier.
     fn note_unmet(&mut self, call: Value) {
-        let (Some(named), Some([lanes, file, line])) = (self.uniform(call.operand(0)), self.unmet) else { return };
+        let (Some(named), Some([lanes, file, line])) = (self.uniform(call.operand(0)), self.unmet) else {
+            return;
+        };
         let (b, site) = (&self.b, primitives::site(call));
         let absent = b.and(b.resize(named, self.width, false), b.and(self.context.lanes, b.not(self.mask)));
         b.when(b.expect(b.is_nonzero(absent), false), || {
-            for (variable, value) in [(lanes, absent), (file, self.constant_or_zero(site.0)), (line, self.constant_or_zero(site.1))] {
+            for (variable, value) in [
+                (lanes, absent),
+                (file, self.constant_or_zero(site.0)),
+                (line, self.constant_or_zero(site.1)),
+            ] {
                 b.store(value, variable);
             }
         });
@@ -136,7 +148,11 @@ impl Widener<'_> {
             let (request, barrier) = (state::room_for::<UnmetRequest>(b), state::room_for::<Request>(b));
             state::fill(b, barrier, &[(offset_of!(Request, file), file), (offset_of!(Request, line), line)]);
             let absent = b.resize(absent, 64, false);
-            state::fill(b, request, &[(offset_of!(UnmetRequest, barrier), barrier), (offset_of!(UnmetRequest, lanes), absent)]);
+            state::fill(
+                b,
+                request,
+                &[(offset_of!(UnmetRequest, barrier), barrier), (offset_of!(UnmetRequest, lanes), absent)],
+            );
             state::request(b, request, kind::UNMET, Some((b.read(own_file), b.read(own_line))));
         });
         for variable in [lanes, own_file, own_line] {

@@ -102,23 +102,41 @@ impl Widener<'_> {
 
     /// `stride` times each lane's number within its group.
     pub(super) fn steps(&self, ty: Type, stride: i64, group: u32) -> Value {
-        Value::vector(&(0..self.width).map(|lane| ty.constant(stride.wrapping_mul((lane % group).into()))).collect::<Vec<_>>())
+        Value::vector(
+            &(0..self.width)
+                .map(|lane| ty.constant(stride.wrapping_mul((lane % group).into())))
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// The vectors of a line, as if it had no guard.
     pub(super) fn spread(&self, ty: Type, line: Line, bases: &[Value]) -> Vec<Value> {
-        let groups: Vec<_> = bases.iter().map(|&base| self.b.leaves(self.b.cast(Op::Trunc, base, ty))).collect();
+        let groups: Vec<_> =
+            bases.iter().map(|&base| self.b.leaves(self.b.cast(Op::Trunc, base, ty))).collect();
         let spread_leaf = |(index, leaf): (usize, Type)| {
             if leaf.is_bool() {
                 let bits = |(first, leaves): (u32, &Vec<Value>)| {
-                    self.b.select(leaves[index], self.run_of_lanes(first, line.group), self.mask_type().zero())
+                    self.b.select(
+                        leaves[index],
+                        self.run_of_lanes(first, line.group),
+                        self.mask_type().zero(),
+                    )
                 };
-                return self.groups(line.group).zip(&groups).map(bits).reduce(|a, b| self.b.or(a, b)).expect("a group");
+                return self
+                    .groups(line.group)
+                    .zip(&groups)
+                    .map(bits)
+                    .reduce(|a, b| self.b.or(a, b))
+                    .expect("a group");
             }
-            let same = self.b.join(&groups.iter().map(|leaves| self.b.splat(leaves[index], line.group)).collect::<Vec<_>>());
+            let same = self.b.join(
+                &groups.iter().map(|leaves| self.b.splat(leaves[index], line.group)).collect::<Vec<_>>(),
+            );
             match leaf.kind() {
                 _ if line.stride == 0 => same,
-                Kind::Pointer => self.b.element(Type::int(8), same, self.steps(Type::int(64), line.stride, line.group)),
+                Kind::Pointer => {
+                    self.b.element(Type::int(8), same, self.steps(Type::int(64), line.stride, line.group))
+                }
                 _ => self.b.add(same, self.steps(leaf, line.stride, line.group)),
             }
         };
@@ -148,7 +166,8 @@ impl Widener<'_> {
             };
         }
         if !known.contains_key(&value) {
-            let operands: Vec<_> = value.operands().into_iter().map(|it| self.vectors_within(it, known)[0]).collect();
+            let operands: Vec<_> =
+                value.inputs().into_iter().map(|it| self.vectors_within(it, known)[0]).collect();
             let vector = self.operate(value, &operands);
             known.insert(value, vec![vector]);
         }
@@ -157,7 +176,24 @@ impl Widener<'_> {
 
     /// The bits of a vector of `i1`.
     pub(super) fn bits_of(&mut self, flags: Value) -> Value {
-        let bits = self.b.cast(Op::BitCast, flags, self.mask_type());
+        let b = &self.b;
+        let (signs, length) = match self.level {
+            Level::Avx512 => return self.with_flags(b.cast(Op::BitCast, flags, self.mask_type()), flags),
+            // Asked for a cast, LLVM often takes the vector apart one lane at a time.
+            Level::Avx2 => ("x86.avx.movmsk.ps.256", 8),
+            Level::Baseline => ("x86.sse.movmsk.ps", 4),
+        };
+        let words = b.cast(Op::BitCast, b.resize(flags, 32, true), Type::float().vector(self.width));
+        let piece = |(first, words): (u32, Value)| {
+            let bits = b.resize(b.call(b.module.intrinsic(signs, &[]), &[words]), self.width, false);
+            b.shl(bits, bits.ty().constant(first.into()))
+        };
+        let bits =
+            self.groups(length).zip(b.split(words, length)).map(piece).reduce(|low, high| b.or(low, high));
+        self.with_flags(bits.expect("a piece"), flags)
+    }
+
+    fn with_flags(&mut self, bits: Value, flags: Value) -> Value {
         self.flags.insert(bits, flags);
         bits
     }
@@ -170,9 +206,12 @@ impl Widener<'_> {
             return self.b.cast(Op::BitCast, bits, Type::int(1).vector(self.width));
         }
         // Without registers for masks, each lane looks for its own bit.
-        let half = |first: u32| self.b.splat(self.b.resize(self.b.lshr(bits, bits.ty().constant(first.into())), 32, false), 32);
+        let half = |first: u32| {
+            self.b.splat(self.b.resize(self.b.lshr(bits, bits.ty().constant(first.into())), 32, false), 32)
+        };
         let words = self.b.join(&self.groups(32).map(half).collect::<Vec<_>>());
-        let own = Value::vector(&(0..self.width).map(|lane| Value::i32(1u32 << (lane % 32))).collect::<Vec<_>>());
+        let own =
+            Value::vector(&(0..self.width).map(|lane| Value::i32(1u32 << (lane % 32))).collect::<Vec<_>>());
         self.b.equal(self.b.and(words, own), own)
     }
 
@@ -214,7 +253,9 @@ impl Widener<'_> {
         };
         let ((firsts, one), (seconds, other)) = (arm(yes, Box::new(usual)), arm(no, Box::new(rare)));
         self.b.enter(after);
-        let merge = |(first, second)| if first == second { first } else { self.b.phi(&[(first, one), (second, other)]) };
+        let merge = |(first, second)| {
+            if first == second { first } else { self.b.phi(&[(first, one), (second, other)]) }
+        };
         firsts.into_iter().zip(seconds).map(merge).collect()
     }
 }

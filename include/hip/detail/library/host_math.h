@@ -69,10 +69,20 @@ inline T inverse_erf(T y) {
 
 template <class T>
 inline T scaled_erfc(T x) {
-  if (!(x > 20)) return exp(x * x) * erfc(x);
+  // What rounding takes from the square would be magnified by the exponential.
+  const T square = x * x, lost = fabs(x) < 30 ? fma(x, x, -square) : 0;
+  if (!(x > 20)) return exp(square) * (1 + lost) * erfc(x);
   T sum = 1, term = 1;  // The asymptotic series.
   for (int k = 1; k < 14; ++k) sum += term *= T(1 - 2 * k) / (2 * x * x);
   return sum / (x * T(root_of_pi));
+}
+
+// Likewise for what rounding takes from x over the root of 2, which is put back along the slope.
+template <class T>
+inline T normal_cdf(T x) {
+  const T high = T(0x1.6a09e667f3bcdp-1), low = T(-0x1.bdd3413b26456p-55), y = -x * high;
+  const T lost = fabs(x) < 40 ? fma(-x, high, -y) - x * low : 0;
+  return erfc(y) / 2 - lost * exp(-y * y) / T(root_of_pi);
 }
 
 // The modified Bessel function of the first kind, of order 0 or 1, by its power series.
@@ -84,16 +94,17 @@ inline T bessel_i(int order, T x) {
   return sum;
 }
 
-// An infinity counts for more than a NaN, as in hypot.
+// An infinity counts for more than a NaN, as in hypot. In the vector route's device code no type is wider than
+// double, so elements are scaled to keep their squares in range.
 template <class T>
 inline typename wider<T>::type length(int count, const T* elements) {
-  typename wider<T>::type sum = 0;
-  for (int i = 0; i < count; ++i) {
-    const typename wider<T>::type element = elements[i];
-    if (__builtin_isinf(element)) return fabs(element);
-    sum += element * element;
-  }
-  return sqrt(sum);
+  typedef typename wider<T>::type Wide;
+  Wide largest = 0, sum = 0;
+  for (int i = 0; i < count; ++i) largest = fmax(largest, fabs(Wide(elements[i])));
+  if (__builtin_isinf(largest)) return largest;
+  const Wide scale = largest > Wide(0x1p500) ? 0x1p-600 : largest < Wide(0x1p-500) ? 0x1p600 : 1;
+  for (int i = 0; i < count; ++i) sum += (elements[i] * scale) * (elements[i] * scale);
+  return sqrt(sum) / scale;
 }
 
 template <class T>
@@ -145,7 +156,7 @@ HIPSHARE_UNARY_(cospi, __hipshare::cos_pi(HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(erfinv, __hipshare::inverse_erf(HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(erfcinv, __hipshare::inverse_erfc(HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(erfcx, __hipshare::scaled_erfc(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(normcdf, erfc(-x / HIPSHARE_WIDE_(__hipshare::root_of_two)) / 2)
+HIPSHARE_UNARY_(normcdf, __hipshare::normal_cdf(HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(normcdfinv, __hipshare::inverse_erfc(2 * HIPSHARE_WIDE_(x)) * -__hipshare::root_of_two + 0)
 HIPSHARE_UNARY_(cyl_bessel_i0, __hipshare::bessel_i(0, HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(cyl_bessel_i1, __hipshare::bessel_i(1, HIPSHARE_WIDE_(x)))

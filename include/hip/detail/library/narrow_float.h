@@ -34,7 +34,7 @@ struct alignas(4) HIPSHARE_RAW_PAIR_ {
 struct HIPSHARE_ONE_ {
   HIPSHARE_ONE_() = default;
   constexpr HIPSHARE_ONE_(const HIPSHARE_RAW_& raw) : __x(raw.x) {}
-  HIPSHARE_FROM_(float, double)
+  HIPSHARE_FROM_(float, float)
   HIPSHARE_FROM_(double, double)
   HIPSHARE_FROM_(int, long long)
   HIPSHARE_FROM_(unsigned, long long)
@@ -46,8 +46,8 @@ struct HIPSHARE_ONE_ {
   operator float() const { return HIPSHARE_FORMAT_::widen(__x); }
   constexpr operator HIPSHARE_RAW_() const { return {__x}; }
 
-  // A double has over twice the digits, so rounding to it first changes no result.
-#define HIPSHARE_ARITHMETIC_(op) HIPSHARE_OPERATOR_(HIPSHARE_ONE_, op, double(a) op double(b))
+  // A float has over twice the digits, so rounding to it first changes no result.
+#define HIPSHARE_ARITHMETIC_(op) HIPSHARE_OPERATOR_(HIPSHARE_ONE_, op, float(a) op float(b))
   HIPSHARE_ARITHMETIC_(+)
   HIPSHARE_ARITHMETIC_(-)
   HIPSHARE_ARITHMETIC_(*)

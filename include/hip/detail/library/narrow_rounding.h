@@ -38,6 +38,17 @@ struct narrow {
     return field ? round(negative, one | fraction, field - 1075, mode)
                  : round(negative, fraction, -1074, mode);
   }
+  // The usual case, in a few steps on 32 bits.
+  static unsigned short from(float x) {
+    const unsigned bits = same_bits<unsigned>(x), magnitude = bits & 0x7fffffff, dropped = 23 - M;
+    const unsigned rebiased = magnitude - ((127u - bias) << 23);
+    const unsigned normal = (rebiased + (1u << (dropped - 1)) - 1 + (rebiased >> dropped & 1)) >> dropped;
+    // Adding this leaves a subnormal's digits in the low bits, rounded.
+    const unsigned aligner = (127u - bias + dropped + 1) << 23;
+    const unsigned subnormal = same_bits<unsigned>(same_bits<float>(magnitude) + same_bits<float>(aligner)) - aligner;
+    const unsigned rounded = magnitude < (128u - bias) << 23 ? subnormal : normal < infinity ? normal : unsigned{infinity};
+    return static_cast<unsigned short>(magnitude > 0x7f800000 ? unsigned{nan} : (bits >> 16 & sign) | rounded);
+  }
   static unsigned short from(unsigned long long x, int mode = FE_TONEAREST) {
     return round(false, x, 0, mode);
   }

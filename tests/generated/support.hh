@@ -1,0 +1,70 @@
+// What generated kernels are written with, and the program that prints a digest of each one's results.
+#include <hip/hip_runtime.h>
+
+#include <cstdio>
+#include <vector>
+
+typedef unsigned U;
+typedef unsigned long long Lanes;
+constexpr U kInputs = 4096, kMostThreads = 2048, kSlots = 12, kSums = 64;
+constexpr U kOutputs = kMostThreads * kSlots + kSums;
+
+// The vector route needs nothing to keep a warp's lanes in step.
+#ifdef __HIPSHARE_VECTOR__
+#define IN_STEP(lanes)
+#else
+#define IN_STEP(lanes) __syncwarp(lanes)
+#endif
+
+#define KERNEL(name) __global__ void name(U* out, const U* in, int n)
+#define START                                                                                     \
+  const U size = blockDim.x * blockDim.y * blockDim.z, all = size * gridDim.x * gridDim.y;        \
+  const U id = (blockIdx.y * gridDim.x + blockIdx.x) * size + t, lane = __lane_id();              \
+  const int x = blockIdx.x * blockDim.x + threadIdx.x;                                            \
+  const U width = size - (t - lane) < U(warpSize) ? size - (t - lane) : warpSize;                 \
+  const Lanes m0 = ~0ull >> (64 - width);                                                         \
+  U *sums = out + kMostThreads * kSlots, a = in[id], b = t, c = n, d = in[blockIdx.x], local[8] = {}; \
+  Mixed mixed[3] = {};                                                                            \
+  __shared__ U common[256], totals[8];                                                            \
+  __shared__ volatile U beside[256];
+#define FINISH                                                                                    \
+  out[id] = a + 3 * b + 5 * c + 7 * d + local[a % 8] + mixed[b % 3].byte + U(mixed[c % 3].wide >> 9); \
+  return
+
+struct Mixed {
+  unsigned char byte;
+  short half;
+  Lanes wide;
+};
+
+template <class T, class Index>
+__device__ U read(const U* in, Index index) {
+  return static_cast<Lanes>(index) < kInputs * sizeof(U) / sizeof(T) ? U(reinterpret_cast<const T*>(in)[index]) : 1;
+}
+
+__device__ U digits(U value) { return value < 10 ? value : digits(value / 16) * 3 + digits(value % 8); }
+__device__ __noinline__ U with_thread(U value) { return value * 9 + threadIdx.x + blockIdx.y; }
+__device__ U (*functions[2])(U) = {digits, with_thread};
+
+struct Launch {
+  void (*kernel)(U*, const U*, int);
+  dim3 grid, block;
+  int n;
+};
+
+int report(const std::vector<Launch>& launches) {
+  std::vector<U> words(kOutputs);
+  U *in, *out, state = 1;
+  for (U& word : words) word = (state = state * 1664525 + 1013904223) >> state % 29;
+  if (hipMalloc(&in, kInputs * sizeof(U)) || hipMalloc(&out, kOutputs * sizeof(U))) return 1;
+  if (hipMemcpy(in, words.data(), kInputs * sizeof(U), hipMemcpyHostToDevice)) return 1;
+  for (const Launch& launch : launches) {
+    if (hipMemset(out, 0, kOutputs * sizeof(U))) return 1;
+    launch.kernel<<<launch.grid, launch.block>>>(out, in, launch.n);
+    const hipError_t result = hipMemcpy(words.data(), out, kOutputs * sizeof(U), hipMemcpyDeviceToHost);
+    Lanes digest = 0;
+    for (U word : words) digest = (digest ^ word) * 0x100000001b3 + 1;
+    std::printf("%s %016llx\n", hipGetErrorName(result), digest);
+  }
+  return 0;
+}
