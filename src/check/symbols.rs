@@ -12,6 +12,9 @@ use crate::names::readable;
 const MOST_LINES: usize = 4;
 /// What the rewrite calls a kernel's body. Only hipshare's code calls it.
 const BODY: &str = "__hipshare_body";
+/// On the vector route, what calls a kernel, and what is in the name of the function that launches it.
+const CALLERS: [&str; 3] = ["__hipshare_thread", "__hipshare_step", "__hipshare_run"];
+const STUB: &str = "__device_stub__";
 
 /// A function's part in a frame: its own, or one that was inlined there.
 #[derive(Default)]
@@ -76,9 +79,16 @@ impl Symbols {
         let (mut lines, mut has_line, mut is_stub) = (Vec::new(), false, false);
         'stack: for frame in stack.iter().filter(|frame| !is_system(&own_name(frame))) {
             for step in self.steps(frame) {
+                if CALLERS.iter().any(|caller| step.function.starts_with(caller)) {
+                    // The kernel's definition comes next, for when nothing before it had a line.
+                    if has_line {
+                        break 'stack;
+                    }
+                    continue;
+                }
                 // A launch goes through a function with the kernel's name and line, which is not the user's.
                 let was_stub = std::mem::replace(&mut is_stub, step.is_launch());
-                if was_stub || step.is_in(&["/include/hip/", "/include/c++/", "/usr/include/", "/usr/lib/"]) {
+                if was_stub || step.function.contains(STUB) || step.is_in(&["/include/hip/", "/include/c++/", "/usr/include/", "/usr/lib/"]) {
                     continue;
                 }
                 let name = plain(&step.function);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use hipshare_testing::{has, skip};
+use hipshare_testing::skip;
 
 use crate::sandbox::{Expect, FIRST_CALL, Sandbox, Toolchain};
 use crate::support::{Finished, checkout, finish};
@@ -37,8 +37,8 @@ fn places(report: &str) -> Vec<(String, Vec<&str>)> {
 }
 
 /// Every program in a file must be caught at its marked lines, and for nothing else, and its twin must pass.
-fn catches_each_mistake(host: &'static str, file: &str, flags: &str) {
-    let sandbox = Sandbox::with(Toolchain { host, ..Toolchain::CPU });
+fn catches_each_mistake(toolchain: Toolchain, file: &str, flags: &str) {
+    let sandbox = Sandbox::with(toolchain);
     let text = build(&sandbox, file, flags);
     let lines: Vec<_> = (1..).zip(text.lines()).collect();
     let programs: Vec<_> = lines.chunk_by(|_, (_, line)| !line.starts_with("namespace ")).skip(1).collect();
@@ -75,24 +75,24 @@ fn catches_each_mistake(host: &'static str, file: &str, flags: &str) {
 
 #[test]
 fn misused_memory_is_caught_at_its_line() {
-    catches_each_mistake("g++", "memory.cc", "");
+    catches_each_mistake(Toolchain::CPU, "memory.cc", "");
 }
 
 #[test]
 fn misused_memory_is_caught_at_its_line_with_clang_and_no_optimisation() {
-    if has("clang++") {
-        catches_each_mistake("clang++", "memory.cc", "-O0 -g");
+    for toolchain in [Toolchain::PORTABLE_CLANG, Toolchain::VECTOR].into_iter().filter(|it| it.is_installed()) {
+        catches_each_mistake(toolchain, "memory.cc", "-O0 -g");
     }
 }
 
 #[test]
 fn leaks_and_code_that_is_safe_only_here_are_caught_at_their_lines() {
-    catches_each_mistake("g++", "lifetimes.cc", "-O1");
+    catches_each_mistake(Toolchain::CPU, "lifetimes.cc", "-O1");
 }
 
 #[test]
 fn missing_waits_are_caught_at_their_lines() {
-    catches_each_mistake("g++", "races.cc", "-O2");
+    catches_each_mistake(Toolchain::CPU, "races.cc", "-O2");
 }
 
 #[test]

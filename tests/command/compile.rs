@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::sandbox::{Expect, SQUARE, SQUARE_MAIN, Sandbox, with_each_toolchain};
+use crate::sandbox::{Expect, SQUARE, SQUARE_MAIN, Sandbox, Toolchain, with_each_toolchain};
 
 #[test]
 fn c_and_hip_sources_build_together_without_a_warning() {
@@ -171,7 +171,7 @@ fn mistakes_are_refused_with_their_cause() {
 
 #[test]
 fn a_missing_compiler_is_named() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with(Toolchain::PORTABLE);
     sandbox.write("a.hip", "");
     sandbox.hipshare("cc -c a.hip").env_remove("HIPSHARE_CXX").env("PATH", "/nowhere").fails_with("g++");
     sandbox.hipshare("cc -c a.hip").env("HIPSHARE_CXX", "no-such-c++").fails_with("no-such-c++");

@@ -16,5 +16,6 @@ mod serve;
 #[path = "../support/mod.rs"]
 mod support;
 mod trace;
+mod vector;
 
 use hipshare_testing::main;

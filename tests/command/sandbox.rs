@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hipshare_compiler::Nvcc;
-use hipshare_testing::{has, skip_without};
+use hipshare_testing::skip_without;
 use tempfile::TempDir;
 
-use crate::support::{command_path, finish};
+use crate::support::{command_path, finish, vector_clang};
 
 /// Defines `int square(int)`, which works on the device.
 pub const SQUARE: &str = r#"
@@ -43,22 +43,42 @@ pub const FIRST_CALL: &str = r#"
 int main(void) { int count; puts(hipGetErrorName(hipGetDeviceCount(&count))); return 0; }
 "#;
 
-/// A back end and a host compiler.
-#[derive(Clone, Copy, Debug)]
+/// A back end, and how its kernels are compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Toolchain {
     pub backend: &'static str,
-    pub host: &'static str,
+    /// `HIPSHARE_ROUTE`, unless the environment is to say.
+    pub route: Option<&'static str>,
+    pub host: Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Host {
+    /// The one that the environment leads to.
+    Any,
+    Gcc,
+    Clang,
 }
 
 impl Toolchain {
-    pub const CPU: Self = Self { backend: "cpu", host: "g++" };
-    pub const CUDA: Self = Self { backend: "cuda", host: "g++" };
+    pub const CPU: Self = Self { backend: "cpu", route: None, host: Host::Any };
+    pub const PORTABLE: Self = Self { backend: "cpu", route: Some("portable"), host: Host::Gcc };
+    pub const PORTABLE_CLANG: Self = Self { host: Host::Clang, ..Self::PORTABLE };
+    pub const VECTOR: Self = Self { backend: "cpu", route: Some("vector"), host: Host::Clang };
+    pub const CUDA: Self = Self { backend: "cuda", route: None, host: Host::Gcc };
 
     /// Every one that is installed. All compile and link; see [`Self::has_device`].
     pub fn all() -> Vec<Self> {
-        let clang = has("clang++").then_some(Self { host: "clang++", ..Self::CPU });
-        let cuda = Nvcc::find().inspect_err(|_| skip_without("nvcc")).ok().map(|_| Self::CUDA);
-        [Some(Self::CPU), clang, cuda].into_iter().flatten().collect()
+        [Self::PORTABLE, Self::PORTABLE_CLANG, Self::VECTOR, Self::CUDA].into_iter().filter(|it| it.is_installed()).collect()
+    }
+
+    /// If it is not, the test counts as skipped.
+    pub fn is_installed(self) -> bool {
+        let missing = match self.host {
+            Host::Clang if vector_clang().is_none() => Some("a clang for the vector route"),
+            _ => (self.backend == "cuda" && Nvcc::find().is_err()).then_some("nvcc"),
+        };
+        missing.inspect(|tool| skip_without(tool)).is_none()
     }
 
     /// The one for the back end that `HIPSHARE_BACKEND` names.
@@ -129,7 +149,14 @@ impl Sandbox {
         command
             .env("XDG_DATA_HOME", self.root.path().join("data"))
             .env("TMPDIR", self.root.path().join("tmp"));
-        command.env("HIPSHARE_BACKEND", self.toolchain.backend).env("HIPSHARE_CXX", self.toolchain.host);
+        command.env("HIPSHARE_BACKEND", self.toolchain.backend);
+        command.envs(self.toolchain.route.map(|route| ("HIPSHARE_ROUTE", route)));
+        let host = match self.toolchain.host {
+            Host::Any => None,
+            Host::Gcc => Some(Path::new("g++")),
+            Host::Clang => vector_clang(),
+        };
+        command.envs(host.map(|host| ("HIPSHARE_CXX", host)));
         command
     }
 

@@ -1,5 +1,6 @@
 #include "support/harness.hh"
 #include "support/in_kernel.hh"
+#include "support/results.hh"
 
 #include <hip/hip_math_constants.h>
 
@@ -145,4 +146,39 @@ CASE(min_and_max_are_unambiguous_beside_those_of_std) {
   using namespace std;
   CHECK(min(1, 2) == 1 && max(size_t{1}, size_t{2}) == 2 && max(1.0f, 2.0f) == 2 && min('a', 'b') == 'a' &&
         abs(-2.5) == 2.5);
+}
+
+// Floats of every sign and exponent, and so zeros, subnormals, infinities and NaNs too.
+__global__ void sweep(float* out, unsigned count) {
+  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  const float x = __uint_as_float(i << 14 | (i % 7 ? i * 2654435761u >> 18 : 0));
+  out[i] = x, out[count + i] = expf(x), out[2 * count + i] = exp2f(x);
+  out[3 * count + i] = logf(x), out[4 * count + i] = log2f(x);
+}
+
+CASE(exponentials_and_logarithms_are_near_their_values_in_every_lane) {
+  const unsigned count = 1 << 18;
+  Results<float> results(5 * count);
+  sweep<<<count / 256, 256>>>(results.device(), count);
+  const std::vector<float> all = results.read();
+  for (unsigned i = 0; i < count; ++i) {
+    const double x = all[i], wanted[] = {std::exp(x), std::exp2(x), std::log(x), std::log2(x)};
+    for (unsigned which = 0; which < 4; ++which) {
+      const float got = all[(which + 1) * count + i], rounded = static_cast<float>(wanted[which]);
+      const double ulp = std::nextafter(std::fabs(rounded), INFINITY) - std::fabs(rounded);
+      CHECK(std::isnan(rounded) ? std::isnan(got) : got == rounded || std::fabs(got - wanted[which]) <= 2.5 * ulp);
+    }
+  }
+}
+
+CASE(whole_powers_and_logarithms_are_exact_in_every_lane) IN_KERNEL(1, 64) {
+  const int own = threadIdx.x;
+  const float power = __uint_as_float((own + 100) << 23);
+  EXPECT(exp2f(own - 27.0f) == power && log2f(power) == own - 27 && expf(0.0f * own) == 1);
+#ifdef __HIPSHARE_CPU__
+  EXPECT(powf(2, own - 27.0f) == power && pow(double(own), 2.0 + ZEROS(int)[own]) == own * own);
+  EXPECT(int(powf(float(own), 3.0f + ZEROS(int)[own])) == own * own * own && int(pow(10.0, own % 9)) % 10 == (own % 9 == 0));
+  EXPECT(log2(double(power)) == own - 27 && cbrtf(own * own * own) == own && hypotf(3.0f * own, 4.0f * own) == 5 * own);
+  EXPECT(log10(pow(10.0, own % 9)) == own % 9 && log10f(powf(10, own % 9)) == own % 9);
+#endif
 }

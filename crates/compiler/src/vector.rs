@@ -3,6 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -10,13 +11,12 @@ use std::thread;
 
 use hipshare_os::Context;
 use hipshare_vector::{Device, Level, Options};
-use memchr::memmem::find;
 use object::{Object, ObjectSymbol};
 
 use crate::cpu::{RUNTIME, comes_before_runtime};
 use crate::driver::{Unit, words};
 use crate::route::Clang;
-use crate::{Driver, Result, Stage, files, process};
+use crate::{Driver, Error, Result, Stage, files, process, record};
 
 const PRELUDE: &str = "hip/detail/vector/prelude.h";
 /// In preprocessed text, what shows that a source has device code.
@@ -30,117 +30,121 @@ const HIP: &str = "-x hip --offload-arch=gfx90a -nogpulib -nogpuinc --hip-versio
 /// The device pass, whose code must keep all that a GPU would carry out.
 const DEVICE: &str = "--cuda-device-only -fno-builtin-printf -fno-strict-aliasing -fno-strict-return -fno-finite-loops \
     -fno-math-errno -Xclang -no-enable-noundef-analysis";
-/// The macros from which code learns its warp size.
-const WARP_MACROS: &[&str] = &["__AMDGCN_WAVEFRONT_SIZE", "__GFX9__", "__GFX10__"];
 
 fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(OsString::from).collect()
 }
 
+fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
+    })
+}
+
+/// A source, and how both passes read it.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    unit: &'a Unit<'a>,
+    source: &'a [OsString],
+    headers: &'a [&'a str],
+    warp_size: u32,
+}
+
 impl Driver<'_> {
     /// Compiles a HIP source with clang and the vector compiler.
     pub(crate) fn compile_for_vectors(&self, unit: &Unit, clang: &Clang) -> Result<()> {
-        let (request, warp_size) = (self.request, hipshare_backend::cpu_warp_size()?);
-        let source = unit.rereadable()?;
-        let passes = |headers: &[&str]| {
-            self.passes(unit, headers, warp_size).map(|pass| [pass, source.clone()].concat())
-        };
-        let [mut host, mut device] = passes(&[PRELUDE]);
-        if request.stage == Stage::Preprocess {
-            return self.run_host([host, words!["-E", "-o", &unit.output]].concat());
+        let (stage, source) = (self.request.stage, &unit.rereadable()?);
+        let mut reading = Reading { unit, source, headers: &[PRELUDE], warp_size: hipshare_backend::cpu_warp_size()? };
+        if stage == Stage::Preprocess {
+            return self.run_host([self.host_pass(reading), words!["-E", "-o", &unit.output]].concat());
         }
-
-        // This also lists each macro that is used.
-        let preprocessed = unit.folder.join("device.ii");
-        self.run_host([device.clone(), words!["-w", "-E", "-dU", "-o", &preprocessed]].concat())?;
-        let preprocessed = files::read(&preprocessed)?;
+        let (preprocessed, knows_warp_size) = self.survey(reading)?;
         if comes_before_runtime(&preprocessed, SIGNS) {
-            [host, device] = passes(&[PRELUDE, RUNTIME]);
+            reading.headers = &[PRELUDE, RUNTIME];
         }
 
-        let [host_code, device_code, joined] =
-            ["host.bc", "device.bc", "joined.bc"].map(|name| unit.folder.join(name));
-        let output = |code: &Path| match request.stage {
-            Stage::Check => words!["-fsyntax-only"],
-            _ => words!["-c", "-emit-llvm", "-o", code],
+        // This names what is private to the file, the same in both passes.
+        let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one((&preprocessed, unit.source.path.canonicalize().ok()));
+        let [host_code, device_code, joined, placeholder, host_log, device_log] =
+            ["host.bc", "device.bc", "joined.bc", "placeholder", "host.log", "device.log"].map(|name| unit.folder.join(name));
+        let run = |pass: Vec<OsString>, code: &Path, log: &Path| {
+            let output = match stage {
+                Stage::Check => words!["-fsyntax-only"],
+                _ => words!["-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", code],
+            };
+            self.run_logged([pass, words![format!("-cuid={identity:x}")], output].concat(), log)?;
+            (stage != Stage::Check).then(|| files::read(code)).transpose()
         };
         // Given any file as the device's code, clang writes the calls that register it.
-        let placeholder = unit.folder.join("placeholder");
         files::write(&placeholder, "\0")?;
-        let record =
-            format!("-D__HIPSHARE_RECORD__={}", crate::record::mark(self.backend, false).replace('\n', " "));
-        host.extend(
-            [
-                words![record, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder],
-                output(&host_code),
-            ]
-            .concat(),
-        );
-        device.extend([words!["-Xclang", "-disable-llvm-passes"], output(&device_code)].concat());
+        let record = format!("-D__HIPSHARE_RECORD__={}", record::mark(self.backend, false).replace('\n', " "));
+        let registering = words![record, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder];
 
-        let logs = ["host.log", "device.log"].map(|name| unit.folder.join(name));
-        let (compiled, host_result) = thread::scope(|scope| {
-            let host_pass = scope.spawn(|| self.run_logged(host, &logs[0]));
-            let compiled = self.run_logged(device, &logs[1]).and_then(|()| match request.stage {
-                Stage::Check => Ok(None),
-                _ => self.compile_device(clang, &device_code, &preprocessed, warp_size).map(Some),
-            });
-            (compiled, host_pass.join().expect("running a program does not panic"))
-        });
-        show_diagnostics(
-            &files::read(&logs[1])?,
-            &if compiled.is_ok() { files::read(&logs[0])? } else { Vec::new() },
-        );
-        let (Some(device), ()) = (compiled?, host_result?) else { return Ok(()) };
+        hipshare_vector::load(&clang.llvm)?;
+        let host = || -> Result<_> {
+            let bitcode = run([self.host_pass(reading), registering].concat(), &host_code, &host_log)?;
+            bitcode.map(|bitcode| self.optimise_host(unit, &bitcode, &host_code)).transpose()
+        };
+        let device = || -> Result<_> {
+            let bitcode = run(self.device_pass(reading), &device_code, &device_log)?;
+            let options = self.options(clang, reading.warp_size, knows_warp_size)?;
+            Ok(bitcode.map(|bitcode| Device::compile(&bitcode, &options)).transpose()?)
+        };
+        let (host, device) = side_by_side(host, device);
+        let said = |log: &Path| std::fs::read(log).unwrap_or_default();
+        show_diagnostics(&said(&device_log), &if device.is_ok() { said(&host_log) } else { Vec::new() });
+        let Some((device, host)) = device?.zip(host?) else { return Ok(()) };
 
-        for note in device.notes.iter().filter(|_| request.verbose) {
+        for note in device.notes.iter().filter(|_| self.request.verbose) {
             eprintln!("hipshare: note: {note}");
         }
-        files::write(&joined, device.attach(&files::read(&host_code)?)?)?;
+        files::write(&joined, device.attach(&host)?)?;
         let level = if self.is_for_debugger() { "-O0" } else { "-O2" };
-        let own =
-            words![level, "-Xclang", "-disable-llvm-passes", "-w", request.stage.flag(), "-x", "ir", joined];
+        let own = words![level, "-Xclang", "-disable-llvm-passes", "-w", stage.flag(), "-x", "ir", joined];
         self.run_host([self.common_flags(), own, words!["-o", &unit.output]].concat())
     }
 
-    /// The flags of the host's pass and of the device's.
-    fn passes(&self, unit: &Unit, headers: &[&str], warp_size: u32) -> [Vec<OsString>; 2] {
-        let request = self.request;
-        let mut own = split(HIP);
-        own.extend(
-            ["__AMDGCN_WAVEFRONT_SIZE", "__AMDGCN_WAVEFRONT_SIZE__"]
-                .map(|name| format!("-D{name}={warp_size}").into()),
-        );
-        own.extend(request.separate_device_code.then(|| "-fgpu-rdc".into()));
-        own.extend(io::stderr().is_terminal().then(|| "-fcolor-diagnostics".into()));
-        // It names what is private to this file, the same in both passes.
-        let mut identity = OsString::from("-cuid=");
-        identity
-            .push(std::path::absolute(request.output.as_ref().unwrap_or(&unit.output)).unwrap_or_default());
-        identity.push(&unit.source.path);
-        own.push(identity);
-        let both = [
-            own,
-            self.line_flags(),
-            self.compile_flags(unit.source),
-            request.hip.clone(),
-            self.reading_flags(unit, headers),
-        ]
-        .concat();
+    /// The device's text after preprocessing, and whether that depends on the warp size.
+    fn survey(&self, reading: Reading) -> Result<(Vec<u8>, bool)> {
+        let preprocess = |warp_size: u32| {
+            let [text, log] = ["ii", "log"].map(|end| reading.unit.folder.join(format!("{warp_size}.{end}")));
+            let pass = self.device_pass(Reading { warp_size, ..reading });
+            // Whatever is wrong, the passes will say.
+            match self.run_logged([pass, words!["-E", "-o", &text]].concat(), &log) {
+                Err(Error::Failed { .. }) => Ok(Vec::new()),
+                ended => ended.and_then(|()| files::read(&text)),
+            }
+        };
+        let other = if reading.warp_size == 64 { 32 } else { 64 };
+        let (own, other) = side_by_side(|| preprocess(reading.warp_size), || preprocess(other));
+        let own = own?;
+        let knows_warp_size = own != other?;
+        Ok((own, knows_warp_size))
+    }
 
-        let host = [both.clone(), self.dependency_flags(unit), words!["--cuda-host-only"]].concat();
-        let family = if warp_size == 64 { "-D__GFX9__" } else { "-D__GFX10__" };
-        let level = (!self.is_for_debugger()).then(|| "-O2".into());
-        let device = both.into_iter().filter(|flag| !request.host_only.contains(flag));
-        [
-            host,
-            device
-                .chain(split(DEVICE))
-                .chain([family.into()])
-                .chain(level)
-                .chain(request.device_only.clone())
-                .collect(),
-        ]
+    fn either_pass(&self, Reading { unit, source, headers, warp_size }: Reading) -> Vec<OsString> {
+        let mut own = split(HIP);
+        own.extend(["", "__"].map(|end| format!("-D__AMDGCN_WAVEFRONT_SIZE{end}={warp_size}").into()));
+        own.extend(self.request.separate_device_code.then(|| "-fgpu-rdc".into()));
+        own.extend(io::stderr().is_terminal().then(|| "-fcolor-diagnostics".into()));
+        let users = [self.compile_flags(unit.source), self.request.hip.clone(), self.reading_flags(unit, headers)];
+        [own, self.line_flags(), users.concat(), source.to_vec()].concat()
+    }
+
+    fn host_pass(&self, reading: Reading) -> Vec<OsString> {
+        [self.either_pass(reading), self.dependency_flags(reading.unit), words!["--cuda-host-only"]].concat()
+    }
+
+    fn device_pass(&self, reading: Reading) -> Vec<OsString> {
+        let mut flags = self.either_pass(reading);
+        flags.retain(|flag| !self.request.host_only.contains(flag));
+        flags.extend(split(DEVICE));
+        // Libraries go by the family for the warp size and for the ways to move data between lanes.
+        flags.push(if reading.warp_size == 64 { "-D__GFX9__" } else { "-D__GFX10__" }.into());
+        flags.extend((!self.is_for_debugger()).then(|| "-O2".into()));
+        flags.extend_from_slice(&self.request.device_only);
+        flags
     }
 
     /// Whether the command line has `-O0` and asks for debugging information.
@@ -155,13 +159,13 @@ impl Driver<'_> {
         process::run(self.with_arguments(self.host.command(), arguments)?.stderr(log))
     }
 
-    fn compile_device(
-        &self,
-        clang: &Clang,
-        bitcode: &Path,
-        preprocessed: &[u8],
-        warp_size: u32,
-    ) -> Result<Device> {
+    fn optimise_host(&self, unit: &Unit, bitcode: &[u8], file: &Path) -> Result<Vec<u8>> {
+        files::write(file, hipshare_vector::adapt_host(bitcode)?)?;
+        self.run_host([self.compile_flags(unit.source), words!["-w", "-c", "-emit-llvm", "-x", "ir", file, "-o", file]].concat())?;
+        files::read(file)
+    }
+
+    fn options(&self, clang: &Clang, warp_size: u32, knows_warp_size: bool) -> Result<Options> {
         let request = self.request;
         let mut levels = match &request.levels[..] {
             [] if request.relocatable => vec![Level::Avx512, Level::Avx2, Level::Baseline],
@@ -170,21 +174,14 @@ impl Driver<'_> {
         };
         levels.sort_by(|a, b| b.cmp(a));
         levels.dedup();
-        let is_used = |name: &&str| {
-            ["define", "undef"]
-                .iter()
-                .any(|word| find(preprocessed, format!("\n#{word} {name}").as_bytes()).is_some())
-        };
-        let options = Options {
+        Ok(Options {
             levels,
             warp_size,
-            knows_warp_size: WARP_MACROS.iter().any(is_used),
+            knows_warp_size,
             separate: request.separate_device_code,
             for_debugger: self.is_for_debugger(),
             vector_maths: clang.library("libmvec.so").map_or(Ok(Vec::new()), |library| exports(&library))?,
-        };
-        hipshare_vector::load(&clang.llvm)?;
-        Ok(Device::compile(&files::read(bitcode)?, &options)?)
+        })
     }
 }
 

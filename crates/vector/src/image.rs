@@ -1,14 +1,11 @@
-//! Writes the tables of [`hipshare_grid::image`], and has the host's code register them.
+//! Writes the tables of [`hipshare_grid::image`].
 
 use hipshare_grid::image::VERSION;
 
+use crate::host::IMAGE;
 use crate::llvm::{Module, Type, Value};
 use crate::warps::Variant;
-use crate::{Error, Result, SUFFIX, kernel, primitives, readable, state, threads};
-
-const IMAGE: &str = "__hipshare_image";
-/// Early, so that the user's own static constructors and destructors can use the kernels.
-const CONSTRUCTOR_PRIORITY: u32 = 101;
+use crate::{SUFFIX, kernel, primitives, readable, state, threads};
 
 pub struct Kernel {
     pub function: Value,
@@ -91,38 +88,4 @@ fn plain_name(symbol: &str) -> String {
     };
     let name: String = full.chars().filter(is_outside).collect();
     name.rsplit([' ', ':']).find(|word| !word.is_empty()).unwrap_or(symbol).into()
-}
-
-/// Puts `device` into the host's module, in place of the code for an AMD GPU that clang has that register.
-pub fn attach(host: &Module, device: Module) -> Result<()> {
-    host.absorb(device)?;
-    let image = host.variable(IMAGE).expect("the device's module has one").make_local();
-    // clang registers nothing for a file without kernels and device variables.
-    let Some(wrapper) = host.variable("__hip_fatbin_wrapper") else { return Ok(()) };
-    let placeholder = wrapper.initializer().map(|fields| fields.operand(2));
-    wrapper.replace_uses(image);
-    wrapper.delete();
-    placeholder.into_iter().filter(|it| it.is_variable() && !it.is_used()).for_each(Value::delete);
-    for (amds, ours) in [
-        ("__hipRegisterFatBinary", "__hipshareRegisterImage"),
-        ("__hipRegisterManagedVar", "__hipshareRegisterManaged"),
-    ] {
-        host.function(amds).into_iter().for_each(|hook| hook.rename(ours));
-    }
-
-    let constructors = host.variable("llvm.global_ctors");
-    let (constructors, list) = constructors
-        .zip(constructors.and_then(Value::initializer))
-        .ok_or_else(|| Error::Internal("clang has made no constructor".into()))?;
-    let hasten = |entry: Value| match entry.operand(1).name().as_str() {
-        "__hip_module_ctor" => {
-            Value::record(&[Value::i32(CONSTRUCTOR_PRIORITY), entry.operand(1), entry.operand(2)])
-        }
-        _ => entry,
-    };
-    constructors.initialize(Value::array(
-        list.ty().member(0),
-        &list.operands().into_iter().map(hasten).collect::<Vec<_>>(),
-    ));
-    Ok(())
 }

@@ -7,6 +7,7 @@
 
 mod analysis;
 mod c_library;
+mod host;
 mod image;
 mod kernel;
 mod llvm;
@@ -23,7 +24,7 @@ pub use hipshare_grid::image::Level;
 pub use llvm::load;
 
 use crate::analysis::calls::Calls;
-use crate::llvm::{Module, Scopes, Value};
+use crate::llvm::{Module, Value};
 
 /// The major versions of LLVM that this crate works with.
 pub const VERSIONS: RangeInclusive<u32> = 18..=23;
@@ -88,6 +89,13 @@ pub struct Options {
     pub vector_maths: Vec<String>,
 }
 
+/// Fits the output of clang's host pass, on which no optimiser has run, to the device code that it will get.
+pub fn adapt_host(bitcode: &[u8]) -> Result<Vec<u8>> {
+    let module = Module::parse(bitcode)?;
+    host::adapt(&module);
+    Ok(module.bitcode())
+}
+
 /// The device code of one source file, for the host's processor.
 pub struct Device {
     module: Module,
@@ -103,10 +111,10 @@ impl Device {
         let (functions, calls) =
             (module.definitions().collect::<Vec<_>>(), Calls::new(&module, options.separate));
 
-        let (mut kernels, mut notes, mut scopes) = (Vec::new(), Vec::new(), Scopes::new(&module));
+        let (mut kernels, mut notes) = (Vec::new(), Vec::new());
         for function in kernel::kernels(&module) {
             let made = (!options.for_debugger)
-                .then(|| variants::make(&module, &mut scopes, function, &calls, options));
+                .then(|| variants::make(&module, function, &calls, options));
             let name = readable(&function.name());
             let variants = made
                 .transpose()
@@ -118,7 +126,6 @@ impl Device {
                 variants: variants.ok().flatten().unwrap_or_default(),
             });
         }
-        drop(scopes);
         threads::lower(&module, &functions, &calls, options);
         state::define_faults(&module);
 
@@ -140,10 +147,12 @@ impl Device {
         Ok(Self { module, notes })
     }
 
-    /// Joins it to the output of clang's host pass, and gives bitcode that needs no more optimising.
+    /// Joins it to the host's code, once that has been [adapted](adapt_host) and optimised, and
+    /// gives bitcode that needs no more optimising.
     pub fn attach(self, host: &[u8]) -> Result<Vec<u8>> {
         let host = Module::parse(host)?;
-        image::attach(&host, self.module)?;
+        host.absorb(self.module)?;
+        host.variable(host::IMAGE).expect("the device's module has one").make_local();
         Ok(host.bitcode())
     }
 }

@@ -5,7 +5,7 @@ use crate::analysis::flow::Flow;
 use crate::analysis::locals::Locals;
 use crate::analysis::plan::Plan;
 use crate::analysis::polls;
-use crate::llvm::{Module, Scopes, Value};
+use crate::llvm::{Module, Value};
 use crate::primitives::{BLOCK_INDEX, Primitive, THREAD_INDEX};
 use crate::warps::{self, Source, Variant};
 use crate::{Options, at};
@@ -16,7 +16,6 @@ const LARGE: usize = 400;
 /// The variants of a kernel, the fastest first, or else why it can only run one thread at a time.
 pub fn make(
     module: &Module,
-    scopes: &mut Scopes,
     kernel: Value,
     calls: &Calls,
     options: &Options,
@@ -44,7 +43,6 @@ pub fn make(
         for plan in &plans {
             variants.push(warps::widen(
                 module,
-                scopes,
                 &Source { kernel, flow, locals, plan },
                 level,
                 options,

@@ -20,13 +20,20 @@ pub struct Flow {
     pub loops: Vec<RangeInclusive<usize>>,
 }
 
+pub fn graph(function: Value) -> DiGraphMap<Block, ()> {
+    let mut graph = DiGraphMap::new();
+    graph.add_node(function.entry());
+    for block in function.blocks() {
+        for next in block.successors() {
+            graph.add_edge(block, next, ());
+        }
+    }
+    graph
+}
+
 impl Flow {
     pub fn new(function: Value) -> Self {
-        let mut graph = DiGraphMap::<Block, ()>::new();
-        graph.add_node(function.entry());
-        for block in function.blocks() {
-            block.successors().into_iter().for_each(|next| _ = graph.add_edge(block, next, ()));
-        }
+        let graph = graph(function);
         let mut forward: Vec<_> = DfsPostOrder::new(&graph, function.entry()).iter(&graph).collect();
         forward.reverse();
         let ranks: HashMap<_, _> = forward.iter().copied().zip(0..).collect();

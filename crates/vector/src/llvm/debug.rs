@@ -2,8 +2,9 @@
 
 use std::ptr::null_mut;
 
+use llvm_sys::core::{LLVMMetadataAsValue, LLVMReplaceMDNodeOperandWith, LLVMValueAsMetadata};
 use llvm_sys::debuginfo::*;
-use llvm_sys::prelude::{LLVMDIBuilderRef, LLVMMetadataRef};
+use llvm_sys::prelude::LLVMMetadataRef;
 
 use super::{Module, Value, context, text};
 
@@ -54,55 +55,23 @@ impl Value {
     }
 }
 
-/// Describes new functions to debuggers, in a compilation unit of their own.
-pub struct Scopes {
-    builder: LLVMDIBuilderRef,
-    has_unit: bool,
-}
-
-impl Scopes {
-    pub fn new(module: &Module) -> Self {
-        Self { builder: llvm!(LLVMCreateDIBuilder(module.0)), has_unit: false }
-    }
-
-    /// Gives `function` the place of `model`, if that has one, and returns it.
-    pub fn describe(&mut self, function: Value, model: Value) -> Option<Location> {
-        let (builder, line, name) = (self.builder, model.location()?.line(), function.name());
-        let (file, none) = (llvm!(LLVMDIScopeGetFile(LLVMGetSubprogram(model.0))), c"".as_ptr());
-        if !std::mem::replace(&mut self.has_unit, true) {
-            let language = LLVMDWARFSourceLanguage::LLVMDWARFSourceLanguageC_plus_plus;
-            let kind = LLVMDWARFEmissionKind::LLVMDWARFEmissionKindLineTablesOnly;
-            llvm!(LLVMDIBuilderCreateCompileUnit(
-                builder, language, file, none, 0, 1, none, 0, 0, none, 0, kind, 0, 0, 0, none, 0, none, 0
-            ));
-        }
+impl Module {
+    /// Describes `function` to debuggers as starting where `model` does, if that is described, and returns the place.
+    pub fn describe(&self, function: Value, model: Value) -> Option<Location> {
+        let (line, name, theirs) = (model.location()?.line(), function.name(), llvm!(LLVMGetSubprogram(model.0)));
+        let (builder, file) = llvm!((LLVMCreateDIBuilder(self.0), LLVMDIScopeGetFile(theirs)));
         let signature = llvm!(LLVMDIBuilderCreateSubroutineType(builder, file, null_mut(), 0, 0));
-        let (start, length) = (name.as_ptr().cast(), name.len());
-        let scope = llvm!(LLVMDIBuilderCreateFunction(
-            builder,
-            file,
-            start,
-            length,
-            none,
-            0,
-            file,
-            line,
-            signature,
-            1,
-            1,
-            line,
-            LLVMDIFlagArtificial,
-            1
-        ));
+        let (start, length, flags) = (name.as_ptr().cast(), name.len(), LLVMDIFlagArtificial);
+        let scope = llvm!(LLVMDIBuilderCreateFunction(builder, file, start, length, start, 0, file, line, signature, 1, 1, line, flags, 1));
         llvm!(LLVMDIBuilderFinalizeSubprogram(builder, scope));
+        llvm!(LLVMDisposeDIBuilder(builder));
+
+        // The interface can only make a new compilation unit, and gdb 13 cannot follow a call from one to another.
+        const UNIT: usize = 5;
+        let [ours, theirs] = [scope, theirs].map(|node| llvm!(LLVMMetadataAsValue(context(), node)));
+        let unit = llvm!(LLVMValueAsMetadata(Value(theirs).operand(UNIT).0));
+        llvm!(LLVMReplaceMDNodeOperandWith(ours, UNIT as u32, unit));
         llvm!(LLVMSetSubprogram(function.0, scope));
         function.location()
-    }
-}
-
-impl Drop for Scopes {
-    fn drop(&mut self) {
-        llvm!(LLVMDIBuilderFinalize(self.builder));
-        llvm!(LLVMDisposeDIBuilder(self.builder));
     }
 }

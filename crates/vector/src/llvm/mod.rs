@@ -26,7 +26,7 @@ use llvm_sys::core::{LLVMContextCreate, LLVMDisposeMessage};
 use llvm_sys::prelude::LLVMContextRef;
 
 pub use builder::Builder;
-pub use debug::{Location, Scopes};
+pub use debug::Location;
 pub use function::Block;
 pub use library::load;
 pub use llvm_sys::{LLVMAtomicRMWBinOp as Update, LLVMIntPredicate as Compare, LLVMLinkage as Linkage};

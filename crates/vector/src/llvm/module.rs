@@ -132,6 +132,11 @@ impl Module {
         self.function(name).unwrap_or_else(|| self.add_function(name, signature).mark("nounwind"))
     }
 
+    /// The address of something that another module defines.
+    pub fn declare_variable(&self, name: &str) -> Value {
+        Value(llvm!(LLVMAddGlobal(self.0, Type::int(8).0, c_string(name).as_ptr())))
+    }
+
     /// A new variable that holds `value`.
     pub fn add_variable(&self, name: &str, value: Value) -> Value {
         let variable = Value(llvm!(LLVMAddGlobal(self.0, value.ty().0, c_string(name).as_ptr())));

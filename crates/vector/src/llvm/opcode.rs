@@ -35,6 +35,7 @@ macro_rules! opcodes {
 
 opcodes! {
     Return = LLVMRet, Unreachable = LLVMUnreachable, IndirectBranch = LLVMIndirectBr, Phi = LLVMPHI, Call = LLVMCall,
+    Invoke = LLVMInvoke,
     Add = LLVMAdd, Sub = LLVMSub, Mul = LLVMMul, UDiv = LLVMUDiv, SDiv = LLVMSDiv, URem = LLVMURem, SRem = LLVMSRem,
     Shl = LLVMShl, LShr = LLVMLShr, AShr = LLVMAShr, And = LLVMAnd, Or = LLVMOr, Xor = LLVMXor,
     FNeg = LLVMFNeg, FAdd = LLVMFAdd, FSub = LLVMFSub, FMul = LLVMFMul, FDiv = LLVMFDiv,

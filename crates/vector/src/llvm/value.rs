@@ -266,7 +266,7 @@ impl Value {
 
     /// What a call calls.
     pub fn callee(self) -> Option<Self> {
-        (self.op() == Op::Call).then(|| Self(llvm!(LLVMGetCalledValue(self.0))))
+        matches!(self.op(), Op::Call | Op::Invoke).then(|| Self(llvm!(LLVMGetCalledValue(self.0))))
     }
 
     /// The name of the function that this calls directly.

@@ -29,6 +29,9 @@ const LOG: [f64; 9] = [
     -7.634496689e-2,
 ];
 
+/// libmvec's forms of these miss some results that are whole numbers, which programs go on to cast to integers.
+const INEXACT: [&str; 6] = ["cbrt", "cbrtf", "exp2", "exp10", "exp10f", "log10f"];
+
 impl Widener<'_> {
     pub(super) fn maths(&mut self, call: Value) -> Option<Value> {
         let name =
@@ -77,7 +80,7 @@ impl Widener<'_> {
             Level::Avx512 => 'e',
         };
         let symbol = format!("_ZGV{letter}N{length}{}_{name}", "v".repeat(arguments.len()));
-        if !self.options.vector_maths.contains(&symbol) {
+        if INEXACT.contains(&name) || !self.options.vector_maths.contains(&symbol) {
             return None;
         }
         let register = call.ty().vector(length);

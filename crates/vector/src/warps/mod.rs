@@ -25,7 +25,7 @@ use crate::analysis::flow::Flow;
 use crate::analysis::locals::Locals;
 use crate::analysis::plan::{Plan, Stop};
 use crate::analysis::shape::Shape;
-use crate::llvm::{Block, Builder, Location, Module, Op, Scopes, Value};
+use crate::llvm::{Block, Builder, Location, Module, Op, Value};
 use crate::primitives::Primitive;
 use crate::{Options, Result};
 
@@ -88,7 +88,6 @@ struct Widener<'a> {
 /// Writes a variant, which [`finish`] must then be given.
 pub fn widen(
     module: &Module,
-    scopes: &mut Scopes,
     source: &Source,
     level: Level,
     options: &Options,
@@ -96,8 +95,8 @@ pub fn widen(
     let (kernel, width) = (source.kernel, source.plan.width);
     let (step, context) = blocks::declare_step(module, kernel, level, width);
     let run = blocks::declare_run(module, level);
-    let scope = scopes.describe(step, kernel);
-    scopes.describe(run, kernel);
+    let scope = module.describe(step, kernel);
+    module.describe(run, kernel);
     let uniform = |(parameter, &value)| (parameter, Wide::uniform(value));
     let mut widener = Widener {
         b: Builder::at_end(module, step.add_block()),

@@ -1,0 +1,186 @@
+// What kernels mean on an AMD GPU and C++ does not promise. The portable route has none of it.
+#include "support/harness.hh"
+#include "support/in_kernel.hh"
+#include "support/results.hh"
+
+#include <algorithm>
+#include <climits>
+#include <complex>
+
+#ifdef __HIPSHARE_CPU__
+
+CASE(dpp_moves_words_along_rows_and_across_the_warp) IN_KERNEL(1, 64) {
+  const int lane = __lane_id(), column = lane % 16, last = warpSize - 1;
+  EXPECT(__builtin_amdgcn_mov_dpp(lane, 0xb1, 15, 15, false) == (lane ^ 1));
+  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x103, 15, 15, false) == (column < 13 ? lane + 3 : -1));
+  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x112, 15, 15, true) == (column < 2 ? 0 : lane - 2));
+  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x124, 15, 5, false) ==
+         (column / 4 % 2 ? -1 : lane - column + (column + 12) % 16));
+  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x142, 10, 15, false) == (lane / 16 % 2 ? lane - column - 1 : -1));
+  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x143, 12, 15, false) == (lane < 32 ? -1 : 31));
+  EXPECT(__builtin_amdgcn_mov_dpp(lane, 0x134, 15, 15, false) == ((lane + 1) & last));
+  EXPECT(__builtin_amdgcn_mov_dpp(lane, 0x140, 15, 15, false) == lane - column + 15 - column);
+}
+
+CASE(swizzles_and_permutes_read_and_send_to_other_lanes) IN_KERNEL(1, 64) {
+  const int lane = __lane_id(), last = warpSize - 1;
+  EXPECT(__builtin_amdgcn_ds_swizzle(lane, 0x1e0) == lane / 32 * 32 + 15);
+  EXPECT(__builtin_amdgcn_ds_swizzle(lane, 0x401f) == (lane ^ 16) && __builtin_amdgcn_ds_swizzle(lane, 0x801b) == (lane ^ 3));
+  EXPECT(__builtin_amdgcn_ds_bpermute(4 * (lane + 5), lane) == ((lane + 5) & last));
+  EXPECT(__builtin_amdgcn_ds_permute(4 * (lane + 5), lane) == ((lane - 5) & last));
+  EXPECT(__builtin_amdgcn_ds_permute(4 * (lane / 2), lane + 1) == (lane <= last / 2 ? 2 * lane + 2 : 0));
+  EXPECT(__builtin_amdgcn_readlane(3 * lane, 7) == 21);
+  if (lane >= 9) EXPECT(__builtin_amdgcn_readfirstlane(lane) == 9);
+}
+
+#endif
+
+CASE(amds_byte_and_field_instructions_give_known_values) IN_KERNEL(1, 1) {
+  const unsigned high = opaque(0x88776655u), low = 0x44332211;
+  EXPECT(__builtin_amdgcn_perm(high, low, 0x07000304) == 0x88114455 && __builtin_amdgcn_perm(high, low, 0x0d0c0b08) == 0xff00ff00);
+  EXPECT(__builtin_amdgcn_alignbit(high, low, 4) == 0x54433221 && __builtin_amdgcn_alignbyte(high, low, 3) == 0x77665544);
+  EXPECT(__builtin_amdgcn_ubfe(high, 20, 8) == 0x87 && __builtin_amdgcn_sbfe(high, 20, 8) == 0xffffff87);
+  EXPECT(__builtin_amdgcn_sdot4(high, 0x01ff0002, 1000, false) == 1000 + 2 * 0x55 - 0x77 - 120);
+  EXPECT(__builtin_amdgcn_udot4(high, 0x01000000, ~0u - 5, true) == ~0u && __builtin_amdgcn_sdot4(high, 1, INT_MAX, true) == INT_MAX);
+  EXPECT(__builtin_amdgcn_fmed3f(opaque(3.0f), 1, 2) == 2 && __builtin_amdgcn_fractf(opaque(-1.25f)) == 0.75f);
+}
+
+#ifdef __HIPSHARE_VECTOR__
+
+__host__ int side() { return 1; }
+__device__ int side() { return 2; }
+__host__ __device__ int pass() {
+#ifdef __HIP_DEVICE_COMPILE__
+  return 10 * side();
+#else
+  return side();
+#endif
+}
+template <class T>
+__device__ T start = T(3);
+__global__ void sides(int* out) { *out = pass() + start<int> + int(start<double>); }
+
+CASE(the_device_has_a_pass_overloads_and_variable_templates_of_its_own) {
+  const int seven = 7;
+  OK(hipMemcpyToSymbol(HIP_SYMBOL(start<int>), &seven, sizeof seven));
+  Results<int> results(1);
+  sides<<<1, 1>>>(results.device());
+  CHECK(results.read()[0] == 30 && pass() == 1);
+}
+
+CASE(a_warp_reads_before_it_writes_and_writes_before_it_reads) IN_KERNEL(1, 64) {
+  __shared__ int shared[64];
+  const int lane = __lane_id(), first = threadIdx.x - lane;
+  for (int* row : {shared + first, ZEROS(int) + first}) {
+    row[lane] = lane;
+    for (int turn = 0; turn < opaque(3); ++turn) row[lane] = row[(lane + 1) % warpSize];
+    if (lane % 2) row[lane ^ opaque(1)] += 100;
+    EXPECT(row[lane] == (lane + 3) % warpSize + (lane % 2 ? 0 : 100));
+  }
+}
+
+__device__ __noinline__ int company() { return __popcll(__ballot(1)); }
+__device__ int company_at_depth(int depth) { return depth == 0 ? company() : company_at_depth(depth - 1) + 100 * company(); }
+
+CASE(a_vote_in_a_function_counts_the_lanes_that_called_it_together) IN_KERNEL(1, 64) {
+  const int lane = __lane_id();
+  EXPECT((lane < 5 ? company() : -company()) == (lane < 5 ? 5 : 5 - warpSize));
+  EXPECT(lane % 4 == 0 || company() == warpSize / 4 * 3);
+}
+
+CASE(so_it_does_through_recursion_and_pointers) IN_KERNEL(1, 64) {
+  const int lane = __lane_id();
+  EXPECT(company_at_depth(lane < 3 ? 2 : lane < 10) == (lane < 3 ? 1303 : lane < 10 ? 1007 : warpSize - 10));
+  if (lane % 2) EXPECT(opaque(&company)() == warpSize / 2);
+}
+
+CASE(a_lane_may_spin_on_a_lock_that_another_of_its_warp_holds) IN_KERNEL(4, 128) {
+  int *lock = ZEROS(int), *total = lock + 1;
+  __shared__ int done;
+  done = 0;
+  __syncthreads();
+  while (atomicCAS(lock, 0, 1) != 0) {}
+  ++*static_cast<volatile int*>(total);
+  ++done;
+  atomicExch(lock, 0);
+  EXPECT(__popcll(__ballot(1)) == warpSize);
+  __syncthreads();
+  EXPECT(done == 128);
+}
+
+CASE(a_lane_may_wait_for_a_flag_that_another_of_its_warp_sets) IN_KERNEL(1, 64) {
+  volatile int* flag = ZEROS(int);
+  if (threadIdx.x == 0) {
+    while (!flag[0]) {}
+    flag[1] = 1;
+  } else if (threadIdx.x == 1) {
+    flag[0] = 1;
+    while (!flag[1]) {}
+  }
+  EXPECT(true);
+}
+
+CASE(division_shifts_and_casts_never_trap) IN_KERNEL(1, 64) {
+  // One value that all lanes share, and one that each has for itself.
+  for (const int zero : {*ZEROS(int), ZEROS(int)[threadIdx.x]}) {
+    const int own = threadIdx.x;
+    EXPECT(unsigned(own) / zero == UINT_MAX && own % zero == own && (own + 1ll) % zero == own + 1);
+    EXPECT((INT_MIN + zero) / (zero - 1) == INT_MIN && (LLONG_MIN + zero) % (zero - 1) == 0);
+    EXPECT((1u << (33 + zero)) == 2 && (256ull >> (68 + zero)) == 16);
+    EXPECT(int(zero + 3e9f) == INT_MAX && int(zero - 3e9) == INT_MIN && unsigned(zero - 3.0f) == 0);
+    EXPECT(int(NAN + zero) == 0 && long(1e30 + zero) == LONG_MAX && (unsigned char)(zero + 300.0f) == 44);
+  }
+}
+
+CASE(memory_may_be_read_as_any_type_at_any_address) IN_KERNEL(1, 64) {
+  typedef float Four __attribute__((ext_vector_type(4)));
+  float* own = ZEROS(float) + 9 * threadIdx.x + 1;
+  *reinterpret_cast<float4*>(own) = make_float4(1, 2, 3, 4);
+  reinterpret_cast<Four*>(own)[1] = reinterpret_cast<Four*>(own)->wzyx * 2;
+  *reinterpret_cast<int*>(own) += 1 << 23;
+  EXPECT(own[0] == 2 && own[4] == 8 && reinterpret_cast<float2*>(own)[3].y == 2);
+}
+
+CASE(addresses_of_shared_variables_may_stand_in_an_initializer) IN_KERNEL(1, 64) {
+  __shared__ int one[64], other[64];
+  int* const both[] = {one, other + 1};
+  both[threadIdx.x % 2][threadIdx.x / 2] = threadIdx.x;
+  __syncthreads();
+  EXPECT(one[5] == 10 && other[5] == 9);
+}
+
+CASE(the_c_plus_plus_library_works_in_kernels) IN_KERNEL(1, 64) {
+  const std::complex<float> turn(0, opaque(2.0f));
+  EXPECT(turn * turn == -4.0f && std::abs(1.0f / turn) == 0.5f);
+  int* own = new int[2]{1, int(threadIdx.x)};
+  EXPECT(std::max(own[0], own[1]) == std::clamp<int>(threadIdx.x, 1, warpSize + 64) && std::abs(-3l * own[0]) == 3);
+  delete[] own;
+}
+
+__global__ void with_shared(int* out) {
+  __shared__ int values[1000];
+  values[*out] = 1;
+  *out = values[out[1]];
+}
+
+CASE(a_kernels_shared_variables_count_towards_its_limit) {
+  hipFuncAttributes attributes;
+  OK(hipFuncGetAttributes(&attributes, reinterpret_cast<const void*>(with_shared)));
+  CHECK(attributes.sharedSizeBytes == 4000 && attributes.maxDynamicSharedSizeBytes == 65536 - 4000);
+}
+
+#endif
+
+__global__ void restricted(int* __restrict__ out) {
+  out[threadIdx.x] = 1;
+  __syncthreads();
+  if (threadIdx.x == 0) out[100] = 5;
+  __syncthreads();
+  out[threadIdx.x] += 1;
+}
+
+CASE(a_barrier_orders_what_is_restricted_too) {
+  Results<int> results(128);
+  restricted<<<1, 128>>>(results.device());
+  CHECK(results.are([](int i) { return i == 100 ? 6 : 2; }));
+}
