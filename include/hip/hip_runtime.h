@@ -5,6 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
+// AMD's header brings this in, and its libraries count on the clocks that come with it.
+#ifdef __HIPCC__
+#include <thread>
+#endif
+
 #include "hip_runtime_api.h"
 
 #if defined(__HIPSHARE_CUDA__) && defined(__CUDACC__)

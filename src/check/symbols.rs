@@ -88,7 +88,10 @@ impl Symbols {
                 }
                 // A launch goes through a function with the kernel's name and line, which is not the user's.
                 let was_stub = std::mem::replace(&mut is_stub, step.is_launch());
-                if was_stub || step.function.contains(STUB) || step.is_in(&["/include/hip/", "/include/c++/", "/usr/include/", "/usr/lib/"]) {
+                if was_stub
+                    || step.function.contains(STUB)
+                    || step.is_in(&["/include/hip/", "/include/c++/", "/usr/include/", "/usr/lib/"])
+                {
                     continue;
                 }
                 let name = plain(&step.function);

@@ -80,7 +80,8 @@ fn misused_memory_is_caught_at_its_line() {
 
 #[test]
 fn misused_memory_is_caught_at_its_line_with_clang_and_no_optimisation() {
-    for toolchain in [Toolchain::PORTABLE_CLANG, Toolchain::VECTOR].into_iter().filter(|it| it.is_installed()) {
+    for toolchain in [Toolchain::PORTABLE_CLANG, Toolchain::VECTOR].into_iter().filter(|it| it.is_installed())
+    {
         catches_each_mistake(toolchain, "memory.cc", "-O0 -g");
     }
 }

@@ -69,7 +69,10 @@ impl Toolchain {
 
     /// Every one that is installed. All compile and link; see [`Self::has_device`].
     pub fn all() -> Vec<Self> {
-        [Self::PORTABLE, Self::PORTABLE_CLANG, Self::VECTOR, Self::CUDA].into_iter().filter(|it| it.is_installed()).collect()
+        [Self::PORTABLE, Self::PORTABLE_CLANG, Self::VECTOR, Self::CUDA]
+            .into_iter()
+            .filter(|it| it.is_installed())
+            .collect()
     }
 
     /// If it is not, the test counts as skipped.

@@ -17,6 +17,8 @@ int main() {
 }
 "#;
 
+const VOTER: &str = "__device__ int vote() { return __any(1); }\n__device__ int (*pointer)() = vote;";
+
 fn on_vector_route(test: impl Fn(&Sandbox)) {
     if Toolchain::VECTOR.is_installed() {
         test(&Sandbox::with(Toolchain::VECTOR));
@@ -41,7 +43,8 @@ fn the_route_follows_the_compiler_the_flags_and_the_variable() {
         sandbox.hipshare("cc -c a.hip --coverage").fails_with("--coverage needs the portable route");
         sandbox.hipshare("cc -c a.hip").env("HIPSHARE_ROUTE", "fast").fails_with("use vector or portable");
         assert!(sandbox.hipshare("info").succeeds().contains("HIPSHARE_ROUTE=portable gives"));
-        let info = sandbox.hipshare("info").env_remove("HIPSHARE_ROUTE").env("HIPSHARE_CXX", "g++").succeeds();
+        let info =
+            sandbox.hipshare("info").env_remove("HIPSHARE_ROUTE").env("HIPSHARE_CXX", "g++").succeeds();
         assert!(info.contains("g++ is not clang") && info.contains("is taken if clang 18 to"), "{info}");
     });
 }
@@ -64,11 +67,23 @@ fn what_cannot_run_is_refused_with_its_line() {
         for (source, line, cause) in [
             ("int f() { return 1; }\n__global__ void k(int* p) { *p = f(); }", 3, "no matching function"),
             ("__device__ int f() { return 1; }\nint g() { return f(); }", 3, "no matching function"),
-            ("__global__ void k(int* p) {\n  asm(\"v_mov_b32 %0, 1\" : \"=v\"(*p));\n}", 3, "inline assembly"),
-            ("__global__ void k(int* p) {\n  *p = __builtin_amdgcn_s_getreg(1);\n}", 3, "__builtin_amdgcn_s_getreg"),
+            (
+                "__global__ void k(int* p) {\n  asm(\"v_mov_b32 %0, 1\" : \"=v\"(*p));\n}",
+                3,
+                "inline assembly",
+            ),
+            (
+                "__global__ void k(int* p) {\n  *p = __builtin_amdgcn_s_getreg(1);\n}",
+                3,
+                "__builtin_amdgcn_s_getreg",
+            ),
             ("__device__ int f(int);\n__global__ void k(int* p) { *p = f(1); }", 3, "does not define f(int)"),
             ("extern __device__ int v;\n__global__ void k(int* p) { *p = v; }", 3, "-fgpu-rdc"),
-            ("__global__ void k(int* p) { __shared__ int s[20000]; s[*p] = 1; *p = s[p[1]]; }", 2, "the limit is 65536"),
+            (
+                "__global__ void k(int* p) { __shared__ int s[20000]; s[*p] = 1; *p = s[p[1]]; }",
+                2,
+                "the limit is 65536",
+            ),
         ] {
             sandbox.write("a.hip", format!("{HEADER}{source}\n"));
             sandbox.hipshare("cc -c a.hip").fails_with(cause);
@@ -76,7 +91,8 @@ fn what_cannot_run_is_refused_with_its_line() {
             assert_eq!(sandbox.list(""), ["a.hip"]);
         }
         // As in rocPRIM, which defines such functions whether or not they are used.
-        sandbox.write("a.hip", "__device__ int f() { int v; asm(\"v_mov_b32 %0, 1\" : \"=v\"(v)); return v; }");
+        sandbox
+            .write("a.hip", "__device__ int f() { int v; asm(\"v_mov_b32 %0, 1\" : \"=v\"(v)); return v; }");
         sandbox.hipshare("cc -c a.hip").succeeds();
     });
 }
@@ -94,9 +110,18 @@ fn a_warning_is_shown_once_and_each_pass_gets_its_own_flags() {
 #[test]
 fn each_file_has_its_own_device_code_unless_it_is_compiled_separately() {
     on_vector_route(|sandbox| {
-        sandbox.write("both.h", format!("{HEADER}__device__ int v = OWN;\n__device__ int f() {{ return v; }}\n"));
-        sandbox.write("a.hip", format!("#define OWN 1\n#include \"both.h\"\n__global__ void k(int* p) {{ *p = f(); }}{MAIN}"));
-        sandbox.write("b.hip", "#define OWN 2\n#include \"both.h\"\n__global__ void other(int* p) { *p = f(); }");
+        sandbox.write(
+            "both.h",
+            format!("{HEADER}__device__ int v = OWN;\n__device__ int f() {{ return v; }}\n"),
+        );
+        sandbox.write(
+            "a.hip",
+            format!("#define OWN 1\n#include \"both.h\"\n__global__ void k(int* p) {{ *p = f(); }}{MAIN}"),
+        );
+        sandbox.write(
+            "b.hip",
+            "#define OWN 2\n#include \"both.h\"\n__global__ void other(int* p) { *p = f(); }",
+        );
         assert_eq!(sandbox.hipshare("run a.hip b.hip").succeeds(), "1\n");
 
         let turn = "__device__ int v = 5;\n__device__ int turn(int own) {\n  __shared__ int s[64];\n  s[threadIdx.x] = own;\n  __syncthreads();\n  return s[63 - threadIdx.x];\n}";
@@ -111,7 +136,10 @@ fn each_file_has_its_own_device_code_unless_it_is_compiled_separately() {
 fn a_file_launches_the_kernels_of_one_from_the_other_route() {
     on_vector_route(|sandbox| {
         sandbox.write("k.hip", format!("{HEADER}__global__ void kernel(int* p) {{ *p = 7; }}"));
-        sandbox.write("main.hip", format!("{HEADER}__global__ void kernel(int*);\nvoid (*volatile k)(int*) = kernel;{MAIN}"));
+        sandbox.write(
+            "main.hip",
+            format!("{HEADER}__global__ void kernel(int*);\nvoid (*volatile k)(int*) = kernel;{MAIN}"),
+        );
         for (one, other) in [("k", "main"), ("main", "k")] {
             sandbox.hipshare(&format!("cc -c {one}.hip")).env("HIPSHARE_ROUTE", "portable").succeeds();
             sandbox.hipshare(&format!("cc {one}.o {other}.hip")).succeeds();
@@ -131,7 +159,8 @@ fn code_that_asks_for_its_warp_size_runs_at_that_size_alone() {
         for (own, other) in [("64", "32"), ("32", "64")] {
             with(sandbox.hipshare("cc a.hip -DSIZE=__AMDGCN_WAVEFRONT_SIZE"), own).succeeds();
             assert_eq!(with(sandbox.program("a.out"), own).succeeds().trim(), own);
-            with(sandbox.program("a.out"), other).fails_with(&format!("compile it with HIPSHARE_CPU_WARP_SIZE={other}"));
+            with(sandbox.program("a.out"), other)
+                .fails_with(&format!("compile it with HIPSHARE_CPU_WARP_SIZE={other}"));
             with(sandbox.hipshare("cc a.hip -DSIZE=warpSize"), own).succeeds();
             assert_eq!(with(sandbox.program("a.out"), other).succeeds().trim(), other);
         }
@@ -162,10 +191,10 @@ fn vector_code_is_for_the_processors_named_and_programs_need_no_llvm() {
 #[test]
 fn a_kernel_that_gets_no_vectors_is_named_on_request() {
     on_vector_route(|sandbox| {
-        sandbox.write("a.hip", format!("{HEADER}__global__ void k(int* p) {{\n  while (atomicCAS(p, 0, 1)) {{}}\n}}"));
+        sandbox.write("a.hip", format!("{HEADER}__global__ void k(int (**f)()) {{\n  (*f)();\n}}{VOTER}"));
         assert_eq!(sandbox.hipshare("cc -c a.hip").succeeds(), "");
         let output = sandbox.hipshare("cc -c a.hip -v").succeeds();
-        assert!(output.contains("a.hip:3") && output.contains("k(int*) runs one thread at a time"), "{output}");
+        assert!(output.contains("a.hip:3") && output.contains(") runs one thread at a time"), "{output}");
     });
 }
 
@@ -175,9 +204,12 @@ fn a_debugger_stops_at_a_kernels_line() {
         if !has("gdb") {
             return;
         }
-        let kernel = "__global__ void k(int* p) {\n  int twice = 2 * threadIdx.x;\n  p[threadIdx.x] = twice;\n}";
+        let kernel =
+            "__global__ void k(int* p) {\n  int twice = 2 * threadIdx.x;\n  p[threadIdx.x] = twice;\n}";
         sandbox.write("a.hip", format!("{HEADER}{kernel}{MAIN}"));
-        for (flags, stop, seen) in [("-O0 -g", "break a.hip:4 if twice == 10", "twice = 10"), ("-g", "break a.hip:4", "at a.hip:4")] {
+        for (flags, stop, seen) in
+            [("-O0 -g", "break a.hip:4 if twice == 10", "twice = 10"), ("-g", "break a.hip:4", "at a.hip:4")]
+        {
             sandbox.hipshare(&format!("cc a.hip {flags}")).succeeds();
             let steps = [stop, "run", "backtrace 1", "info locals"].map(|step| ["-ex", step]).concat();
             let output = sandbox.tool("gdb").args(["-batch", "-nx"]).args(steps).arg("a.out").succeeds();

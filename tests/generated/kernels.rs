@@ -196,6 +196,9 @@ impl Writer {
                 ];
                 format!("{} {} {value};", self.pick(&slots), self.pick(&["=", "^="]))
             }
+            (17, _) if self.dice.u32(..4) == 0 => {
+                format!("if (t % 8 < 3) add_locked(sums, {target}, {value});")
+            }
             (15, _) => format!(
                 "local[U({}) % 8] += {value};",
                 if self.dice.bool() { self.uniform(place) } else { target }

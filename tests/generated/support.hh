@@ -6,7 +6,7 @@
 
 typedef unsigned U;
 typedef unsigned long long Lanes;
-constexpr U kInputs = 4096, kMostThreads = 2048, kSlots = 12, kSums = 64;
+constexpr U kInputs = 4096, kMostThreads = 2048, kSlots = 12, kSums = 68;
 constexpr U kOutputs = kMostThreads * kSlots + kSums;
 
 // The vector route needs nothing to keep a warp's lanes in step.
@@ -45,6 +45,16 @@ __device__ U read(const U* in, Index index) {
 __device__ U digits(U value) { return value < 10 ? value : digits(value / 16) * 3 + digits(value % 8); }
 __device__ __noinline__ U with_thread(U value) { return value * 9 + threadIdx.x + blockIdx.y; }
 __device__ U (*functions[2])(U) = {digits, with_thread};
+
+// Adds to one of two totals, each behind a lock of its own.
+__device__ void add_locked(U* sums, U which, U value) {
+  U* lock = sums + 64 + 2 * (which % 2);
+  while (atomicCAS(lock, 0, 1) != 0) {}
+  __threadfence();
+  static_cast<volatile U*>(lock)[1] += value;
+  __threadfence();
+  atomicExch(lock, 0);
+}
 
 struct Launch {
   void (*kernel)(U*, const U*, int);

@@ -120,6 +120,27 @@ CASE(a_lane_may_wait_for_a_flag_that_another_of_its_warp_sets) IN_KERNEL(1, 64) 
   EXPECT(true);
 }
 
+CASE(a_chain_of_waits_may_run_through_warps_and_blocks) IN_KERNEL(3, 100) {
+  volatile int* done = ZEROS(int);
+  const int own = blockIdx.x * blockDim.x + threadIdx.x;
+  for (int round = 1; round <= 2; ++round) {
+    if (own > 0) while (done[own - 1] < round) {}
+    done[own] = round;
+  }
+  EXPECT(__syncthreads_and(done[own] == 2));
+}
+
+CASE(lanes_that_a_spinning_one_holds_back_see_what_it_then_writes) IN_KERNEL(8, 32) {
+  volatile int* done = ZEROS(int);
+  __shared__ volatile int seen;
+  if (threadIdx.x == 0) {
+    while (blockIdx.x > 0 && done[blockIdx.x - 1] == 0) {}
+    seen = blockIdx.x + 1;
+  }
+  done[blockIdx.x] = seen;
+  EXPECT(done[blockIdx.x] == blockIdx.x + 1);
+}
+
 CASE(division_shifts_and_casts_never_trap) IN_KERNEL(1, 64) {
   // One value that all lanes share, and one that each has for itself.
   for (const int zero : {*ZEROS(int), ZEROS(int)[threadIdx.x]}) {

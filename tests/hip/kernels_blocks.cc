@@ -274,6 +274,25 @@ CASE(the_blocks_of_a_small_grid_can_wait_for_each_other) {
   CHECK(arrived.are([](int) { return 48; }));
 }
 
+// Each block adds its own part to what the one before it has published, as a scan with look-back does.
+__global__ void chained(volatile int* totals, int* out) {
+  __shared__ int before;
+  if (threadIdx.x < 8) {
+    int seen = 1;
+    if (blockIdx.x > 0) do seen = totals[(blockIdx.x - 1) * 8 + threadIdx.x]; while (seen == 0);
+    before = __shfl(seen, 3);
+  }
+  __syncthreads();
+  if (threadIdx.x >= 120) totals[blockIdx.x * 8 + threadIdx.x - 120] = before + 2;
+  out[blockIdx.x] = before;
+}
+
+CASE(each_block_of_a_large_grid_may_wait_for_the_one_before) {
+  Results<int> totals(3000 * 8), results(3000);
+  chained<<<3000, 128>>>(totals.device(), results.device());
+  CHECK(results.are([](int i) { return 2 * i + 1; }));
+}
+
 __global__ void samples(hipTextureObject_t image, hipSurfaceObject_t surface) {
   surf2Dwrite(tex2D<float>(image, 0.5f, 0.5f) + tex1Dfetch<int>(image, 0), surface, 0, 0);
 }

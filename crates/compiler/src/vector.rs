@@ -55,7 +55,8 @@ impl Driver<'_> {
     /// Compiles a HIP source with clang and the vector compiler.
     pub(crate) fn compile_for_vectors(&self, unit: &Unit, clang: &Clang) -> Result<()> {
         let (stage, source) = (self.request.stage, &unit.rereadable()?);
-        let mut reading = Reading { unit, source, headers: &[PRELUDE], warp_size: hipshare_backend::cpu_warp_size()? };
+        let mut reading =
+            Reading { unit, source, headers: &[PRELUDE], warp_size: hipshare_backend::cpu_warp_size()? };
         if stage == Stage::Preprocess {
             return self.run_host([self.host_pass(reading), words!["-E", "-o", &unit.output]].concat());
         }
@@ -65,9 +66,11 @@ impl Driver<'_> {
         }
 
         // This names what is private to the file, the same in both passes.
-        let identity = BuildHasherDefault::<DefaultHasher>::new().hash_one((&preprocessed, unit.source.path.canonicalize().ok()));
+        let identity = BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one((&preprocessed, unit.source.path.canonicalize().ok()));
         let [host_code, device_code, joined, placeholder, host_log, device_log] =
-            ["host.bc", "device.bc", "joined.bc", "placeholder", "host.log", "device.log"].map(|name| unit.folder.join(name));
+            ["host.bc", "device.bc", "joined.bc", "placeholder", "host.log", "device.log"]
+                .map(|name| unit.folder.join(name));
         let run = |pass: Vec<OsString>, code: &Path, log: &Path| {
             let output = match stage {
                 Stage::Check => words!["-fsyntax-only"],
@@ -78,7 +81,8 @@ impl Driver<'_> {
         };
         // Given any file as the device's code, clang writes the calls that register it.
         files::write(&placeholder, "\0")?;
-        let record = format!("-D__HIPSHARE_RECORD__={}", record::mark(self.backend, false).replace('\n', " "));
+        let record =
+            format!("-D__HIPSHARE_RECORD__={}", record::mark(self.backend, false).replace('\n', " "));
         let registering = words![record, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder];
 
         hipshare_vector::load(&clang.llvm)?;
@@ -128,7 +132,8 @@ impl Driver<'_> {
         own.extend(["", "__"].map(|end| format!("-D__AMDGCN_WAVEFRONT_SIZE{end}={warp_size}").into()));
         own.extend(self.request.separate_device_code.then(|| "-fgpu-rdc".into()));
         own.extend(io::stderr().is_terminal().then(|| "-fcolor-diagnostics".into()));
-        let users = [self.compile_flags(unit.source), self.request.hip.clone(), self.reading_flags(unit, headers)];
+        let users =
+            [self.compile_flags(unit.source), self.request.hip.clone(), self.reading_flags(unit, headers)];
         [own, self.line_flags(), users.concat(), source.to_vec()].concat()
     }
 
@@ -161,7 +166,10 @@ impl Driver<'_> {
 
     fn optimise_host(&self, unit: &Unit, bitcode: &[u8], file: &Path) -> Result<Vec<u8>> {
         files::write(file, hipshare_vector::adapt_host(bitcode)?)?;
-        self.run_host([self.compile_flags(unit.source), words!["-w", "-c", "-emit-llvm", "-x", "ir", file, "-o", file]].concat())?;
+        self.run_host(
+            [self.compile_flags(unit.source), words!["-w", "-c", "-emit-llvm", "-x", "ir", file, "-o", file]]
+                .concat(),
+        )?;
         files::read(file)
     }
 

@@ -7,21 +7,17 @@
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use crate::abi::{CountRequest, Request, kind};
 use crate::fiber::Fiber;
 use crate::misuse::{SAME_BARRIER, SAME_MASK};
+use crate::spin::Spin;
 use crate::warp::{Warp, lanes};
 use crate::{Job, MAX_THREADS};
 
 const THREADS: usize = MAX_THREADS as usize;
 /// A warp runs on while its stacks are warm, but lets the others in after this many meetings.
 const MEETINGS_PER_TURN: u32 = 1024;
-/// How long a block spins before later blocks are started beside it.
-const LONG_SPIN: Duration = Duration::from_millis(4);
-/// How long lanes spin before they are taken to be waiting for others of their own warp.
-const STUCK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 #[repr(align(32))]
@@ -48,8 +44,7 @@ pub struct Block {
     /// Whether a thread at the barrier wants the predicates counted.
     counting: bool,
     meetings: u32,
-    spins: usize,
-    spinning_since: Option<Instant>,
+    pub spin: Spin,
     strict: bool,
 }
 
@@ -66,8 +61,7 @@ impl Block {
             warps: [Warp::default(); THREADS / 32],
             counting: false,
             meetings: 0,
-            spins: 0,
-            spinning_since: None,
+            spin: Spin::default(),
             strict: false,
         }
     }
@@ -86,7 +80,8 @@ impl Block {
             }
         }
         self.current = (index[0] + width * (index[1] + height * index[2])) as usize;
-        (self.sweep, self.spinning_since) = (self.current..self.current, None);
+        self.sweep = self.current..self.current;
+        self.spin.restart();
         (self.warp_shift, self.strict) = (launch.warp_size.ilog2(), strict);
         for number in self.warps_of(0..self.size) {
             self.warps[number] = Warp::new(self.lanes_of(number, self.current..self.size));
@@ -218,20 +213,8 @@ impl Block {
         obstacle.unwrap_or(rest.end)
     }
 
-    /// Now and then lets other host threads run, in case the block waits for one of them.
-    fn spin(&mut self, job: &Job, spins: usize) {
-        self.spins += spins;
-        if self.spins >= 4 * self.size.max(64) {
-            self.spins = 0;
-            let spun = self.spinning_since.get_or_insert_with(Instant::now).elapsed();
-            if spun > LONG_SPIN {
-                crate::pool::invite_guest();
-            }
-            if spun > STUCK {
-                job.is_stuck.store(true, Relaxed);
-            }
-            std::thread::yield_now();
-        }
+    fn spin(&mut self, job: &Job, turns: usize) {
+        self.spin.turn(job, turns, 4 * self.size.max(64));
     }
 
     /// The threads whose bits `pick` takes from each warp.

@@ -31,7 +31,19 @@ pub(crate) struct Deal {
 impl Deal {
     /// A deal of `0..count` to `seats` seats, of which there is at least one.
     pub(crate) fn new(count: u64, seats: usize) -> Self {
-        let part_size = if count <= SINGLES { 1 } else { count.div_ceil(PARTS_PER_SEAT * seats as u64) };
+        Self::in_parts(
+            count,
+            seats,
+            if count <= SINGLES { 1 } else { count.div_ceil(PARTS_PER_SEAT * seats as u64) },
+        )
+    }
+
+    /// A deal of one item after another, for when each may wait for the one before.
+    pub(crate) fn in_order(count: u64) -> Self {
+        Self::in_parts(count, 1, 1)
+    }
+
+    fn in_parts(count: u64, seats: usize, part_size: u64) -> Self {
         let start = |seat: usize| count.div_ceil(part_size) * seat as u64 / seats as u64;
         let seat = |seat| Seat {
             next: AtomicU64::new(start(seat)),

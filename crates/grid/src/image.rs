@@ -42,6 +42,8 @@ pub struct Compiled {
     pub symbol: *const c_char,
     /// The bytes of its `__shared__` variables.
     pub shared: usize,
+    /// Whether it has a loop that may wait for another thread.
+    pub polls: usize,
     /// The fastest first.
     pub variants: *const Variant,
     pub variant_count: usize,
@@ -132,6 +134,8 @@ pub struct State {
     pub warp_size: u32,
     /// How many calls deep the function is that a thread is entering.
     pub depth: u32,
+    /// Whether the launch has stood still for so long that any lane may overtake those of its warp that spin.
+    pub is_stuck: u32,
     pub link: Link,
     /// The block's shared memory.
     pub shared: *mut u8,

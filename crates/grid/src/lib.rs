@@ -18,6 +18,7 @@ mod misuse;
 mod pool;
 mod runner;
 mod scratch;
+mod spin;
 mod stacks;
 mod warp;
 
@@ -29,6 +30,7 @@ pub use abi::Parameter;
 pub use fault::{Fault, FaultKind};
 pub use hooks::Hooks;
 pub use kernel::{Error, Kernel};
+use pool::Sharing;
 pub use pool::{parallel_for, workers};
 
 /// The bytes behind `extern __shared__`. On the portable route the buffer is in `hip/detail/cpu/kernel.h`.
@@ -114,7 +116,8 @@ pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_vo
     let variant = kernel.compiled.filter(|_| !plain).and_then(|compiled| compiled.variant(launch));
     let (is_stuck, fault) = (AtomicBool::new(false), OnceLock::new());
     let job = Job { kernel, launch: *launch, arguments, strict_barriers, plain, variant, is_stuck, fault };
-    pool::share(blocks, plain, &|blocks| {
+    let in_order = kernel.compiled.is_some_and(|compiled| compiled.polls != 0);
+    pool::share(blocks, Sharing { alone: plain, in_order }, &|blocks| {
         if let Err(fault) = runner::run(&job, blocks) {
             let _ = job.fault.set(fault);
         }

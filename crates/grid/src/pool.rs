@@ -19,7 +19,7 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How long a thread looks for news before it sleeps: about what a sleep and a wake-up cost.
 const POLL: Duration = Duration::from_micros(40);
 const WORKER_STACK: usize = 2 << 20;
-/// How many threads one task may gain, beyond the workers, while its parts are waiting.
+/// How many threads one task may have at once, beyond the workers, while its parts are waiting.
 const MAX_GUESTS: usize = 128;
 
 /// Does a part of the work, and says whether the rest is still wanted.
@@ -30,8 +30,10 @@ struct Task {
     body: &'static Body<'static>,
     deal: Deal,
     helpers: AtomicUsize,
-    /// How many threads have been started because a part waits.
+    /// How many threads are each doing one part because another waits.
     guests: AtomicUsize,
+    /// How many parts are done.
+    progress: AtomicU64,
     owner: Thread,
     /// What the owner's work is to the [`crate::Hooks`].
     context: usize,
@@ -43,7 +45,13 @@ impl Task {
         // A thread that is exiting has lost the variable, and can still copy memory.
         let set_current = |task| CURRENT.try_with(|current| current.replace(task));
         let _ = set_current(Some(self.clone()));
-        let parts = || self.deal.hand(seat).all(self.body);
+        let run = |part| {
+            let is_wanted = (self.body)(part);
+            self.progress.fetch_add(1, Ordering::Relaxed);
+            is_wanted
+        };
+        // A guest has no seat.
+        let parts = || self.deal.hand(seat).take(if seat.is_some() { usize::MAX } else { 1 }).all(run);
         match catch_unwind(AssertUnwindSafe(parts)) {
             Ok(true) => {}
             stopped => {
@@ -80,14 +88,24 @@ thread_local! {
 /// the others meanwhile, so one more thread is started for them.
 pub fn invite_guest() {
     let Some(task) = CURRENT.with_borrow(Option::clone).filter(|task| task.deal.has_parts()) else { return };
-    if task.guests.fetch_add(1, Ordering::Relaxed) < MAX_GUESTS {
+    let one_more = |guests| (guests < MAX_GUESTS).then_some(guests + 1);
+    if task.guests.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok() {
         // The owner is waiting for this thread, or is this thread, so the task's body is still there.
         task.helpers.fetch_add(1, Ordering::Relaxed);
         let guest = task.clone();
-        if hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, move || guest.help(None)).is_err() {
+        let visit = move || {
+            guest.help(None);
+            guest.guests.fetch_sub(1, Ordering::Relaxed);
+        };
+        if hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, visit).is_err() {
             task.leave();
         }
     }
+}
+
+/// How many parts of this thread's task are done.
+pub fn progress() -> u64 {
+    CURRENT.with_borrow(|task| task.as_ref().map_or(0, |task| task.progress.load(Ordering::Relaxed)))
 }
 
 #[derive(Default)]
@@ -115,15 +133,22 @@ pub fn workers() -> usize {
 
 /// Calls `body` once for each index below `count`, on this thread and on idle workers.
 pub fn parallel_for(count: usize, body: &(dyn Fn(usize) + Sync)) {
-    share(count as u64, false, &|part| {
+    share(count as u64, Sharing::default(), &|part| {
         part.for_each(|index| body(index as usize));
         true
     });
 }
 
-/// Calls `body` on parts of `0..count` until all are done or it returns false. Work that is to be done
-/// `alone` gets no worker, only the guests that it invites.
-pub fn share(count: u64, alone: bool, body: &Body<'_>) {
+#[derive(Clone, Copy, Default)]
+pub struct Sharing {
+    /// The work gets no worker, only the guests that it invites.
+    pub alone: bool,
+    /// Each item may wait for the one before.
+    pub in_order: bool,
+}
+
+/// Calls `body` on parts of `0..count` until all are done or it returns false.
+pub fn share(count: u64, Sharing { alone, in_order }: Sharing, body: &Body<'_>) {
     if count <= 1 {
         body(0..count);
         return;
@@ -131,9 +156,10 @@ pub fn share(count: u64, alone: bool, body: &Body<'_>) {
     let task = Arc::new(Task {
         // SAFETY: helpers join only while the task is listed, and we wait for them below.
         body: unsafe { std::mem::transmute::<&Body<'_>, &'static Body<'static>>(body) },
-        deal: Deal::new(count, workers()),
+        deal: if in_order { Deal::in_order(count) } else { Deal::new(count, workers()) },
         helpers: AtomicUsize::new(0),
         guests: AtomicUsize::new(0),
+        progress: AtomicU64::new(0),
         owner: thread::current(),
         context: hooks::context(),
         panic: Mutex::new(None),

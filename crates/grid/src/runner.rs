@@ -10,6 +10,7 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::Ordering;
 
 use crate::abi::{self, AssertionRequest, Link, Request, Variables, kind};
 use crate::block::{Block, Thread};
@@ -21,6 +22,8 @@ use crate::{DEFAULT_STACK, Fault, FaultKind, Job, misuse};
 
 /// The stack that vectors need beyond a thread's, for the registers that they spill.
 const SPILLS: usize = 4 << 20;
+/// How often its warps go round their waiting loops before other host threads get a turn.
+const VECTOR_PATIENCE: usize = 256;
 
 /// What [`fiber::suspend`] is given. A host thread keeps it between launches, and it never moves,
 /// since fibers remember its address.
@@ -217,11 +220,17 @@ unsafe extern "C" fn serve(address: *mut Scheduler, request: *mut Request, fiber
                 None => fiber,
             },
             kind::UNMET => scheduler.diverge(&misuse::of_unmet(&*request.cast())),
+            // What it waits for may never come, now that another block has failed.
+            kind::SPIN | kind::POLL if scheduler.job().fault.get().is_some() => scheduler.abandon(None),
+            kind::SPIN if scheduler.job().variant.is_some() => {
+                let (job, state) = (&*scheduler.job, scheduler.variables().thread_index.cast::<State>());
+                scheduler.block.spin.turn(job, 1, VECTOR_PATIENCE);
+                (*state).is_stuck = job.is_stuck.load(Ordering::Relaxed).into();
+                fiber
+            }
             // A vector's lanes call through pointers one at a time, perhaps to a function of another file.
             kind::STEP..=kind::POLLED if scheduler.job().variant.is_some() => fiber,
             _ if scheduler.job().variant.is_some() => scheduler.diverge(&misuse::of_foreign(&*request)),
-            // What it waits for may never come, now that another block has failed.
-            kind::SPIN | kind::POLL if scheduler.job().fault.get().is_some() => scheduler.abandon(None),
             kind => {
                 if !scheduler.promoted {
                     scheduler.promote(address.cast());
@@ -265,6 +274,7 @@ impl Scheduler {
 
     fn vector_run(&mut self) -> Run {
         let (block, strict) = (self.job().launch.block, self.job().strict_barriers.into());
+        self.block.spin.restart();
         let scratch = self.scratch.as_mut().expect("a job with a variant has its scratch");
         let (indices, frames) = (scratch.indices(block), scratch.frames());
         Run { blocks: self.row, threads: block.iter().product(), strict, indices, frames }

@@ -30,7 +30,10 @@ pub fn adapt(module: &Module) {
         }
     }
     // A mark for AMD's linker, which would clash if one file were compiled twice.
-    module.variables().filter(|it| it.name().starts_with("__hip_cuid_")).for_each(|mark| _ = mark.make_local());
+    module
+        .variables()
+        .filter(|it| it.name().starts_with("__hip_cuid_"))
+        .for_each(|mark| _ = mark.make_local());
     register_image(module);
 }
 
@@ -49,7 +52,12 @@ fn kernel_names(stub: &str) -> Vec<String> {
 ///
 /// clang makes the call last but for destructors, in one arm of a branch on the result of the push.
 fn launch_through_pointer(push: Value) -> Option<(Value, Value)> {
-    let branch = push.users().into_iter().flat_map(Value::users).find(|user| user.block().terminator() == *user)?.block();
+    let branch = push
+        .users()
+        .into_iter()
+        .flat_map(Value::users)
+        .find(|user| user.block().terminator() == *user)?
+        .block();
     let (function, after) = (branch.function(), *branch.successors().first()?);
     let graph = flow::graph(function);
     let last = graph.neighbors_directed(after, petgraph::Incoming).find(|&block| block != branch)?;
@@ -77,16 +85,19 @@ fn register_image(module: &Module) {
         handle.initialize(handle.value_type().zero());
         handle.make_local();
     }
-    for (amds, ours) in
-        [("__hipRegisterFatBinary", "__hipshareRegisterImage"), ("__hipRegisterManagedVar", "__hipshareRegisterManaged")]
-    {
+    for (amds, ours) in [
+        ("__hipRegisterFatBinary", "__hipshareRegisterImage"),
+        ("__hipRegisterManagedVar", "__hipshareRegisterManaged"),
+    ] {
         module.function(amds).into_iter().for_each(|hook| hook.rename(ours));
     }
 
     let constructors = module.variable("llvm.global_ctors").expect("what is registered has a constructor");
     let list = constructors.initializer().expect("the list is defined");
     let hasten = |entry: Value| match entry.operand(1).name().as_str() {
-        "__hip_module_ctor" => Value::record(&[Value::i32(CONSTRUCTOR_PRIORITY), entry.operand(1), entry.operand(2)]),
+        "__hip_module_ctor" => {
+            Value::record(&[Value::i32(CONSTRUCTOR_PRIORITY), entry.operand(1), entry.operand(2)])
+        }
         _ => entry,
     };
     let entries: Vec<_> = list.operands().into_iter().map(hasten).collect();

@@ -24,6 +24,7 @@ pub use hipshare_grid::image::Level;
 pub use llvm::load;
 
 use crate::analysis::calls::Calls;
+use crate::analysis::polls;
 use crate::llvm::{Module, Value};
 
 /// The major versions of LLVM that this crate works with.
@@ -111,10 +112,11 @@ impl Device {
         let (functions, calls) =
             (module.definitions().collect::<Vec<_>>(), Calls::new(&module, options.separate));
 
+        let stuck = prepare::mark_waiting_loops(&module, &calls, options)?;
         let (mut kernels, mut notes) = (Vec::new(), Vec::new());
         for function in kernel::kernels(&module) {
-            let made = (!options.for_debugger)
-                .then(|| variants::make(&module, function, &calls, options));
+            let made =
+                (!options.for_debugger).then(|| variants::make(&module, function, &calls, &stuck, options));
             let name = readable(&function.name());
             let variants = made
                 .transpose()
@@ -123,6 +125,7 @@ impl Device {
             kernels.push(image::Kernel {
                 function,
                 shared,
+                polls: polls::marks(function).next().is_some(),
                 variants: variants.ok().flatten().unwrap_or_default(),
             });
         }

@@ -15,6 +15,7 @@ pub const WARP_SIZE: u32 = 12;
 const INDEX: &str = "__hipshare_index";
 const SHARED: &str = "__hipshare_shared";
 const PAUSE: &str = "__hipshare_pause";
+const POLL: &str = "__hipshare_poll";
 pub const ASSERT: &str = "__hipshare_assert";
 pub const TRAP: &str = "__hipshare_trap";
 
@@ -35,6 +36,8 @@ pub enum Primitive {
     Shuffle,
     /// Says that the loop around it may be waiting.
     Pause,
+    /// Ends a turn of a loop that does wait, and says whether the warp's other lanes should overtake.
+    Poll,
 }
 
 impl Primitive {
@@ -44,6 +47,7 @@ impl Primitive {
             INDEX => Self::Index(constant() as u32),
             SHARED => Self::Shared(constant()),
             PAUSE => Self::Pause,
+            POLL => Self::Poll,
             "__hipshare_lane" => Self::Lane,
             "__hipshare_barrier" => Self::Barrier,
             "__hipshare_count" => Self::Count,
@@ -63,7 +67,7 @@ impl Primitive {
 
     /// Whether other threads may have to run before it ends.
     pub fn waits(self) -> bool {
-        self.is_barrier() || self.is_warp_function() || self == Self::Pause
+        self.is_barrier() || self.is_warp_function() || matches!(self, Self::Pause | Self::Poll)
     }
 }
 
@@ -75,6 +79,11 @@ pub fn is_ours(name: &str) -> bool {
 /// Whether this is a warp function that names the lanes to wait for.
 pub fn names_lanes(call: Value) -> bool {
     Primitive::of(call).is_some_and(Primitive::is_warp_function) && call.operand(0).number() != Some(0)
+}
+
+/// Whether this is a barrier, or a warp function that all lanes at work come to together.
+pub fn meets_whole_warp(call: Value) -> bool {
+    Primitive::of(call).is_some_and(|it| it.is_barrier() || it.is_warp_function()) && !names_lanes(call)
 }
 
 /// The file and line of a call that waits.
@@ -104,6 +113,10 @@ pub fn shared(builder: &Builder, offset: u64) -> Value {
 
 pub fn pause(builder: &Builder) {
     builder.call(builder.module.declare(PAUSE, Type::void().function(&[])), &[]);
+}
+
+pub fn poll(builder: &Builder) -> Value {
+    builder.call(builder.module.declare(POLL, Type::int(1).function(&[])), &[])
 }
 
 /// Ends the launch, with the place of `cause`.

@@ -4,7 +4,6 @@ use crate::analysis::calls::Calls;
 use crate::analysis::flow::Flow;
 use crate::analysis::locals::Locals;
 use crate::analysis::plan::Plan;
-use crate::analysis::polls;
 use crate::llvm::{Module, Value};
 use crate::primitives::{BLOCK_INDEX, Primitive, THREAD_INDEX};
 use crate::warps::{self, Source, Variant};
@@ -18,13 +17,14 @@ pub fn make(
     module: &Module,
     kernel: Value,
     calls: &Calls,
+    stuck: &[Value],
     options: &Options,
 ) -> Result<Vec<Variant>, String> {
     let (flow, width) = (&Flow::new(kernel), options.warp_size);
     if let Some(call) = flow.all_instructions().find(|&it| calls.leads_to_wait(it)) {
         return Err(at(call, "this call cannot be inlined, and may wait for other threads"));
-    } else if let Some(body) = polls::waiting_loops(flow, calls).first() {
-        return Err(at(flow.blocks[*body.end()].terminator(), "this loop may wait for another thread"));
+    } else if let Some(&poll) = stuck.iter().find(|poll| poll.block().function() == kernel) {
+        return Err(at(poll, "this loop may wait for another lane of its warp"));
     }
     let locals = &Locals::new(kernel, width).ok_or_else(|| at(kernel, "a local array has no fixed size"))?;
 
@@ -41,12 +41,7 @@ pub fn make(
     let mut variants = Vec::new();
     for &level in &options.levels {
         for plan in &plans {
-            variants.push(warps::widen(
-                module,
-                &Source { kernel, flow, locals, plan },
-                level,
-                options,
-            ));
+            variants.push(warps::widen(module, &Source { kernel, flow, locals, plan }, level, options));
         }
     }
     Ok(variants)

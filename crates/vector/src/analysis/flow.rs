@@ -96,6 +96,11 @@ impl Flow {
         body.clone().flat_map(|number| self.successors(number)).filter(|next| !body.contains(next)).collect()
     }
 
+    /// The innermost loop that a block is in.
+    pub fn loop_around(&self, block: Block) -> Option<&RangeInclusive<usize>> {
+        self.loops.iter().find(|body| body.contains(&self.number(block)))
+    }
+
     /// Whether a value is worked out in these blocks.
     pub fn is_within(&self, value: Value, body: &RangeInclusive<usize>) -> bool {
         value.is_instruction() && self.numbers.get(&value.block()).is_some_and(|number| body.contains(number))

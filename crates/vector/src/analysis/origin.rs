@@ -1,10 +1,12 @@
 //! Which memory a pointer points into.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashSet, HashSetExt};
 
-use crate::kernel;
 use crate::llvm::{Op, Value};
-use crate::primitives::Primitive;
+use crate::primitives::{self, Primitive};
+use crate::{c_library, kernel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
@@ -78,4 +80,31 @@ pub fn derivation(pointer: Value) -> Vec<Value> {
 fn roots(pointer: Value) -> Vec<Value> {
     let is_root = |pointer: &Value| sources(*pointer).is_none() && !pointer.is_undefined();
     derivation(pointer).into_iter().filter(is_root).collect()
+}
+
+/// Memory that other threads can reach, and whether it is written.
+pub type Accesses = BTreeSet<(Origin, bool)>;
+
+pub fn is_device_call(instruction: Value) -> bool {
+    let is_outside =
+        |name: String| name.starts_with("llvm.") || primitives::is_ours(&name) || c_library::has(&name);
+    instruction.op() == Op::Call && !instruction.called_name().is_some_and(is_outside)
+}
+
+pub fn accesses(instruction: Value) -> Accesses {
+    let at = |index, writes| (Origin::of(instruction.operand(index)), writes);
+    let all = match (instruction.address(), instruction.intrinsic().as_deref()) {
+        (Some(address), _) => vec![(Origin::of(address), instruction.op() != Op::Load)],
+        (_, Some("memcpy" | "memmove")) => vec![at(0, true), at(1, false)],
+        (_, Some("memset")) => vec![at(0, true)],
+        _ if is_device_call(instruction)
+            && !instruction.callee().is_some_and(|it| it.is_function() && it.is_pure()) =>
+        {
+            vec![(Origin::Unknown, true)]
+        }
+        // A warp prints each call's lines together.
+        _ if instruction.called_name().is_some_and(|name| name == "printf") => vec![(Origin::Unknown, true)],
+        _ => Vec::new(),
+    };
+    all.into_iter().filter(|(origin, _)| origin.is_common()).collect()
 }

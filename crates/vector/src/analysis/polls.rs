@@ -6,9 +6,9 @@ use foldhash::{HashSet, HashSetExt};
 
 use super::calls::Calls;
 use super::flow::Flow;
-use super::origin::Origin;
+use super::origin::{self, Origin};
 use crate::llvm::{Op, Update, Value};
-use crate::primitives::Primitive;
+use crate::primitives::{self, Primitive};
 
 type Body = RangeInclusive<usize>;
 
@@ -19,22 +19,29 @@ pub fn is_signal(instruction: Value) -> bool {
         || (is_heard && instruction.address().is_some_and(|it| Origin::of(it).is_common()))
 }
 
-/// The loops whose end depends on what another thread, or the clock, may change.
-pub fn waiting_loops(flow: &Flow, calls: &Calls) -> Vec<Body> {
-    flow.loops.iter().filter(|body| is_waiting(flow, calls, body)).cloned().collect()
+/// A loop whose end depends on what another thread, or the clock, may change.
+pub struct WaitingLoop {
+    pub body: Body,
+    /// The memory that it watches.
+    pub watched: Vec<Origin>,
 }
 
-fn is_waiting(flow: &Flow, calls: &Calls, body: &Body) -> bool {
+pub fn waiting_loops(flow: &Flow, calls: &Calls) -> Vec<WaitingLoop> {
+    flow.loops
+        .iter()
+        .filter_map(|body| Some(WaitingLoop { body: body.clone(), watched: watched_by(flow, calls, body)? }))
+        .collect()
+}
+
+fn watched_by(flow: &Flow, calls: &Calls, body: &Body) -> Option<Vec<Origin>> {
     let has = |test: &dyn Fn(Value) -> bool| flow.instructions(body.clone()).any(test);
-    if has(&|it| Primitive::of(it) == Some(Primitive::Pause)) {
-        return true;
+    let pauses = has(&|it| Primitive::of(it) == Some(Primitive::Pause));
+    if !pauses && !has(&|it| is_signal(it) || calls.leads_to_wait(it)) {
+        return None;
     }
-    if !has(&|it| is_signal(it) || calls.leads_to_wait(it)) {
-        return false;
-    }
-    // At a barrier the whole block gets its turn. A fence makes any load a fresh one.
+    // At a barrier the whole block gets its turn. A fence or a pause makes any load a fresh one.
     let has_barrier = has(&|it| Primitive::of(it).is_some_and(Primitive::is_barrier));
-    let has_fence = has(&|it| it.op() == Op::Fence);
+    let has_fence = pauses || has(&|it| it.op() == Op::Fence);
     let polls = |value: Value| {
         let Some(address) = value.address() else { return calls.leads_to_wait(value) };
         let moves_on = || inputs(flow, body, vec![address], false).iter().any(|it| it.op() == Op::Phi);
@@ -47,7 +54,12 @@ fn is_waiting(flow: &Flow, calls: &Calls, body: &Body) -> bool {
     };
     let leaves = |&number: &usize| flow.successors(number).iter().any(|next| !body.contains(next));
     let conditions = body.clone().filter(leaves).filter_map(|number| flow.blocks[number].condition());
-    inputs(flow, body, conditions.collect(), true).into_iter().any(polls)
+    let polled: Vec<_> =
+        inputs(flow, body, conditions.collect(), true).into_iter().filter(|&it| polls(it)).collect();
+    // A loop that only reads the clock ends by itself, but the other blocks should wait beside it.
+    let ticks = has(&|it| it.called_name().is_some_and(|name| name == "clock_gettime"));
+    (ticks || !polled.is_empty())
+        .then(|| polled.into_iter().map(|it| it.address().map_or(Origin::Unknown, Origin::of)).collect())
 }
 
 /// The instructions of a loop on which `results` depend, if `by_choice` also through the branches taken.
@@ -95,4 +107,33 @@ fn makes_progress(atomic: Value) -> bool {
         }
     }
     false
+}
+
+impl WaitingLoop {
+    /// Whether lanes that stand at the starts of these blocks may write what it watches, before they come to a
+    /// place at which they would wait for the whole warp in any case.
+    pub fn may_wait_for(&self, flow: &Flow, mut blocks: Vec<usize>) -> bool {
+        let mut seen = HashSet::new();
+        while let Some(number) = blocks.pop() {
+            if !seen.insert(number) {
+                continue;
+            }
+            let is_free = |&it: &Value| !primitives::meets_whole_warp(it);
+            let written = flow.blocks[number].instructions().take_while(is_free).flat_map(origin::accesses);
+            if written
+                .filter(|&(_, writes)| writes)
+                .any(|(origin, _)| self.watched.iter().any(|it| it.may_meet(origin)))
+            {
+                return true;
+            } else if flow.blocks[number].instructions().all(|it| is_free(&it)) {
+                blocks.extend(flow.successors(number));
+            }
+        }
+        false
+    }
+}
+
+/// The calls with which the waiting loops have been marked.
+pub fn marks(function: Value) -> impl Iterator<Item = Value> {
+    function.instructions().filter(|&it| Primitive::of(it) == Some(Primitive::Poll))
 }

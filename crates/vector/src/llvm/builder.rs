@@ -35,8 +35,8 @@ impl<'m> Builder<'m> {
         builder
     }
 
-    /// Ends a block before `instruction`, with a jump to the rest. The first part is the new block.
-    pub fn split_before(module: &'m Module, instruction: Value) {
+    /// Ends a block before `instruction`, with a jump to the rest. Returns the first part, which is new.
+    pub fn split_before(module: &'m Module, instruction: Value) -> Block {
         let rest = instruction.block();
         let first = Block(llvm!(LLVMInsertBasicBlockInContext(context(), rest.0, UNNAMED)));
         for jump in Value(llvm!(LLVMBasicBlockAsValue(rest.0))).users() {
@@ -50,6 +50,7 @@ impl<'m> Builder<'m> {
             llvm!(LLVMInsertIntoBuilder(builder.raw, moved.0));
         }
         builder.jump(rest);
+        first
     }
 
     pub fn enter(&self, block: Block) {

@@ -58,11 +58,14 @@ impl Value {
 impl Module {
     /// Describes `function` to debuggers as starting where `model` does, if that is described, and returns the place.
     pub fn describe(&self, function: Value, model: Value) -> Option<Location> {
-        let (line, name, theirs) = (model.location()?.line(), function.name(), llvm!(LLVMGetSubprogram(model.0)));
+        let (line, name, theirs) =
+            (model.location()?.line(), function.name(), llvm!(LLVMGetSubprogram(model.0)));
         let (builder, file) = llvm!((LLVMCreateDIBuilder(self.0), LLVMDIScopeGetFile(theirs)));
         let signature = llvm!(LLVMDIBuilderCreateSubroutineType(builder, file, null_mut(), 0, 0));
         let (start, length, flags) = (name.as_ptr().cast(), name.len(), LLVMDIFlagArtificial);
-        let scope = llvm!(LLVMDIBuilderCreateFunction(builder, file, start, length, start, 0, file, line, signature, 1, 1, line, flags, 1));
+        let scope = llvm!(LLVMDIBuilderCreateFunction(
+            builder, file, start, length, start, 0, file, line, signature, 1, 1, line, flags, 1
+        ));
         llvm!(LLVMDIBuilderFinalizeSubprogram(builder, scope));
         llvm!(LLVMDisposeDIBuilder(builder));
 

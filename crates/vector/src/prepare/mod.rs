@@ -2,11 +2,13 @@
 
 mod copies;
 mod inline;
+mod overtaking;
 mod refuse;
 mod retarget;
 mod tolerate;
 mod variables;
 
+pub use overtaking::mark_waiting_loops;
 pub use variables::lay_out_shared;
 
 use crate::llvm::Module;
@@ -21,7 +23,7 @@ const SIMPLIFY: &str = "function(sroa,early-cse<memssa>,simplifycfg,instcombine<
 /// Takes short vectors apart.
 const FLATTEN: &str = "function(sroa,scalarizer<load-store>,early-cse,adce,simplifycfg)";
 /// Gives each loop one entry and one way back, and each value that leaves it a phi.
-const SHAPE_LOOPS: &str = "function(lower-switch,fix-irreducible,loop-simplify,lcssa)";
+const SHAPE_LOOPS: &str = "function(mergereturn,lower-switch,fix-irreducible,loop-simplify,lcssa)";
 
 pub fn prepare(bitcode: &[u8], options: &Options) -> Result<Module> {
     let module = retarget::retarget(bitcode, options)?;

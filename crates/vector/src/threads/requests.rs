@@ -135,7 +135,8 @@ impl Requests {
                 state::fill(builder, request, &own);
                 (kind::SHUFFLE, Some(result))
             }
-            // The loop around a pause has a stop at its end.
+            // The loop has a stop at its end, where the scheduler decides who overtakes.
+            Primitive::Poll => return Some(Type::int(1).zero()),
             _ => return None,
         };
         self.make(builder, kind, Some(primitives::site(call)));

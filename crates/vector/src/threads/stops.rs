@@ -1,26 +1,21 @@
 //! Finds where a warp's lanes must wait for each other, if they are to see memory as they would in lockstep.
 
-use std::collections::BTreeSet;
-
 use hipshare_grid::abi::kind;
 
 use crate::analysis::calls::Calls;
 use crate::analysis::flow::Flow;
-use crate::analysis::origin::Origin;
+use crate::analysis::origin::{Accesses, accesses, is_device_call};
 use crate::analysis::polls;
-use crate::c_library;
-use crate::llvm::{Op, Value};
+use crate::llvm::Value;
 use crate::primitives::{self, Primitive};
-
-/// Memory that other threads can reach, and whether it is written.
-type Accesses = BTreeSet<(Origin, bool)>;
 
 /// The instructions before which lanes stop, each with the kind of its request. If `all_calls`, every function
 /// has stops of its own.
 pub fn find(flow: &Flow, calls: &Calls, all_calls: bool) -> Vec<(Value, u32)> {
     let has_stops = |it: Value| calls.leads_to_wait(it) || (all_calls && is_device_call(it));
     let meets = |it: Value| has_stops(it) || Primitive::of(it).is_some_and(Primitive::waits);
-    let waiting = polls::waiting_loops(flow, calls);
+    let marks = polls::marks(flow.blocks[0].function());
+    let waiting: Vec<_> = marks.filter_map(|poll| flow.loop_around(poll.block()).cloned()).collect();
     let mut stops = Vec::new();
     // For each block, what some lane may have done since the last stop.
     let mut done = vec![Accesses::new(); flow.blocks.len()];
@@ -35,10 +30,7 @@ pub fn find(flow: &Flow, calls: &Calls, all_calls: bool) -> Vec<(Value, u32)> {
             if has_stops(instruction) || conflict(&since, &own) {
                 stops.push((instruction, kind::STEP));
                 since.clear();
-            } else if meets(instruction)
-                && !primitives::names_lanes(instruction)
-                && Primitive::of(instruction) != Some(Primitive::Pause)
-            {
+            } else if primitives::meets_whole_warp(instruction) {
                 since.clear();
             }
             since.extend(own);
@@ -74,28 +66,4 @@ fn conflict(earlier: &Accesses, later: &Accesses) -> bool {
     earlier
         .iter()
         .any(|&(one, wrote)| later.iter().any(|&(other, writes)| (wrote || writes) && one.may_meet(other)))
-}
-
-fn is_device_call(instruction: Value) -> bool {
-    let is_outside =
-        |name: String| name.starts_with("llvm.") || primitives::is_ours(&name) || c_library::has(&name);
-    instruction.op() == Op::Call && !instruction.called_name().is_some_and(is_outside)
-}
-
-fn accesses(instruction: Value) -> Accesses {
-    let at = |index, writes| (Origin::of(instruction.operand(index)), writes);
-    let all = match (instruction.address(), instruction.intrinsic().as_deref()) {
-        (Some(address), _) => vec![(Origin::of(address), instruction.op() != Op::Load)],
-        (_, Some("memcpy" | "memmove")) => vec![at(0, true), at(1, false)],
-        (_, Some("memset")) => vec![at(0, true)],
-        _ if is_device_call(instruction)
-            && !instruction.callee().is_some_and(|it| it.is_function() && it.is_pure()) =>
-        {
-            vec![(Origin::Unknown, true)]
-        }
-        // A warp prints each call's lines together.
-        _ if instruction.called_name().is_some_and(|name| name == "printf") => vec![(Origin::Unknown, true)],
-        _ => Vec::new(),
-    };
-    all.into_iter().filter(|(origin, _)| origin.is_common()).collect()
 }

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use hipshare_grid::MAX_THREADS;
-use hipshare_grid::abi::kind;
+use hipshare_grid::abi::{Request, kind};
 use hipshare_grid::image::{Level, RoundRequest, Run};
 
 use super::Variant;
@@ -13,6 +13,8 @@ use crate::{kernel, state};
 
 /// The state of a warp that has not started. Zero is that of one that has ended, and the rest number barriers.
 const NEW: i64 = -1;
+/// The states from this one on number the loops in which a warp may be waiting.
+pub const POLLING: usize = 1 << 30;
 const WORDS: usize = (WARP_SIZE + 1 - BLOCK_INDEX) as usize;
 
 /// A step function's parameters.
@@ -74,6 +76,10 @@ pub fn declare_run(module: &Module, level: Level) -> Value {
 }
 
 pub fn define_run(module: &Module, variant: &mut Variant) {
+    if variant.polls {
+        // It is called from two places, and such a kernel spends its time elsewhere.
+        variant.step.unmark("alwaysinline");
+    }
     // Frames that are an odd number of cache lines apart use different sets of the cache.
     variant.frame = (variant.frame.div_ceil(64) | 1) * 64;
     let (b, word) = (&Builder::at_end(module, variant.run.add_block()), Type::int(32));
@@ -98,18 +104,19 @@ pub fn define_run(module: &Module, variant: &mut Variant) {
     let tallies = [(); 3].map(|()| b.variable(word));
     let states = b.variable(word.array((MAX_THREADS / 32).into()));
 
+    let runs_through = variant.barriers.is_empty() && !variant.polls;
     b.repeat(blocks, |block| {
         words[0] = b.add(first_block, block);
         b.store(words[0], state::word(b, BLOCK_INDEX));
         let step = |warp, from| {
             let lanes = b.select(b.equal(warp, last_warp), last, whole);
             // Without barriers each warp has ended before the next starts.
-            let own = if variant.barriers.is_empty() { word.zero() } else { warp };
+            let own = if runs_through { word.zero() } else { warp };
             let frame = b.element(Type::int(8).array(variant.frame), frames, own);
             let own = [from, lanes, b.element(word, indices, b.mul(warp, warp_size)), frame, shared];
             b.call(variant.step, &[&own[..], &tallies, &words, &arguments].concat())
         };
-        if variant.barriers.is_empty() {
+        if runs_through {
             return b.repeat(warps, |warp| _ = step(warp, word.constant(NEW)));
         }
         let [arrived, votes, last_votes] = tallies;
@@ -124,11 +131,33 @@ pub fn define_run(module: &Module, variant: &mut Variant) {
             let from = b.load(word, state);
             b.when(b.is_nonzero(from), || _ = b.store(step(warp, from), state));
         });
+        if variant.polls {
+            poll(b, warps, states, &step);
+        }
         b.when(b.expect(is_strict, false), || check_round(b, variant, b.read(arrived), states));
         b.branch(b.is_nonzero(b.read(arrived)), round, end);
         b.enter(end);
     });
     b.finish(None);
+}
+
+/// Lets the warps that are in waiting loops take turns, until each has come to a barrier or has ended.
+fn poll(b: &Builder, warps: Value, states: Value, step: &dyn Fn(Value, Value) -> Value) {
+    let (word, turn, end) = (Type::int(32), b.new_block(), b.new_block());
+    let has_polled = b.variable(Type::int(1));
+    b.jump(turn);
+    b.enter(turn);
+    b.store(Type::int(1).zero(), has_polled);
+    b.repeat(warps, |warp| {
+        let state = b.element(word, states, warp);
+        b.when(b.is_nonzero(b.and(b.load(word, state), Value::i32(POLLING))), || {
+            state::request(b, state::room_for::<Request>(b), kind::SPIN, None);
+            b.store(step(warp, b.load(word, state)), state);
+            b.store(Type::int(1).constant(1), has_polled);
+        });
+    });
+    b.branch(b.read(has_polled), turn, end);
+    b.enter(end);
 }
 
 /// Has the scheduler see whether all threads are at one barrier.

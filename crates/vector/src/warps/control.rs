@@ -80,8 +80,9 @@ impl Widener<'_> {
         }
         let body: Vec<_> =
             block.instructions().filter(|&it| it.op() != Op::Phi && it != block.terminator()).collect();
-        let is_barrier = |it: &Value| Primitive::of(*it).is_some_and(Primitive::is_barrier);
-        for stretch in body.chunk_by(|one, next| !is_barrier(one) && !is_barrier(next)) {
+        let suspends =
+            |it: &Value| Primitive::of(*it).is_some_and(|it| it.is_barrier() || it == Primitive::Poll);
+        for stretch in body.chunk_by(|one, next| !suspends(one) && !suspends(next)) {
             if stretch.len() <= LARGEST_COPIED && stretch.iter().any(|&it| self.gains_when_full(it)) {
                 self.twice(stretch);
             } else {

@@ -23,6 +23,7 @@ use self::blocks::Context;
 use self::values::Wide;
 use crate::analysis::flow::Flow;
 use crate::analysis::locals::Locals;
+use crate::analysis::origin::Origin;
 use crate::analysis::plan::{Plan, Stop};
 use crate::analysis::shape::Shape;
 use crate::llvm::{Block, Builder, Location, Module, Op, Value};
@@ -55,6 +56,7 @@ pub struct Variant {
     kernel: Value,
     /// The file and line of each barrier.
     barriers: Vec<(Value, Value)>,
+    polls: bool,
 }
 
 /// Writes a step function.
@@ -81,17 +83,13 @@ struct Widener<'a> {
     /// Room in which single lanes reach vectors, by its size.
     rooms: HashMap<u64, Vec<Value>>,
     barriers: Vec<(Value, Value)>,
+    polls: usize,
     /// The variables for lanes that a mask has named in vain, and for the file and line of that call.
     unmet: Option<[Value; 3]>,
 }
 
 /// Writes a variant, which [`finish`] must then be given.
-pub fn widen(
-    module: &Module,
-    source: &Source,
-    level: Level,
-    options: &Options,
-) -> Variant {
+pub fn widen(module: &Module, source: &Source, level: Level, options: &Options) -> Variant {
     let (kernel, width) = (source.kernel, source.plan.width);
     let (step, context) = blocks::declare_step(module, kernel, level, width);
     let run = blocks::declare_run(module, level);
@@ -116,6 +114,7 @@ pub fn widen(
         phis: HashMap::default(),
         rooms: HashMap::default(),
         barriers: Vec::new(),
+        polls: 0,
         unmet: None,
     };
     widener.b.locate(scope);
@@ -129,6 +128,7 @@ pub fn widen(
         step,
         kernel,
         barriers: widener.barriers,
+        polls: widener.polls > 0,
     }
 }
 
@@ -154,6 +154,10 @@ impl Widener<'_> {
     /// Widens any instruction but a phi or a terminator.
     fn instruction(&mut self, instruction: Value) {
         self.locate(instruction);
+        // A vector's access is not volatile itself.
+        if instruction.is_volatile() && instruction.address().is_some_and(|it| Origin::of(it).is_common()) {
+            self.b.keep_order();
+        }
         let wide = match (instruction.op(), self.source.plan.shape(instruction)) {
             _ if is_a_hint(instruction) => return,
             (Op::Call, _) if Primitive::of(instruction).is_some() => self.primitive(instruction),

@@ -3,12 +3,14 @@
 use std::mem::offset_of;
 
 use hipshare_grid::abi::{Request, kind};
-use hipshare_grid::image::{Indices, Level, UnmetRequest};
+use hipshare_grid::image::{Indices, Level, State, UnmetRequest};
 
 use super::Widener;
+use super::blocks::POLLING;
 use super::lanes::Spills;
 use super::resume;
 use super::values::Wide;
+use crate::analysis::plan::Stop;
 use crate::llvm::{Op, Type, Value};
 use crate::primitives::{self, BLOCK_INDEX, Primitive};
 use crate::state;
@@ -26,6 +28,7 @@ impl Widener<'_> {
             Primitive::Ballot => Wide::uniform(self.votes(call.operand(1), 64)),
             Primitive::Shuffle => self.shuffle(call),
             Primitive::Barrier | Primitive::Count => self.barrier(call),
+            Primitive::Poll => self.poll(call),
             Primitive::Pause => Wide::varying(Vec::new()),
         }
     }
@@ -138,6 +141,19 @@ impl Widener<'_> {
         resume::suspend(&self.b, self.barriers.len());
         self.flags.clear();
         Wide::uniform(self.context.count_after(&self.b))
+    }
+
+    /// Lanes that have left the loop may hold what the others wait for. Any other may, if the launch stands still.
+    fn poll(&mut self, call: Value) -> Wide {
+        resume::suspend(&self.b, POLLING + self.polls);
+        self.polls += 1;
+        self.flags.clear();
+        let (b, flow) = (&self.b, self.source.flow);
+        let exits = flow.loop_around(call.block()).into_iter().flat_map(|body| flow.exits(body));
+        let is_stuck = b.is_nonzero(b.load(Type::int(32), state::field(b, offset_of!(State, is_stuck))));
+        Wide::uniform(
+            exits.fold(is_stuck, |any, exit| b.or(any, b.is_nonzero(b.read(self.waiting[&Stop::at(exit)])))),
+        )
     }
 
     fn check_unmet(&self, (file, line): (Value, Value)) {

@@ -8,7 +8,7 @@ use crate::llvm::{Block, Builder, Module, Op, Type, Value};
 
 const SUSPEND: &str = "__hipshare_suspend";
 
-/// Marks the barrier with this number.
+/// Marks a barrier, or the end of a turn of a waiting loop, as the state with this number.
 pub fn suspend(builder: &Builder, number: usize) {
     let marker = builder.module.declare(SUSPEND, Type::void().function(&[Type::int(32)]));
     builder.call(marker.mark("noduplicate nomerge"), &[Value::i32(number)]);
