@@ -12,8 +12,9 @@ fn c_and_hip_sources_build_together_without_a_warning() {
         sandbox.write("square.hip", SQUARE);
         sandbox.write("main.c", SQUARE_MAIN);
         let amd = "--offload-arch=gfx90a:xnack+ -munsafe-fp-atomics -mllvm -amdgpu-early-inline-all=true";
-        let line =
-            format!("cc -std=c++14 -Wall -Wextra -Wpedantic -Werror -g {amd} main.c square.hip -lamdhip64");
+        let line = format!(
+            "cc -std=c++14 -D_FORTIFY_SOURCE=2 -O2 -Wall -Wextra -Wpedantic -Werror -g {amd} main.c square.hip -lamdhip64"
+        );
         assert_eq!(sandbox.hipshare(&line).succeeds(), "");
         sandbox.check_square("a.out");
         assert_eq!(sandbox.list(""), ["a.out", "main.c", "square.hip"]);

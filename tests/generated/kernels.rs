@@ -29,7 +29,7 @@ struct Writer {
 
 /// A program of the kernels with these seeds.
 pub fn program(seeds: std::ops::Range<u64>) -> String {
-    let (mut text, mut launches) = (include_str!("support.hh").to_owned(), String::new());
+    let (mut text, mut launches) = (String::from("#include \"support.hh\"\n"), String::new());
     for seed in seeds {
         let mut dice = fastrand::Rng::with_seed(seed);
         let (block, n) = (BLOCKS[dice.usize(..BLOCKS.len())], [1, 7, 64, 100, 256, 1000][dice.usize(..6)]);

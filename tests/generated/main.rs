@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use hipshare_testing::{Test, skip_without};
-use support::{Finished, command_path, finish};
+use support::{Finished, checkout, command_path, finish};
 
 const KERNELS_PER_PROGRAM: u64 = 20;
 
@@ -44,8 +44,9 @@ fn output(command: &mut Command, warp_size: u32) -> String {
 fn results(folder: &Path, form: Form, route: &str, sizes: &[u32]) -> Vec<String> {
     let mut compiler = Command::new(command_path());
     compiler.current_dir(folder).env("XDG_DATA_HOME", folder).env("HIPSHARE_ROUTE", route);
+    compiler.arg("cc").arg("-I").arg(checkout().join("tests/generated"));
     output(
-        compiler.args(["cc", "-w", "kernels.hip", "-o", form.name]).args(form.flags.split_whitespace()),
+        compiler.args(["-w", "kernels.hip", "-o", form.name]).args(form.flags.split_whitespace()),
         form.compiled_for,
     );
     sizes

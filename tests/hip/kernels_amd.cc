@@ -178,6 +178,21 @@ CASE(the_c_plus_plus_library_works_in_kernels) IN_KERNEL(1, 64) {
   delete[] own;
 }
 
+struct Shape {
+  __device__ virtual int sides() const = 0;
+  __device__ virtual ~Shape() {}
+};
+template <int count>
+struct Polygon : Shape {
+  __device__ int sides() const override { return count + threadIdx.x; }
+};
+
+CASE(lanes_call_different_virtual_functions) IN_KERNEL(1, 64) {
+  Shape* shape = threadIdx.x % 2 ? static_cast<Shape*>(new Polygon<3>) : new Polygon<4>;
+  EXPECT(opaque(shape)->sides() == 4 + threadIdx.x / 2 * 2);
+  delete shape;
+}
+
 __global__ void with_shared(int* out) {
   __shared__ int values[1000];
   values[*out] = 1;

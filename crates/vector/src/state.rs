@@ -8,8 +8,8 @@ use hipshare_grid::image::State;
 use crate::llvm::{Builder, Linkage, Module, Type, Value};
 use crate::primitives::{self, ASSERT, TRAP};
 
-/// One for the whole process, since device code may call that of another file.
-const STATE: &str = "__hipshare_state";
+/// One for the whole process, since device code may call that of another file. It has the layouts' version.
+const STATE: &str = "__hipshare_state_2";
 
 /// The address of a field of the [`State`].
 pub fn field(builder: &Builder, offset: usize) -> Value {

@@ -103,7 +103,9 @@ pub fn accesses(instruction: Value) -> Accesses {
             vec![(Origin::Unknown, true)]
         }
         // A warp prints each call's lines together.
-        _ if instruction.called_name().is_some_and(|name| name == "printf") => vec![(Origin::Unknown, true)],
+        _ if instruction.called_name().is_some_and(|name| name.contains("printf")) => {
+            vec![(Origin::Unknown, true)]
+        }
         _ => Vec::new(),
     };
     all.into_iter().filter(|(origin, _)| origin.is_common()).collect()

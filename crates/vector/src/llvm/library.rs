@@ -63,7 +63,7 @@ functions! {
     LLVMGetOperand LLVMGetOrdering LLVMGetParam LLVMGetParamParent LLVMGetPointerAddressSpace
     LLVMGetStringAttributeAtIndex LLVMGetStringAttributeValue LLVMGetSubprogram LLVMGetSuccessor LLVMGetTarget
     LLVMGetTargetFromTriple LLVMGetTypeAttributeValue LLVMGetTypeKind LLVMGetUser LLVMGetValueName2
-    LLVMGetVectorSize LLVMGetVolatile LLVMGlobalGetValueType LLVMInitializeX86Target
+    LLVMGetVectorSize LLVMGetVersion LLVMGetVolatile LLVMGlobalGetValueType LLVMInitializeX86Target
     LLVMInitializeX86TargetInfo LLVMInitializeX86TargetMC LLVMInsertBasicBlockInContext LLVMInsertIntoBuilder
     LLVMInstructionClone LLVMInstructionEraseFromParent LLVMInstructionGetDebugLoc
     LLVMInstructionRemoveFromParent LLVMInstructionSetDebugLoc LLVMIntTypeInContext LLVMIntrinsicGetName
@@ -106,7 +106,25 @@ pub fn load(path: &Path) -> Result<()> {
     LIBRARY.get_or_init(|| library);
     llvm!((LLVMInitializeX86TargetInfo(), LLVMInitializeX86Target(), LLVMInitializeX86TargetMC()));
     // A loop is copied only if it is short, and vectors make every loop long.
-    let options = [c"hipshare".as_ptr(), c"-unswitch-threshold=600".as_ptr()];
-    llvm!(llvm_sys::support::LLVMParseCommandLineOptions(2, options.as_ptr(), c"".as_ptr()));
+    let mut options = vec![c"hipshare".as_ptr(), c"-unswitch-threshold=600".as_ptr()];
+    options.extend((version() < 20).then_some(c"-scalarize-load-store".as_ptr()));
+    llvm!(llvm_sys::support::LLVMParseCommandLineOptions(
+        options.len() as i32,
+        options.as_ptr(),
+        c"".as_ptr()
+    ));
     Ok(())
+}
+
+fn version() -> u32 {
+    let [mut major, mut minor, mut patch] = [0; 3];
+    llvm!(llvm_sys::core::LLVMGetVersion(&mut major, &mut minor, &mut patch));
+    major
+}
+
+/// A list of passes, as the loaded version spells it.
+pub(super) fn spell(passes: &str) -> String {
+    let renamed = [(19, "lower-switch", "lowerswitch"), (20, "scalarizer<load-store>", "scalarizer")];
+    let older = renamed.into_iter().filter(|&(since, ..)| version() < since);
+    older.fold(passes.into(), |passes, (_, new, old)| passes.replace(new, old))
 }

@@ -73,7 +73,7 @@ impl Module {
             LLVMRelocMode::LLVMRelocPIC,
             LLVMCodeModel::LLVMCodeModelDefault,
         ));
-        let (passes, options) = (c_string(passes), llvm!(LLVMCreatePassBuilderOptions()));
+        let (passes, options) = (c_string(&library::spell(passes)), llvm!(LLVMCreatePassBuilderOptions()));
         let error = llvm!(LLVMRunPasses(self.0, passes.as_ptr(), machine, options));
         llvm!(LLVMDisposePassBuilderOptions(options));
         llvm!(LLVMDisposeTargetMachine(machine));

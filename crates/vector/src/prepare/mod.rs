@@ -18,12 +18,12 @@ use crate::{Options, Result};
 /// unrolled: a vector's registers are too few to hold an array.
 const SIMPLIFY: &str = "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,\
     lower-constant-intrinsics,sccp,loop-mssa(licm<no-allowspeculation>,loop-rotate,licm),simplifycfg,\
-    instcombine<no-verify-fixpoint>,loop(indvars,loop-deletion),sroa,gvn<no-pre;no-load-pre>,memcpyopt,dse,adce,\
+    instcombine<no-verify-fixpoint>,loop(indvars,loop-deletion),sroa,gvn<no-load-pre>,memcpyopt,dse,adce,\
     simplifycfg,instcombine<no-verify-fixpoint>),globaldce";
 /// Takes short vectors apart.
 const FLATTEN: &str = "function(sroa,scalarizer<load-store>,early-cse,adce,simplifycfg)";
 /// Gives each loop one entry and one way back, and each value that leaves it a phi.
-const SHAPE_LOOPS: &str = "function(mergereturn,lower-switch,fix-irreducible,loop-simplify,lcssa)";
+const SHAPE_LOOPS: &str = "function(lower-switch,fix-irreducible,loop-simplify,lcssa)";
 
 pub fn prepare(bitcode: &[u8], options: &Options) -> Result<Module> {
     let module = retarget::retarget(bitcode, options)?;

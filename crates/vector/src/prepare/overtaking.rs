@@ -70,7 +70,8 @@ fn next_meeting(flow: &Flow, waiting: &WaitingLoop) -> Option<Value> {
         way.discovered.insert(*goal);
         !way.iter(&graph).flat_map(Block::instructions).any(|it| meets(&it))
     };
-    let end = flow.blocks.iter().find(|block| block.terminator().op() == Op::Return)?;
+    let ends: Vec<_> = flow.blocks.iter().filter(|block| block.terminator().op() == Op::Return).collect();
+    let [end] = ends[..] else { return None };
     let after = simple_fast(Reversed(&graph), *end);
     let is_later = |&block: &Block| flow.number(block) > flow.number(latch) && is_as_deep(flow, latch, block);
     let block = after.dominators(latch)?.filter(is_later).take_while(is_clear).last()?;

@@ -245,13 +245,12 @@ impl Widener<'_> {
         let [yes, no, after] = [(); 3].map(|()| self.b.new_block());
         self.b.branch(self.b.expect(condition, true), yes, no);
         let flags = self.flags.clone();
-        let mut arm = |start, body: Box<dyn FnOnce(&mut Self) -> Vec<Value> + '_>| {
-            self.b.enter(start);
-            let results = body(self);
-            self.flags.clone_from(&flags);
-            (results, self.b.jump(after).block())
-        };
-        let ((firsts, one), (seconds, other)) = (arm(yes, Box::new(usual)), arm(no, Box::new(rare)));
+        self.b.enter(yes);
+        let (firsts, one) = (usual(self), self.b.jump(after).block());
+        self.flags.clone_from(&flags);
+        self.b.enter(no);
+        let (seconds, other) = (rare(self), self.b.jump(after).block());
+        self.flags = flags;
         self.b.enter(after);
         let merge = |(first, second)| {
             if first == second { first } else { self.b.phi(&[(first, one), (second, other)]) }

@@ -13,6 +13,9 @@
 #define __host__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
+// rocThrust undefines the qualifiers unless it sees the guard of the header in which AMD has them.
+#define HIP_INCLUDE_HIP_AMD_DETAIL_HOST_DEFINES_H
+
 #define HIPSHARE_INLINE_ inline __attribute__((always_inline))
 
 // Clang keeps these warnings out of macros, but it is given the code after macros are expanded.

@@ -57,6 +57,11 @@ extern "C" {
 __device__ void* malloc(__SIZE_TYPE__ bytes);
 __device__ void free(void* block);
 __device__ int printf(const char* format, ...);
+// What `printf` stands for under _FORTIFY_SOURCE.
+__device__ int __printf_chk(int level, const char* format, ...);
+// What the table of an abstract class points at.
+__device__ inline void __cxa_pure_virtual() { __builtin_trap(); }
+__device__ inline void __cxa_deleted_virtual() { __builtin_trap(); }
 }
 
 __device__ inline void* memcpy(void* target, const void* source, __SIZE_TYPE__ bytes) {

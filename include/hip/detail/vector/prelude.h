@@ -13,6 +13,9 @@
 #define __launch_bounds__(...) HIPSHARE_BOUNDS_(__VA_ARGS__, )
 #define HIPSHARE_BOUNDS_(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 
+// rocThrust undefines the qualifiers unless it sees the guard of the header in which AMD has them.
+#define HIP_INCLUDE_HIP_AMD_DETAIL_HOST_DEFINES_H
+
 #include "primitives.h"
 
 // Before the standard headers, so that their `using` declarations take these in too.
