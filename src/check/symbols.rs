@@ -63,8 +63,12 @@ impl Symbols {
             }
         }
         if steps.is_empty() {
+            steps.push(Step::default());
+        }
+        // clang's line tables name a function only if another was inlined into it.
+        if let Some(outermost) = steps.last_mut().filter(|step| step.function.is_empty()) {
             let symbol = loader.and_then(|loader| loader.find_symbol(*address)).unwrap_or_default();
-            steps.push(Step { function: readable(symbol.into()), line: None });
+            outermost.function = readable(symbol.into());
         }
         steps
     }

@@ -77,6 +77,16 @@ fn what_cannot_run_is_refused_with_its_line() {
                 3,
                 "__builtin_amdgcn_s_getreg",
             ),
+            (
+                "__global__ void k(int* p) {\n  *p = *(int*)__builtin_amdgcn_dispatch_ptr();\n}",
+                3,
+                "not have __builtin_amdgcn_dispatch_ptr",
+            ),
+            (
+                "#pragma pack(8)\nstruct S { long a; __int128 b; };\n__global__ void k(S* p) { p->b = 1; }",
+                4,
+                "__int128",
+            ),
             ("__device__ int f(int);\n__global__ void k(int* p) { *p = f(1); }", 3, "does not define f(int)"),
             ("extern __device__ int v;\n__global__ void k(int* p) { *p = v; }", 3, "-fgpu-rdc"),
             (
@@ -215,5 +225,15 @@ fn a_debugger_stops_at_a_kernels_line() {
             let output = sandbox.tool("gdb").args(["-batch", "-nx"]).args(steps).arg("a.out").succeeds();
             assert!(output.contains(seen) && output.contains("#0 "), "{output}");
         }
+    });
+}
+
+#[test]
+fn flags_for_the_host_do_not_change_what_kernels_give() {
+    on_vector_route(|sandbox| {
+        let kernel = "__global__ void k(int* p) { p[threadIdx.x] = N + (1 / (1 + expf(200 + p[threadIdx.x] % 2)) < 0.5f); }";
+        sandbox.write("a.hip", format!("{HEADER}{kernel}{MAIN}"));
+        let flags = "-ffast-math -fcf-protection -mfpmath=sse -DN=3 -Xarch_host -DN=3";
+        assert_eq!(sandbox.hipshare(&format!("run a.hip {flags}")).succeeds(), "4\n");
     });
 }

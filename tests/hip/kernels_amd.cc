@@ -193,6 +193,33 @@ CASE(lanes_call_different_virtual_functions) IN_KERNEL(1, 64) {
   delete shape;
 }
 
+CASE(a_wait_may_compare_with_a_loaded_value_or_move_on_when_it_succeeds) IN_KERNEL(1, 192) {
+  int *turn = ZEROS(int), *order = turn + 1, *flags = turn + 8;
+  const int warp = threadIdx.x / 64;
+  order[warp] = 2 - warp;
+  __syncthreads();
+  if (threadIdx.x % 64) return;
+  const int mine = order[warp];
+  while (atomicCAS(turn, mine, mine + 1) != mine) {}
+  __syncthreads();
+  if (warp) atomicExch(&flags[warp - 1], 1);
+  for (int seen = 0; !warp && seen < 2;) seen += atomicAdd(&flags[seen], 0) != 0;
+  EXPECT(*turn == 3);
+}
+
+template <int count>
+__device__ int shifted(int value) {
+#pragma clang diagnostic ignored "-Wshift-count-overflow"
+  return value << count;
+}
+
+CASE(constant_shifts_wrap_and_bfloats_round_once) IN_KERNEL(1, 64) {
+  EXPECT(shifted<33>(opaque(5)) == 10);
+  const auto bits = [](auto real) { return __builtin_bit_cast(unsigned short, static_cast<__bf16>(opaque(real))); };
+  EXPECT(bits(0x1.01p0f) == 0x3f80 && bits(0x1.03p0f) == 0x3f82 && bits(-INFINITY) == 0xff80 && bits(NAN) == 0x7fc0);
+  EXPECT(bits(0x1.0100000001p0) == 0x3f81 && bits(-0x1.02ffffffffp0) == 0xbf81 && bits(1e300) == 0x7f80);
+}
+
 __global__ void with_shared(int* out) {
   __shared__ int values[1000];
   values[*out] = 1;
@@ -219,4 +246,44 @@ CASE(a_barrier_orders_what_is_restricted_too) {
   Results<int> results(128);
   restricted<<<1, 128>>>(results.device());
   CHECK(results.are([](int i) { return i == 100 ? 6 : 2; }));
+}
+
+__device__ unsigned endless_from_minus_one(unsigned n) { return n ? n * endless_from_minus_one(n - 1) + 1 : 1; }
+
+CASE(a_function_is_not_called_for_rows_that_are_idle) IN_KERNEL(1, dim3(16, 4)) {
+  if (threadIdx.y > 0) EXPECT(endless_from_minus_one(threadIdx.y - 1) == (threadIdx.y == 3 ? 5 : threadIdx.y));
+}
+
+__global__ void accumulate(int* out, int count, int index) {
+  int sums[4];
+  memcpy(sums, out, count * sizeof(int));
+  for (int i = 0; i < count; i++) {
+    __syncthreads();
+    sums[0] = 1, sums[index] += 1;
+    out[threadIdx.x] = sums[0];
+  }
+}
+
+CASE(a_local_array_is_one_object_before_and_after_a_barrier) {
+  Results<int> results(64);
+  accumulate<<<1, 64>>>(results.device(), 4, 0);
+  CHECK(results.are([](int) { return 2; }));
+}
+
+CASE(memset_fills_wide_elements_whole) IN_KERNEL(1, 64) {
+  unsigned __int128 wide[20];
+  memset(wide, 0xff, sizeof wide);
+  wide[threadIdx.x % 10] = 0;
+  EXPECT(wide[opaque(19)] >> 64 == ~0ull);
+}
+
+__global__ void round_alike(int* out, int whole, float one) {
+  out[threadIdx.x] = __int2float_rz(whole) == 99999992.f && __fdiv_rd(one, 3) == 0x1.555554p-2f &&
+                     __fadd_ru(one, 1e-10f) == 0x1.000002p0f && __fdiv_rn(one, 3) == 0x1.555556p-2f;
+}
+
+CASE(a_rounding_mode_holds_for_one_operation_when_all_lanes_have_the_same_operands) {
+  Results<int> results(64);
+  round_alike<<<1, 64>>>(results.device(), 99999999, 1);
+  CHECK(results.are([](int) { return 1; }));
 }

@@ -87,8 +87,7 @@ impl Clang {
             let output = command.env(NESTED, "1").stdin(Stdio::null()).output().to_file("run", path)?;
             Result::Ok(String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned())
         };
-        let about = answer(Command::new(path).args(["-v", "-print-search-dirs"]))?;
-        let after = |start: &str| about.lines().find_map(|line| line.strip_prefix(start));
+        let about = answer(Command::new(path).arg("--version"))?;
         let Some((line, (_, number))) =
             about.lines().find_map(|line| Some((line, line.split_once("clang version ")?)))
         else {
@@ -103,6 +102,9 @@ impl Clang {
             return Ok(Err(format!("is version {}", number.split(' ').next().unwrap_or(number))));
         }
 
+        let folders = answer(Command::new(path).arg("-print-search-dirs"))?;
+        let after =
+            |start: &str| about.lines().chain(folders.lines()).find_map(|line| line.strip_prefix(start));
         // With this variable a program only lists the libraries that it would load.
         let real = Path::new(after("InstalledDir: ").unwrap_or_default()).join("clang");
         let program = if real.is_file() { &real } else { path };

@@ -30,6 +30,8 @@ const HIP: &str = "-x hip --offload-arch=gfx90a -nogpulib -nogpuinc --hip-versio
 /// The device pass, whose code must keep all that a GPU would carry out.
 const DEVICE: &str = "--cuda-device-only -fno-builtin-printf -fno-strict-aliasing -fno-strict-return -fno-finite-loops \
     -fno-math-errno -Xclang -no-enable-noundef-analysis";
+/// Flags for x86 that clang's device pass would refuse.
+const HOST_ONLY: [&str; 3] = ["-fcf-protection", "-mfpmath=", "-mtls-dialect="];
 
 fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(OsString::from).collect()
@@ -143,7 +145,12 @@ impl Driver<'_> {
 
     fn device_pass(&self, reading: Reading) -> Vec<OsString> {
         let mut flags = self.either_pass(reading);
-        flags.retain(|flag| !self.request.host_only.contains(flag));
+        for host_only in &self.request.host_only {
+            if let Some(index) = flags.iter().rposition(|flag| flag == host_only) {
+                flags.remove(index);
+            }
+        }
+        flags.retain(|flag| !HOST_ONLY.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));
         flags.extend(split(DEVICE));
         // Libraries go by the family for the warp size and for the ways to move data between lanes.
         flags.push(if reading.warp_size == 64 { "-D__GFX9__" } else { "-D__GFX10__" }.into());

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::{Fault, Launch};
+use crate::Fault;
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
@@ -12,8 +12,8 @@ pub struct Hooks {
     pub context: fn() -> usize,
     /// Gives a helping thread that context, and afterwards 0.
     pub enter: fn(usize),
-    /// Whether this launch is to run one of its threads at a time, on one core and unvectorised.
-    pub wants_plain: fn(&Launch) -> bool,
+    /// How many threads of this launch may be run one at a time, on one core and unvectorised.
+    pub plain_threads: fn() -> u64,
     /// Tells the launching thread why its launch failed.
     pub fault: fn(&Fault),
 }
@@ -35,8 +35,8 @@ pub(crate) fn enter(context: usize) {
     }
 }
 
-pub(crate) fn wants_plain(launch: &Launch) -> bool {
-    HOOKS.get().is_some_and(|hooks| (hooks.wants_plain)(launch))
+pub(crate) fn plain_threads() -> u64 {
+    HOOKS.get().map_or(0, |hooks| (hooks.plain_threads)())
 }
 
 pub(crate) fn tell(fault: &Fault) {

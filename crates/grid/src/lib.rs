@@ -23,6 +23,7 @@ mod stacks;
 mod warp;
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -111,14 +112,35 @@ unsafe impl Sync for Job {}
 /// that size and alignment. The kernel's own code runs unchecked.
 pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_void) -> Result<(), Fault> {
     let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why))?;
+    let plain = hooks::plain_threads() / u64::from(launch.block.iter().product::<u32>());
+    // SAFETY: the caller's promise.
+    let run = |blocks, plain| unsafe { run_part(kernel, launch, arguments, blocks, plain) };
+    if plain >= blocks || plain < 2 || kernel.compiled.is_none_or(|compiled| compiled.polls != 0) {
+        return run(0..blocks, plain >= blocks);
+    }
+    // No block waits for another, and those at the ends are the likeliest to go out of bounds.
+    let end = plain / 2;
+    run(0..end, true)?;
+    run(end..blocks - end, false)?;
+    run(blocks - end..blocks, true)
+}
+
+/// # Safety
+/// As for [`run`].
+unsafe fn run_part(
+    kernel: Kernel,
+    launch: &Launch,
+    arguments: *const *const c_void,
+    part: Range<u64>,
+    plain: bool,
+) -> Result<(), Fault> {
     let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
-    let plain = hooks::wants_plain(launch);
     let variant = kernel.compiled.filter(|_| !plain).and_then(|compiled| compiled.variant(launch));
     let (is_stuck, fault) = (AtomicBool::new(false), OnceLock::new());
     let job = Job { kernel, launch: *launch, arguments, strict_barriers, plain, variant, is_stuck, fault };
     let in_order = kernel.compiled.is_some_and(|compiled| compiled.polls != 0);
-    pool::share(blocks, Sharing { alone: plain, in_order }, &|blocks| {
-        if let Err(fault) = runner::run(&job, blocks) {
+    pool::share(part.end - part.start, Sharing { alone: plain, in_order }, &|blocks| {
+        if let Err(fault) = runner::run(&job, part.start + blocks.start..part.start + blocks.end) {
             let _ = job.fault.set(fault);
         }
         job.fault.get().is_none()

@@ -7,7 +7,8 @@ const MATHS: &str = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign c
     fabs fdim floor fma fmax fmin fmod frexp hypot ilogb j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2 logb \
     lrint lround modf nan nearbyint nextafter pow remainder remquo rint round scalbln scalbn sin sincos sinh sqrt tan \
     tanh tgamma trunc y0 y1 yn";
-const OTHERS: &str = "__printf_chk bcmp clock_gettime fegetround fesetround free malloc memchr memcmp printf putchar puts strcmp strlen strncmp";
+const OTHERS: &str =
+    "__printf_chk bcmp clock_gettime free malloc memchr memcmp printf putchar puts strcmp strlen strncmp";
 
 pub fn has(name: &str) -> bool {
     let is_it = |stem| name == stem || name.strip_suffix('f') == Some(stem);

@@ -23,6 +23,7 @@ pub fn adapt(module: &Module) {
     }
     for stub in module.functions() {
         if let Some(handle) = kernel_names(&stub.name()).iter().find_map(|name| module.variable(name)) {
+            name_launch(module, stub);
             let name = handle.name();
             handle.replace_uses(stub);
             handle.delete();
@@ -35,6 +36,18 @@ pub fn adapt(module: &Module) {
         .filter(|it| it.name().starts_with("__hip_cuid_"))
         .for_each(|mark| _ = mark.make_local());
     register_image(module);
+}
+
+/// Has a stub use the hook that nvcc's do, so that traces and errors tell `<<<>>>` from a call of `hipLaunchKernel`.
+fn name_launch(module: &Module, stub: Value) {
+    for (call, callee) in stub.instructions().filter_map(|call| Some((call, call.callee()?))) {
+        let hook = match callee.name().as_str() {
+            "hipLaunchKernel" => "__hipshareCudaLaunchKernel",
+            "hipLaunchKernel_spt" => "__hipshareCudaLaunchKernel_ptsz",
+            _ => continue,
+        };
+        call.set_operand(call.operands().len() - 1, module.declare(hook, callee.value_type()));
+    }
 }
 
 /// What the kernel of a stub with this name may be called. A mangled name has a length before each word, whose

@@ -32,6 +32,8 @@ pub const VERSIONS: RangeInclusive<u32> = 18..=23;
 
 /// What the name of each function and variable of the device gains, since the host has its own.
 const SUFFIX: &str = ".device";
+/// With `-ffast-math` x86 would refine an estimate, which makes a NaN of `1 / inf` where a GPU gives zero.
+const EXACT_RECIPROCALS: &str = "reciprocal-estimates=none";
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -16,7 +16,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 pub(crate) use graph::Graph;
-use hipshare_grid::{Fault, FaultKind, Hooks, Launch};
+use hipshare_grid::{Fault, FaultKind, Hooks};
 use hipshare_os::now;
 pub(crate) use op::{Op, Purpose, Sample};
 
@@ -58,15 +58,11 @@ pub(crate) fn hooks() -> Hooks {
             report(Kind::Barrier, Finding::new(format!("{fault}{hint}")).at("launched", op.site));
         }
     }
-    fn wants_plain(launch: &Launch) -> bool {
-        let threads = launch.grid.iter().chain(&launch.block).map(|&size| u128::from(size)).product();
-        current().is_some_and(|op| probes::runs_plain(&op, threads))
-    }
     Hooks {
         context: || CURRENT.get() as usize,
         // SAFETY: the thread that shares work out waits for its helpers, and so keeps its context alive.
         enter: |op| unsafe { enter(op as *const Op) },
-        wants_plain,
+        plain_threads: || current().map_or(0, |op| probes::plain_threads(&op)),
         fault,
     }
 }

@@ -18,7 +18,7 @@ use crate::site::Site;
 const WHOLE_PAGE: usize = 1100;
 /// The steps for a page where the first accesses are the telling ones.
 const GLIMPSE: usize = 24;
-const MOST_PLAIN_THREADS: u128 = 1 << 16;
+const MOST_PLAIN_THREADS: u64 = 1 << 16;
 /// How many launches from one place have their bounds watched, at most. It is prime.
 const SIZES: usize = 61;
 const MOST_RIVAL_PAGES: usize = 4;
@@ -51,11 +51,11 @@ pub(super) fn is_first_launch(site: Site) -> bool {
     is_early(site, Reason::Launch, 1)
 }
 
-/// Whether a launch of so many threads is to run them one at a time. A vector's access may start in bounds and
+/// How many of a launch's threads are to run one at a time. A vector's access may start in bounds and
 /// end outside them, a store that is moved out of the loop over threads loses its line, and a second core
 /// slips through a page that is open for the first one's step.
-pub(super) fn runs_plain(op: &Op, threads: u128) -> bool {
-    threads <= MOST_PLAIN_THREADS && is_early(op.site, Reason::Plain, 2)
+pub(super) fn plain_threads(op: &Op) -> u64 {
+    if is_early(op.site, Reason::Plain, 2) { MOST_PLAIN_THREADS } else { 0 }
 }
 
 /// Watches for the host's use of pinned and managed memory that queued work names.

@@ -59,7 +59,7 @@ fn piece(local: Value) -> Option<u64> {
                 Op::Load | Op::Store if user.op() == Op::Load || user.operand(0) != pointer => {
                     let size = user.moved_type().stored_size();
                     if user.moved_type().has_members()
-                        || !size.is_power_of_two()
+                        || !matches!(size, 1 | 2 | 4 | 8)
                         || !is_multiple(pointer, size)
                     {
                         return None;

@@ -49,7 +49,8 @@ fn watched_by(flow: &Flow, calls: &Calls, body: &Body) -> Option<Vec<Origin>> {
             Origin::Shared(_) if has_barrier => false,
             origin if !origin.is_common() => false,
             _ if value.op() == Op::Load => is_signal(value) || (has_fence && !moves_on()),
-            _ => !moves_on() && !makes_progress(value),
+            _ if adds_nothing(value) => true,
+            _ => !moves_on() && !makes_progress(value, |load| flow.is_within(load, body)),
         }
     };
     let leaves = |&number: &usize| flow.successors(number).iter().any(|next| !body.contains(next));
@@ -85,8 +86,15 @@ fn inputs(flow: &Flow, body: &Body, mut results: Vec<Value>, mut by_choice: bool
     found
 }
 
+/// Whether this is an update that stands for an atomic load.
+fn adds_nothing(atomic: Value) -> bool {
+    atomic.op() == Op::Update
+        && matches!(atomic.update(), Update::LLVMAtomicRMWBinOpAdd | Update::LLVMAtomicRMWBinOpOr)
+        && atomic.operand(1).number() == Some(0)
+}
+
 /// Whether an atomic that is repeated on one address gets somewhere: it counts, or it tries again with what it saw.
-fn makes_progress(atomic: Value) -> bool {
+fn makes_progress(atomic: Value, is_repeated: impl Fn(Value) -> bool) -> bool {
     if atomic.op() == Op::Update {
         let counts = matches!(
             atomic.update(),
@@ -100,7 +108,7 @@ fn makes_progress(atomic: Value) -> bool {
     while let Some(expected) = unseen.pop() {
         match expected.op() {
             _ if !seen.insert(expected) => {}
-            Op::CompareExchange | Op::Load => return true,
+            Op::CompareExchange | Op::Load if is_repeated(expected) => return true,
             Op::Phi | Op::BitCast | Op::ExtractValue | Op::Freeze => unseen.extend(expected.operands()),
             Op::Select => unseen.extend(&expected.operands()[1..]),
             _ => {}

@@ -150,6 +150,10 @@ impl Rules<'_> {
         // A group with no lane at work, or whose guard has failed, has any value at all.
         let is_safe = match op {
             _ if op.is_division() => self.is_uniform(instruction.operand(1)),
+            // A user's function may never return for such a value, however pure it is.
+            Op::Call if instruction.called_name().is_some_and(|name| name.ends_with(crate::SUFFIX)) => {
+                same == uniform
+            }
             Op::Add | Op::Sub | Op::Mul | Op::Shl | Op::And | Op::Or | Op::Gep | Op::Select => true,
             Op::SExt | Op::ZExt | Op::Trunc | Op::Freeze => true,
             _ => !same.guarded,

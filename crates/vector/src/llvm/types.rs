@@ -27,6 +27,7 @@ pub struct Type(pub(super) LLVMTypeRef);
 pub enum Kind {
     Void,
     Integer(u32),
+    Bfloat,
     Float,
     Double,
     Pointer,
@@ -74,6 +75,7 @@ impl Type {
         match llvm!(LLVMGetTypeKind(self.0)) {
             LLVMVoidTypeKind => Kind::Void,
             LLVMIntegerTypeKind => Kind::Integer(llvm!(LLVMGetIntTypeWidth(self.0))),
+            LLVMBFloatTypeKind => Kind::Bfloat,
             LLVMFloatTypeKind => Kind::Float,
             LLVMDoubleTypeKind => Kind::Double,
             LLVMPointerTypeKind => Kind::Pointer,

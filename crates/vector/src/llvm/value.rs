@@ -238,9 +238,14 @@ impl Value {
         Type(llvm!(LLVMGetAllocatedType(self.0)))
     }
 
+    /// The type that `getelementptr` steps through.
+    pub fn stepped_type(self) -> Type {
+        Type(llvm!(LLVMGetGEPSourceElementType(self.0)))
+    }
+
     pub fn offset(self) -> Offset {
         let mut offset = Offset { constant: 0, indices: Vec::new() };
-        let mut within = Type(llvm!(LLVMGetGEPSourceElementType(self.0))).array(0);
+        let mut within = self.stepped_type().array(0);
         for &index in &self.operands()[1..] {
             if within.kind() == Kind::Struct {
                 let member = index.number().expect("a struct's member is a constant") as u32;

@@ -28,6 +28,7 @@ const SHAPE_LOOPS: &str = "function(lower-switch,fix-irreducible,loop-simplify,l
 pub fn prepare(bitcode: &[u8], options: &Options) -> Result<Module> {
     let module = retarget::retarget(bitcode, options)?;
     for function in module.definitions() {
+        refuse::check_layouts(function)?;
         tolerate::tolerate(&module, function);
     }
     if options.for_debugger {
@@ -42,6 +43,7 @@ pub fn prepare(bitcode: &[u8], options: &Options) -> Result<Module> {
         }
         module.optimise(FLATTEN)?;
     }
+    module.definitions().for_each(tolerate::any_alignment);
     refuse::check(&module, options)?;
     module.optimise(SHAPE_LOOPS)?;
     Ok(module)

@@ -1,6 +1,6 @@
 //! Refuses device code that cannot run here, with its line.
 
-use crate::llvm::{Module, Op, Value};
+use crate::llvm::{Kind, Module, Op, Type, Value};
 use crate::{Error, Options, Result, SUFFIX, readable};
 
 pub fn check(module: &Module, options: &Options) -> Result<()> {
@@ -10,6 +10,34 @@ pub fn check(module: &Module, options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses structs that the host's rules would lay out otherwise. LLVM aligns an `i128` to 8 bytes for AMD's GPUs
+/// and to 16 for x86. clang spells out the padding that C++ asks for, so only a packed struct shows the difference.
+pub fn check_layouts(function: Value) -> Result<()> {
+    match function.instructions().find(|it| it.op() == Op::Gep && gains_padding(it.stepped_type())) {
+        Some(step) => Err(Error::at(
+            step,
+            "device code cannot use a struct in which #pragma pack(8) moves an __int128".to_owned(),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn members(ty: Type) -> impl Iterator<Item = Type> {
+    let count = if ty.kind() == Kind::Struct { ty.length() } else { ty.has_members().into() };
+    (0..count).map(move |index| ty.member(index))
+}
+
+fn gains_padding(ty: Type) -> bool {
+    fn has_i128(ty: Type) -> bool {
+        ty.bits() == Some(128) || members(ty).any(has_i128)
+    }
+    let is_padded = || {
+        let starts = (1..ty.length()).map(|index| ty.offset_of(index)).chain([ty.size()]);
+        starts.zip(0..).any(|(next, index)| next >= ty.offset_of(index) + ty.member(index).size() + 8)
+    };
+    has_i128(ty) && (members(ty).any(gains_padding) || (ty.kind() == Kind::Struct && is_padded()))
 }
 
 fn objection(instruction: Value, options: &Options) -> Option<String> {
@@ -33,7 +61,9 @@ fn objection(instruction: Value, options: &Options) -> Option<String> {
     let undefined = instruction.operands().into_iter().find_map(|operand| undefined_in(operand, 0))?;
     let name = undefined.name();
     let name = readable(name.strip_suffix(SUFFIX).unwrap_or(&name));
-    if ["__ocml_", "__ockl_"].iter().any(|prefix| name.starts_with(prefix)) {
+    if name.starts_with("__builtin_") {
+        return Some(format!("hipshare does not have {name}"));
+    } else if ["__ocml_", "__ockl_"].iter().any(|prefix| name.starts_with(prefix)) {
         return Some(format!("hipshare does not have {name}, which belongs to ROCm's device libraries"));
     }
     (!options.separate).then(|| format!("the device code of this file does not define {name}; if another file does, compile both with -fgpu-rdc"))

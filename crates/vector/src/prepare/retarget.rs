@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 
 use crate::llvm::{Module, Value};
-use crate::{Options, Result, SUFFIX, c_library, kernel, primitives};
+use crate::{EXACT_RECIPROCALS, Options, Result, SUFFIX, c_library, kernel, primitives};
 
 const SHARED_SPACE: u32 = 3;
 const TARGET_ATTRIBUTES: &str = "target-cpu target-features amdgpu-flat-work-group-size amdgpu-waves-per-eu \
@@ -40,7 +40,10 @@ pub fn retarget(bitcode: &[u8], options: &Options) -> Result<Module> {
 
 fn adapt_function(function: Value, options: &Options) {
     let name = function.name();
-    if name.starts_with("llvm.") {
+    if name.starts_with("llvm.amdgcn.") && name.ends_with(".ptr") {
+        // LLVM would abort at the type that it is about to get. By another name it is refused if it is used.
+        return function.rename(&(name.replace('.', "_").replace("llvm", "__builtin") + SUFFIX));
+    } else if name.starts_with("llvm.") {
         return;
     }
     function.leave_group();
@@ -58,6 +61,7 @@ fn adapt_function(function: Value, options: &Options) {
         }
     }
     function.unmark(TARGET_ATTRIBUTES);
+    function.mark(EXACT_RECIPROCALS);
     function.unmark_result(PROMISES);
     for index in 0..function.parameters().len() {
         if function.referenced(index).is_none() {

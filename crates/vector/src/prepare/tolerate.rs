@@ -11,10 +11,12 @@ pub fn tolerate(module: &Module, function: Value) {
         if op.is_division() && instruction.operand(1).number().is_none_or(|divisor| matches!(divisor, 0 | -1))
         {
             instruction.replace(divide(&builder(), op, instruction.operand(0), instruction.operand(1)));
-        } else if op.is_shift() && !instruction.operand(1).is_constant() {
+        } else if op.is_shift() && !is_short_shift(instruction) {
             instruction.replace(shift(&builder(), op, instruction.operand(0), instruction.operand(1)));
         } else if matches!(op, Op::FPToSI | Op::FPToUI) {
             instruction.replace(saturate(&builder(), op, instruction.operand(0), instruction.ty()));
+        } else if op == Op::FPTrunc && instruction.ty().scalar().kind() == Kind::Bfloat {
+            instruction.replace(to_bfloat(&builder(), instruction.operand(0), instruction.ty()));
         } else if instruction
             .callee()
             .is_some_and(|callee| callee.is_assembly() && callee.is_empty_assembly())
@@ -27,6 +29,15 @@ pub fn tolerate(module: &Module, function: Value) {
                 _ => continue,
             }
             instruction.erase();
+        }
+    }
+}
+
+/// Keeps x86 from choosing the moves that fault unless an address is a multiple of 16.
+pub fn any_alignment(function: Value) {
+    for access in function.instructions().filter(|it| matches!(it.op(), Op::Load | Op::Store)) {
+        if !access.is_atomic() && access.alignment() > 8 {
+            access.aligned(1);
         }
     }
 }
@@ -44,6 +55,14 @@ fn divide(builder: &Builder, op: Op, dividend: Value, divisor: Value) -> Value {
     }
     let for_zero = if matches!(op, Op::SDiv | Op::UDiv) { ty.constant(-1) } else { dividend };
     builder.select(by_zero, for_zero, result)
+}
+
+fn is_short_shift(shift: Value) -> bool {
+    shift
+        .operand(1)
+        .number()
+        .zip(shift.ty().bits())
+        .is_some_and(|(count, bits)| (0..bits.into()).contains(&count))
 }
 
 /// Only the low bits of the count are used.
@@ -73,6 +92,28 @@ fn saturate(builder: &Builder, op: Op, mut real: Value, to: Type) -> Value {
     let result = builder.select(is_above_lowest, builder.cast(op, real, whole), below);
     let is_too_high = builder.compare_reals(LLVMRealOGE, real, real.ty().real(limit));
     builder.resize(builder.select(is_too_high, highest, result), wanted, false)
+}
+
+/// Rounds to the nearest, for which LLVM would call a function that libgcc has only from version 13.
+fn to_bfloat(builder: &Builder, real: Value, to: Type) -> Value {
+    let (floats, words) = (to.with_scalar(Type::float()), to.with_scalar(Type::int(32)));
+    let float = if real.ty() == floats { real } else { builder.cast(Op::FPTrunc, real, floats) };
+    let mut bits = builder.cast(Op::BitCast, float, words);
+    if float != real {
+        // The last bit is made to say that something was lost, so that a double is not rounded twice.
+        let (exact, near) = [real, builder.cast(Op::FPExt, float, real.ty())]
+            .map(|it| builder.intrinsic("fabs", &[it]))
+            .into();
+        let flag =
+            |left, right| builder.cast(Op::ZExt, builder.compare_reals(LLVMRealOGT, left, right), words);
+        let (is_above, is_below) = (flag(near, exact), flag(exact, near));
+        bits = builder.or(builder.sub(bits, is_above), builder.or(is_above, is_below));
+    }
+    let upper = |bits| builder.lshr(bits, words.constant(16));
+    let rounded = upper(builder.add(builder.plus(bits, 0x7fff), builder.and(upper(bits), words.constant(1))));
+    let result =
+        builder.select(builder.compare_reals(LLVMRealORD, real, real), rounded, words.constant(0x7fc0));
+    builder.cast(Op::BitCast, builder.resize(result, 16, false), to)
 }
 
 /// Empty assembly names a GPU's registers, but only keeps memory in order and hands its tied operands back.

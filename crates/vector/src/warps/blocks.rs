@@ -58,7 +58,8 @@ fn for_level(function: Value, level: Level) -> Value {
     };
     function.make_local().mark(&format!(
         "nounwind target-cpu={processor} tune-cpu=generic min-legal-vector-width=512 prefer-vector-width=512 \
-         probe-stack=inline-asm no-jump-tables=true"
+         probe-stack=inline-asm no-jump-tables=true {}",
+        crate::EXACT_RECIPROCALS
     ))
 }
 

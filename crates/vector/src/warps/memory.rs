@@ -146,7 +146,8 @@ impl Widener<'_> {
                     self.b.select(is_at_work(), address, self.context.shared)
                 }],
             );
-            if load.is_atomic() { copy } else { copy.aligned(1) }
+            let copy = if load.is_atomic() { copy } else { copy.aligned(1) };
+            if is_certain { copy } else { self.b.freeze(copy) }
         };
         self.groups(place.group).zip(&place.bases).map(one).collect()
     }

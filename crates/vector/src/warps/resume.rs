@@ -21,6 +21,10 @@ pub fn cut_at_barriers(module: &Module, variant: &mut Variant) {
     if markers.is_empty() {
         return;
     }
+    if variant.frame > 0 {
+        // A pointer to a local variable that is read back after a barrier leads into the frame too.
+        step.unmark_parameter(3, "noalias");
+    }
     let first =
         step.entry().instructions().find(|it| it.op() != Op::Alloca).expect("a block has a terminator");
     for instruction in markers.iter().map(|marker| marker.next()).chain([first]).collect::<Vec<_>>() {
@@ -48,9 +52,12 @@ pub fn cut_at_barriers(module: &Module, variant: &mut Variant) {
         let b =
             Builder::before(module, if value.op() == Op::Phi { value.block().start() } else { value.next() });
         b.store(value, b.offset(context.frame, offset as i64));
+        // A phi must have one value for all edges from one block.
+        let mut loads = HashMap::default();
         for (user, index, place) in uses {
             let b = Builder::before(module, place);
-            user.set_operand(index, b.load(value.ty(), b.offset(context.frame, offset as i64)));
+            let load = || b.load(value.ty(), b.offset(context.frame, offset as i64));
+            user.set_operand(index, *loads.entry(place).or_insert_with(load));
         }
     }
 

@@ -14,6 +14,12 @@
 #define __builtin_amdgcn_workgroup_id_x() (blockIdx.x + 0u)
 #define __builtin_amdgcn_workgroup_id_y() (blockIdx.y + 0u)
 #define __builtin_amdgcn_workgroup_id_z() (blockIdx.z + 0u)
+#define __builtin_amdgcn_workgroup_size_x() (static_cast<unsigned short>(blockDim.x))
+#define __builtin_amdgcn_workgroup_size_y() (static_cast<unsigned short>(blockDim.y))
+#define __builtin_amdgcn_workgroup_size_z() (static_cast<unsigned short>(blockDim.z))
+#define __builtin_amdgcn_grid_size_x() (gridDim.x * blockDim.x)
+#define __builtin_amdgcn_grid_size_y() (gridDim.y * blockDim.y)
+#define __builtin_amdgcn_grid_size_z() (gridDim.z * blockDim.z)
 #define __builtin_amdgcn_s_memtime clock64
 #define __builtin_amdgcn_s_memrealtime wall_clock64
 

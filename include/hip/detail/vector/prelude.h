@@ -25,6 +25,7 @@
 #include <stdlib.h>
 
 #include <cmath>
+#include <new>
 
 // The host pass is given what records the back end in its object.
 #ifdef __HIPSHARE_RECORD__
