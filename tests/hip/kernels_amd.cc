@@ -234,6 +234,9 @@ CASE(a_kernels_shared_variables_count_towards_its_limit) {
 
 #endif
 
+// nvcc takes `__restrict__` at its word.
+#ifdef __HIPSHARE_CPU__
+
 __global__ void restricted(int* __restrict__ out) {
   out[threadIdx.x] = 1;
   __syncthreads();
@@ -247,6 +250,8 @@ CASE(a_barrier_orders_what_is_restricted_too) {
   restricted<<<1, 128>>>(results.device());
   CHECK(results.are([](int i) { return i == 100 ? 6 : 2; }));
 }
+
+#endif
 
 __device__ unsigned endless_from_minus_one(unsigned n) { return n ? n * endless_from_minus_one(n - 1) + 1 : 1; }
 
