@@ -44,6 +44,8 @@ fn output(command: &mut Command, warp_size: u32) -> String {
 fn results(folder: &Path, form: Form, route: &str, sizes: &[u32]) -> Vec<String> {
     let mut compiler = Command::new(command_path());
     compiler.current_dir(folder).env("XDG_DATA_HOME", folder).env("HIPSHARE_ROUTE", route);
+    // With its optimiser, nvcc 13.0 makes some of these kernels read a bad address, under NVIDIA's runtime too.
+    compiler.env("NVCC_APPEND_FLAGS", "-G");
     compiler.arg("cc").arg("-I").arg(checkout().join("tests/generated"));
     output(
         compiler.args(["-w", "kernels.hip", "-o", form.name]).args(form.flags.split_whitespace()),

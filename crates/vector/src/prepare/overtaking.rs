@@ -27,12 +27,17 @@ pub fn mark_waiting_loops(module: &Module, calls: &Calls, options: &Options) -> 
         let is_widened = kernel::is_kernel(function) && !options.for_debugger && !loops.is_empty();
         let locals = is_widened.then(|| Locals::new(function, options.warp_size)).flatten();
         let plan = locals.map(|locals| Plan::new(&flow, &locals, options.warp_size, 1));
-        for waiting in loops {
+        for waiting in &loops {
             let (header, latch) = (*waiting.body.start(), *waiting.body.end());
             let held_back = plan.iter().flat_map(|plan| plan.arrival(Stop::between(latch, header)).waiting);
             let may_deadlock = waiting.may_wait_for(&flow, held_back.map(|stop| stop.block).collect());
             let poll = primitives::poll(&Builder::before(module, flow.blocks[latch].terminator()));
-            match may_deadlock.then(|| next_meeting(&flow, &waiting)) {
+            // Lanes in another loop on the way might wait for those that have left this one.
+            let is_open = |meeting: &Value| {
+                let way = latch + 1..=flow.number(meeting.block());
+                !loops.iter().any(|other| way.contains(other.body.start()))
+            };
+            match may_deadlock.then(|| next_meeting(&flow, waiting).filter(is_open)) {
                 Some(Some(meeting)) => detours.push((poll, meeting)),
                 Some(None) => stuck.push(poll),
                 None => {}

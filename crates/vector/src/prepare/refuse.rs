@@ -16,10 +16,9 @@ pub fn check(module: &Module, options: &Options) -> Result<()> {
 /// and to 16 for x86. clang spells out the padding that C++ asks for, so only a packed struct shows the difference.
 pub fn check_layouts(function: Value) -> Result<()> {
     match function.instructions().find(|it| it.op() == Op::Gep && gains_padding(it.stepped_type())) {
-        Some(step) => Err(Error::at(
-            step,
-            "device code cannot use a struct in which #pragma pack(8) moves an __int128".to_owned(),
-        )),
+        Some(step) => {
+            Err(Error::at(step, "device code cannot use a struct in which #pragma pack(8) moves an __int128"))
+        }
         None => Ok(()),
     }
 }
