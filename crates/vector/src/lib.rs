@@ -25,7 +25,7 @@ pub use llvm::load;
 
 use crate::analysis::calls::Calls;
 use crate::analysis::polls;
-use crate::llvm::{Module, Value};
+use crate::llvm::{Builder, Linkage, Module, Value};
 
 /// The major versions of LLVM that this crate works with.
 pub const VERSIONS: RangeInclusive<u32> = 18..=23;
@@ -106,6 +106,17 @@ pub struct Device {
     pub notes: Vec<String>,
 }
 
+/// Hides the zero in `atomicAdd(flag, 0)`. LLVM would make a plain load of it, and `hipshare check` knows an
+/// atomic by its instruction.
+fn keep_locked(module: &Module) {
+    const ZERO: &str = "__hipshare_zero";
+    for atomic in module.definitions().flat_map(Value::instructions).filter(|&it| polls::adds_nothing(it)) {
+        let define = || module.add_variable(ZERO, Value::i64(0)).set_linkage(Linkage::LLVMWeakAnyLinkage);
+        let zero = module.variable(ZERO).unwrap_or_else(define);
+        atomic.set_operand(1, Builder::before(module, atomic).load(atomic.ty(), zero));
+    }
+}
+
 impl Device {
     /// Compiles the output of clang's device pass, on which no optimiser has run. [`load`] comes first.
     pub fn compile(bitcode: &[u8], options: &Options) -> Result<Self> {
@@ -146,6 +157,7 @@ impl Device {
             options.knows_warp_size.then_some(options.warp_size),
             options.separate,
         );
+        keep_locked(&module);
         module.definitions().for_each(Value::give_unwind_table);
         module.optimise("globaldce")?;
         module.verify()?;

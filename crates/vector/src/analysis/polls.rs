@@ -87,7 +87,7 @@ fn inputs(flow: &Flow, body: &Body, mut results: Vec<Value>, mut by_choice: bool
 }
 
 /// Whether this is an update that stands for an atomic load.
-fn adds_nothing(atomic: Value) -> bool {
+pub fn adds_nothing(atomic: Value) -> bool {
     atomic.op() == Op::Update
         && matches!(atomic.update(), Update::LLVMAtomicRMWBinOpAdd | Update::LLVMAtomicRMWBinOpOr)
         && atomic.operand(1).number() == Some(0)

@@ -208,6 +208,10 @@ impl Value {
         llvm!(LLVMSetComdat(self.0, std::ptr::null_mut()));
     }
 
+    pub fn clear_metadata(self) {
+        llvm!(LLVMGlobalClearMetadata(self.0));
+    }
+
     pub fn initializer(self) -> Option<Self> {
         Self::new(llvm!(LLVMGetInitializer(self.0)))
     }

@@ -63,22 +63,23 @@ functions! {
     LLVMGetOperand LLVMGetOrdering LLVMGetParam LLVMGetParamParent LLVMGetPointerAddressSpace
     LLVMGetStringAttributeAtIndex LLVMGetStringAttributeValue LLVMGetSubprogram LLVMGetSuccessor LLVMGetTarget
     LLVMGetTargetFromTriple LLVMGetTypeAttributeValue LLVMGetTypeKind LLVMGetUser LLVMGetValueName2
-    LLVMGetVectorSize LLVMGetVersion LLVMGetVolatile LLVMGlobalGetValueType LLVMInitializeX86Target
-    LLVMInitializeX86TargetInfo LLVMInitializeX86TargetMC LLVMInsertBasicBlockInContext LLVMInsertIntoBuilder
-    LLVMInstructionClone LLVMInstructionEraseFromParent LLVMInstructionGetDebugLoc
-    LLVMInstructionRemoveFromParent LLVMInstructionSetDebugLoc LLVMIntTypeInContext LLVMIntrinsicGetName
-    LLVMIsAArgument LLVMIsAConstantExpr LLVMIsAConstantInt LLVMIsAFunction LLVMIsAGlobalVariable
-    LLVMIsAInlineAsm LLVMIsAInstruction LLVMIsConstant LLVMIsDeclaration LLVMIsExternallyInitialized
-    LLVMIsGlobalConstant LLVMIsThreadLocal LLVMIsUndef LLVMLinkModules2 LLVMLookupIntrinsicID
-    LLVMMDNodeInContext2 LLVMMetadataAsValue LLVMOffsetOfElement LLVMParseCommandLineOptions
-    LLVMParseIRInContext LLVMPointerTypeInContext LLVMPositionBuilder LLVMPositionBuilderAtEnd
-    LLVMPositionBuilderBefore LLVMPrintModuleToString LLVMPrintValueToString LLVMRemoveCallSiteEnumAttribute
-    LLVMRemoveEnumAttributeAtIndex LLVMRemoveStringAttributeAtIndex LLVMReplaceAllUsesWith
-    LLVMReplaceMDNodeOperandWith LLVMRunPasses LLVMSetAlignment LLVMSetComdat LLVMSetCurrentDebugLocation2
-    LLVMSetDataLayout LLVMSetFastMathFlags LLVMSetGlobalConstant LLVMSetInitializer LLVMSetLinkage
-    LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetSuccessor LLVMSetTarget LLVMSetThreadLocal
-    LLVMSetValueName2 LLVMSetVisibility LLVMStoreSizeOfType LLVMStructGetTypeAtIndex LLVMTypeOf
-    LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
+    LLVMGetVectorSize LLVMGetVersion LLVMGetVolatile LLVMGlobalClearMetadata LLVMGlobalGetValueType
+    LLVMInitializeX86Target LLVMInitializeX86TargetInfo LLVMInitializeX86TargetMC
+    LLVMInsertBasicBlockInContext LLVMInsertIntoBuilder LLVMInstructionClone LLVMInstructionEraseFromParent
+    LLVMInstructionGetDebugLoc LLVMInstructionRemoveFromParent LLVMInstructionSetDebugLoc LLVMIntTypeInContext
+    LLVMIntrinsicGetName LLVMIsAArgument LLVMIsAConstantExpr LLVMIsAConstantInt LLVMIsAFunction
+    LLVMIsAGlobalVariable LLVMIsAInlineAsm LLVMIsAInstruction LLVMIsConstant LLVMIsDeclaration
+    LLVMIsExternallyInitialized LLVMIsGlobalConstant LLVMIsThreadLocal LLVMIsUndef LLVMLinkModules2
+    LLVMLookupIntrinsicID LLVMMDNodeInContext2 LLVMMetadataAsValue LLVMOffsetOfElement
+    LLVMParseCommandLineOptions LLVMParseIRInContext LLVMPointerTypeInContext LLVMPositionBuilder
+    LLVMPositionBuilderAtEnd LLVMPositionBuilderBefore LLVMPrintModuleToString LLVMPrintValueToString
+    LLVMRemoveCallSiteEnumAttribute LLVMRemoveEnumAttributeAtIndex LLVMRemoveStringAttributeAtIndex
+    LLVMReplaceAllUsesWith LLVMReplaceMDNodeOperandWith LLVMRunPasses LLVMSetAlignment LLVMSetComdat
+    LLVMSetCurrentDebugLocation2 LLVMSetDataLayout LLVMSetFastMathFlags LLVMSetGlobalConstant
+    LLVMSetInitializer LLVMSetLinkage LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetSuccessor
+    LLVMSetTarget LLVMSetThreadLocal LLVMSetValueName2 LLVMSetVisibility LLVMStoreSizeOfType
+    LLVMStructGetTypeAtIndex LLVMTypeOf LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule
+    LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();

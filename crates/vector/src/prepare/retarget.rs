@@ -53,6 +53,8 @@ fn adapt_function(function: Value, options: &Options) {
         function.set_linkage(crate::llvm::Linkage::LLVMExternalLinkage);
     } else if !function.is_defined() && (c_library::has(&name) || primitives::is_ours(&name)) {
         function.set_linkage(crate::llvm::Linkage::LLVMExternalLinkage);
+        // clang 18 describes declarations for debuggers, in a form that will not do once we define them.
+        function.clear_metadata();
     } else {
         // The host has functions of the same names.
         function.rename(&(name + SUFFIX));
