@@ -111,8 +111,14 @@ fn what_cannot_run_is_refused_with_its_line() {
 fn a_warning_is_shown_once_and_each_pass_gets_its_own_flags() {
     on_vector_route(|sandbox| {
         let source = "#warning twice\n#if defined(__HIP_DEVICE_COMPILE__) != defined(DEVICE) || defined(HOST) == defined(DEVICE)\n#error\n#endif\n";
-        sandbox.write("a.hip", source);
-        let output = sandbox.hipshare("cc -c a.hip -Xarch_device -DDEVICE -Xarch_host -DHOST").succeeds();
+        sandbox.write(
+            "a.hip",
+            format!("{source}#if __has_include(<own.h>) == defined(DEVICE)\n#error\n#endif\n"),
+        );
+        sandbox.write("host/own.h", "");
+        let output = sandbox
+            .hipshare("cc -c a.hip -Xarch_device -DDEVICE -Xarch_host -DHOST -Xarch_host -Ihost")
+            .succeeds();
         assert_eq!(output.matches("warning: twice").count(), 1, "{output}");
     });
 }
@@ -139,6 +145,38 @@ fn each_file_has_its_own_device_code_unless_it_is_compiled_separately() {
         sandbox.write("a.hip", format!("{HEADER}{caller}{MAIN}"));
         sandbox.write("b.hip", format!("{HEADER}{turn}"));
         assert_eq!(sandbox.hipshare("run a.hip b.hip -fgpu-rdc").succeeds(), "68\n");
+    });
+}
+
+#[test]
+fn files_with_enough_code_to_be_generated_in_parts_keep_their_own_variables() {
+    const MANY: &str = r#"
+static __device__ int calls;
+inline __device__ int step = 1;
+static __device__ int count(int n) { return n < 2 ? OWN : count(n - 1) + count(n - 2); }
+template <int N> static __global__ void many(int* p) {
+  const int own = p[threadIdx.y * N + threadIdx.x * 5 % 8] * p[threadIdx.x * 7 % 61] * p[threadIdx.x * 3];
+  atomicAdd(&calls, count(own + step));
+}
+template <int... N> static int launch_all(int* p) {
+  (many<N><<<1, dim3(16, 2)>>>(p), ...);
+  int total = 0;
+  return hipMemcpyFromSymbol(&total, calls, sizeof total) ? -1 : total;
+}
+int NAME() {
+  int* p;
+  return hipMalloc(&p, 256) || hipMemset(p, 0, 256) ? -1 : launch_all<1, 2, 3, 4, 5, 6, 7, 8>(p);
+}
+"#;
+    on_vector_route(|sandbox| {
+        sandbox.write("a.hip", format!("{HEADER}#define OWN 1\n#define NAME first{MANY}"));
+        sandbox.write("b.hip", format!("{HEADER}#define OWN 2\n#define NAME second{MANY}"));
+        let main =
+            "#include <cstdio>\nint first(), second();\nint main() { printf(\"%d %d\", first(), second()); }";
+        sandbox.write("main.cc", main);
+        assert_eq!(sandbox.hipshare("run a.hip b.hip main.cc").succeeds(), "256 512");
+        sandbox.hipshare("cc a.hip b.hip -fgpu-rdc -fPIC -shared -o libboth.so").succeeds();
+        assert_eq!(sandbox.hipshare("run main.cc ./libboth.so").succeeds(), "256 512");
     });
 }
 

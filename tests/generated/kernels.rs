@@ -116,13 +116,19 @@ impl Writer {
 
     fn value(&mut self, place: Place, depth: u32) -> String {
         if depth == 0 {
-            return match self.dice.u32(..9) {
+            return match self.dice.u32(..10) {
                 0..4 => self.variable(),
                 4 => format!("U({})", self.uniform(place)),
                 5 => format!("U({} >> {})", self.wide_index(place), self.pick(&["0", "0", "3", "30"])),
                 6 => format!(
                     "local[U({}) % 8]",
                     if self.dice.bool() { self.uniform(place) } else { self.variable() }
+                ),
+                7 => format!(
+                    "read_record<{}, {}>(in, {})",
+                    self.pick(&["U", "signed char", "short", "Lanes"]),
+                    self.dice.u32(2..=4),
+                    self.wide_index(place)
                 ),
                 _ => format!(
                     "read<{}>(in, {})",
@@ -198,6 +204,15 @@ impl Writer {
             }
             (17, _) if self.dice.u32(..4) == 0 => {
                 format!("if (t % 8 < 3) add_locked(sums, {target}, {value});")
+            }
+            (18, _) if self.dice.bool() => {
+                let arrays = [
+                    "U, 3>(out + 12",
+                    "unsigned char, 4>(out + 15",
+                    "short, 4>(out + 16",
+                    "Lanes, 2>(out + 18",
+                ];
+                format!("write_record<{} * all, id, {target}, {value});", self.pick(&arrays))
             }
             (15, _) => format!(
                 "local[U({}) % 8] += {value};",

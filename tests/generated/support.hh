@@ -6,7 +6,7 @@
 
 typedef unsigned U;
 typedef unsigned long long Lanes;
-constexpr U kInputs = 4096, kMostThreads = 2048, kSlots = 12, kSums = 68;
+constexpr U kInputs = 4096, kMostThreads = 2048, kSlots = 22, kSums = 68;
 constexpr U kOutputs = kMostThreads * kSlots + kSums;
 
 // The vector route needs nothing to keep a warp's lanes in step.
@@ -40,6 +40,23 @@ struct Mixed {
 template <class T, class Index>
 __device__ U read(const U* in, Index index) {
   return static_cast<Lanes>(index) < kInputs * sizeof(U) / sizeof(T) ? U(reinterpret_cast<const T*>(in)[index]) : 1;
+}
+
+// The fields of a record in an array of them, from the last to the first.
+template <class T, int kFields, class Index>
+__device__ U read_record(const U* in, Index index) {
+  if (static_cast<Lanes>(index) >= kInputs * sizeof(U) / sizeof(T) / kFields) return 2;
+  const T* all = reinterpret_cast<const T*>(in);
+  return (kFields > 3 ? 7 * U(all[kFields * index + 3]) : 0) + (kFields > 2 ? 5 * U(all[kFields * index + 2]) : 0) +
+         3 * U(all[kFields * index + 1]) + U(all[kFields * index]);
+}
+
+template <class T, int kFields>
+__device__ void write_record(U* out, U index, U one, U other) {
+  T* record = reinterpret_cast<T*>(out) + kFields * Lanes(index);
+  record[1] = T(one), record[0] = T(other);
+  if constexpr (kFields > 2) record[2] = T(one ^ other);
+  if constexpr (kFields > 3) record[3] = T(7);
 }
 
 __device__ U digits(U value) { return value < 10 ? value : digits(value / 16) * 3 + digits(value % 8); }

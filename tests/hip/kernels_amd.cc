@@ -162,6 +162,13 @@ CASE(memory_may_be_read_as_any_type_at_any_address) IN_KERNEL(1, 64) {
   EXPECT(own[0] == 2 && own[4] == 8 && reinterpret_cast<float2*>(own)[3].y == 2);
 }
 
+CASE(the_later_of_two_stores_wins_where_rows_overlap) IN_KERNEL(1, dim3(16, 4)) {
+  __shared__ int words[2][33];
+  int* own = words[threadIdx.y / 2] + threadIdx.y % 2 + 2 * threadIdx.x;
+  own[0] = 1, own[1] = 2;
+  EXPECT(words[threadIdx.y / 2][0] == 1 && words[threadIdx.y / 2][1 + threadIdx.x] == 2);
+}
+
 CASE(addresses_of_shared_variables_may_stand_in_an_initializer) IN_KERNEL(1, 64) {
   __shared__ int one[64], other[64];
   int* const both[] = {one, other + 1};
@@ -292,3 +299,67 @@ CASE(a_rounding_mode_holds_for_one_operation_when_all_lanes_have_the_same_operan
   round_alike<<<1, 64>>>(results.device(), 99999999, 1);
   CHECK(results.are([](int) { return 1; }));
 }
+
+// Each lane has a record of its own, and those of a row follow each other.
+template <class T, int kFields>
+__global__ void rotate_fields(T* out, const T* in, int pitch, int count) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x, row = threadIdx.y * pitch;
+  if (x >= count) return;
+  const T first = in[row + kFields * x], second = in[row + kFields * x + 1];
+  const T third = kFields > 2 ? in[row + kFields * x + 2] : first, fourth = kFields > 3 ? in[row + kFields * x + 3] : first;
+  out[row + kFields * x] = second, out[row + kFields * x + 1] = third;
+  if (kFields > 2) out[row + kFields * x + 2] = fourth;
+  if (kFields > 3) out[row + kFields * x + 3] = first;
+}
+
+template <class T, int kFields>
+bool rotates_fields(dim3 block, int count) {
+  const int pitch = kFields * 256, size = pitch * block.y;
+  std::vector<T> numbers(size);
+  for (int i = 0; i < size; i++) numbers[i] = T(1 + i % 251);
+  Results<T> in(size), out(size);
+  OK(hipMemcpy(in.device(), numbers.data(), size * sizeof(T), hipMemcpyHostToDevice));
+  rotate_fields<T, kFields><<<256 / block.x, block>>>(out.device(), in.device(), pitch, count);
+  return out.are([&](int i) { return i % pitch < kFields * count ? numbers[i - i % kFields + (i + 1) % kFields] : T(0); });
+}
+
+CASE(the_fields_of_small_records_go_to_their_own_lanes) {
+  for (dim3 block : {dim3(128), dim3(16, 8), dim3(8, 8), dim3(32)})
+    for (int count : {256, 203}) {
+      CHECK((rotates_fields<unsigned char, 3>(block, count) && rotates_fields<float, 4>(block, count)));
+      CHECK((rotates_fields<double, 2>(block, count)));
+    }
+}
+
+__global__ void fill_chosen(short* out, unsigned long long chosen) {
+  const int x = blockIdx.x * blockDim.x + threadIdx.x;
+  if (chosen >> x & 1) out[x] = x + 1;
+}
+
+CASE(a_store_leaves_the_places_of_idle_lanes_alone) {
+  for (unsigned long long chosen : {0xffull, 0xff0ull, 0x7fff'ffff'ffff'ffffull, 0xff00'feff'80ff'5501ull}) {
+    Results<short> results(64);
+    fill_chosen<<<1, 64>>>(results.device(), chosen);
+    CHECK(results.are([&](int i) { return chosen >> i & 1 ? i + 1 : 0; }));
+  }
+}
+
+#ifdef __HIPSHARE_CPU__
+
+__global__ void read_what_leavers_wrote(int* out) {
+  __shared__ int late[64];
+  if (threadIdx.x < 16) {
+    __syncthreads();
+    out[threadIdx.x] = late[threadIdx.x + 16];
+  } else {
+    late[threadIdx.x] = threadIdx.x;
+  }
+}
+
+CASE(a_barrier_shows_what_threads_wrote_before_they_returned) {
+  Results<int> results(16);
+  read_what_leavers_wrote<<<1, 64>>>(results.device());
+  CHECK(results.are([](int i) { return i + 16; }));
+}
+
+#endif

@@ -129,7 +129,8 @@ impl Request {
                 request.host_only.extend(rest.peek().cloned());
             } else if argument == "-Xarch_device" {
                 let flag = rest.next().ok_or_else(|| lacks_value("-Xarch_device"))?;
-                let is_for_source = ["-D", "-U", "-I", "-W", "-ffast-math", "-ffp-contract="];
+                let is_for_source =
+                    ["-D", "-U", "-I", "-i", "-W", "-ffast-math", "-fno-fast-math", "-ffp-contract="];
                 request
                     .device_only
                     .extend(any_starts_with(std::slice::from_ref(&flag), &is_for_source).then_some(flag));

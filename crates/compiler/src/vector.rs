@@ -3,14 +3,14 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 use hipshare_os::Context;
-use hipshare_vector::{Device, Level, Options};
+use hipshare_vector::{Device, Level, Options, Split};
 use object::{Object, ObjectSymbol};
 
 use crate::cpu::{RUNTIME, comes_before_runtime};
@@ -32,6 +32,10 @@ const DEVICE: &str = "--cuda-device-only -fno-builtin-printf -fno-strict-aliasin
     -fno-math-errno -Xclang -no-enable-noundef-analysis";
 /// Flags for x86 that clang's device pass would refuse.
 const HOST_ONLY: [&str; 3] = ["-fcf-protection", "-mfpmath=", "-mtls-dialect="];
+/// What these write describes a whole file, so its code is generated in one piece.
+const WHOLE_FILE_FLAGS: &[&str] = &["-g", "-fstack-usage", "-ftime-trace", "-save-temps"];
+/// Each takes a process, and a build may be running one compiler for each core.
+const MOST_PARTS: usize = 8;
 
 fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(OsString::from).collect()
@@ -40,8 +44,16 @@ fn split(flags: &str) -> Vec<OsString> {
 fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let (first, second) = (scope.spawn(first), second());
-        (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
+        (finish(first), second)
     })
+}
+
+fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 /// A source, and how both passes read it.
@@ -68,10 +80,9 @@ impl Driver<'_> {
         }
 
         // This names what is private to the file, the same in both passes.
-        let identity = BuildHasherDefault::<DefaultHasher>::new()
-            .hash_one((&preprocessed, unit.source.path.canonicalize().ok()));
-        let [host_code, device_code, joined, placeholder, host_log, device_log] =
-            ["host.bc", "device.bc", "joined.bc", "placeholder", "host.log", "device.log"]
+        let identity = hash((&preprocessed, unit.source.path.canonicalize().ok()));
+        let [host_code, device_code, placeholder, host_log, device_log] =
+            ["host.bc", "device.bc", "placeholder", "host.log", "device.log"]
                 .map(|name| unit.folder.join(name));
         let run = |pass: Vec<OsString>, code: &Path, log: &Path| {
             let output = match stage {
@@ -105,10 +116,42 @@ impl Driver<'_> {
         for note in device.notes.iter().filter(|_| self.request.verbose) {
             eprintln!("hipshare: note: {note}");
         }
-        files::write(&joined, device.attach(&host)?)?;
-        let level = if self.is_for_debugger() { "-O0" } else { "-O2" };
-        let own = words![level, "-Xclang", "-disable-llvm-passes", "-w", stage.flag(), "-x", "ir", joined];
-        self.run_host([self.common_flags(), own, words!["-o", &unit.output]].concat())
+        let tag = hash((identity, &self.request.output, &self.request.common));
+        self.generate(unit, &device.attach(&host, &Split { most: self.most_parts(unit), tag })?)
+    }
+
+    /// Into how many objects a file's code may be split, which then are joined again.
+    fn most_parts(&self, unit: &Unit) -> usize {
+        let is_one_object = self.request.stage != Stage::Assembly && unit.output.as_os_str() != "-";
+        let may_split = is_one_object && !self.request.has_flag(WHOLE_FILE_FLAGS);
+        thread::available_parallelism()
+            .ok()
+            .filter(|_| may_split)
+            .map_or(1, |cores| cores.get().min(MOST_PARTS))
+    }
+
+    /// Generates the code of all parts side by side.
+    fn generate(&self, unit: &Unit, parts: &[Vec<u8>]) -> Result<()> {
+        let file = |number: usize, end: &str| unit.folder.join(format!("part{number}.{end}"));
+        let generate = |number: usize, last: Vec<OsString>| {
+            files::write(&file(number, "bc"), &parts[number])?;
+            let level = if self.is_for_debugger() { "-O0" } else { "-O2" };
+            let own = words![level, "-Xclang", "-disable-llvm-passes", "-w", "-x", "ir", file(number, "bc")];
+            self.run_host([self.common_flags(), own, last].concat())
+        };
+        if parts.len() == 1 {
+            return generate(0, words![self.request.stage.flag(), "-o", &unit.output]);
+        }
+        // A linker that joins objects spoils their tables of significant addresses.
+        let object = |number| generate(number, words!["-c", "-fno-addrsig", "-o", file(number, "o")]);
+        thread::scope(|scope| {
+            let threads: Vec<_> =
+                (0..parts.len()).map(|number| scope.spawn(move || object(number))).collect();
+            threads.into_iter().try_for_each(finish)
+        })?;
+        let objects = (0..parts.len()).map(|number| file(number, "o").into()).collect();
+        let own = words!["-r", "-nostdlib", "-Wl,--build-id=none", "-w", "-o", &unit.output];
+        self.run_host([self.common_flags(), own, objects].concat())
     }
 
     /// The device's text after preprocessing, and whether that depends on the warp size.
@@ -148,6 +191,10 @@ impl Driver<'_> {
         for host_only in &self.request.host_only {
             if let Some(index) = flags.iter().rposition(|flag| flag == host_only) {
                 flags.remove(index);
+            } else if let Some(index) =
+                flags.windows(2).rposition(|pair| pair.join("".as_ref()) == *host_only)
+            {
+                flags.drain(index..index + 2);
             }
         }
         flags.retain(|flag| !HOST_ONLY.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));

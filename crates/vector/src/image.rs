@@ -77,6 +77,9 @@ pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separ
     let head = [Value::i32(VERSION), Value::i32(warp_size.unwrap_or(0))];
     let tables = [table(module, kernels.iter().map(describe)), table(module, variables.into_iter())];
     module.add_variable(IMAGE, Value::record(&[head, tables[0], tables[1]].concat())).set_read_only(true);
+    // As on a GPU, device code is joined within one program or shared library.
+    let is_exported = |it: &Value| !it.is_local() && it.name().ends_with(SUFFIX);
+    module.functions().chain(module.variables()).filter(is_exported).for_each(Value::hide);
 }
 
 /// A kernel's name as its definition spells it.

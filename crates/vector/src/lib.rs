@@ -11,6 +11,7 @@ mod host;
 mod image;
 mod kernel;
 mod llvm;
+mod parts;
 mod prepare;
 mod primitives;
 mod state;
@@ -22,6 +23,7 @@ use std::ops::RangeInclusive;
 
 pub use hipshare_grid::image::Level;
 pub use llvm::load;
+pub use parts::Split;
 
 use crate::analysis::calls::Calls;
 use crate::analysis::polls;
@@ -164,12 +166,13 @@ impl Device {
         Ok(Self { module, notes })
     }
 
-    /// Joins it to the host's code, once that has been [adapted](adapt_host) and optimised, and
-    /// gives bitcode that needs no more optimising.
-    pub fn attach(self, host: &[u8]) -> Result<Vec<u8>> {
+    /// Joins it to the host's code, once that has been [adapted](adapt_host) and optimised. Gives the bitcode of
+    /// one or more modules, which need no more optimising.
+    pub fn attach(self, host: &[u8], split: &Split) -> Result<Vec<Vec<u8>>> {
         let host = Module::parse(host)?;
+        let parts = parts::take(&self.module, &host, split)?;
         host.absorb(self.module)?;
         host.variable(host::IMAGE).expect("the device's module has one").make_local();
-        Ok(host.bitcode())
+        Ok([host.bitcode()].into_iter().chain(parts).collect())
     }
 }

@@ -2,16 +2,18 @@
 //!
 //! Each block comes after all that lead to it, but for the way back of a loop. A loop's blocks stand together,
 //! and so do those that a block dominates. Lanes that always run the earliest block that any of them has
-//! reached meet again as soon as they can.
+//! reached meet again as soon as they can. Of two arms, one that leads to no barrier comes first, since a barrier
+//! shows what threads wrote before they returned.
 
 use std::ops::RangeInclusive;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graphmap::DiGraphMap;
-use petgraph::visit::{DfsPostOrder, Walker};
+use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
 use crate::llvm::{Block, Value};
+use crate::primitives::Primitive;
 
 pub struct Flow {
     pub blocks: Vec<Block>,
@@ -21,19 +23,37 @@ pub struct Flow {
 }
 
 pub fn graph(function: Value) -> DiGraphMap<Block, ()> {
+    graph_by(function, Block::successors)
+}
+
+fn graph_by(function: Value, successors: impl Fn(Block) -> Vec<Block>) -> DiGraphMap<Block, ()> {
     let mut graph = DiGraphMap::new();
     graph.add_node(function.entry());
     for block in function.blocks() {
-        for next in block.successors() {
+        for next in successors(block) {
             graph.add_edge(block, next, ());
         }
     }
     graph
 }
 
+/// The graph, with the edges that lead to a barrier after the others.
+fn ordered_graph(function: Value) -> DiGraphMap<Block, ()> {
+    let plain = graph(function);
+    let mut search = Dfs::empty(&plain);
+    let barriers = function.instructions().filter(|&it| Primitive::of(it).is_some_and(Primitive::is_barrier));
+    search.stack.extend(barriers.map(Value::block).filter(|&block| plain.contains_node(block)));
+    let leading: HashSet<_> = search.iter(Reversed(&plain)).collect();
+    graph_by(function, |block| {
+        let mut successors = block.successors();
+        successors.sort_by_key(|next| leading.contains(next));
+        successors
+    })
+}
+
 impl Flow {
     pub fn new(function: Value) -> Self {
-        let graph = graph(function);
+        let graph = ordered_graph(function);
         let mut forward: Vec<_> = DfsPostOrder::new(&graph, function.entry()).iter(&graph).collect();
         forward.reverse();
         let ranks: HashMap<_, _> = forward.iter().copied().zip(0..).collect();

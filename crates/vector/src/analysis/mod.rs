@@ -6,4 +6,5 @@ pub mod locals;
 pub mod origin;
 pub mod plan;
 pub mod polls;
+pub mod records;
 pub mod shape;

@@ -204,6 +204,16 @@ impl Value {
         self.set_linkage(LLVMLinkage::LLVMInternalLinkage)
     }
 
+    /// Lets other objects reach it, but no other library or program.
+    pub fn hide(self) {
+        llvm!(LLVMSetVisibility(self.0, LLVMVisibility::LLVMHiddenVisibility));
+    }
+
+    /// Says that another module has the definition that counts.
+    pub fn make_available_elsewhere(self) {
+        llvm!(LLVMSetLinkage(self.0, LLVMLinkage::LLVMAvailableExternallyLinkage));
+    }
+
     pub fn leave_group(self) {
         llvm!(LLVMSetComdat(self.0, std::ptr::null_mut()));
     }

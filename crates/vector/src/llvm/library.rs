@@ -38,8 +38,8 @@ functions! {
     LLVMBuildExtractElement LLVMBuildExtractValue LLVMBuildFCmp LLVMBuildFNeg LLVMBuildFence LLVMBuildFreeze
     LLVMBuildGEP2 LLVMBuildICmp LLVMBuildInsertElement LLVMBuildInsertValue LLVMBuildIntCast2 LLVMBuildLoad2
     LLVMBuildPhi LLVMBuildRet LLVMBuildRetVoid LLVMBuildSelect LLVMBuildShuffleVector LLVMBuildStore
-    LLVMBuildSwitch LLVMCanValueUseFastMathFlags LLVMConstArray2 LLVMConstInt LLVMConstIntGetSExtValue
-    LLVMConstNull LLVMConstReal LLVMConstStructInContext LLVMConstVector LLVMContextCreate LLVMCountIncoming
+    LLVMBuildSwitch LLVMCanValueUseFastMathFlags LLVMCloneModule LLVMConstArray2 LLVMConstInt
+    LLVMConstIntGetSExtValue LLVMConstNull LLVMConstReal LLVMConstStructInContext LLVMConstVector LLVMContextCreate LLVMCountIncoming
     LLVMCountParams LLVMCountStructElementTypes LLVMCreateBuilderInContext LLVMCreateDIBuilder
     LLVMCreateEnumAttribute LLVMCreateMemoryBufferWithMemoryRangeCopy LLVMCreatePassBuilderOptions
     LLVMCreateStringAttribute LLVMCreateTargetData LLVMCreateTargetMachine LLVMDIBuilderCreateDebugLocation

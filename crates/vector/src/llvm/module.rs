@@ -37,6 +37,10 @@ impl Module {
         if failed != 0 { Err(Error::Internal(message(why))) } else { Ok(Self(module)) }
     }
 
+    pub fn copy(&self) -> Self {
+        Self(llvm!(LLVMCloneModule(self.0)))
+    }
+
     pub fn text(&self) -> String {
         message(llvm!(LLVMPrintModuleToString(self.0)))
     }

@@ -91,6 +91,14 @@ impl Type {
         if let Kind::Integer(bits) = self.kind() { Some(bits) } else { None }
     }
 
+    /// Whether the host has vectors of this type.
+    pub fn is_plain(self) -> bool {
+        matches!(
+            self.kind(),
+            Kind::Integer(1 | 8 | 16 | 32 | 64) | Kind::Float | Kind::Double | Kind::Pointer
+        )
+    }
+
     pub fn is_bool(self) -> bool {
         self.bits() == Some(1)
     }

@@ -3,7 +3,7 @@
 use hipshare_grid::image::Level;
 
 use super::Widener;
-use super::values::{Wide, is_plain};
+use super::values::Wide;
 use crate::llvm::{Op, Type, Value};
 
 /// Intrinsics that take vectors as they take scalars. Any argument of another type is a constant.
@@ -18,7 +18,7 @@ impl Widener<'_> {
         if let Some(wide) = self.rearrange(instruction) {
             return wide;
         }
-        let has_vectors = operands.iter().chain([&instruction]).all(|it| is_plain(it.ty()));
+        let has_vectors = operands.iter().chain([&instruction]).all(|it| it.ty().is_plain());
         let is_known = op.is_binary()
             || op.is_cast()
             || matches!(op, Op::FNeg | Op::ICmp | Op::FCmp | Op::Gep | Op::Freeze);
@@ -141,7 +141,7 @@ impl Widener<'_> {
         if let Some(wide) = self.fill(call) {
             return wide;
         }
-        let is_plain = call.arguments().iter().chain([&call]).all(|it| is_plain(it.ty()));
+        let is_plain = call.arguments().iter().chain([&call]).all(|it| it.ty().is_plain());
         let vector = is_plain.then(|| self.elementwise(call).or_else(|| self.maths(call))).flatten();
         vector.map_or_else(|| self.by_lanes(call), |vector| Wide::varying(vec![vector]))
     }

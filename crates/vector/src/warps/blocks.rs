@@ -17,6 +17,13 @@ const NEW: i64 = -1;
 pub const POLLING: usize = 1 << 30;
 const WORDS: usize = (WARP_SIZE + 1 - BLOCK_INDEX) as usize;
 
+const STEP: &str = "__hipshare_step";
+const RUN: &str = "__hipshare_run";
+
+pub fn is_vector_code(function: Value) -> bool {
+    [STEP, RUN].iter().any(|name| function.name().starts_with(name))
+}
+
 /// A step function's parameters.
 pub struct Context {
     pub state: Value,
@@ -67,13 +74,13 @@ pub fn declare_step(module: &Module, kernel: Value, level: Level, width: u32) ->
     let own = [[Type::int(32), Type::int(width)].as_slice(), &[Type::pointer(); 6], &[Type::int(32); WORDS]]
         .concat();
     let parameters: Vec<_> = own.into_iter().chain(kernel.parameters().into_iter().map(Value::ty)).collect();
-    let step = for_level(module.add_function("__hipshare_step", Type::int(32).function(&parameters)), level);
+    let step = for_level(module.add_function(STEP, Type::int(32).function(&parameters)), level);
     step.mark_parameter(3, "noalias");
     (step.mark("alwaysinline"), Context::of(step))
 }
 
 pub fn declare_run(module: &Module, level: Level) -> Value {
-    for_level(module.add_function("__hipshare_run", Type::void().function(&[Type::pointer(); 2])), level)
+    for_level(module.add_function(RUN, Type::void().function(&[Type::pointer(); 2])), level)
 }
 
 pub fn define_run(module: &Module, variant: &mut Variant) {

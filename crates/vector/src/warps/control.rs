@@ -3,6 +3,7 @@
 use super::Widener;
 use super::values::Wide;
 use crate::analysis::plan::{Arrival, Stop};
+use crate::analysis::records;
 use crate::analysis::shape::Shape;
 use crate::llvm::{Block, Op, Type, Value};
 use crate::primitives::{self, Primitive};
@@ -100,9 +101,11 @@ impl Widener<'_> {
                 let mask = this.mask;
                 if is_full {
                     (this.mask, this.is_full) = (mask.ty().constant(-1), true);
+                    this.records = records::find(instructions, this.source.plan);
                 }
                 instructions.iter().for_each(|&instruction| this.instruction(instruction));
                 (this.mask, this.is_full) = (mask, false);
+                this.records.clear();
                 let used = instructions
                     .iter()
                     .filter(|it| it.is_used())

@@ -111,6 +111,15 @@ impl Widener<'_> {
         rooms[*taken - 1]
     }
 
+    /// Stores a line's bases, where a loop can take them by number.
+    pub(super) fn array_of(&mut self, bases: &[Value], spills: &mut Spills) -> Value {
+        let room = self.room(bases[0].ty(), spills);
+        for (index, &base) in (0..).zip(bases) {
+            self.b.store(base, self.b.element(base.ty(), room, Value::i64(index)));
+        }
+        room
+    }
+
     /// Stores the vectors from which [`Self::in_lane`] will take a value.
     pub(super) fn spill(&mut self, value: Value, spills: &mut Spills) {
         let wide = self.wide(value);
@@ -121,11 +130,7 @@ impl Widener<'_> {
         if wide.is_deferred() {
             value.operands().into_iter().for_each(|operand| self.spill(operand, spills));
         } else if wide.vectors.is_empty() {
-            let room = self.room(wide.bases[0].ty(), spills);
-            for (index, &base) in (0..).zip(&wide.bases) {
-                self.b.store(base, self.b.element(base.ty(), room, Value::i64(index)));
-            }
-            leaves.push(room);
+            leaves.push(self.array_of(&wide.bases, spills));
         } else {
             for (leaf, vector) in value.ty().leaves().into_iter().zip(wide.vectors) {
                 if leaf.is_bool() {

@@ -6,7 +6,7 @@ use hipshare_grid::image::{Level, MARGIN, MAX_WIDTH};
 use super::Widener;
 use super::lanes::Spills;
 use super::places::Place;
-use super::values::{Wide, is_plain};
+use super::values::Wide;
 use crate::analysis::shape::Shape;
 use crate::llvm::{Op, Type, Value};
 
@@ -90,7 +90,7 @@ impl Widener<'_> {
         if let Shape::Line(_) = self.source.plan.shape(load) {
             let place = self.place(pointer).expect("what is loaded from one address has one");
             return Wide::line(self.load_groups(load, &place));
-        } else if !is_plain(ty) || ty.is_bool() || load.is_atomic() {
+        } else if !ty.is_plain() || ty.is_bool() || load.is_atomic() {
             return self.by_lanes(load);
         }
         let by_lanes = |this: &mut Self| this.by_lanes(load).vectors;
@@ -102,6 +102,9 @@ impl Widener<'_> {
             });
         };
         Wide::varying(match self.run(&place, ty) {
+            _ if self.records.contains_key(&load) => {
+                self.either(place.guard, |this| vec![this.load_field(load, &place)], by_lanes)
+            }
             _ if place.stride == 0 => {
                 let broadcast = |this: &mut Self| {
                     let values = this.load_groups(load, &place);
@@ -183,48 +186,6 @@ impl Widener<'_> {
         self.b.join(&place.bases.iter().enumerate().map(one).collect::<Vec<_>>())
     }
 
-    /// Loads each lane by itself, which is faster than a gather when the addresses need no working out.
-    fn load_apart(&self, place: &Place, ty: Type) -> Value {
-        let one = |vector, lane: u32| {
-            self.b.with_member(vector, lane % 8, self.b.load(ty, self.address_at(place, lane)))
-        };
-        self.b.join(
-            &self
-                .groups(8)
-                .map(|first| (first..first + 8).fold(ty.vector(8).zero(), one))
-                .collect::<Vec<_>>(),
-        )
-    }
-
-    fn store_apart(&mut self, value: Value, place: &Place) -> Vec<Value> {
-        let vector = self.vector(value);
-        for lane in 0..self.width {
-            self.b.store(self.b.member(vector, lane), self.address_at(place, lane));
-        }
-        Vec::new()
-    }
-
-    fn address_at(&self, place: &Place, lane: u32) -> Value {
-        self.advance(place.bases[(lane / place.group) as usize], place.stride, lane % place.group)
-    }
-
-    /// Loads each lane by itself, which on AMD's processors is faster than their gathers.
-    fn gather_all(&mut self, ty: Type, pointer: Value) -> Value {
-        let (mut spills, length) = (Spills::default(), if self.level == Level::Avx512 { 16 } else { 8 });
-        self.spill(pointer, &mut spills);
-        let (room, b) = (self.room(ty, &mut spills), &self.b);
-        b.repeat(Value::i64((self.width / length).into()), |piece| {
-            let one = |vector, index: u32| {
-                let lane = b.plus(b.times(piece, length.into()), index.into());
-                let address = self.in_lane(pointer, lane, &spills, &mut HashMap::default());
-                b.with_member(vector, index, b.load(ty, self.in_lanes_copy(pointer, address, lane)))
-            };
-            let vector = (0..length).fold(ty.vector(length).zero(), one);
-            b.store(vector, b.element(vector.ty(), room, piece));
-        });
-        b.load(ty.vector(self.width), room)
-    }
-
     fn gather(&mut self, ty: Type, pointer: Value) -> Value {
         let (addresses, flags) = (self.vector(pointer), self.flags_of(self.mask));
         let addresses = self.in_lanes_copy(pointer, addresses, self.steps(Type::int(64), 1, self.width));
@@ -240,10 +201,13 @@ impl Widener<'_> {
             let last = self.in_last_lane(value);
             return Wide::uniform(self.b.copy(store, &[last, address]).aligned(1));
         }
-        let Some(place) = place.filter(|place| place.stride != 0 && is_plain(ty) && !ty.is_bool()) else {
+        let Some(place) = place.filter(|place| place.stride != 0 && ty.is_plain() && !ty.is_bool()) else {
             return self.by_lanes(store);
         };
         let by_lanes = |this: &mut Self| this.by_lanes(store).vectors;
+        if self.records.contains_key(&store) {
+            return self.store_field(store, &place);
+        }
         let Some(run) = self.run(&place, ty) else {
             return Wide::varying(self.either(
                 self.is_usual(&place, true),
@@ -253,9 +217,12 @@ impl Widener<'_> {
         };
         // Some processors take many times as long over a masked store, until they have registers for masks.
         let is_whole = run.step <= 1 && (self.is_full || self.level < Level::Avx512);
-        let partly = |this: &mut Self| match place.guard.is_none() && (place.is_ours || this.has_masks(ty)) {
-            true => this.store_run(value, &place, run, false),
-            false => by_lanes(this),
+        let partly = |this: &mut Self| match place.guard {
+            None if place.is_ours => this.store_run(value, &place, run, false),
+            _ if run.step == 1 && !this.is_full && this.level < Level::Avx512 => {
+                this.store_pieces(store, &place)
+            }
+            _ => by_lanes(this),
         };
         Wide::varying(self.either(
             self.is_usual(&place, is_whole),

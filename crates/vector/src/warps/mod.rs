@@ -11,8 +11,10 @@ mod lanes;
 mod lines;
 mod maths;
 mod memory;
+mod pieces;
 mod places;
 mod primitives;
+mod records;
 mod resume;
 mod values;
 
@@ -20,11 +22,13 @@ use foldhash::HashMap;
 use hipshare_grid::image::Level;
 
 use self::blocks::Context;
+pub use self::blocks::is_vector_code;
 use self::values::Wide;
 use crate::analysis::flow::Flow;
 use crate::analysis::locals::Locals;
 use crate::analysis::origin::Origin;
 use crate::analysis::plan::{Plan, Stop};
+use crate::analysis::records::Records;
 use crate::analysis::shape::Shape;
 use crate::llvm::{Block, Builder, Location, Module, Op, Value};
 use crate::primitives::Primitive;
@@ -74,6 +78,8 @@ struct Widener<'a> {
     /// The lanes at work, one bit for each, and whether they are known to be all.
     mask: Value,
     is_full: bool,
+    /// Those of the instructions that are being written for all lanes.
+    records: Records,
     /// The vectors of flags that bits stand for, within one of the kernel's blocks.
     flags: HashMap<Value, Value>,
     /// The code of each stop, and the variables that hold its waiting lanes and each phi's parts.
@@ -108,6 +114,7 @@ pub fn widen(module: &Module, source: &Source, level: Level, options: &Options) 
         mask: context.lanes,
         context,
         is_full: false,
+        records: Records::default(),
         flags: HashMap::default(),
         starts: HashMap::default(),
         waiting: HashMap::default(),

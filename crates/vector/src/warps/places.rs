@@ -39,6 +39,10 @@ impl Widener<'_> {
         Some(Place { bases: wide.bases, stride: line.stride, group: line.group, guard: wide.guard, is_ours })
     }
 
+    pub(super) fn address_at(&self, place: &Place, lane: u32) -> Value {
+        self.advance(place.bases[(lane / place.group) as usize], place.stride, lane % place.group)
+    }
+
     /// Where a lane really finds what is at `address`, which is its value of `pointer`. The address and the
     /// lane are both vectors, or neither is.
     pub(super) fn in_lanes_copy(&self, pointer: Value, address: Value, lane: Value) -> Value {

@@ -41,11 +41,6 @@ impl Wide {
     }
 }
 
-/// Whether the host has vectors of this type.
-pub fn is_plain(ty: Type) -> bool {
-    matches!(ty.kind(), Kind::Integer(1 | 8 | 16 | 32 | 64) | Kind::Float | Kind::Double | Kind::Pointer)
-}
-
 impl Widener<'_> {
     pub(super) fn wide(&self, value: Value) -> Wide {
         let constant = || Wide::uniform(if value.is_undefined() { value.ty().zero() } else { value });
@@ -180,16 +175,15 @@ impl Widener<'_> {
         let (signs, length) = match self.level {
             Level::Avx512 => return self.with_flags(b.cast(Op::BitCast, flags, self.mask_type()), flags),
             // Asked for a cast, LLVM often takes the vector apart one lane at a time.
-            Level::Avx2 => ("x86.avx.movmsk.ps.256", 8),
-            Level::Baseline => ("x86.sse.movmsk.ps", 4),
+            Level::Avx2 => ("x86.avx2.pmovmskb", 32),
+            Level::Baseline => ("x86.sse2.pmovmskb.128", 16),
         };
-        let words = b.cast(Op::BitCast, b.resize(flags, 32, true), Type::float().vector(self.width));
-        let piece = |(first, words): (u32, Value)| {
-            let bits = b.resize(b.call(b.module.intrinsic(signs, &[]), &[words]), self.width, false);
+        let piece = |(first, bytes): (u32, Value)| {
+            let bits = b.resize(b.call(b.module.intrinsic(signs, &[]), &[bytes]), self.width, false);
             b.shl(bits, bits.ty().constant(first.into()))
         };
-        let bits =
-            self.groups(length).zip(b.split(words, length)).map(piece).reduce(|low, high| b.or(low, high));
+        let pieces = b.split(b.resize(flags, 8, true), length);
+        let bits = self.groups(length).zip(pieces).map(piece).reduce(|low, high| b.or(low, high));
         self.with_flags(bits.expect("a piece"), flags)
     }
 
