@@ -79,8 +79,9 @@ impl Driver<'_> {
             reading.headers = &[PRELUDE, RUNTIME];
         }
 
-        // This names what is private to the file, the same in both passes.
+        // This names what is private to the file, the same in both passes. clang's driver tells only the device's.
         let identity = hash((&preprocessed, unit.source.path.canonicalize().ok()));
+        let unit_id = format!("-cuid={identity:x}");
         let [host_code, device_code, placeholder, host_log, device_log] =
             ["host.bc", "device.bc", "placeholder", "host.log", "device.log"]
                 .map(|name| unit.folder.join(name));
@@ -89,7 +90,7 @@ impl Driver<'_> {
                 Stage::Check => words!["-fsyntax-only"],
                 _ => words!["-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", code],
             };
-            self.run_logged([pass, words![format!("-cuid={identity:x}")], output].concat(), log)?;
+            self.run_logged([pass, words![&unit_id, "-Xclang", &unit_id], output].concat(), log)?;
             (stage != Stage::Check).then(|| files::read(code)).transpose()
         };
         // Given any file as the device's code, clang writes the calls that register it.
