@@ -120,6 +120,7 @@ fn a_warning_is_shown_once_and_each_pass_gets_its_own_flags() {
             .hipshare("cc -c a.hip -Xarch_device -DDEVICE -Xarch_host -DHOST -Xarch_host -Ihost")
             .succeeds();
         assert_eq!(output.matches("warning: twice").count(), 1, "{output}");
+        sandbox.hipshare("cc -c a.hip -Xarch_device -include -Xarch_device a.h").fails_with("in one word");
     });
 }
 
@@ -153,10 +154,15 @@ fn files_with_enough_code_to_be_generated_in_parts_keep_their_own_variables() {
     const MANY: &str = r#"
 static __device__ int calls;
 inline __device__ int step = 1;
+struct TYPE {
+  __host__ __device__ TYPE(int n);
+  int n;
+};
+__host__ __device__ TYPE::TYPE(int n) : n(n) {}
 static __device__ int count(int n) { return n < 2 ? OWN : count(n - 1) + count(n - 2); }
 template <int N> static __global__ void many(int* p) {
   const int own = p[threadIdx.y * N + threadIdx.x * 5 % 8] * p[threadIdx.x * 7 % 61] * p[threadIdx.x * 3];
-  atomicAdd(&calls, count(own + step));
+  atomicAdd(&calls, count(TYPE(own).n + step));
 }
 template <int... N> static int launch_all(int* p) {
   (many<N><<<1, dim3(16, 2)>>>(p), ...);
@@ -169,14 +175,18 @@ int NAME() {
 }
 "#;
     on_vector_route(|sandbox| {
-        sandbox.write("a.hip", format!("{HEADER}#define OWN 1\n#define NAME first{MANY}"));
-        sandbox.write("b.hip", format!("{HEADER}#define OWN 2\n#define NAME second{MANY}"));
+        sandbox.write("a.hip", format!("{HEADER}#define OWN 1\n#define TYPE A\n#define NAME first{MANY}"));
+        sandbox.write("b.hip", format!("{HEADER}#define OWN 2\n#define TYPE B\n#define NAME second{MANY}"));
         let main =
             "#include <cstdio>\nint first(), second();\nint main() { printf(\"%d %d\", first(), second()); }";
         sandbox.write("main.cc", main);
         assert_eq!(sandbox.hipshare("run a.hip b.hip main.cc").succeeds(), "256 512");
         sandbox.hipshare("cc a.hip b.hip -fgpu-rdc -fPIC -shared -o libboth.so").succeeds();
         assert_eq!(sandbox.hipshare("run main.cc ./libboth.so").succeeds(), "256 512");
+
+        sandbox.hipshare("cc -c a.hip -fcf-protection -o one.o").succeeds();
+        sandbox.hipshare("cc -c a.hip -fcf-protection -o other.o").succeeds();
+        assert!(sandbox.shell("cmp one.o other.o && readelf -n one.o").succeeds().contains("IBT"));
     });
 }
 

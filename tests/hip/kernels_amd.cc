@@ -167,6 +167,8 @@ CASE(the_later_of_two_stores_wins_where_rows_overlap) IN_KERNEL(1, dim3(16, 4)) 
   int* own = words[threadIdx.y / 2] + threadIdx.y % 2 + 2 * threadIdx.x;
   own[0] = 1, own[1] = 2;
   EXPECT(words[threadIdx.y / 2][0] == 1 && words[threadIdx.y / 2][1 + threadIdx.x] == 2);
+  own[1] = 3, own[0] = 4;
+  EXPECT(words[threadIdx.y / 2][32] == 3 && words[threadIdx.y / 2][threadIdx.x] == 4);
 }
 
 CASE(addresses_of_shared_variables_may_stand_in_an_initializer) IN_KERNEL(1, 64) {

@@ -131,9 +131,9 @@ impl Request {
                 let flag = rest.next().ok_or_else(|| lacks_value("-Xarch_device"))?;
                 let is_for_source =
                     ["-D", "-U", "-I", "-i", "-W", "-ffast-math", "-fno-fast-math", "-ffp-contract="];
-                request
-                    .device_only
-                    .extend(any_starts_with(std::slice::from_ref(&flag), &is_for_source).then_some(flag));
+                if any_starts_with(std::slice::from_ref(&flag), &is_for_source) {
+                    request.device_only.push(with_own_value(flag)?);
+                }
             } else if argument == "-" || !argument.as_bytes().starts_with(b"-") {
                 request.inputs.push(input(argument.into(), language.as_deref()));
             } else if let Some(name) = value_of("-x", &argument, &mut rest)? {
@@ -321,6 +321,17 @@ fn first_value_of(
     rest: &mut impl Iterator<Item = OsString>,
 ) -> Result<Option<OsString>> {
     flags.iter().find_map(|flag| value_of(flag, argument, rest).transpose()).transpose()
+}
+
+/// What follows `-Xarch_device` is one word, as for clang.
+fn with_own_value(flag: OsString) -> Result<OsString> {
+    let name = flag.to_string_lossy();
+    match classify(&name) {
+        (_, true) => {
+            Err(Error::Refused(format!("after -Xarch_device, join {name} and its value in one word")))
+        }
+        _ => Ok(flag),
+    }
 }
 
 fn lacks_value(flag: &str) -> Error {

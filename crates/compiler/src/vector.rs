@@ -3,14 +3,14 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
 
 use hipshare_os::Context;
-use hipshare_vector::{Device, Level, Options, Split};
+use hipshare_vector::{Device, Level, Options};
 use object::{Object, ObjectSymbol};
 
 use crate::cpu::{RUNTIME, comes_before_runtime};
@@ -29,13 +29,11 @@ const HIP: &str = "-x hip --offload-arch=gfx90a -nogpulib -nogpuinc --hip-versio
     -U__amdgcn_target_id__ -U__GFX9__ -U__AMDGCN_WAVEFRONT_SIZE -U__AMDGCN_WAVEFRONT_SIZE__";
 /// The device pass, whose code must keep all that a GPU would carry out.
 const DEVICE: &str = "--cuda-device-only -fno-builtin-printf -fno-strict-aliasing -fno-strict-return -fno-finite-loops \
-    -fno-math-errno -Xclang -no-enable-noundef-analysis";
+    -fno-math-errno -Xclang -no-enable-noundef-analysis -Xclang -mno-constructor-aliases";
 /// Flags for x86 that clang's device pass would refuse.
 const HOST_ONLY: [&str; 3] = ["-fcf-protection", "-mfpmath=", "-mtls-dialect="];
-/// What these write describes a whole file, so its code is generated in one piece.
+/// What these write describes a whole file, so its code is generated in one piece. Our own line tables do not.
 const WHOLE_FILE_FLAGS: &[&str] = &["-g", "-fstack-usage", "-ftime-trace", "-save-temps"];
-/// Each takes a process, and a build may be running one compiler for each core.
-const MOST_PARTS: usize = 8;
 
 fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(OsString::from).collect()
@@ -50,10 +48,6 @@ fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnc
 
 fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 /// A source, and how both passes read it.
@@ -80,7 +74,8 @@ impl Driver<'_> {
         }
 
         // This names what is private to the file, the same in both passes. clang's driver tells only the device's.
-        let identity = hash((&preprocessed, unit.source.path.canonicalize().ok()));
+        let identity = BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one((&preprocessed, unit.source.path.canonicalize().ok()));
         let unit_id = format!("-cuid={identity:x}");
         let [host_code, device_code, placeholder, host_log, device_log] =
             ["host.bc", "device.bc", "placeholder", "host.log", "device.log"]
@@ -117,21 +112,11 @@ impl Driver<'_> {
         for note in device.notes.iter().filter(|_| self.request.verbose) {
             eprintln!("hipshare: note: {note}");
         }
-        let tag = hash((identity, &self.request.output, &self.request.common));
-        self.generate(unit, &device.attach(&host, &Split { most: self.most_parts(unit), tag })?)
+        let is_object = stage != Stage::Assembly && unit.output.as_os_str() != "-";
+        self.generate(unit, &device.attach(&host, is_object && !self.request.has_flag(WHOLE_FILE_FLAGS))?)
     }
 
-    /// Into how many objects a file's code may be split, which then are joined again.
-    fn most_parts(&self, unit: &Unit) -> usize {
-        let is_one_object = self.request.stage != Stage::Assembly && unit.output.as_os_str() != "-";
-        let may_split = is_one_object && !self.request.has_flag(WHOLE_FILE_FLAGS);
-        thread::available_parallelism()
-            .ok()
-            .filter(|_| may_split)
-            .map_or(1, |cores| cores.get().min(MOST_PARTS))
-    }
-
-    /// Generates the code of all parts side by side.
+    /// Generates the code of all parts side by side, and joins their objects.
     fn generate(&self, unit: &Unit, parts: &[Vec<u8>]) -> Result<()> {
         let file = |number: usize, end: &str| unit.folder.join(format!("part{number}.{end}"));
         let generate = |number: usize, last: Vec<OsString>| {

@@ -23,7 +23,6 @@ use std::ops::RangeInclusive;
 
 pub use hipshare_grid::image::Level;
 pub use llvm::load;
-pub use parts::Split;
 
 use crate::analysis::calls::Calls;
 use crate::analysis::polls;
@@ -115,6 +114,7 @@ fn keep_locked(module: &Module) {
     for atomic in module.definitions().flat_map(Value::instructions).filter(|&it| polls::adds_nothing(it)) {
         let define = || module.add_variable(ZERO, Value::i64(0)).set_linkage(Linkage::LLVMWeakAnyLinkage);
         let zero = module.variable(ZERO).unwrap_or_else(define);
+        zero.hide();
         atomic.set_operand(1, Builder::before(module, atomic).load(atomic.ty(), zero));
     }
 }
@@ -167,10 +167,10 @@ impl Device {
     }
 
     /// Joins it to the host's code, once that has been [adapted](adapt_host) and optimised. Gives the bitcode of
-    /// one or more modules, which need no more optimising.
-    pub fn attach(self, host: &[u8], split: &Split) -> Result<Vec<Vec<u8>>> {
+    /// one module, or if it `may_split` of several, which need no more optimising.
+    pub fn attach(self, host: &[u8], may_split: bool) -> Result<Vec<Vec<u8>>> {
         let host = Module::parse(host)?;
-        let parts = parts::take(&self.module, &host, split)?;
+        let parts = if may_split { parts::take(&self.module, &host)? } else { Vec::new() };
         host.absorb(self.module)?;
         host.variable(host::IMAGE).expect("the device's module has one").make_local();
         Ok([host.bitcode()].into_iter().chain(parts).collect())

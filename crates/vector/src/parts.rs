@@ -1,46 +1,36 @@
 //! Shares a module's vector code out, since generating it takes most of the time and a module gets one core.
+//!
+//! The parts depend on the code alone, so that every machine makes the same object of a source.
 
-use foldhash::{HashMap, HashMapExt};
+use std::cmp::Reverse;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use crate::llvm::{Linkage, Module, Value};
 use crate::{Result, warps};
 
-/// The fewest vector instructions that pay for starting a process.
-const SMALLEST: usize = 2500;
+/// The fewest vector instructions that pay for a second process. Twice the processes need four times as many.
+const SMALLEST: usize = 5000;
+const MOST_PARTS: usize = 8;
 /// So many scalar instructions take as long to generate as a vector's.
 const SCALARS_PER_VECTOR: usize = 3;
 
-/// How a file's code may be split.
-pub struct Split {
-    /// The most modules.
-    pub most: usize,
-    /// Sets the names that they share apart from those of any other file.
-    pub tag: u64,
-}
+/// For each function that moves, the number of its part. Part zero is what stays.
+type Homes = HashMap<Value, usize>;
 
 /// Takes functions out of `module`, which is to join `host`, and gives the bitcode of the modules that they go to.
-pub fn take(module: &Module, host: &Module, split: &Split) -> Result<Vec<Vec<u8>>> {
-    let size = |function: &Value| function.instructions().count();
-    let (mut vectors, scalars): (Vec<_>, Vec<_>) =
-        module.definitions().partition(|&it| warps::is_vector_code(it));
-    let staying =
-        scalars.into_iter().chain(host.definitions()).map(|it| size(&it)).sum::<usize>() / SCALARS_PER_VECTOR;
-    let moving = vectors.iter().map(size).sum::<usize>();
-    let mut loads = vec![0; ((staying + moving) / SMALLEST).min(1 + moving / SMALLEST).clamp(1, split.most)];
-    loads[0] = staying;
-
-    vectors.sort_by_cached_key(|function| std::cmp::Reverse(size(function)));
-    let mut homes = HashMap::new();
-    for function in vectors {
-        let lightest = (0..loads.len()).min_by_key(|&part| loads[part]).expect("there is a part");
-        loads[lightest] += size(&function);
-        homes.extend((lightest > 0).then_some((function, lightest)));
-    }
+pub fn take(module: &Module, host: &Module) -> Result<Vec<Vec<u8>>> {
+    let homes = choose_homes(module, host);
+    let Some(&last) = homes.values().max() else { return Ok(Vec::new()) };
+    module.adopt_flags(host);
+    // This sets the names that parts share apart from those of any other file.
+    let tag = BuildHasherDefault::<DefaultHasher>::new().hash_one([module.bitcode(), host.bitcode()]);
     let is_shared = |global: &Value| homes.contains_key(global) || is_used_by(*global, &homes);
     let shared: Vec<_> = module.definitions().chain(module.variables()).filter(is_shared).collect();
     for (number, global) in shared.into_iter().enumerate() {
         if global.is_local() {
-            global.rename(&format!("{}.{number}.{:x}", global.name(), split.tag));
+            global.rename(&format!("{}.{number}.{tag:x}", global.name()));
             global.set_linkage(Linkage::LLVMExternalLinkage).hide();
         } else if global.linkage() == Linkage::LLVMLinkOnceODRLinkage {
             // Its module must keep it even if it has no use for it.
@@ -49,20 +39,44 @@ pub fn take(module: &Module, host: &Module, split: &Split) -> Result<Vec<Vec<u8>
     }
 
     let part = |number: usize| {
-        let own: Vec<_> =
-            homes.iter().filter(|&(_, &home)| home == number).map(|(it, _)| it.name()).collect();
+        let own: HashSet<_> = homes.keys().filter(|it| homes[it] == number).map(|it| it.name()).collect();
         let copy = module.copy();
         let all = copy.definitions().chain(copy.variables()).filter(|it| it.is_defined() && !it.is_local());
         declare_only(&copy, all.filter(|it| !own.contains(&it.name())).collect())?;
         copy.optimise("globaldce")?;
+        copy.verify()?;
         Ok(copy.bitcode())
     };
-    let parts = (1..loads.len()).filter(|&number| loads[number] > 0).map(part).collect::<Result<_>>()?;
+    let parts = (1..=last).map(part).collect::<Result<_>>()?;
     declare_only(module, homes.into_keys().collect())?;
     Ok(parts)
 }
 
-fn is_used_by(value: Value, functions: &HashMap<Value, usize>) -> bool {
+/// Gives each function, the largest first, to the part that has the least.
+fn choose_homes(module: &Module, host: &Module) -> Homes {
+    let size = |function: &Value| function.instructions().count();
+    let (mut vectors, mut scalars): (Vec<_>, Vec<_>) =
+        module.definitions().partition(|&it| warps::is_vector_code(it));
+    scalars.extend(host.definitions());
+    let (staying, moving) =
+        (scalars.iter().map(size).sum::<usize>(), vectors.iter().map(size).sum::<usize>());
+    let count = (4 * moving / SMALLEST).isqrt().clamp(1, MOST_PARTS);
+    let mut loads = vec![0; count];
+    loads[0] = staying / SCALARS_PER_VECTOR;
+
+    vectors.sort_by_cached_key(|function| Reverse(size(function)));
+    let mut homes = Homes::new();
+    for function in vectors {
+        let lightest = (0..count).min_by_key(|&part| loads[part]).expect("there is a part");
+        loads[lightest] += size(&function);
+        if lightest > 0 {
+            homes.insert(function, lightest);
+        }
+    }
+    homes
+}
+
+fn is_used_by(value: Value, functions: &Homes) -> bool {
     value.users().into_iter().any(|user| match user {
         _ if user.is_instruction() => functions.contains_key(&user.block().function()),
         _ => !user.is_variable() && !user.is_function() && is_used_by(user, functions),

@@ -2,8 +2,8 @@
 //!
 //! Each block comes after all that lead to it, but for the way back of a loop. A loop's blocks stand together,
 //! and so do those that a block dominates. Lanes that always run the earliest block that any of them has
-//! reached meet again as soon as they can. Of two arms, one that leads to no barrier comes first, since a barrier
-//! shows what threads wrote before they returned.
+//! reached meet again as soon as they can. Of two arms, one that leads to no barrier comes first, so that the other
+//! sees after its barrier what that one wrote.
 
 use std::ops::RangeInclusive;
 

@@ -11,41 +11,55 @@ use crate::llvm::{Op, Value};
 
 const FIELDS: RangeInclusive<i64> = 2..=4;
 
-/// For each access that is in a record, those of all its fields, by rising address.
-pub type Records = HashMap<Value, Vec<Value>>;
+/// An access that is one of a record's.
+#[derive(Clone)]
+pub struct Field {
+    /// Its place in the record.
+    pub number: u32,
+    /// The accesses of all the fields with their places, in the order of the program.
+    pub all: Vec<(Value, u32)>,
+}
+
+pub type Records = HashMap<Value, Field>;
 
 /// An address without its constant part: a pointer, and each signed index with its scale.
 type Sum = (Value, Vec<(Value, i64)>);
 
 /// The records among instructions that follow each other. A record's stores have no other access between them.
 pub fn find(instructions: &[Value], plan: &Plan) -> Records {
-    let mut records = Records::new();
-    let touches = |it: &Value| it.address().is_some() || matches!(it.op(), Op::Call | Op::Fence);
-    let is_pure = |it: &Value| it.callee().is_some_and(|callee| callee.is_function() && callee.is_pure());
-    let accesses: Vec<_> = instructions.iter().copied().filter(|it| touches(it) && !is_pure(it)).collect();
+    let is_pure = |it: Value| it.callee().is_some_and(|callee| callee.is_function() && callee.is_pure());
+    let touches =
+        |&it: &Value| it.address().is_some() || (matches!(it.op(), Op::Call | Op::Fence) && !is_pure(it));
+    let accesses: Vec<_> = instructions.iter().copied().filter(touches).collect();
     let loads: Vec<_> = accesses.iter().copied().filter(|it| it.op() == Op::Load).collect();
-    let stores = accesses.split(|it| it.op() != Op::Store);
-    for (accesses, must_adjoin) in stores.map(|run| (run, true)).chain([(&loads[..], false)]) {
-        let places: Vec<_> = accesses.iter().map(|&access| place_of(access, plan)).collect();
-        let known: HashMap<_, _> =
-            places.iter().zip(0..).filter_map(|(it, at)| Some((it.clone()?, at))).collect();
-        for (first, (sum, offset)) in
-            accesses.iter().zip(&places).filter_map(|(it, at)| Some((it, at.as_ref()?)))
-        {
-            let (ty, Some(count)) = (first.moved_type(), field_count(*first, plan)) else { continue };
-            let field =
-                |index| known.get(&(sum.clone(), offset.wrapping_add(index * ty.size() as i64))).copied();
-            let Some(found) = (0..count).map(field).collect::<Option<Vec<usize>>>() else { continue };
-            let adjoin = found.iter().all(|a| found.iter().all(|b| a.abs_diff(*b) < found.len()));
-            let fields: Vec<_> = found.into_iter().map(|index| accesses[index]).collect();
-            if (adjoin || !must_adjoin)
-                && fields.iter().all(|it| it.moved_type() == ty && !records.contains_key(it))
-            {
-                records.extend(fields.iter().map(|&field| (field, fields.clone())));
-            }
-        }
+    let mut records = Records::new();
+    add(&mut records, &loads, plan);
+    for stores in accesses.split(|it| it.op() != Op::Store) {
+        add(&mut records, stores, plan);
     }
     records
+}
+
+fn add(records: &mut Records, accesses: &[Value], plan: &Plan) {
+    let places: Vec<_> =
+        (0..accesses.len()).filter_map(|at| Some((place_of(accesses[at], plan)?, at))).collect();
+    let known: HashMap<_, _> = places.iter().cloned().collect();
+    for ((sum, offset), first) in places {
+        let (access, ty) = (accesses[first], accesses[first].moved_type());
+        let field = |number: i64| {
+            let at = *known.get(&(sum.clone(), offset.wrapping_add(number * ty.size() as i64)))?;
+            let is_free = accesses[at].moved_type() == ty && !records.contains_key(&accesses[at]);
+            is_free.then_some((at, number as u32))
+        };
+        let fields =
+            field_count(access, plan).and_then(|count| (0..count).map(field).collect::<Option<Vec<_>>>());
+        let Some(mut fields) = fields else { continue };
+        fields.sort();
+        if access.op() == Op::Load || fields.windows(2).all(|pair| pair[0].0 + 1 == pair[1].0) {
+            let all: Vec<_> = fields.into_iter().map(|(at, number)| (accesses[at], number)).collect();
+            records.extend(all.iter().map(|&(access, number)| (access, Field { number, all: all.clone() })));
+        }
+    }
 }
 
 /// How many values of an access's type there are from one lane's address to the next.

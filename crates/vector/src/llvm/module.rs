@@ -99,6 +99,21 @@ impl Module {
         if failed { Err(Error::Internal("two modules cannot be joined".into())) } else { Ok(()) }
     }
 
+    /// Takes over the module flags of `other` that it lacks.
+    pub fn adopt_flags(&self, other: &Self) {
+        const FLAGS: &std::ffi::CStr = c"llvm.module.flags";
+        let flags = |module: &Self| {
+            let mut flags =
+                vec![null_mut(); llvm!(LLVMGetNamedMetadataNumOperands(module.0, FLAGS.as_ptr())) as usize];
+            llvm!(LLVMGetNamedMetadataOperands(module.0, FLAGS.as_ptr(), flags.as_mut_ptr()));
+            flags.into_iter().map(Value)
+        };
+        let keys: Vec<_> = flags(self).map(|flag| flag.operand(1)).collect();
+        for flag in flags(other).filter(|flag| !keys.contains(&flag.operand(1))) {
+            llvm!(LLVMAddNamedMetadataOperand(self.0, FLAGS.as_ptr(), flag.0));
+        }
+    }
+
     /// The lines that start the text of a module for the host.
     pub fn heading() -> String {
         let layout = super::types::LAYOUT.to_string_lossy();
@@ -116,6 +131,10 @@ impl Module {
 
     pub fn variables(&self) -> impl Iterator<Item = Value> + use<> {
         list(llvm!(LLVMGetFirstGlobal(self.0)), LLVMGetNextGlobal).map(Value)
+    }
+
+    pub fn aliases(&self) -> impl Iterator<Item = Value> + use<> {
+        list(llvm!(LLVMGetFirstGlobalAlias(self.0)), LLVMGetNextGlobalAlias).map(Value)
     }
 
     pub fn function(&self, name: &str) -> Option<Value> {

@@ -16,6 +16,10 @@ pub fn retarget(bitcode: &[u8], options: &Options) -> Result<Module> {
     for name in ["llvm.compiler.used", "llvm.used"] {
         module.variable(name).into_iter().for_each(Value::delete);
     }
+    for alias in module.aliases() {
+        alias.replace_uses(alias.operand(0));
+        alias.make_local();
+    }
     for function in module.functions().filter(|function| !function.is_defined()) {
         // A `long double` is a `double` in device code.
         if let Some(name) = function

@@ -50,9 +50,10 @@ impl Widener<'_> {
     pub(super) fn store_pieces(&mut self, store: Value, place: &Place) -> Vec<Value> {
         let (mask, value, b) = (self.mask, store.operand(0), &self.b);
         let number = |number: u64| mask.ty().constant(number as i64);
-        let starts = [4, 2, 1].into_iter().fold(mask, |all, by| b.and(all, b.lshr(all, number(by))));
-        let starts = b.and(starts, number(0x0101_0101_0101_0101));
-        let starts = place.guard.map_or(starts, |guard| b.select(guard, starts, number(0)));
+        // A piece is a byte of the mask. Its lowest bit stays set if all eight are.
+        let folded = [4, 2, 1].into_iter().fold(mask, |all, by| b.and(all, b.lshr(all, number(by))));
+        let whole = b.and(folded, number(0x0101_0101_0101_0101));
+        let starts = place.guard.map_or(whole, |guard| b.select(guard, whole, number(0)));
         let rest = b.xor(mask, b.times(starts, 0xff));
         self.with_lanes(starts, |this| {
             let (mut spills, ty, vector) = (Spills::default(), value.ty(), this.vector(value));

@@ -17,18 +17,14 @@ impl Widener<'_> {
         };
         let size = access.moved_type().size() as i64;
         let (length, back) =
-            (place.group.min((register / size) as u32), i64::from(self.field(access)) * size);
+            (place.group.min((register / size) as u32), i64::from(self.records[&access].number) * size);
         let start = |lane| self.b.offset(self.address_at(place, lane), -back);
         (length, self.groups(length).map(start).collect())
     }
 
-    fn field(&self, access: Value) -> u32 {
-        self.records[&access].iter().take_while(|&&other| other != access).count() as u32
-    }
-
     /// Each field loads the whole records, and the optimiser keeps one copy if nothing is stored in between.
     pub(super) fn load_field(&self, load: Value, place: &Place) -> Value {
-        let (count, field) = (self.records[&load].len() as u32, self.field(load));
+        let (count, field) = (self.records[&load].all.len() as u32, self.records[&load].number);
         let (length, starts) = self.runs_of_records(load, place);
         let (b, all) = (&self.b, load.ty().vector(count * length));
         let run = |start| b.pick(b.load(all, start), (0..length).map(|lane| lane * count + field));
@@ -37,14 +33,16 @@ impl Widener<'_> {
 
     /// The last of a record's stores does them all.
     pub(super) fn store_field(&mut self, store: Value, place: &Place) -> Wide {
-        let fields = self.records[&store].clone();
-        let is_last = store.block().instructions().filter(|it| fields.contains(it)).last() == Some(store);
-        if !is_last {
+        let fields = self.records[&store].all.clone();
+        if fields.last().is_some_and(|&(last, _)| last != store) {
             return Wide::default();
         }
         let together = |this: &mut Self| {
             let (length, starts) = this.runs_of_records(store, place);
-            let mut vectors: Vec<_> = fields.iter().map(|field| this.vector(field.operand(0))).collect();
+            let mut by_place = fields.clone();
+            by_place.sort_by_key(|&(_, number)| number);
+            let mut vectors: Vec<_> =
+                by_place.iter().map(|(field, _)| this.vector(field.operand(0))).collect();
             vectors.resize(fields.len().next_power_of_two(), vectors[0]);
             let (b, count) = (&this.b, fields.len() as u32);
             let runs: Vec<_> = vectors.into_iter().map(|vector| b.split(vector, length)).collect();
@@ -54,7 +52,8 @@ impl Widener<'_> {
             }
             Vec::new()
         };
-        let apart = |this: &mut Self| fields.iter().flat_map(|&field| this.by_lanes(field).vectors).collect();
+        let apart =
+            |this: &mut Self| fields.iter().flat_map(|&(field, _)| this.by_lanes(field).vectors).collect();
         // If groups overlapped, one's first field would be stored after another's last.
         let (b, span) = (&self.b, Value::i64(place.stride * i64::from(place.group)));
         let number = |address| b.cast(Op::PtrToInt, address, span.ty());
