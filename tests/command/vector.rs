@@ -150,6 +150,38 @@ fn each_file_has_its_own_device_code_unless_it_is_compiled_separately() {
 }
 
 #[test]
+fn separately_compiled_code_has_weak_functions_and_static_variables_that_the_host_sets() {
+    const SOURCE: &str = r#"
+static __device__ int own = 1;
+namespace { __constant__ int unnamed = 2; }
+__attribute__((weak)) __device__ int hook(int) { return 0; }
+__global__ void k(int* p) { p[threadIdx.x] = own + unnamed + hook(threadIdx.x); }
+const int five = 5, failed = hipMemcpyToSymbol(own, &five, 4) || hipMemcpyToSymbol(unnamed, &five, 4);
+"#;
+    on_vector_route(|sandbox| {
+        sandbox.write("a.hip", format!("{HEADER}{SOURCE}{MAIN}"));
+        sandbox.write("b.hip", format!("{HEADER}__device__ int hook(int own) {{ return __shfl(own, 30); }}"));
+        assert_eq!(sandbox.hipshare("run a.hip -fgpu-rdc").succeeds(), "10\n");
+        assert_eq!(sandbox.hipshare("run a.hip b.hip -fgpu-rdc").succeeds(), "40\n");
+    });
+}
+
+#[test]
+fn a_linker_that_folds_equal_functions_keeps_kernels_apart() {
+    on_vector_route(|sandbox| {
+        if !has("ld.gold") {
+            return;
+        }
+        let kernels = (1..4).map(|n| format!("__global__ void k{n}(int* p) {{ *p = {n}; }}\n"));
+        sandbox.write("a.hip", format!("{HEADER}{}{MAIN}", kernels.collect::<String>()));
+        for n in 1..4 {
+            let command = format!("run a.hip -Dk=k{n} -O2 -ffunction-sections -fuse-ld=gold -Wl,--icf=all");
+            assert_eq!(sandbox.hipshare(&command).succeeds(), format!("{n}\n"));
+        }
+    });
+}
+
+#[test]
 fn files_with_enough_code_to_be_generated_in_parts_keep_their_own_variables() {
     const MANY: &str = r#"
 static __device__ int calls;

@@ -7,7 +7,7 @@
 use petgraph::algo::dominators::simple_fast;
 
 use crate::analysis::flow;
-use crate::llvm::{Module, Op, Value};
+use crate::llvm::{Builder, Module, Op, Value};
 
 const STUB: &str = "__device_stub__";
 /// Early, so that the user's own static constructors and destructors can use the kernels.
@@ -24,6 +24,7 @@ pub fn adapt(module: &Module) {
     for stub in module.functions() {
         if let Some(handle) = kernel_names(&stub.name()).iter().find_map(|name| module.variable(name)) {
             name_launch(module, stub);
+            set_apart(module, stub);
             let name = handle.name();
             handle.replace_uses(stub);
             handle.delete();
@@ -47,6 +48,13 @@ fn name_launch(module: &Module, stub: Value) {
             _ => continue,
         };
         call.set_operand(call.operands().len() - 1, module.declare(hook, callee.value_type()));
+    }
+}
+
+/// Keeps a linker that folds equal functions from giving two kernels one address.
+fn set_apart(module: &Module, stub: Value) {
+    if let Some(start) = stub.instructions().find(|it| it.op() != Op::Alloca) {
+        Builder::before(module, start).touch(module.add_variable("", Value::i32(0)).make_local());
     }
 }
 

@@ -64,9 +64,7 @@ impl Calls {
     pub fn leads_to_wait(&self, instruction: Value) -> bool {
         match instruction.callee() {
             Some(callee) if !callee.is_function() => self.pointers_wait && !callee.is_assembly(),
-            Some(callee) => {
-                self.may_wait(callee) || (!callee.is_defined() && callee.name().ends_with(SUFFIX))
-            }
+            Some(callee) => self.may_wait(callee) || (!callee.is_final() && callee.name().ends_with(SUFFIX)),
             None => false,
         }
     }

@@ -240,6 +240,11 @@ impl Builder<'_> {
         Value(llvm!(LLVMBuildStore(self.raw, value.0, address.0))).aligned(1)
     }
 
+    /// Reads a byte for nothing, which the optimiser will leave be.
+    pub fn touch(&self, address: Value) {
+        llvm!(LLVMSetVolatile(self.load(Type::int(8), address).0, 1));
+    }
+
     /// Keeps the optimiser from moving an access across this point.
     pub fn keep_order(&self) {
         llvm!(LLVMBuildFence(

@@ -181,6 +181,11 @@ impl Value {
         llvm!(LLVMIsDeclaration(self.0)) == 0
     }
 
+    /// Whether what runs is the definition here, and not one from another file.
+    pub fn is_final(self) -> bool {
+        self.is_defined() && self.linkage() != LLVMLinkage::LLVMWeakAnyLinkage
+    }
+
     /// A function's signature, or the type of a variable's value.
     pub fn value_type(self) -> Type {
         Type(llvm!(LLVMGlobalGetValueType(self.0)))

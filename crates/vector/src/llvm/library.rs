@@ -79,8 +79,9 @@ functions! {
     LLVMReplaceMDNodeOperandWith LLVMRunPasses LLVMSetAlignment LLVMSetComdat LLVMSetCurrentDebugLocation2
     LLVMSetDataLayout LLVMSetFastMathFlags LLVMSetGlobalConstant LLVMSetInitializer LLVMSetLinkage
     LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetSuccessor LLVMSetTarget LLVMSetThreadLocal
-    LLVMSetValueName2 LLVMSetVisibility LLVMStoreSizeOfType LLVMStructGetTypeAtIndex LLVMTypeOf
-    LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
+    LLVMSetValueName2 LLVMSetVisibility LLVMSetVolatile LLVMStoreSizeOfType LLVMStructGetTypeAtIndex
+    LLVMTypeOf LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext
+    LLVMWriteBitcodeToMemoryBuffer
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();

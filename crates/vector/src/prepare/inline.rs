@@ -20,7 +20,7 @@ pub fn inline(module: &Module) -> Result<()> {
             let size = function.instructions().map(size_of).sum();
             let is_too_large = size > LARGEST_COPIED && function.users().len() > 1;
             function.unmark("noinline alwaysinline");
-            if is_recursive || is_too_large || kernel::is_kernel(function) {
+            if is_recursive || is_too_large || !function.is_final() || kernel::is_kernel(function) {
                 function.mark("noinline");
             } else {
                 function.mark("alwaysinline");

@@ -20,6 +20,15 @@ pub fn retarget(bitcode: &[u8], options: &Options) -> Result<Module> {
         alias.replace_uses(alias.operand(0));
         alias.make_local();
     }
+    for variable in module.variables() {
+        // With `-fgpu-rdc` a static variable is renamed once host code uses it, and earlier uses keep the old name.
+        let name = variable.name();
+        if let Some(earlier) = name.split_once(".static.").and_then(|(plain, _)| module.variable(plain))
+            && !earlier.is_defined()
+        {
+            earlier.replace_uses(variable);
+        }
+    }
     for function in module.functions().filter(|function| !function.is_defined()) {
         // A `long double` is a `double` in device code.
         if let Some(name) = function
