@@ -1,4 +1,4 @@
-"""PyTorch's own tensors in hipshare's memory. Importing this imports PyTorch."""
+"""PyTorch's own tensors in hipshare's memory."""
 
 import ctypes
 from collections import defaultdict
@@ -10,20 +10,8 @@ import torch
 
 from hipshare import _native
 
-__all__ = ["allocator", "wrap"]
-
-_DLPACK_CUDA = 2
-
 # For each device, the pools that no `with` block is using. PyTorch lets one block at a time use a pool.
 _idle_pools: defaultdict[int, list[Any]] = defaultdict(list)
-
-
-def wrap(tensor: _native.Tensor) -> torch.Tensor:
-    """What `torch.from_dlpack(tensor)` gives, without the microseconds that it spends finding the stream."""
-    on_cuda = tensor.__dlpack_device__()[0] == _DLPACK_CUDA and torch.cuda.is_initialized()
-    if not on_cuda:
-        return torch.from_dlpack(tensor)
-    return torch.from_dlpack(tensor.__dlpack__(stream=torch._C._cuda_getCurrentRawStream(tensor.device)))
 
 
 @contextmanager
