@@ -8,6 +8,7 @@ mod data;
 mod info;
 mod names;
 mod ps;
+mod release;
 mod run;
 mod sdk;
 mod serve;
@@ -61,6 +62,11 @@ enum Command {
     },
     /// Load safetensors files, and hold them for workers to attach to
     Serve(serve::Options),
+    /// Let go of a model that is served, or kept for workers that restart
+    Release {
+        /// The name that it was served or shared under
+        name: String,
+    },
     /// List the processes that use hipshare: who holds what, and who waits on whom
     Ps(ps::Options),
     /// Merge the files that HIPSHARE_TRACE=DIR left into one timeline, for Perfetto
@@ -96,6 +102,7 @@ fn main() -> ExitCode {
         Command::Info => info::main(),
         Command::Bench { backend, runs } => bench::main(backend, runs),
         Command::Serve(options) => serve::main(options),
+        Command::Release { name } => release::main(&name),
         Command::Ps(options) => ps::main(options),
         Command::Trace(options) => trace::main(options),
         Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),

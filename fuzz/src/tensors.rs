@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hipshare::{DType, Device, Pool, Receiver, Sender, Tensor, TensorSet, WhenFull};
 use hipshare_ipc::link::Listener;
-use hipshare_ipc::{Answer, Deadline, Kind, Name, NameRecord, Question, Reply, Service, Whom};
+use hipshare_ipc::{Answer, Deadline, Kind, Name, NameRecord, Question, Reply, Role, Service, Whom};
 use hipshare_os::{Fd, memfd};
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
@@ -77,7 +77,7 @@ fn play_holder(input: &mut Input) {
     let descriptors = swap_some(pools.iter().chain([&manifest]), input);
     let holder = u32::from_ne_bytes(hipshare_os::random().unwrap()) >> (u32::BITS - NameRecord::HOLDER_BITS);
     let Some(listener) = Listener::bind_if_free(&format!("t-{holder:06x}")).unwrap() else { return };
-    let seat = record.sit(2, holder).unwrap();
+    let seat = record.sit(Role::Holder, 2, holder).unwrap();
     let _service =
         answer_once(listener, forge(Kind::TensorAnswer, &set_response.message, input), descriptors, seat);
     if let Ok(set) = hipshare::attach(name, Duration::ZERO) {

@@ -18,7 +18,7 @@ from hipshare._native import (
     backend,
 )
 from hipshare._native import __version__ as __version__
-from hipshare._sets import TensorSet, attach, publish
+from hipshare._sets import TensorSet, attach, publish, release
 
 __all__ = [
     "Error",
@@ -34,5 +34,6 @@ __all__ = [
     "attach",
     "backend",
     "publish",
+    "release",
     "share",
 ]

@@ -1,7 +1,7 @@
 """Tensors from other libraries' arrays."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from hipshare import _native
@@ -24,45 +24,45 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     which later writes to the array do not reach. `copy=False` raises ValueError rather than copy, and
     `copy=True` always copies. A copy is on `device`, else on the array's own, else on device 0.
     """
-    return share_all([array], copy, device, None)[0]
+    [source] = export([("the array", array)], copy is not True)
+    if copy is not False and _native.needs_packing(source):
+        [source] = export([("the array", pack(array))], copy is not True)
+    return _native.share_all([source], copy, device, False, None)[0]
 
 
-def share_all(
-    arrays: Iterable[Array], copy: bool | None, device: int | None, timeout: float | None
-) -> list[Tensor]:
-    """Like `share`, but arrays that overlap are copied together and still overlap."""
-    return _native.share_all([_source(array, copy) for array in arrays], copy, device, timeout)
+def pack(array: Any) -> Any:
+    """The same elements with no gaps, if the array's library can give that."""
+    method = getattr(array, "contiguous", None) or getattr(array, "copy", None)
+    return array if method is None else method()
 
 
-def _source(array: Any, copy: bool | None) -> object:
+def is_torchs(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def export(arrays: Sequence[tuple[str, Any]], in_place: bool) -> list[object]:
+    """What `_native` takes for each named array, with the default stream ordered after the work on it.
+
+    `in_place` says that other processes may come to hold the arrays' own memory.
+    """
+    of_torch = [(name, array) for name, array in arrays if is_torchs(array)]
+    capsules = []
+    if of_torch:
+        from hipshare import _torch_arrays
+
+        capsules = _torch_arrays.export(of_torch, in_place)
+    if len(capsules) == len(arrays):
+        return capsules
+    capsules.reverse()
+    return [capsules.pop() if is_torchs(array) else _export(name, array) for name, array in arrays]
+
+
+def _export(name: str, array: Any) -> object:
     if isinstance(array, Tensor):
         return array
     if not hasattr(array, "__dlpack__"):
-        raise TypeError(f"cannot share a {type(array).__name__}; give an array that has __dlpack__")
-    capsule = _capsule(array, copy)
-    if copy is not False and _native.needs_packing(capsule):
-        pack = getattr(array, "contiguous", None) or getattr(array, "copy", None)
-        if pack is not None:
-            return _capsule(pack(), copy)
-    return capsule
-
-
-def _capsule(array: Any, copy: bool | None) -> object:
-    """The array's DLPack capsule, with the default stream ordered after the work on it."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(array, torch.Tensor):
-        # PyTorch exports no gradients, no lazy signs, and only from its current device.
-        array = array.detach().resolve_conj().resolve_neg()
-        if array.is_cuda:
-            with torch.cuda.device(array.device):
-                capsule = _export(array, _DEFAULT_STREAM)
-            if copy is not True:
-                _native.guard_cuda_storage(array.untyped_storage())
-            return capsule
-    return _export(array, _DEFAULT_STREAM if array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES else None)
-
-
-def _export(array: Any, stream: int | None) -> object:
+        raise TypeError(f"cannot share {name}, a {type(array).__name__}; give an array that has __dlpack__")
+    stream = _DEFAULT_STREAM if array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES else None
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from types import EllipsisType
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from hipshare import _native
-from hipshare._arrays import Array, share_all
+from hipshare import _native, _versions
 from hipshare._native import Tensor
 
 # How long `publish` waits by default for a name whose holders are all stopped.
-_PATIENCE = 10.0
+PATIENCE = 10.0
 
 
 class TensorSet(Mapping[str, Tensor]):
@@ -31,9 +30,25 @@ class TensorSet(Mapping[str, Tensor]):
     def version(self) -> int:
         return self._set.version()
 
+    @property
+    def metadata(self) -> Any:
+        """A copy of the `dict` that it was published with."""
+        return self._set.metadata()
+
     def is_latest(self) -> bool:
         """False once a newer version has been published. `attach` gives the newest that anyone still holds."""
         return self._set.is_latest()
+
+    def wait_for_newer(self, *, timeout: float | None = None) -> "TensorSet":
+        """Waits until some process holds a newer version, and gives the newest."""
+        return TensorSet(self._set.wait_for_newer(timeout))
+
+    def wait_for_followers(self, count: int = 0, *, timeout: float | None = None) -> int:
+        """Waits until every living follower has this version or a newer one, and at least `count` processes follow.
+
+        Returns how many do.
+        """
+        return self._set.wait_for_followers(count, timeout)
 
     def __getitem__(self, name: str) -> Tensor:
         tensor = self._set.get(name) if isinstance(name, str) else None
@@ -56,26 +71,40 @@ class TensorSet(Mapping[str, Tensor]):
 
 def publish(
     name: str,
-    tensors: Mapping[str, Array],
+    tensors: _versions.Arrays,
     *,
+    metadata: Mapping[str, Any] | None = None,
+    dtype: object = None,
     copy: bool | None = None,
     device: int | None = None,
     timeout: float | None | EllipsisType = ...,
 ) -> TensorSet:
     """Publishes the next version of `name`. Keep the result: a set ends with its last holder.
 
+    `tensors` is a mapping, or pairs of a name and an array. An iterator's arrays are each copied before the next
+    is asked for. `dtype` is the type to which floating-point ones are cast. `metadata` holds numbers, strings,
+    bytes, None, and lists and dicts of those.
+
     The version is a snapshot, which **costs one copy**. With `copy=False` it is the arrays' own memory, which
     must be hipshare's, and must not be written afterwards. Tied weights stay tied. By default it waits for the
     work on the arrays, and ten seconds for a name whose other holders are all stopped.
     """
-    for_work, for_holders = (None, _PATIENCE) if isinstance(timeout, EllipsisType) else (timeout, timeout)
-    takes_snapshot = copy is not False
-    shared = share_all(tensors.values(), takes_snapshot, device, for_work)
-    if not takes_snapshot:
-        _native.finish(shared, for_work)
-    return TensorSet(_native.publish(name, list(zip(tensors, shared)), takes_snapshot, for_holders))
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadata is a {type(metadata).__name__}; give a dict, such as {{'step': 1}}")
+    checked = _native.Metadata(dict(metadata or {}))
+    for_work, for_holders = (None, PATIENCE) if isinstance(timeout, EllipsisType) else (timeout, timeout)
+    gather = _versions.in_place if copy is False else _versions.snapshot
+    return TensorSet(_native.publish(name, gather(tensors, dtype, device, for_work), checked, for_holders))
 
 
 def attach(name: str, *, timeout: float | None = 0) -> TensorSet:
     """The newest version of `name`. Waits `timeout` seconds for it to appear, then raises NotFoundError."""
     return TensorSet(_native.attach(name, timeout))
+
+
+def release(name: str, *, timeout: float | None = PATIENCE) -> int:
+    """Ends the processes that keep the model `name`, or that run `hipshare serve` for it. Returns how many.
+
+    Those who use it hold it for as long as they do.
+    """
+    return _native.release(name, timeout)

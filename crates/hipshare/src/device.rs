@@ -25,6 +25,7 @@ struct Own {
     /// The [`ForeignWork::count`] of drops that the tail has been put behind.
     drops_followed: AtomicU64,
     copier: OnceCell<Queue>,
+    side_stream: OnceCell<Queue>,
     common_pool: OnceCell<Pool>,
     private_pool: OnceCell<Pool>,
 }
@@ -117,6 +118,11 @@ impl Device {
     /// A stream for copies that the host waits for, which is never behind other work.
     pub(crate) fn copier(self) -> Result<Queue> {
         self.private(&self.own().copier)
+    }
+
+    /// A stream that takes a part of many copies, beside the default one.
+    pub(crate) fn side_stream(self) -> Result<Queue> {
+        self.private(&self.own().side_stream)
     }
 
     /// A stream that is behind all the device's work so far, unless that is done.

@@ -7,6 +7,7 @@ mod error;
 mod traced;
 
 mod buffer;
+mod bulk;
 mod channel;
 mod chores;
 mod device;
@@ -42,18 +43,18 @@ pub use pool::{Pool, PoolOptions, PoolUsage};
 pub use process::{Backend, backend};
 pub use range::VirtualRange;
 pub use raw::free_raw;
-pub use set::{TensorSet, attach, publish, publish_in_place};
+pub use set::{Follower, PublishOptions, TensorSet, attach, publish, publish_in_place, publish_with};
 pub use stream::{Event, Stream};
 pub use tensor::Tensor;
 
-/// What the Python package needs beyond the released interface.
+/// What the Python package and the command need beyond the released interface.
 #[doc(hidden)]
 pub mod binding {
     pub use hipshare_ipc::Host;
 
     pub use crate::passing::open_from_running_sender;
     pub use crate::raw::{allocate_private, free_if_raw};
-    pub use crate::set::{await_writes, publish_copies};
-    pub use crate::snapshot::{Source, snapshot};
+    pub use crate::set::{Claim, Keeper, Turn, await_writes, claim, is_kept, protect, release};
+    pub use crate::snapshot::{ALIGNMENT, Destination, Source, restore, snapshot};
     pub use crate::wait::interruptible;
 }

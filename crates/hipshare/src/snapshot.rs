@@ -4,10 +4,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::buffer::finish_writes;
+use crate::bulk::Copies;
 use crate::wait::Deadline;
-use crate::{DType, Device, Layout, Pool, Result, Tensor, stream};
+use crate::{Buffer, Device, Layout, Pool, Result, Tensor, stream};
 
-/// Elements to copy.
+/// Copies start where a GPU allocator would put them, so that libraries choose the same kernels for them.
+pub const ALIGNMENT: usize = 256;
+
+/// Elements to copy, or to copy over.
 #[doc(hidden)]
 pub struct Source {
     pub address: usize,
@@ -35,13 +39,37 @@ impl Source {
     }
 }
 
-/// A complete, writable copy of each source: on `device`, else on the source's own, else on device 0. Each
-/// run of overlapping sources is copied once, so that tied weights stay tied.
+/// Where a snapshot goes.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Destination {
+    /// By default each source's own, else device 0.
+    pub device: Option<Device>,
+    /// Whether it is mapped so that a write faults.
+    pub protected: bool,
+}
+
+/// Sources that overlap, and the place of their one copy.
+struct Run<'a> {
+    bytes: Range<usize>,
+    members: &'a [usize],
+    offset: usize,
+}
+
+/// The runs that go to one device, and the bytes that they take there.
+struct Part<'a> {
+    device: Device,
+    runs: Vec<Run<'a>>,
+    size: usize,
+}
+
+/// A complete copy of each source, in one buffer on each device. Each run of overlapping sources is copied once,
+/// so that tied weights stay tied.
 ///
 /// # Safety
 /// The sources' bytes are valid until it returns.
 #[doc(hidden)]
-pub unsafe fn snapshot(sources: &[Source], device: Option<Device>, timeout: Duration) -> Result<Vec<Tensor>> {
+pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -> Result<Vec<Tensor>> {
     traced!("snapshot", [], {
         let deadline = Deadline::after(timeout);
         let mut order: Vec<_> = (0..sources.len()).collect();
@@ -53,33 +81,67 @@ pub unsafe fn snapshot(sources: &[Source], device: Option<Device>, timeout: Dura
             stream::finish(home.default_queue()?, deadline)?;
         }
         finish_writes(sources.iter().filter_map(|source| source.tensor.as_ref()), deadline)?;
-        let (mut copies, mut targets) = (vec![None; sources.len()], Vec::new());
-        let mut rest = &order[..];
-        let mut queue_all = || {
-            while let Some(&first) = rest.first() {
-                let (bytes, run) = first_run(sources, &mut rest);
-                let target =
-                    device.or(sources[first].device).map_or_else(|| Device::from_native_index(0), Ok)?;
-                if !targets.contains(&target) {
-                    targets.push(target);
-                }
-                // SAFETY: the range is that of sources, and the copy is waited for below.
-                let copy = unsafe { copy_bytes(bytes.clone(), target)? };
-                for &index in run {
-                    let Source { address, layout, .. } = &sources[index];
-                    copies[index] = Some(copy.view(layout.clone().at(address - bytes.start))?);
-                }
+
+        let parts = divide(sources, &order, to.device)?;
+        let allocate = |part: &Part<'_>| Pool::common(part.device)?.allocate(part.size);
+        let buffers = parts.iter().map(allocate).collect::<Result<Vec<Buffer>>>()?;
+        let mut copies = Copies::default();
+        for (part, buffer) in parts.iter().zip(&buffers) {
+            for Run { bytes, offset, .. } in &part.runs {
+                // SAFETY: the bytes are those of sources, and the buffer outlives `copies`.
+                unsafe { copies.queue(part.device, buffer.as_ptr().addr() + offset, bytes.clone())? };
                 Deadline::after(Duration::MAX).check("copies")?;
             }
-            Ok(())
-        };
-        let queued: Result<()> = queue_all();
-        // Even after a failure, since the caller may free the sources.
-        for target in targets {
-            stream::finish(target.default_queue()?, Deadline::after(Duration::MAX))?;
         }
-        queued.map(|()| copies.into_iter().flatten().collect())
+        // The device copies meanwhile.
+        let mut tensors = vec![None; sources.len()];
+        for (part, buffer) in parts.iter().zip(&buffers) {
+            let buffer = if to.protected { buffer.protected()? } else { buffer.clone() };
+            for Run { bytes, members, offset } in &part.runs {
+                for &index in *members {
+                    let Source { address, layout, .. } = &sources[index];
+                    tensors[index] = Some(buffer.view(layout.clone().at(offset + (address - bytes.start)))?);
+                }
+            }
+        }
+        copies.finish().map(|()| tensors.into_iter().flatten().collect())
     })
+}
+
+/// Copies each tensor over the elements beside it, which have its strides, and waits for that. Nothing
+/// interrupts it.
+///
+/// # Safety
+/// The elements' whole span may be written until it returns. All the work on them, and on the tensors, is done.
+#[doc(hidden)]
+pub unsafe fn restore(pairs: &[(Tensor, Source)]) -> Result<()> {
+    traced!("restore", [], {
+        let mut copies = Copies::default();
+        for (tensor, elements) in pairs {
+            let start = tensor.address()?.addr();
+            let bytes = start..start + tensor.layout().span();
+            // SAFETY: the caller's promise.
+            unsafe { copies.queue(elements.device.unwrap_or(tensor.device()), elements.address, bytes)? };
+        }
+        copies.finish()
+    })
+}
+
+/// `order` lists the sources by their addresses.
+fn divide<'a>(sources: &[Source], mut order: &'a [usize], device: Option<Device>) -> Result<Vec<Part<'a>>> {
+    let mut parts = Vec::<Part<'a>>::new();
+    while let Some(&first) = order.first() {
+        let device = device.or(sources[first].device).map_or_else(|| Device::from_native_index(0), Ok)?;
+        let place = parts.iter().position(|part| part.device == device).unwrap_or(parts.len());
+        if place == parts.len() {
+            parts.push(Part { device, runs: Vec::new(), size: 0 });
+        }
+        let (part, (bytes, members)) = (&mut parts[place], first_run(sources, &mut order));
+        let offset = part.size.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        part.size = offset.saturating_add(bytes.len());
+        part.runs.push(Run { bytes, members, offset });
+    }
+    Ok(parts)
 }
 
 /// Takes the first overlapping sources off `order`, and gives their bytes from the start of an aligned element.
@@ -101,17 +163,4 @@ fn first_run<'a>(sources: &[Source], order: &mut &'a [usize]) -> (Range<usize>, 
         bytes.start -= bytes.start % alignment;
     }
     (bytes, run)
-}
-
-/// # Safety
-/// As for [`Pool::copy_from_raw`].
-unsafe fn copy_bytes(bytes: Range<usize>, device: Device) -> Result<Tensor> {
-    let pool = Pool::common(device)?;
-    if bytes.is_empty() {
-        return pool.empty(DType::U8, &[0]);
-    }
-    // SAFETY: the caller's promise.
-    unsafe {
-        pool.copy_from_raw(bytes.start as *const u8, &Layout::bytes(bytes.len()), &device.default_stream()?)
-    }
 }

@@ -184,7 +184,7 @@ impl Tensor {
     }
 
     /// Where this process's runtime finds its first element.
-    fn address(&self) -> Result<*mut u8> {
+    pub(crate) fn address(&self) -> Result<*mut u8> {
         Ok(self.buffer.here()?.as_ptr().wrapping_add(self.layout.offset()))
     }
 

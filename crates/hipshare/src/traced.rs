@@ -4,9 +4,10 @@ use std::os::fd::OwnedFd;
 
 use hipshare_runtime::observer::{Call, Fields, Observer};
 
+use crate::set::Claim;
 use crate::{
-    Buffer, Device, Event, Frame, Layout, Pool, Receiver, Result, Sender, Stream, Tensor, TensorSet,
-    VirtualRange,
+    Buffer, Device, Event, Follower, Frame, Layout, Pool, Receiver, Result, Sender, Stream, Tensor,
+    TensorSet, VirtualRange,
 };
 
 /// Runs `body` as the call `name`, with these variables or named values as its arguments. It starts the
@@ -58,6 +59,7 @@ pub(crate) trait Shown {
 impl Shown for () {}
 impl Shown for Device {}
 impl Shown for Event {}
+impl Shown for Follower {}
 impl Shown for Pool {}
 impl Shown for Receiver {}
 impl Shown for Sender {}
@@ -65,6 +67,7 @@ impl Shown for Sender {}
 impl Shown for Vec<u8> {}
 impl Shown for Vec<Tensor> {}
 impl Shown for (OwnedFd, usize) {}
+impl Shown for Claim {}
 
 impl<T: Shown + ?Sized> Shown for &T {
     fn show(&self, name: &str, fields: &mut dyn Fields) {

@@ -23,12 +23,14 @@ pub(crate) struct WaitNotice<'a> {
     name: Option<&'a str>,
     since: Instant,
     posted: Option<Notice>,
+    /// Those of the last [`Self::post_for_sockets`].
+    sockets: Vec<String>,
 }
 
 impl<'a> WaitNotice<'a> {
     /// `name` is that of the set or the channel, if the wait is at one.
     pub(crate) fn new(kind: WaitKind, name: Option<&'a str>, deadline: Deadline) -> Self {
-        Self { kind, name, since: deadline.began, posted: None }
+        Self { kind, name, since: deadline.began, posted: None, sockets: Vec::new() }
     }
 
     /// Call it before each sleep. `on` gives the processes that are waited for.
@@ -36,9 +38,12 @@ impl<'a> WaitNotice<'a> {
         self.post_with(|| Wait { on: on(), ..Wait::default() });
     }
 
-    /// [`Self::post`] for a wait for any process that has a name.
-    pub(crate) fn post_for_holders(&mut self, name: &hipshare_ipc::Name) {
-        self.post_with(|| Wait { socket: Some(name.to_string()), ..Wait::default() });
+    /// [`Self::post`] for a wait for those who listen at these sockets, who may change.
+    pub(crate) fn post_for_sockets(&mut self, sockets: Vec<String>) {
+        if sockets != self.sockets {
+            (self.posted, self.sockets) = (None, sockets.clone());
+        }
+        self.post_with(|| Wait { sockets, ..Wait::default() });
     }
 
     #[cold]

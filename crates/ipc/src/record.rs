@@ -3,8 +3,8 @@
 //! All of a name's holders have the same record and the same listening socket, and any of them hands both
 //! to a newcomer. So the record lasts exactly as long as the name can be found.
 //!
-//! A holder's seat is a lock on the record's file, which the kernel drops when that process dies. The byte
-//! that it locks says which version it holds, and at which socket it answers.
+//! A seat is a lock on the record's file, which the kernel drops when its process dies. The byte that it locks
+//! says what [`Role`] the process has, at which version, and at which socket it answers.
 
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,17 +12,39 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use hipshare_os::sync::Waker;
 use hipshare_os::{Context, Fd, Mapping, fail_point, fork, memfd, sabotaged};
 
 use crate::link::Listener;
 use crate::{Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Whom, byte_lock};
 
-/// Its words: the highest version ever given, the highest that has been published, and a random number.
+/// Its words: the highest version ever given, the highest that has been published, a random number, and
+/// one to sleep on.
 const GIVEN: usize = 0;
 const PUBLISHED: usize = 1;
 const ID: usize = 2;
-const SIZE: usize = 24;
+const CHANGES: usize = 3;
+const SIZE: usize = 32;
 const ACTION: &str = "use a name's record";
+
+/// What a process does with a version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It holds it, and offers it to others.
+    Holder,
+    /// It has taken it in, and wants the next. Version 0 stands for none.
+    Follower,
+    /// It makes one, while others wait. See [`NameRecord::take_turn`].
+    Builder,
+}
+
+impl Role {
+    /// The bytes that stand for this role at these versions.
+    fn seats(self, versions: Range<u64>) -> Range<u64> {
+        let byte = |version| (self as u64 * NameRecord::VERSIONS + version) << NameRecord::HOLDER_BITS;
+        byte(versions.start)..byte(versions.end)
+    }
+}
 
 /// This process's share in a name.
 #[derive(Debug)]
@@ -84,17 +106,25 @@ impl Latest {
     }
 }
 
-/// Says that this process holds a version, until it is dropped or the process dies.
+/// Says that this process has a role, until it is dropped or the process dies.
 #[derive(Debug)]
 pub struct VersionSeat {
-    _lock: Mapping,
+    lock: Option<Mapping>,
+    record: Latest,
+}
+
+impl Drop for VersionSeat {
+    fn drop(&mut self) {
+        self.lock = None;
+        self.record.0.waker(CHANGES).wake();
+    }
 }
 
 impl NameRecord {
     /// Holders are known by numbers of this many bits.
     pub const HOLDER_BITS: u32 = 24;
     /// Versions are below this.
-    pub const VERSIONS: u64 = 1 << (62 - Self::HOLDER_BITS);
+    pub const VERSIONS: u64 = 1 << (61 - Self::HOLDER_BITS);
 
     /// Gets the record from any of the name's holders. `None` if it has none. `waiting` is called before each
     /// sleep once the answer is slow.
@@ -190,50 +220,84 @@ impl NameRecord {
             .ok_or(Kind::JoinAnswer.malformed())
     }
 
-    /// Shows that `holder` has a version to offer.
-    pub fn sit(&self, version: u64, holder: u32) -> Result<VersionSeat> {
-        let own = Fd::reopen(&self.shared.file)
-            .to("reopen a name's record through /proc, which must be mounted")?;
-        byte_lock::take_shared(&own, Self::seats(version).start + u64::from(holder)).to(ACTION)?;
-        let _lock = Mapping::shared(&own, 1).to(ACTION)?;
-        fail_point("record.seated");
+    /// Makes a version the latest, unless there is a higher one.
+    pub fn announce(&self, version: u64) {
         self.latest.word(PUBLISHED).fetch_max(version, SeqCst);
-        Ok(VersionSeat { _lock })
+        self.changes().wake();
     }
 
-    fn seats(version: u64) -> Range<u64> {
-        version << Self::HOLDER_BITS..(version + 1) << Self::HOLDER_BITS
+    /// Wakes its sleepers when a version is announced, and when a seat is taken or dropped. A death wakes nobody.
+    pub fn changes(&self) -> Waker<'_> {
+        self.latest.0.waker(CHANGES)
+    }
+
+    /// Shows that the process with the number `holder` has a role at a version, which this announces.
+    pub fn sit(&self, role: Role, version: u64, holder: u32) -> Result<VersionSeat> {
+        let seat = self.sit_through(&self.reopen()?, role, version, holder)?;
+        fail_point("record.seated");
+        self.announce(version);
+        Ok(seat)
+    }
+
+    /// Makes `holder` the name's one builder, at version 1. `None` while another is.
+    pub fn take_turn(&self, holder: u32) -> Result<Option<VersionSeat>> {
+        let own = self.reopen()?;
+        if !byte_lock::take_alone(&own, Role::Builder.seats(0..1).start).to(ACTION)? {
+            return Ok(None);
+        }
+        self.sit_through(&own, Role::Builder, 1, holder).map(Some)
+    }
+
+    /// An open file of the record that has no lock yet.
+    fn reopen(&self) -> Result<Fd> {
+        Ok(Fd::reopen(&self.shared.file).to("reopen a name's record through /proc, which must be mounted")?)
+    }
+
+    fn sit_through(&self, own: &Fd, role: Role, version: u64, holder: u32) -> Result<VersionSeat> {
+        if version >= Self::VERSIONS {
+            return Err(Kind::JoinAnswer.malformed());
+        }
+        byte_lock::take_shared(own, role.seats(version..version).start + u64::from(holder)).to(ACTION)?;
+        Ok(VersionSeat { lock: Some(Mapping::shared(own, 1).to(ACTION)?), record: self.latest() })
     }
 
     /// A version that was held during this call, and is no older than any that was held throughout.
     pub fn newest(&self) -> Result<Option<u64>> {
-        let (mut newest, end) = (None, Self::seats(Self::VERSIONS).start);
-        loop {
-            let start = Self::seats(newest.unwrap_or(0)).end;
-            match (start < end).then(|| byte_lock::find(&self.shared.file, start..end)) {
-                None | Some(Ok(None)) => return Ok(newest),
-                Some(found) => newest = found.to(ACTION)?.map(|byte| byte >> Self::HOLDER_BITS),
-            }
+        let mut newest = None;
+        while let Some(byte) = self.find(Role::Holder.seats(newest.unwrap_or(0) + 1..Self::VERSIONS))? {
+            newest = Some(byte >> Self::HOLDER_BITS);
         }
+        Ok(newest)
     }
 
     /// The holders of a version, running or stopped. Each is looked for when it is wanted.
     pub fn holders(&self, version: u64) -> impl Iterator<Item = Result<u32>> {
-        let mut unsearched = vec![Self::seats(version)];
+        self.seated(Role::Holder, version..version + 1)
+    }
+
+    /// The same for any role, once for each version at which a process has it.
+    pub fn seated(&self, role: Role, versions: Range<u64>) -> impl Iterator<Item = Result<u32>> {
+        let mut unsearched = vec![role.seats(versions)];
         std::iter::from_fn(move || {
             while let Some(bytes) = unsearched.pop() {
-                match (!bytes.is_empty())
-                    .then(|| byte_lock::find(&self.shared.file, bytes.clone()).to(ACTION))
-                {
-                    None | Some(Ok(None)) => {}
-                    Some(Err(error)) => return Some(Err(error.into())),
-                    Some(Ok(Some(byte))) => {
-                        unsearched.extend([bytes.start..byte, byte + 1..bytes.end]);
-                        return Some(Ok((byte - Self::seats(version).start) as u32));
+                match self.find(bytes.clone()) {
+                    Ok(None) => {}
+                    Err(error) => return Some(Err(error)),
+                    Ok(Some(byte)) => {
+                        // The lower bytes first, so that one who moves to a higher version is not missed.
+                        unsearched.extend([byte + 1..bytes.end, bytes.start..byte]);
+                        return Some(Ok((byte % (1 << Self::HOLDER_BITS)) as u32));
                     }
                 }
             }
             None
         })
+    }
+
+    fn find(&self, bytes: Range<u64>) -> Result<Option<u64>> {
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        Ok(byte_lock::find(&self.shared.file, bytes).to(ACTION)?)
     }
 }

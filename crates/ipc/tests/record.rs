@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hipshare_ipc::{Deadline, Name, NameRecord, VersionSeat};
+use hipshare_ipc::{Deadline, Name, NameRecord, Role, VersionSeat};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -71,7 +71,11 @@ impl Model {
             Step::Sit(member, version, holder) if self.given > 0 => {
                 let (member, version) =
                     (member.get_mut(&mut self.members), 1 + version.index(self.given as usize) as u64);
-                member.seats.push((version, holder, member.record.sit(version, holder).unwrap()));
+                member.seats.push((
+                    version,
+                    holder,
+                    member.record.sit(Role::Holder, version, holder).unwrap(),
+                ));
                 self.published = self.published.max(version);
             }
             Step::Sit(..) => {}

@@ -1,12 +1,14 @@
 //! A shared mapping of a file, absent in forked children.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::{io, ptr};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::thread::futex;
 
 use crate::fork::{self, Generation};
+use crate::sync::Waker;
 
 /// A shared, writable mapping. Other processes may write it, so it hands out no slice of bytes.
 #[derive(Debug)]
@@ -41,6 +43,13 @@ impl Mapping {
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned. A forked child uses nothing that has a mapping which it lacks.
         unsafe { std::slice::from_raw_parts(self.address as *const AtomicU64, self.size / 8) }
+    }
+
+    /// One of its words, for all processes to sleep on. That word must have no other use.
+    #[inline]
+    pub fn waker(&self, index: usize) -> Waker<'_> {
+        // SAFETY: the half is in bounds and aligned, and the word is never used at its full width.
+        Waker(unsafe { AtomicU32::from_ptr(self.words()[index].as_ptr().cast()) }, futex::Flags::empty())
     }
 
     /// The first byte's address, a multiple of the page size.

@@ -19,6 +19,12 @@ pub fn parse(object: &Bound<'_, PyAny>) -> PyResult<DType> {
     name.strip_prefix("torch.").unwrap_or(name).parse().map_err(raise)
 }
 
+/// The name of a type that is given in any of those ways.
+#[pyfunction]
+pub fn dtype_name(dtype: &Bound<'_, PyAny>) -> PyResult<&'static str> {
+    parse(dtype).map(DType::name)
+}
+
 /// DLPack's code, and the array interface's letter if it has one.
 fn codes(dtype: DType) -> Option<(u8, Option<char>)> {
     Some(match dtype {

@@ -7,6 +7,9 @@ mod channel;
 mod data_type;
 mod dlpack;
 mod error;
+mod follow;
+mod keep;
+mod plain;
 mod pool;
 mod set;
 mod share;
@@ -24,11 +27,17 @@ mod _native {
     #[pymodule_export]
     use crate::channel::{Frame, Receiver, Sender};
     #[pymodule_export]
+    use crate::data_type::dtype_name;
+    #[pymodule_export]
     use crate::error::{Error, ExpiredError, NotFoundError, PeerExitedError};
     #[pymodule_export]
-    use crate::pool::Pool;
+    use crate::follow::{Follower, Transfer, prepare_transfer};
     #[pymodule_export]
-    use crate::set::{Set, attach, finish, publish};
+    use crate::keep::{Keeper, Turn, claim, is_kept, release};
+    #[pymodule_export]
+    use crate::pool::{Pool, carve, device_uuid};
+    #[pymodule_export]
+    use crate::set::{Metadata, Set, attach, finish, protect, publish};
     #[pymodule_export]
     use crate::share::{needs_packing, share_all};
     #[pymodule_export]

@@ -1,6 +1,7 @@
 //! Pools: the user's own, and the numbers that name their devices.
 
-use hipshare::{DType, Device, PoolOptions};
+use hipshare::binding::ALIGNMENT;
+use hipshare::{DType, Device, Layout, PoolOptions};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -65,6 +66,23 @@ impl Pool {
     }
 }
 
+/// A new tensor for each shape and type, all in one buffer of the pool for copies.
+#[pyfunction]
+pub fn carve(
+    py: Python<'_>,
+    device: i64,
+    wanted: Vec<(Vec<usize>, Bound<'_, PyAny>)>,
+) -> PyResult<Vec<Tensor>> {
+    let (device, mut layouts, mut size) = (find_device(py, device)?, Vec::new(), 0usize);
+    for (shape, dtype) in wanted {
+        let layout = Layout::contiguous(data_type::parse(&dtype)?, &shape).map_err(raise)?.at(size);
+        size = size.saturating_add(layout.size().next_multiple_of(ALIGNMENT));
+        layouts.push(layout);
+    }
+    let buffer = py.detach(|| hipshare::Pool::common(device)?.allocate(size)).map_err(raise)?;
+    layouts.into_iter().map(|layout| buffer.view(layout).map(Tensor).map_err(raise)).collect()
+}
+
 /// A number that must not be negative.
 pub fn count(what: &str, number: i64) -> PyResult<usize> {
     usize::try_from(number)
@@ -75,4 +93,10 @@ pub fn count(what: &str, number: i64) -> PyResult<usize> {
 pub fn find_device(py: Python<'_>, number: i64) -> PyResult<Device> {
     let number = count("device", number)?;
     py.detach(|| Device::from_native_index(number)).map_err(raise)
+}
+
+/// What identifies that device in every process.
+#[pyfunction]
+pub fn device_uuid(py: Python<'_>, number: i64) -> PyResult<[u8; 16]> {
+    find_device(py, number).map(Device::uuid)
 }

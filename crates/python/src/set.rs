@@ -1,13 +1,16 @@
 //! Published sets. `hipshare.TensorSet` makes a mapping of one.
 
+use hipshare::PublishOptions;
 use pyo3::prelude::*;
 
 use crate::error::raise;
+use crate::plain;
+use crate::pool::count;
 use crate::tensor::Tensor;
 use crate::wait::{call, wait};
 
 #[pyclass(frozen, module = "hipshare._native")]
-pub struct Set(hipshare::TensorSet);
+pub struct Set(pub hipshare::TensorSet);
 
 #[pymethods]
 impl Set {
@@ -31,6 +34,19 @@ impl Set {
         self.0.is_latest().map_err(raise)
     }
 
+    fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        plain::to_python(py, &self.0.metadata().map_err(raise)?)
+    }
+
+    fn wait_for_newer(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Self> {
+        wait(py, timeout, |timeout| self.0.wait_for_newer(timeout)).map(Self)
+    }
+
+    fn wait_for_followers(&self, py: Python<'_>, least: i64, timeout: Option<f64>) -> PyResult<usize> {
+        let least = count("count", least)?;
+        wait(py, timeout, |timeout| self.0.wait_for_followers(least, timeout))
+    }
+
     fn __len__(&self) -> usize {
         self.0.len()
     }
@@ -43,21 +59,36 @@ pub fn finish(py: Python<'_>, tensors: Vec<Bound<'_, Tensor>>, timeout: Option<f
     wait(py, timeout, |timeout| hipshare::binding::await_writes(&tensors, timeout))
 }
 
-/// `are_copies` if nothing else has the tensors.
+/// Copies that nothing else has and whose work is done, mapped so that a write faults.
+#[pyfunction]
+pub fn protect(py: Python<'_>, copies: Vec<Bound<'_, Tensor>>) -> PyResult<Vec<Tensor>> {
+    let copies: Vec<_> = copies.iter().map(|copy| &copy.get().0).collect();
+    wait(py, None, |_| copies.iter().map(|copy| hipshare::binding::protect(copy).map(Tensor)).collect())
+}
+
+/// Metadata that has been checked, before anything is copied.
+#[pyclass(frozen, module = "hipshare._native")]
+pub struct Metadata(PublishOptions);
+
+#[pymethods]
+impl Metadata {
+    #[new]
+    fn new(values: &Bound<'_, PyAny>) -> PyResult<Self> {
+        PublishOptions::default().in_place().metadata(&plain::from_python(values)?).map(Self).map_err(raise)
+    }
+}
+
+/// Publishes the tensors in place.
 #[pyfunction]
 pub fn publish(
     py: Python<'_>,
     name: &str,
     tensors: Vec<(String, Bound<'_, Tensor>)>,
-    are_copies: bool,
+    metadata: &Metadata,
     timeout: Option<f64>,
 ) -> PyResult<Set> {
     let tensors: Vec<_> = tensors.into_iter().map(|(name, tensor)| (name, tensor.get().0.clone())).collect();
-    let publish = |timeout| match are_copies {
-        true => hipshare::binding::publish_copies(name, tensors, timeout),
-        false => hipshare::publish_in_place(name, &tensors, timeout),
-    };
-    call(py, timeout, publish).map(Set)
+    call(py, timeout, |timeout| hipshare::publish_with(name, &tensors, metadata.0.clone(), timeout)).map(Set)
 }
 
 #[pyfunction]

@@ -1,7 +1,7 @@
 //! Tensors from other libraries' arrays: in place where the memory is ours, and otherwise copied once.
 
-use hipshare::binding::{Source, snapshot};
-use hipshare::{Backend, Buffer, Device, Layout};
+use hipshare::binding::{Destination, Source, snapshot};
+use hipshare::{Backend, Buffer, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -14,11 +14,14 @@ use crate::wait::wait;
 use crate::{allocator, data_type};
 
 /// The elements of another library's array, which are valid while its capsule lives.
-fn source_of(capsule: &Bound<'_, PyCapsule>, backend: Backend) -> PyResult<Source> {
+pub fn source_of(capsule: &Bound<'_, PyCapsule>, backend: Backend) -> PyResult<Source> {
     let described = dlpack::describe(capsule)?;
     let layout = layout_of(&described)?;
     if let Some(tensor) = find_in_place(&described, &layout) {
         return Ok(Source::of(&tensor));
+    }
+    if described.address == 0 && layout.size() > 0 {
+        return Err(PyValueError::new_err("this array has no memory; its storage may have been freed"));
     }
     let device = match (described.device.kind, backend) {
         (dlpack::Device::CPU | dlpack::Device::CUDA_HOST, _) => None,
@@ -59,19 +62,22 @@ fn find_in_place(described: &Description, layout: &Layout) -> Option<hipshare::T
 
 /// Whether the array's own library should pack it first: it runs backwards, or a copy would take its gaps.
 #[pyfunction]
-pub fn needs_packing(capsule: &Bound<'_, PyCapsule>) -> PyResult<bool> {
+pub fn needs_packing(array: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let Ok(capsule) = array.cast() else { return Ok(false) };
     let described = dlpack::describe(capsule)?;
     Ok(layout_of(&described)
         .map_or(true, |layout| layout.span() > layout.size() && find_in_place(&described, &layout).is_none()))
 }
 
 /// A tensor for each of `arrays`, which are tensors, or capsules that were ordered on the default stream.
+/// Copies are mapped read-only if they are to be `protected`.
 #[pyfunction]
 pub fn share_all(
     py: Python<'_>,
     arrays: Vec<Bound<'_, PyAny>>,
     copy: Option<bool>,
     device: Option<i64>,
+    protected: bool,
     timeout: Option<f64>,
 ) -> PyResult<Vec<Tensor>> {
     let backend = py.detach(hipshare::backend).map_err(raise)?;
@@ -101,7 +107,12 @@ pub fn share_all(
     }
     let (places, sources): (Vec<_>, Vec<_>) = to_copy.into_iter().unzip();
     if !sources.is_empty() {
-        tensors.extend(places.into_iter().zip(copy_all(py, &sources, device, timeout)?));
+        tensors.extend(places.into_iter().zip(copy_all(
+            py,
+            &sources,
+            Destination { device, protected },
+            timeout,
+        )?));
     }
     tensors.sort_by_key(|&(index, _)| index);
     Ok(tensors.into_iter().map(|(_, tensor)| Tensor(tensor)).collect())
@@ -109,15 +120,15 @@ pub fn share_all(
 
 /// A writable copy on the same device.
 pub fn duplicate(py: Python<'_>, tensor: &hipshare::Tensor) -> PyResult<hipshare::Tensor> {
-    Ok(copy_all(py, &[Source::of(tensor)], None, None)?.remove(0))
+    Ok(copy_all(py, &[Source::of(tensor)], Destination { device: None, protected: false }, None)?.remove(0))
 }
 
 fn copy_all(
     py: Python<'_>,
     sources: &[Source],
-    device: Option<Device>,
+    to: Destination,
     timeout: Option<f64>,
 ) -> PyResult<Vec<hipshare::Tensor>> {
     // SAFETY: the caller has each source's tensor or capsule.
-    wait(py, timeout, |timeout| unsafe { snapshot(sources, device, timeout) })
+    wait(py, timeout, |timeout| unsafe { snapshot(sources, to, timeout) })
 }

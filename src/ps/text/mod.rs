@@ -237,6 +237,9 @@ impl View<'_> {
                 WaitKind::Room => format!("room in {name}"),
                 WaitKind::Flush => format!("the flush of {name}"),
                 WaitKind::Subscribers => format!("subscribers to {name}"),
+                WaitKind::Version => format!("a newer version of {name}"),
+                WaitKind::Followers => format!("the followers of {name}"),
+                WaitKind::Builder => format!("the building of {name}"),
                 WaitKind::Other => UNKNOWN.into(),
             };
             let thread = wait.thread.map(|thread| format!("thread {thread}"));

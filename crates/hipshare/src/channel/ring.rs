@@ -1,13 +1,12 @@
 //! A channel's shared memory. Any values in it are safe: indices are reduced, and messages are checked.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use hipshare_ipc::Kind;
 use hipshare_os::sync::Waker;
 use hipshare_os::{Context, Fd, Mapping, fail_point, memfd};
-use rustix::thread::futex;
 
 use crate::Result;
 use crate::passing::TensorMessage;
@@ -66,20 +65,12 @@ impl Ring {
 
     /// Wakes subscribers.
     pub(super) fn arrivals(&self) -> Waker<'_> {
-        self.waker(LINE)
+        self.mapping.waker(LINE)
     }
 
     /// Wakes the sender.
     pub(super) fn departures(&self) -> Waker<'_> {
-        self.waker(2 * LINE)
-    }
-
-    fn waker(&self, index: usize) -> Waker<'_> {
-        // SAFETY: the half is in bounds and aligned, and the word is never used at its full width.
-        Waker(
-            unsafe { AtomicU32::from_ptr(self.mapping.words()[index].as_ptr().cast()) },
-            futex::Flags::empty(),
-        )
+        self.mapping.waker(2 * LINE)
     }
 
     /// The number of the next frame that a seat's subscriber will take.

@@ -24,6 +24,8 @@ struct Manifest<'a> {
     buffers: Vec<(usize, Exported)>,
     /// Each with its buffer's place.
     tensors: Vec<(&'a str, usize, SentLayout)>,
+    #[serde(with = "serde_bytes")]
+    metadata: &'a [u8],
 }
 
 impl Manifest<'_> {
@@ -51,6 +53,8 @@ pub(super) struct Contents {
     inherited: PerProcess<OnceLock<Vec<Arc<Fd>>>>,
     pub(super) buffers: Vec<Buffer>,
     pub(super) entries: Vec<Entry>,
+    /// MessagePack.
+    pub(super) metadata: Box<[u8]>,
 }
 
 impl Contents {
@@ -58,8 +62,10 @@ impl Contents {
     pub(super) fn gather<'a>(
         name: &str,
         tensors: impl Iterator<Item = (&'a str, &'a Tensor)>,
+        metadata: &[u8],
     ) -> Result<Self> {
-        let mut manifest = Manifest { name, pools: Vec::new(), buffers: Vec::new(), tensors: Vec::new() };
+        let mut manifest =
+            Manifest { name, pools: Vec::new(), buffers: Vec::new(), tensors: Vec::new(), metadata };
         let (mut places, mut pools) = (HashMap::new(), Vec::<Pool>::new());
         let (mut buffers, mut entries) = (Vec::new(), Vec::new());
         for (name, Tensor { buffer, layout }) in tensors {
@@ -89,10 +95,11 @@ impl Contents {
         ensure!(
             bytes.len() <= LARGEST,
             OutOfMemory,
-            "a set's names and shapes can take 1 GiB; publish fewer"
+            "a set's names, shapes and metadata can take 1 GiB; publish less"
         );
         let file = memfd::constant("hipshare-set", &bytes).to("write a set's list of tensors")?.into();
-        Ok(Self { file, pools, samples: manifest.samples()?, inherited: PerProcess::new(), buffers, entries })
+        let (samples, metadata) = (manifest.samples()?, metadata.into());
+        Ok(Self { file, pools, samples, inherited: PerProcess::new(), buffers, entries, metadata })
     }
 
     /// Each pool's descriptor, and then the manifest's. This calls no driver.
@@ -142,6 +149,7 @@ impl Contents {
             buffers.get(buffer).ok_or_else(damaged)?.check_holds(&layout)?;
             entries.push(Entry { name: name.into(), buffer, layout });
         }
-        Ok(Some(Self { file, pools, samples, inherited: PerProcess::new(), buffers, entries }))
+        let metadata = manifest.metadata.into();
+        Ok(Some(Self { file, pools, samples, inherited: PerProcess::new(), buffers, entries, metadata }))
     }
 }

@@ -3,28 +3,35 @@
 //! A name's record numbers its versions and shows who holds each. Any holder of a version can hand out its
 //! pools and its manifest.
 
+mod follow;
 mod forks;
+mod keep;
 mod manifest;
 mod offers;
+mod publish;
+mod turn;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use follow::Follower;
 pub(crate) use forks::{PassedSet, pass_all};
 use hipshare_ipc::{Kind, Latest, NameRecord};
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sabotaged;
 use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::report::{self, Notice, WaitKind};
+pub use keep::{Keeper, is_kept, release};
 use manifest::{Contents, Entry};
 pub(crate) use offers::answer;
 use offers::{JoinedName, Offer};
+pub use publish::{PublishOptions, await_writes, protect, publish, publish_in_place, publish_with};
+use serde::Deserialize;
+pub use turn::{Claim, Turn, claim};
 
-use crate::buffer::finish_writes;
 use crate::process::{Local, runtime};
-use crate::snapshot::{Source, snapshot};
 use crate::wait::{self, Deadline};
 use crate::wire::{Request, Response, damaged};
 use crate::{ErrorKind, Result, Tensor, endpoint};
@@ -60,94 +67,6 @@ impl Drop for Held {
     }
 }
 
-/// Offers a snapshot of tensors to this user's processes, as the next version of the set `name`, which is any
-/// text.
-///
-/// It waits for the work on the tensors and copies them, and then the version appears whole and never changes.
-/// Tensors that overlap do so in every reader too. If other processes have the name and all of them are
-/// stopped, it fails as [`Timeout`](ErrorKind::Timeout), after at least a second.
-///
-/// ```
-/// use hipshare::{DType, Device, Pool};
-/// # let (name, timeout) = (&format!("model {}", std::process::id()), std::time::Duration::from_secs(30));
-///
-/// let embedding = Pool::new(Device::new(0)?)?.zeros(DType::BF16, &[1000, 64])?;
-/// let published = hipshare::publish(name, &[("wte", embedding.clone()), ("head", embedding)], timeout)?;
-///
-/// // In any process:
-/// let weights = hipshare::attach(name, timeout)?;
-/// let (wte, head) = (weights.get("wte").unwrap(), weights.get("head").unwrap());
-/// assert!(wte.is_read_only() && wte.as_ptr() == head.as_ptr());
-/// assert_eq!(weights.version(), published.version());
-/// # Ok::<(), hipshare::Error>(())
-/// ```
-pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Duration) -> Result<TensorSet> {
-    traced!("publish", [name], {
-        let (keys, sources) =
-            (keys_of(tensors)?, Vec::from_iter(tensors.iter().map(|(_, it)| Source::of(it))));
-        let deadline = Deadline::after(timeout);
-        // SAFETY: each source has its tensor.
-        let copies = unsafe { snapshot(&sources, None, timeout)? };
-        offer(name, &keys, &protect(copies)?, deadline)
-    })
-}
-
-/// [`publish`] with no copy: readers get the tensors' own memory, so do not write them afterwards.
-pub fn publish_in_place<N: AsRef<str>>(
-    name: &str,
-    tensors: &[(N, Tensor)],
-    timeout: Duration,
-) -> Result<TensorSet> {
-    traced!("publish", [name], {
-        let values: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.clone()).collect();
-        offer(name, &keys_of(tensors)?, &values, Deadline::after(timeout))
-    })
-}
-
-/// [`publish`] for complete copies that the caller has made, and gives up.
-pub fn publish_copies(name: &str, tensors: Vec<(String, Tensor)>, timeout: Duration) -> Result<TensorSet> {
-    traced!("publish", [name], {
-        let copies = tensors.iter().map(|(_, tensor)| tensor.clone()).collect();
-        let protected = wait::interruptible(|| protect(copies))?;
-        offer(name, &keys_of(&tensors)?, &protected, Deadline::after(timeout))
-    })
-}
-
-/// The wait of [`publish_in_place`] for the work on the tensors, for a caller that gives it another timeout.
-pub fn await_writes(tensors: &[Tensor], timeout: Duration) -> Result<()> {
-    traced!("await_writes", [], finish_writes(tensors, Deadline::after(timeout)))
-}
-
-fn keys_of<N: AsRef<str>>(tensors: &[(N, Tensor)]) -> Result<Vec<&str>> {
-    let keys: Vec<_> = tensors.iter().map(|(key, _)| key.as_ref()).collect();
-    let mut seen = HashSet::with_capacity(keys.len());
-    for key in &keys {
-        ensure!(seen.insert(key), Invalid, "two tensors of the set are named {key:?}");
-    }
-    Ok(keys)
-}
-
-/// Keeps even the publisher from writing its snapshot.
-fn protect(copies: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    copies
-        .into_iter()
-        .map(|Tensor { buffer, layout }| Ok(Tensor { buffer: buffer.protected()?, layout }))
-        .collect()
-}
-
-fn offer(name: &str, keys: &[&str], tensors: &[Tensor], deadline: Deadline) -> Result<TensorSet> {
-    let known_as = wait::name(KIND, name)?;
-    let (contents, joined) = wait::interruptible(|| {
-        finish_writes(tensors, deadline)?;
-        let contents = Contents::gather(name, keys.iter().copied().zip(tensors))?;
-        endpoint::get()?;
-        Ok((contents, JoinedName::get(&known_as, true, (deadline, &holder_of(name)))?))
-    })?;
-    let joined = joined.ok_or(hipshare_ipc::Error::Unreachable)?;
-    let version = joined.record.next_version()?;
-    TensorSet::hold(name, joined, version, contents, true)
-}
-
 fn holder_of(name: &str) -> String {
     format!("a holder of the set {name:?}")
 }
@@ -161,25 +80,31 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
         let (known_as, deadline) = (wait::name(KIND, name)?, Deadline::after(timeout));
         let whom = holder_of(name);
         wait::search((KIND, name), (deadline, WaitKind::Set), || {
-            let Some(joined) = JoinedName::get(&known_as, false, (deadline, &whom))? else {
-                return Ok(None);
-            };
-            let deadline = deadline.for_answer();
-            while let Some(newest) = joined.record.newest()? {
-                match fetch(name, &joined, newest, (deadline.within(TURN), &whom)) {
-                    Ok(Some((version, contents))) => {
-                        return TensorSet::hold(name, joined, version, contents, false).map(Some);
-                    }
-                    Ok(None) if sabotaged("give-up-on-a-name") => break,
-                    Err(error) if error.kind() != ErrorKind::Timeout || deadline.has_passed() => {
-                        return Err(error);
-                    }
-                    _ => deadline.pause(PAUSE, &format!("an answer from {whom}"))?,
-                }
-            }
-            Ok(None)
+            let joined = JoinedName::get(&known_as, false, (deadline, &whom))?;
+            joined.map_or(Ok(None), |joined| hold_newest(name, &joined, 0, deadline))
         })
     })
+}
+
+/// Holds the newest version that anyone has, if that is higher than `above`.
+fn hold_newest(
+    name: &str,
+    joined: &Arc<JoinedName>,
+    above: u64,
+    deadline: Deadline,
+) -> Result<Option<TensorSet>> {
+    let (deadline, whom) = (deadline.for_answer(), holder_of(name));
+    while let Some(newest) = joined.record.newest()?.filter(|&newest| newest > above) {
+        match fetch(name, joined, newest, (deadline.within(TURN), &whom)) {
+            Ok(Some((version, contents))) => {
+                return TensorSet::hold(name, joined.clone(), version, contents, false).map(Some);
+            }
+            Ok(None) if sabotaged("give-up-on-a-name") => break,
+            Err(error) if error.kind() != ErrorKind::Timeout || deadline.has_passed() => return Err(error),
+            _ => deadline.pause(PAUSE, &format!("an answer from {whom}"))?,
+        }
+    }
+    Ok(None)
 }
 
 /// Holds a version that is at least `newest`. `None` if its holders have let go of it.
@@ -257,6 +182,17 @@ impl TensorSet {
         Ok(self.0.latest.version() <= self.0.version)
     }
 
+    /// What its publisher gave to [`PublishOptions::metadata`].
+    pub fn metadata<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        rmp_serde::from_slice(&self.0.contents.metadata).map_err(|error| {
+            error!(
+                Invalid,
+                "the metadata of the set {:?} is not of the type that was asked for: {error}",
+                self.name()
+            )
+        })
+    }
+
     /// How many tensors it has.
     pub fn len(&self) -> usize {
         self.0.contents.entries.len()
@@ -281,6 +217,14 @@ impl TensorSet {
     /// Each name with its tensor, in the publisher's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, Tensor)> {
         self.0.contents.entries.iter().map(|entry| (&*entry.name, self.tensor(entry)))
+    }
+
+    /// This process's share in its name.
+    fn joined(&self) -> Result<&Arc<JoinedName>> {
+        let offer = self.0.offer.get().ok_or_else(|| {
+            error!(Forked, "this set belongs to the process that this one was forked from; attach to it here")
+        })?;
+        Ok(&offer.joined)
     }
 
     fn tensor(&self, entry: &Entry) -> Tensor {

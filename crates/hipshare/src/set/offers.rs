@@ -1,11 +1,13 @@
 //! The names that this process has a share in, and the versions that it offers to others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use hipshare_ipc::link::Link;
-use hipshare_ipc::{Name, NameRecord, PassedRecord, Reply, VersionSeat};
+use hipshare_ipc::{Name, NameRecord, PassedRecord, Reply, Role, VersionSeat};
 use hipshare_os::Fd;
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
@@ -23,7 +25,11 @@ static OFFERED: PerProcess<Mutex<BTreeMap<OfferKey, Weak<Contents>>>> = PerProce
 
 type OfferKey = (String, u64, usize);
 
+/// How long a death may go unnoticed.
+const NAP: Duration = Duration::from_millis(20);
+
 /// This process's share in a name, which all that it holds of the name have in common.
+#[derive(Debug)]
 pub(super) struct JoinedName {
     pub(super) name: Name,
     pub(super) record: NameRecord,
@@ -41,12 +47,41 @@ impl JoinedName {
         }
         let (mut notice, limit) =
             (WaitNotice::new(WaitKind::Answer, None, deadline), (deadline.for_answer(), whom));
-        let waiting = &mut || notice.post_for_holders(name);
+        let waiting = &mut || notice.post_for_sockets(vec![name.to_string()]);
         let record = match creates {
             true => NameRecord::join_or_create(name, limit, waiting).map(Some),
             false => NameRecord::join(name, limit, waiting),
         };
         Ok(record?.map(|record| Self::new(name.clone(), record)))
+    }
+
+    /// Joins the name, or else creates it.
+    pub(super) fn create(name: &Name, limit: (Deadline, &str)) -> Result<Arc<Self>> {
+        endpoint::get()?;
+        Ok(Self::get(name, true, limit)?.ok_or(hipshare_ipc::Error::Unreachable)?)
+    }
+
+    /// Looks until it finds something, and sleeps in between until the record changes. `awaited` finishes the
+    /// sentence "timed out waiting for".
+    pub(super) fn wait_for<T>(
+        &self,
+        (deadline, awaited): (Deadline, &str),
+        mut look: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        loop {
+            let prepared = self.record.changes().prepare();
+            if let Some(found) = look()? {
+                return Ok(found);
+            }
+            deadline.check(awaited)?;
+            self.record.changes().sleep(prepared, deadline.nap(NAP));
+        }
+    }
+
+    /// The socket of each process that has a role at any of these versions.
+    pub(super) fn sockets_of(&self, role: Role, versions: Range<u64>) -> Result<Vec<String>> {
+        let numbers = self.record.seated(role, versions).collect::<hipshare_ipc::Result<BTreeSet<_>>>()?;
+        Ok(numbers.into_iter().map(endpoint::socket).collect())
     }
 
     /// A forked child's.
@@ -91,7 +126,7 @@ impl Offer {
         // Whoever sees the seat must get an answer.
         OFFERED.lock().insert(key.clone(), Arc::downgrade(contents));
         let mut offer = Self { seat: None, key, joined: joined.clone() };
-        offer.seat = Some(joined.record.sit(version, holder)?);
+        offer.seat = Some(joined.record.sit(Role::Holder, version, holder)?);
         Ok(offer)
     }
 }

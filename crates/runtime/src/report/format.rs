@@ -202,8 +202,8 @@ records! {
         stream: Option<u32>,
         /// Empty for a channel's waits, since its ends say who the others are.
         on: Vec<Who>,
-        /// The start of the name of a socket that several share, if the wait is for any of them.
-        socket: Option<String>,
+        /// The starts of the names of sockets, if the wait is for those who listen there.
+        sockets: Vec<String>,
         seconds: f64,
     }
 }
@@ -245,6 +245,10 @@ pub enum WaitKind {
     Room,
     Flush,
     Subscribers,
+    /// A set's next version, its followers, or the process that is making its first.
+    Version,
+    Followers,
+    Builder,
     /// From a later release.
     #[default]
     #[serde(other)]

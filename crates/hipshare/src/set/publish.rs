@@ -1,0 +1,122 @@
+//! Making a new version.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::manifest::Contents;
+use super::offers::JoinedName;
+use super::{KIND, TensorSet, holder_of};
+use crate::buffer::finish_writes;
+use crate::snapshot::{Destination, Source, snapshot};
+use crate::wait::{self, Deadline};
+use crate::{Result, Tensor};
+
+/// MessagePack's map with no entries.
+const NO_METADATA: &[u8] = &[0x80];
+
+/// The settings of [`publish_with`].
+#[derive(Clone, Debug, Default)]
+pub struct PublishOptions {
+    in_place: bool,
+    metadata: Option<Vec<u8>>,
+}
+
+impl PublishOptions {
+    /// Copies nothing, as [`publish_in_place`].
+    #[must_use]
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
+
+    /// What [`TensorSet::metadata`] gives; an empty map by default. Python reads a struct or a map as a `dict`.
+    pub fn metadata(self, metadata: &impl Serialize) -> Result<Self> {
+        let encoded = rmp_serde::to_vec_named(metadata)
+            .map_err(|error| error!(Invalid, "cannot encode a set's metadata: {error}"))?;
+        Ok(Self { metadata: Some(encoded), ..self })
+    }
+}
+
+/// Offers a snapshot of tensors to this user's processes, as the next version of the set `name`, which is any
+/// text.
+///
+/// It waits for the work on the tensors and copies them, and then the version appears whole and never changes.
+/// Tensors that overlap do so in every reader too. If other processes have the name and all of them are
+/// stopped, it fails as [`Timeout`](ErrorKind::Timeout), after at least a second.
+///
+/// ```
+/// use hipshare::{DType, Device, Pool};
+/// # let (name, timeout) = (&format!("model {}", std::process::id()), std::time::Duration::from_secs(30));
+///
+/// let embedding = Pool::new(Device::new(0)?)?.zeros(DType::BF16, &[1000, 64])?;
+/// let published = hipshare::publish(name, &[("wte", embedding.clone()), ("head", embedding)], timeout)?;
+///
+/// // In any process:
+/// let weights = hipshare::attach(name, timeout)?;
+/// let (wte, head) = (weights.get("wte").unwrap(), weights.get("head").unwrap());
+/// assert!(wte.is_read_only() && wte.as_ptr() == head.as_ptr());
+/// assert_eq!(weights.version(), published.version());
+/// # Ok::<(), hipshare::Error>(())
+/// ```
+pub fn publish<N: AsRef<str>>(name: &str, tensors: &[(N, Tensor)], timeout: Duration) -> Result<TensorSet> {
+    publish_with(name, tensors, PublishOptions::default(), timeout)
+}
+
+/// [`publish`] with no copy: readers get the tensors' own memory, so do not write them afterwards.
+pub fn publish_in_place<N: AsRef<str>>(
+    name: &str,
+    tensors: &[(N, Tensor)],
+    timeout: Duration,
+) -> Result<TensorSet> {
+    publish_with(name, tensors, PublishOptions::default().in_place(), timeout)
+}
+
+/// [`publish`] with other settings than the default ones.
+pub fn publish_with<N: AsRef<str>>(
+    name: &str,
+    tensors: &[(N, Tensor)],
+    options: PublishOptions,
+    timeout: Duration,
+) -> Result<TensorSet> {
+    traced!("publish", [name], {
+        let (known_as, keys, deadline) =
+            (wait::name(KIND, name)?, keys_of(tensors)?, Deadline::after(timeout));
+        let mut values: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.clone()).collect();
+        let (contents, joined) = wait::interruptible(|| {
+            if options.in_place {
+                finish_writes(&values, deadline)?;
+            } else {
+                let sources: Vec<_> = values.iter().map(Source::of).collect();
+                // SAFETY: each source has its tensor.
+                values =
+                    unsafe { snapshot(&sources, Destination { device: None, protected: true }, timeout)? };
+            }
+            let metadata = options.metadata.as_deref().unwrap_or(NO_METADATA);
+            let contents = Contents::gather(name, keys.iter().copied().zip(&values), metadata)?;
+            Ok((contents, JoinedName::create(&known_as, (deadline, &holder_of(name)))?))
+        })?;
+        let version = joined.record.next_version()?;
+        TensorSet::hold(name, joined, version, contents, true)
+    })
+}
+
+/// The wait of [`publish_in_place`] for the work on the tensors, for a caller that gives it another timeout.
+pub fn await_writes(tensors: &[Tensor], timeout: Duration) -> Result<()> {
+    traced!("await_writes", [], finish_writes(tensors, Deadline::after(timeout)))
+}
+
+/// A copy that the caller has made, mapped as a snapshot is: so that even the publisher cannot write it. The work
+/// on it must be done.
+pub fn protect(copy: &Tensor) -> Result<Tensor> {
+    traced!("protect", [], Ok(Tensor { buffer: copy.buffer.protected()?, layout: copy.layout.clone() }))
+}
+
+fn keys_of<N: AsRef<str>>(tensors: &[(N, Tensor)]) -> Result<Vec<&str>> {
+    let keys: Vec<_> = tensors.iter().map(|(key, _)| key.as_ref()).collect();
+    let mut seen = HashSet::with_capacity(keys.len());
+    for key in &keys {
+        ensure!(seen.insert(key), Invalid, "two tensors of the set are named {key:?}");
+    }
+    Ok(keys)
+}

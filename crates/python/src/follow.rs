@@ -1,0 +1,119 @@
+//! Following a set, and copying its versions over another library's arrays.
+
+use std::collections::HashSet;
+
+use hipshare::Layout;
+use hipshare::binding::Source;
+use pyo3::exceptions::{PyKeyError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::error::raise;
+use crate::set::Set;
+use crate::share::source_of;
+use crate::wait::wait;
+
+#[pyclass(frozen, module = "hipshare._native")]
+pub struct Follower(hipshare::Follower);
+
+#[pymethods]
+impl Follower {
+    #[new]
+    fn new(py: Python<'_>, name: &str, timeout: Option<f64>) -> PyResult<Self> {
+        wait(py, timeout, |timeout| hipshare::Follower::new(name, timeout)).map(Self)
+    }
+
+    fn next(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Set> {
+        wait(py, timeout, |timeout| self.0.next(timeout)).map(Set)
+    }
+
+    fn acknowledge(&self, taken: &Set) -> PyResult<()> {
+        self.0.acknowledge(&taken.0).map_err(raise)
+    }
+
+    fn close(&self) {
+        self.0.close();
+    }
+}
+
+/// The copies from a version to arrays, checked and ready to be made.
+#[pyclass(frozen, module = "hipshare._native")]
+pub struct Transfer {
+    pairs: Vec<(hipshare::Tensor, Source)>,
+    /// The names of the arrays that have other strides, and are left to their own library.
+    #[pyo3(get)]
+    rest: Vec<String>,
+    _arrays: Vec<Py<PyCapsule>>,
+}
+
+#[pymethods]
+impl Transfer {
+    /// Makes the copies, and waits for them.
+    fn run(&self, py: Python<'_>) -> PyResult<()> {
+        // SAFETY: the capsules keep the arrays, which have no gaps, and their devices have finished.
+        py.detach(|| unsafe { hipshare::binding::restore(&self.pairs) }).map_err(raise)
+    }
+}
+
+/// Checks all the arrays against the version's tensors of their names, and waits for the work on their devices.
+#[pyfunction]
+pub fn prepare_transfer(
+    py: Python<'_>,
+    version: &Set,
+    targets: Vec<(String, Bound<'_, PyCapsule>)>,
+) -> PyResult<Transfer> {
+    let (backend, set) = (hipshare::backend().map_err(raise)?, &version.0);
+    let (mut pairs, mut rest, mut devices) = (Vec::new(), Vec::new(), HashSet::new());
+    for (name, capsule) in &targets {
+        let tensor = set.get(name).ok_or_else(|| PyKeyError::new_err(name.clone()))?;
+        let target = source_of(capsule, backend)?;
+        let [given, wanted] =
+            [tensor.layout(), &target.layout].map(|layout| (layout.dtype(), layout.shape()));
+        if given != wanted {
+            let remedy = if given.1 == wanted.1 {
+                "publish with the model's dtype"
+            } else {
+                "follow with the same model"
+            };
+            return Err(PyValueError::new_err(format!(
+                "{name:?} is {} {:?} in version {} of {:?}, and {} {:?} in the model; {remedy}",
+                given.0,
+                given.1,
+                set.version(),
+                set.name(),
+                wanted.0,
+                wanted.1
+            )));
+        }
+        if target.tensor.as_ref().is_some_and(hipshare::Tensor::is_read_only) {
+            return Err(PyValueError::new_err(format!(
+                "the model's {name:?} is shared and read-only; follow with a model of this process's own, such as a \
+                 copy.deepcopy of it"
+            )));
+        }
+        devices.extend(target.device);
+        if lie_alike(tensor.layout(), &target.layout) {
+            pairs.push((tensor, target));
+        } else {
+            rest.push(name.clone());
+        }
+    }
+    wait(py, None, |timeout| devices.iter().try_for_each(|device| device.synchronize(timeout)))?;
+    Ok(Transfer { pairs, rest, _arrays: targets.into_iter().map(|(_, capsule)| capsule.unbind()).collect() })
+}
+
+/// Whether two layouts of one shape put each element at the same place, and leave no gap.
+fn lie_alike(one: &Layout, other: &Layout) -> bool {
+    let mut axes: Vec<_> = (0..one.shape().len()).filter(|&axis| one.shape()[axis] > 1).collect();
+    axes.sort_by_key(|&axis| one.strides()[axis]);
+    let mut covered = 1;
+    for axis in axes {
+        match one.strides()[axis] {
+            stride if stride != other.strides()[axis] => return false,
+            0 => {}
+            stride if stride == covered => covered *= one.shape()[axis],
+            _ => return false,
+        }
+    }
+    true
+}

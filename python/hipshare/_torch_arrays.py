@@ -1,0 +1,93 @@
+"""PyTorch's tensors as arrays to share. Only a program that has imported PyTorch gets here."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from hipshare import _native
+from hipshare._native import Tensor
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it only stands for other tensors, as DTensor and torchao's quantised ones do."""
+    if type(tensor) in _PLAIN_TYPES or type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        return False
+    try:
+        tensor.untyped_storage().data_ptr()
+    except RuntimeError:
+        return True
+    return False
+
+
+def plain(name: str, tensor: Any) -> torch.Tensor:
+    """The tensor whose own strided memory has these elements."""
+    if type(tensor) not in _PLAIN_TYPES:
+        tensor = _unwrap(name, tensor)
+    if tensor.is_meta:
+        raise ValueError(f"{name} is on the meta device, and has no values; load it first")
+    if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise TypeError(f"{name} is sparse, nested or quantised; give dense tensors of its values or its parts")
+    return tensor
+
+
+def _unwrap(name: str, tensor: Any) -> Any:
+    kind = type(tensor).__name__
+    if hasattr(tensor, "full_tensor"):
+        if tensor.device_mesh.size() > 1 and not all(place.is_replicate() for place in tensor.placements):
+            # A gather that only some ranks enter would hang.
+            raise TypeError(
+                f"{name} is a {kind} that is spread over ranks; have every rank run through "
+                "((key, value.full_tensor()) for key, value in state.items()), and one publish that"
+            )
+        return tensor.to_local()
+    if kind == "AsyncCollectiveTensor":
+        return tensor.wait()
+    if torch.nn.parameter.is_lazy(tensor):
+        raise ValueError(f"{name} is not initialised; run the model once first")
+    if is_wrapper(tensor):
+        raise TypeError(f"{name} is a {kind}, which has no memory of its own; give the tensors inside it")
+    return tensor
+
+
+def export(tensors: Sequence[tuple[str, Any]], in_place: bool) -> list[object]:
+    """Capsules, with the default streams ordered after the current ones.
+
+    `Tensor.__dlpack__` does that for each tensor, which takes as long as a GPU takes to copy it.
+    """
+    capsules, devices = [], set()
+    for name, tensor in tensors:
+        tensor = plain(name, tensor).resolve_conj().resolve_neg()
+        capsules.append(to_dlpack(tensor))
+        if tensor.is_cuda:
+            devices.add(tensor.get_device())
+            if in_place:
+                _native.guard_cuda_storage(tensor.untyped_storage())
+    for device in devices:
+        if torch._C._cuda_getCurrentRawStream(device):
+            torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
+    return capsules
+
+
+def identity(tensor: torch.Tensor) -> tuple[object, ...]:
+    """What tied tensors have in common."""
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg(), tensor.is_conj()
+
+
+def cast(tensors: Sequence[tuple[str, Any]], dtype: str, device: int | None) -> list[Tensor]:
+    """Queues each tensor's cast, straight into new memory of hipshare's. Tied ones stay tied."""
+    sources = [plain(name, tensor).detach() for name, tensor in tensors]
+    by_device: defaultdict[int, dict[object, torch.Tensor]] = defaultdict(dict)
+    for source in sources:
+        by_device[max(source.get_device(), 0) if device is None else device][identity(source)] = source
+    copies = {}
+    for target, distinct in by_device.items():
+        places = _native.carve(target, [(source.shape, dtype) for source in distinct.values()])
+        for (key, source), place in zip(distinct.items(), places):
+            torch.from_dlpack(place).copy_(source)
+            copies[key] = place
+    return [copies[identity(source)] for source in sources]

@@ -1,0 +1,114 @@
+"""One copy of a model's parameters, for all the processes that ask for it."""
+
+import json
+import os
+import threading
+import weakref
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+
+from hipshare import _keeper, _native
+from hipshare._sets import PATIENCE, TensorSet
+from hipshare.torch._skeleton import Skeleton, put_together, take_apart
+from hipshare.torch._storages import Place, move_in, take_out
+
+_Module = TypeVar("_Module", bound=torch.nn.Module)
+
+# Of the metadata. A kept model may outlive the release that built it.
+_FORMAT = 1
+# Each set that is being built here, with its builder's process and thread.
+_building: set[tuple[str, int, int]] = set()
+
+
+def shared_model(
+    name: str,
+    build: Callable[[], _Module],
+    *,
+    key: object = None,
+    keep: bool = False,
+    device: int | None = None,
+    timeout: float | None = None,
+) -> _Module:
+    """The model that `build` returns, with parameters that all its users share and none can write.
+
+    Only one of the processes that ask for a name, `key` and device runs `build`. The rest wait for it, at most
+    `timeout` seconds, and one takes over if it fails or dies. The model lasts while any process has it, or with
+    `keep` until `hipshare release NAME`. `device` is the GPU that `build` uses, by default PyTorch's current one.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"the name is a {type(name).__name__}; give a string")
+    if isinstance(build, torch.nn.Module) or not callable(build):
+        raise TypeError(f"build is a {type(build).__name__}; give a function that returns the model")
+    if device is None:
+        device = torch.cuda.current_device() if _native.backend() == "cuda" else 0
+    place = f"{_native.backend()} {zlib.crc32(_native.device_uuid(device)):08x}"
+    slot = f"{name} (model on {place})"
+    full_name = f"{name} (model, key {json.dumps(key, sort_keys=True, default=_key_part)}, on {place})"
+
+    builder = full_name, os.getpid(), threading.get_ident()
+    if builder in _building:
+        raise ValueError(f"the build of {name!r} asks for {name!r} itself; give the inner model another name")
+    claimed = _native.claim(full_name, timeout)
+    if isinstance(claimed, _native.Turn):
+        with claimed:
+            if keep:
+                # A stale model may be taking the room.
+                _native.release(slot, PATIENCE)
+            try:
+                _building.add(builder)
+                claimed = _publish(full_name, build, device)
+            finally:
+                _building.discard(builder)
+    model = _open(TensorSet(claimed))
+    if keep:
+        _keeper.keep(full_name, slot, name, timeout)
+    return cast(_Module, model)
+
+
+def _key_part(value: object) -> str:
+    """Most objects' text differs between processes, or hides what they differ in."""
+    if isinstance(value, torch.dtype | torch.device | os.PathLike | bytes):
+        return str(value)
+    raise TypeError(
+        f"the key has a {type(value).__name__}; use strings, numbers, dtypes and paths, or tuples and dicts of them"
+    )
+
+
+def _publish(name: str, build: Callable[[], Any], device: int) -> _native.Set:
+    model = build()
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"build returned a {type(model).__name__}; return one torch.nn.Module")
+    _check_devices(model, device)
+    skeleton, listed, parameters = take_apart(model)
+    storages = dict(enumerate(listed))
+    del model, listed
+    for gpu in {storage.device for storage in storages.values() if storage.device.type == "cuda"}:
+        # `build` may have used any stream.
+        torch.cuda.synchronize(gpu)
+    tensors, places = move_in(storages, parameters, device)
+    metadata = _native.Metadata({"format": _FORMAT, "skeleton": skeleton, "places": places})
+    return _native.publish(name, tensors, metadata, PATIENCE)
+
+
+def _check_devices(model: torch.nn.Module, device: int) -> None:
+    used = {parameter.device for parameter in model.parameters()}
+    wanted = torch.device("cuda", device) if _native.backend() == "cuda" else torch.device("cpu")
+    if used and wanted not in used:
+        raise ValueError(
+            f"build left the parameters on {', '.join(sorted(map(str, used)))}, and they would be shared on {wanted}; "
+            "move the model there in build, or choose with device= and HIPSHARE_BACKEND"
+        )
+
+
+def _open(version: TensorSet) -> torch.nn.Module:
+    metadata = version.metadata
+    if metadata.get("format") != _FORMAT:
+        raise _native.Error(f"another release of hipshare built {version.name!r}; release it, and end its users")
+    storages = take_out(version, [Place(*place) for place in metadata["places"]])
+    model = put_together(Skeleton(*metadata["skeleton"]), storages)
+    # Its parameters hold the set too, but it may have none.
+    weakref.finalize(model, lambda held: None, version).atexit = False
+    return model
