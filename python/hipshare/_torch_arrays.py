@@ -31,7 +31,11 @@ def plain(name: str, tensor: Any) -> torch.Tensor:
     if tensor.is_meta:
         raise ValueError(f"{name} is on the meta device, and has no values; load it first")
     if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise TypeError(f"{name} is sparse, nested or quantised; give dense tensors of its values or its parts")
+        raise TypeError(
+            f"{name} is sparse, nested or quantised; give dense tensors of its values or its parts"
+        )
+    if not tensor.untyped_storage().nbytes() and tensor.numel():
+        raise ValueError(f"{name} has no memory, since its storage has been freed; gather or load it first")
     return tensor
 
 

@@ -41,13 +41,17 @@ def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float |
 def _pairs(arrays: Any) -> Iterable[Any]:
     pairs = arrays.items() if hasattr(arrays, "items") else arrays
     if not isinstance(pairs, Iterable):
-        raise TypeError(f"cannot publish a {type(arrays).__name__}; give named arrays, such as a state_dict()")
+        raise TypeError(
+            f"cannot publish a {type(arrays).__name__}; give named arrays, such as a state_dict()"
+        )
     return pairs
 
 
 def _checked(pair: Any) -> tuple[str, Any]:
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
-        raise TypeError("each array needs a string as its name; give a mapping, or pairs of a name and an array")
+        raise TypeError(
+            "each array needs a string as its name; give a mapping, or pairs of a name and an array"
+        )
     return pair[0], pair[1]
 
 
@@ -91,7 +95,9 @@ def _cast(arrays: dict[str, Any], dtype: str, device: int | None, timeout: float
     for name in arrays.keys() - of_torch.keys():
         array = arrays[name]
         if not hasattr(array, "astype"):
-            raise TypeError(f"cannot cast {name}, a {type(array).__name__}; give an array library's view of it")
+            raise TypeError(
+                f"cannot cast {name}, a {type(array).__name__}; give an array library's view of it"
+            )
         if id(array) not in by_array:
             by_array[id(array)] = _copy_one(name, array.astype(dtype), device, timeout)
         copies[name] = by_array[id(array)]

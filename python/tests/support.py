@@ -1,5 +1,6 @@
 """What the tests share. HIPSHARE_BACKEND chooses the back end, as for any program."""
 
+import json
 import os
 import subprocess
 import sys
@@ -63,6 +64,16 @@ def run_python(*arguments, cwd=None, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def ps():
+    return json.loads(subprocess.run(["hipshare", "ps", "--json"], capture_output=True, check=True).stdout)
+
+
+def awaited(kind, name):
+    """The processes that `hipshare ps` says are waited for."""
+    waits = [wait for wait in ps()["waits"] if wait["kind"] == kind and wait["name"].startswith(name)]
+    return [party["pid"] for wait in waits for party in wait["on"]]
 
 
 class Peer:

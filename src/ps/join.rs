@@ -247,7 +247,10 @@ fn waits(survey: &Survey, channels: &[Channel]) -> Vec<Wait> {
             let waiter = survey.party(who);
             let at_channels = channels.iter().flat_map(|channel| channel.awaited(&waiter, wait));
             let is_asked = |socket: &String| wait.sockets.iter().any(|start| socket.starts_with(start));
-            let at_socket = survey.runtimes.iter().filter(|found| found.sockets.iter().any(is_asked));
+            let at_socket = survey.runtimes.iter().filter(|found| {
+                let reported = found.report.iter().flat_map(|report| &report.sockets);
+                found.sockets.iter().chain(reported).any(is_asked)
+            });
             let asked = wait.on.iter().copied().chain(at_socket.map(|found| found.who));
             let on = asked.map(|who| survey.party(who)).chain(at_channels).collect();
             let report::Wait { thread, stream, kind, seconds, .. } = *wait;

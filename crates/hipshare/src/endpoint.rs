@@ -8,8 +8,9 @@ use hipshare_ipc::{Answer, Kind, NameRecord, Question, Service, Whom};
 use hipshare_os::Context;
 use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::OnceCell;
-use hipshare_runtime::report::WaitKind;
+use hipshare_runtime::report::{Notice, WaitKind};
 
+use crate::process::runtime;
 use crate::wait::{Deadline, WaitNotice};
 use crate::wire::Request;
 use crate::{Result, passing, set};
@@ -19,6 +20,7 @@ pub(crate) struct Endpoint {
     pub(crate) number: u32,
     pub(crate) listener: Arc<Listener>,
     _service: Service,
+    _notice: Notice,
 }
 
 /// This process's, which opens on first use.
@@ -38,7 +40,8 @@ pub(crate) fn get() -> Result<&'static Endpoint> {
                     Request::Subscribe => Err(Kind::TensorRequest.malformed()),
                 }
             });
-            return Ok(Endpoint { number, listener, _service: service? });
+            let _notice = runtime()?.reporter.post(move |report| report.sockets.push(socket(number)));
+            return Ok(Endpoint { number, listener, _service: service?, _notice });
         }
     })
 }

@@ -20,9 +20,6 @@ pub fn source_of(capsule: &Bound<'_, PyCapsule>, backend: Backend) -> PyResult<S
     if let Some(tensor) = find_in_place(&described, &layout) {
         return Ok(Source::of(&tensor));
     }
-    if described.address == 0 && layout.size() > 0 {
-        return Err(PyValueError::new_err("this array has no memory; its storage may have been freed"));
-    }
     let device = match (described.device.kind, backend) {
         (dlpack::Device::CPU | dlpack::Device::CUDA_HOST, _) => None,
         (dlpack::Device::CUDA | dlpack::Device::CUDA_MANAGED, Backend::Cuda) => {

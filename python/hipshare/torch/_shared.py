@@ -106,7 +106,9 @@ def _check_devices(model: torch.nn.Module, device: int) -> None:
 def _open(version: TensorSet) -> torch.nn.Module:
     metadata = version.metadata
     if metadata.get("format") != _FORMAT:
-        raise _native.Error(f"another release of hipshare built {version.name!r}; release it, and end its users")
+        raise _native.Error(
+            f"another release of hipshare built {version.name!r}; release it, and end its users"
+        )
     storages = take_out(version, [Place(*place) for place in metadata["places"]])
     model = put_together(Skeleton(*metadata["skeleton"]), storages)
     # Its parameters hold the set too, but it may have none.

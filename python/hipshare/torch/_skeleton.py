@@ -53,7 +53,9 @@ def span_of_storage(storage: torch.UntypedStorage) -> tuple[int, int]:
 
 def _span_of(tensor: torch.Tensor) -> tuple[int, int]:
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    return tensor.data_ptr(), tensor.data_ptr() + ((last + 1) * tensor.element_size() if tensor.numel() else 0)
+    return tensor.data_ptr(), tensor.data_ptr() + (
+        (last + 1) * tensor.element_size() if tensor.numel() else 0
+    )
 
 
 def take_apart(model: torch.nn.Module) -> tuple[Skeleton, list[torch.UntypedStorage], Spans]:
@@ -78,7 +80,9 @@ def put_together(skeleton: Skeleton, storages: list[torch.UntypedStorage]) -> to
 
 def _parameter_spans(model: torch.nn.Module) -> Spans:
     # These write their own weights, in every forward pass.
-    clipped = {id(it.weight) for it in model.modules() if getattr(it, "max_norm", None) and hasattr(it, "weight")}
+    clipped = {
+        id(it.weight) for it in model.modules() if getattr(it, "max_norm", None) and hasattr(it, "weight")
+    }
     parameters = [parameter for parameter in model.parameters() if id(parameter) not in clipped]
     # A quantised or sparse one is made of other tensors, which pickling finds.
     parts = _Pickler(Spans([]))
@@ -156,7 +160,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             data = data.clone()
         place = data.untyped_storage(), data.storage_offset(), tuple(data.shape), data.stride()
         state = torch._utils._get_obj_state(tensor) or None
-        return _new_tensor, (type(tensor), data.dtype, place, tensor.requires_grad), state, None, None, _set_state
+        return (
+            _new_tensor,
+            (type(tensor), data.dtype, place, tensor.requires_grad),
+            state,
+            None,
+            None,
+            _set_state,
+        )
 
     def _note_package(self, name: str) -> None:
         if name not in self.packages and name not in ("__main__", "__mp_main__", *sys.stdlib_module_names):
@@ -167,7 +178,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _is_found_by_name(value: Any) -> bool:
     module = sys.modules.get(getattr(value, "__module__", None) or "")
-    return reduce(lambda home, part: getattr(home, part, None), value.__qualname__.split("."), module) is value
+    return (
+        reduce(lambda home, part: getattr(home, part, None), value.__qualname__.split("."), module) is value
+    )
 
 
 def _version_of(package: str) -> str | None:
@@ -207,13 +220,19 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, identity: tuple[int, torch.dtype | None]) -> Any:
         number, dtype = identity
         storage = self._storages[number]
-        return storage if dtype is None else torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+        return (
+            storage
+            if dtype is None
+            else torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+        )
 
     def find_class(self, module: str, name: str) -> Any:
         package = module.partition(".")[0]
         folder, version = self._packages.get(package, (None, None))
         # Code from a model hub is on the search path only of the process that loaded it.
-        added = [folder] if folder is not None and package not in sys.modules and folder not in sys.path else []
+        added = (
+            [folder] if folder is not None and package not in sys.modules and folder not in sys.path else []
+        )
         sys.path += added
         try:
             found = super().find_class(module, name)

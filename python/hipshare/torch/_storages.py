@@ -56,8 +56,7 @@ def move_in(
         tensors = _allocate(regions, device)
     except MemoryError:
         # The GPU has no room for the model twice.
-        for number in storages:
-            storages[number] = storages[number].cpu()
+        storages.update({number: storage.cpu() for number, storage in storages.items()})
         _free_unused()
         tensors = _allocate(regions, device)
     for region, tensor in zip(regions, tensors):
@@ -74,7 +73,9 @@ def take_out(version: TensorSet, places: list[Place]) -> list[torch.UntypedStora
     storages = []
     for place in places:
         storage = _part(version[place.tensor], place)
-        storages.append(storage if place.is_shared else storage.cpu() if place.is_on_host else storage.clone())
+        storages.append(
+            storage if place.is_shared else storage.cpu() if place.is_on_host else storage.clone()
+        )
     for device in {storage.device for storage in storages if storage.device.type == "cuda"}:
         # The model may run on any stream.
         torch.cuda.current_stream(device).synchronize()

@@ -7,6 +7,7 @@ mod channels;
 mod chaos;
 mod events;
 mod exits;
+mod followers;
 mod foreign;
 mod forks;
 mod memory;

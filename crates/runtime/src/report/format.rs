@@ -35,6 +35,8 @@ records! {
         channels: Vec<Channel>,
         subscriptions: Vec<Subscription>,
         waits: Vec<Wait>,
+        /// The names of those that others' waits may be for.
+        sockets: Vec<String>,
     }
 
     Device {
