@@ -86,6 +86,16 @@ def test_new_bytes_are_shared_in_place_however_they_are_made(device, maker):
         assert in_place(MAKERS[maker](old))
 
 
+def test_a_deep_copy_of_a_model_is_published_in_place(device, name):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3)).to(device)
+    with allocator():
+        twin = copy.deepcopy(model).state_dict()
+    published = hipshare.publish(name, twin, copy=False)
+    for key, original in model.state_dict().items():
+        assert published[key].data_ptr() == twin[key].data_ptr() != original.data_ptr()
+        assert torch.equal(wrap(published[key]), original)
+
+
 def test_it_covers_only_the_thread_that_entered_it(device):
     def make(scope):
         with scope():

@@ -181,9 +181,16 @@ impl Pool {
 
     /// Gives its idle memory back to the device.
     pub fn trim(&self) -> Result<()> {
+        self.trim_within(SHORT_PATIENCE)
+    }
+
+    /// [`Self::trim`], after at most this long a wait for the work on what has been dropped.
+    #[doc(hidden)]
+    pub fn trim_within(&self, patience: Duration) -> Result<()> {
         traced!("Pool::trim", [], {
             let runtime = runtime()?;
-            take_back(SHORT_PATIENCE);
+            let _beside = runtime.devices.beside_captures();
+            take_back(patience);
             Ok(runtime.memory.trim_pool(self.here()?.0.handle, 0)?)
         })
     }

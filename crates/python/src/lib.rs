@@ -23,7 +23,11 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::allocator::{cpu::place_cpu_storages, cuda::guard_cuda_storage};
+    use crate::allocator::cpu::place_cpu_storages;
+    #[pymodule_export]
+    use crate::allocator::cuda::{guard_cuda_storage, retire_cuda_segments};
+    #[pymodule_export]
+    use crate::allocator::sources::trim_cuda_memory;
     #[pymodule_export]
     use crate::channel::{Frame, Receiver, Sender};
     #[pymodule_export]

@@ -2,18 +2,22 @@
 //!
 //! PyTorch reuses a block as soon as its storage lets go, and knows nothing of other processes. So a block
 //! that has been shared comes here instead, and goes back to PyTorch when nobody else holds its segment.
+//!
+//! A segment whose pool has been retired needs none of that. PyTorch can only free it whole, and then the
+//! buffer's other holders keep the bytes.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use hipshare::{Buffer, Device, ErrorKind, Event, Pool};
+use hipshare::{Buffer, Device, ErrorKind, Event};
 use hipshare_os::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use super::c10::{DataPtr, Deleter};
+use super::sources::{PATIENCE, pool_for};
 use crate::error::raise;
 
 type Segments = BTreeMap<usize, Segment>;
@@ -25,6 +29,7 @@ struct Segment {
     buffer: Buffer,
     /// PyTorch reuses a segment's blocks only on the stream that it was allocated for.
     for_default_stream: bool,
+    is_retired: bool,
     /// The blocks that have been shared, by their start.
     blocks: BTreeMap<usize, Block>,
     /// The starts of those that their storages have let go of.
@@ -66,10 +71,30 @@ extern "C" fn hipshare_torch_allocate(size: usize, device: c_int, stream: *mut c
     }
 }
 
+/// PyTorch frees a segment to make room, and may ask the driver for that room as soon as this returns.
 #[unsafe(no_mangle)]
 extern "C" fn hipshare_torch_free(address: *mut u8, _size: usize, _device: c_int, _stream: *mut c_void) {
-    let segment = SEGMENTS.lock().remove(&address.addr());
+    let Some(segment) = SEGMENTS.lock().remove(&address.addr()) else { return };
+    let pool = pool_for(segment.buffer.device(), segment.buffer.size());
     drop(segment);
+    if let Err(error) = pool.and_then(|pool| pool.trim_within(PATIENCE)) {
+        eprintln!("hipshare: cannot give PyTorch's memory back: {error}");
+    }
+}
+
+/// Stops guarding the segments at these addresses, from which PyTorch will never allocate again.
+#[pyfunction]
+pub fn retire_cuda_segments(py: Python<'_>, addresses: Vec<usize>) {
+    let (mut segments, mut kept) = (SEGMENTS.lock(), Vec::new());
+    for address in addresses {
+        if let Some(segment) = segments.get_mut(&address) {
+            segment.is_retired = true;
+            kept.push(segment.take_kept());
+            kept.extend(segment.leaving.drain(..).map(|(_, unshared)| unshared));
+        }
+    }
+    drop(segments);
+    give_to_pytorch(py, kept);
 }
 
 /// Takes over the freeing of a `torch.UntypedStorage`'s block, if that lies in one of the segments.
@@ -89,7 +114,7 @@ pub fn guard_cuda_storage(storage: &Bound<'_, PyAny>) -> PyResult<()> {
     // A storage that only borrows the bytes, as one from DLPack does, has some other context.
     if context.addr() == start
         && let Some(deleter) = deleter
-        && let Some(segment) = containing(&mut segments, start)
+        && let Some(segment) = containing(&mut segments, start).filter(|segment| !segment.is_retired)
     {
         segment.blocks.entry(start).or_insert(Block { start, end, deleter });
         // SAFETY: as above. `note_freed` takes the same context.
@@ -98,12 +123,19 @@ pub fn guard_cuda_storage(storage: &Bound<'_, PyAny>) -> PyResult<()> {
     Ok(())
 }
 
-/// The deleter of a guarded block. It may run during a graph capture, so it makes no driver call.
+/// The deleter of a guarded block. It may run during a graph capture, so it makes no driver call of its own.
 extern "C-unwind" fn note_freed(start: *mut c_void) {
     // A forked child must not wait for a lock that nobody will release.
-    let forked = hipshare::backend().is_err();
-    if !forked && let Some(segment) = containing(&mut SEGMENTS.lock(), start.addr()) {
+    if hipshare::backend().is_err() {
+        return;
+    }
+    let mut segments = SEGMENTS.lock();
+    let Some(segment) = containing(&mut segments, start.addr()) else { return };
+    if !segment.is_retired {
         segment.freed.push(start.addr());
+    } else if let Some(block) = segment.blocks.remove(&start.addr()) {
+        drop(segments);
+        block.free();
     }
 }
 
@@ -112,7 +144,9 @@ pub fn keep_while_shared(tensor: &hipshare::Tensor, capsule: &Bound<'_, PyCapsul
     let mut segments = SEGMENTS.lock();
     let start = tensor.as_ptr().addr();
     let end = start + tensor.layout().span().max(1);
-    let Some(segment) = containing(&mut segments, start) else { return };
+    let Some(segment) = containing(&mut segments, start).filter(|segment| !segment.is_retired) else {
+        return;
+    };
     if segment.blocks.range(..=start).next_back().is_some_and(|(_, block)| block.end > start) {
         return;
     }
@@ -127,17 +161,25 @@ pub fn keep_while_shared(tensor: &hipshare::Tensor, capsule: &Bound<'_, PyCapsul
 ///
 /// This takes a fence over the whole device, which no graph capture survives. So it is for the calls that
 /// hand memory over, and not for those that allocate or free.
-pub fn release_unshared(_attached: Python<'_>) -> PyResult<()> {
+pub fn release_unshared(py: Python<'_>) -> PyResult<()> {
     let mut ready = Vec::new();
     let outcome = SEGMENTS.lock().values_mut().try_for_each(|segment| segment.take_unshared(&mut ready));
-    for Unshared { blocks, arrays } in ready {
-        drop(arrays);
-        for block in blocks {
-            // SAFETY: this is the call that the block's storage would have made, and it is made once.
-            unsafe { (block.deleter)(block.start as *mut c_void) };
-        }
-    }
+    give_to_pytorch(py, ready);
     outcome.map_err(raise)
+}
+
+fn give_to_pytorch(_attached: Python<'_>, kept: Vec<Unshared>) {
+    for Unshared { blocks, arrays } in kept {
+        drop(arrays);
+        blocks.into_iter().for_each(Block::free);
+    }
+}
+
+impl Block {
+    fn free(self) {
+        // SAFETY: this is the call that the block's storage would have made, and it is made once.
+        unsafe { (self.deleter)(self.start as *mut c_void) };
+    }
 }
 
 fn containing(segments: &mut Segments, address: usize) -> Option<&mut Segment> {
@@ -147,7 +189,7 @@ fn containing(segments: &mut Segments, address: usize) -> Option<&mut Segment> {
 
 impl Segment {
     fn new(size: usize, device: usize, for_default_stream: bool) -> hipshare::Result<Self> {
-        let buffer = Pool::common(Device::from_native_index(device)?)?.allocate(size)?;
+        let buffer = pool_for(Device::from_native_index(device)?, size)?.allocate(size)?;
         // The default stream may still be using these bytes for their last owner. Another stream may be
         // capturing a graph, and then cannot wait for work outside it, so the host waits.
         if !for_default_stream {
@@ -157,6 +199,7 @@ impl Segment {
         Ok(Self {
             buffer,
             for_default_stream,
+            is_retired: false,
             blocks: BTreeMap::new(),
             freed: Vec::new(),
             arrays: BTreeMap::new(),

@@ -5,3 +5,4 @@
 mod c10;
 pub mod cpu;
 pub mod cuda;
+pub mod sources;
