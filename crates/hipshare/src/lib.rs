@@ -54,6 +54,7 @@ pub mod binding {
 
     pub use crate::passing::open_from_running_sender;
     pub use crate::raw::{allocate_private, free_if_raw};
+    pub use crate::set::ties::{Tied, tied};
     pub use crate::set::{Claim, Keeper, Turn, await_writes, claim, is_kept, protect, release};
     pub use crate::snapshot::{ALIGNMENT, Destination, Source, restore, snapshot};
     pub use crate::wait::interruptible;

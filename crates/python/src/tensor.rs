@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use hipshare::binding::Tied;
 use hipshare::{Backend, Layout};
 use pyo3::exceptions::{PyAttributeError, PyBufferError, PyException, PyValueError};
 use pyo3::prelude::*;
@@ -62,6 +63,12 @@ impl Tensor {
     /// The address of the first element in this process.
     fn data_ptr(&self) -> usize {
         self.0.as_ptr() as usize
+    }
+
+    /// If it overlaps others of its set: a key for them all, their bytes, and its offset there in elements.
+    fn _tie(&self) -> Option<((usize, usize), Self, usize)> {
+        let Tied { bytes, offset, set } = hipshare::binding::tied(&self.0)?;
+        Some(((set, bytes.as_ptr().addr()), Self(bytes), offset))
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

@@ -9,6 +9,7 @@ mod keep;
 mod manifest;
 mod offers;
 mod publish;
+pub(crate) mod ties;
 mod turn;
 
 use std::collections::HashMap;
@@ -59,6 +60,7 @@ struct Held {
     contents: Arc<Contents>,
     /// Each entry's place, by its name.
     index: OnceLock<HashMap<Box<str>, usize>>,
+    ties: OnceLock<Vec<ties::Tie>>,
 }
 
 impl Drop for Held {
@@ -157,9 +159,17 @@ impl TensorSet {
         });
         let way = if published { Way::Export } else { Way::Import };
         Shared::Named("set", name, &[version, latest.record_id()]).passed(way);
-        let (_notice, index) = (Local::new(notice), OnceLock::new());
-        let held =
-            Held { offer: PerProcess::new(), _notice, name: name.into(), version, latest, contents, index };
+        let (_notice, index, ties) = (Local::new(notice), OnceLock::new(), OnceLock::new());
+        let held = Held {
+            offer: PerProcess::new(),
+            _notice,
+            name: name.into(),
+            version,
+            latest,
+            contents,
+            index,
+            ties,
+        };
         held.offer.get_or_init(|| offer);
         let held = Arc::new(held);
         forks::remember(&held);
