@@ -1,121 +1,142 @@
-"""Serves GPT-2 once to several workers, beside a direct load: python bench/model.py [FOLDER]
+"""Times a model's loading, a worker's restart and a follower's update: python bench/model.py [--gib 8] [--runs 5]
 
-FOLDER holds config.json and model.safetensors. Without it, GPT-2 comes from the Hugging Face hub. Needs
-PyTorch, transformers, and the `hipshare` command on the PATH. Fails if any worker's logits differ.
+The model is transformers' Llama in bfloat16, with random weights. Imports and creating a context are left out of
+every time. Needs PyTorch, transformers and safetensors; `loading.py` has the first part, and says what that times.
 """
 
+import argparse
+import math
 import multiprocessing
 import os
-import re
-import subprocess
-import sys
+import statistics
 import time
-from pathlib import Path
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from typing import Any
 
-import hipshare
+import hipshare.torch
 import torch
-from hipshare.torch import wrap
-from transformers import GPT2Config, GPT2LMHeadModel
-from transformers.utils import cached_file
+from transformers import LlamaConfig, LlamaForCausalLM
 
-DEVICE = hipshare.backend()
-TOKENS = [[464, 2068, 7586, 21831, 18045, 625, 262, 16931, 3290]]
-
-
-def memory_in_use() -> int:
-    """On a GPU, by all processes. On the CPU, by this one, apart from what it shares through hipshare."""
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-        free, total = torch.cuda.mem_get_info()
-        return int(total - free)
-    return (
-        sum(map(int, re.findall(r"Rss(?:Anon|File):\s*(\d+)", Path("/proc/self/status").read_text()))) << 10
-    )
+NAME = f"bench {os.getpid()}"
+# This process never uses the device, so its children can.
+CONTEXT = multiprocessing.get_context("fork")
+# Stands for a training step. It is long enough for the last version's memory to go back to the device.
+STEP_SECONDS = 0.4
 
 
-def load(folder: str) -> tuple[Any, float]:
+def llama(gib: float) -> Any:
+    hidden = max(1, round(48 * math.sqrt(gib / 8))) * 64
+    sizes = {"hidden_size": hidden, "intermediate_size": hidden * 10 // 3, "vocab_size": hidden * 25}
+    heads = {"num_attention_heads": 24, "num_key_value_heads": 8, "head_dim": hidden // 24}
+    torch.set_default_dtype(torch.bfloat16)
+    with torch.device(hipshare.backend()):
+        return LlamaForCausalLM(LlamaConfig(num_hidden_layers=32, **sizes, **heads)).eval()
+
+
+def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
-    model = GPT2LMHeadModel.from_pretrained(folder).to(DEVICE)
-    if DEVICE == "cuda":
+    _kept = work()
+    if hipshare.backend() == "cuda":
         torch.cuda.synchronize()
-    return model, time.perf_counter() - start
+    return time.perf_counter() - start
 
 
-def attach(folder: str, name: str) -> tuple[Any, float]:
-    start = time.perf_counter()
-    weights = {
-        key.removeprefix("transformer."): wrap(tensor) for key, tensor in hipshare.attach(name).items()
-    }
-    taken = time.perf_counter() - start
-    with torch.device("meta"):
-        model = GPT2LMHeadModel(GPT2Config.from_pretrained(folder))
-    assert not model.transformer.load_state_dict(weights, strict=False, assign=True).missing_keys
-    model.lm_head.weight = model.transformer.wte.weight
-    return model, taken
+def restart(gib: float) -> float:
+    hipshare.Pool()
+    torch.zeros(1, device=hipshare.backend()).item()
+    return seconds(lambda: hipshare.torch.shared_model(NAME, lambda: llama(gib), keep=True))
 
 
-def work(pipe: Any) -> None:
-    """Runs one job, and keeps its model until it is killed."""
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-    tokens = torch.tensor(TOKENS, device=DEVICE)
-    # The libraries' own start-up is no part of either method.
-    GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=24)).to(DEVICE).eval()(tokens)
-    pipe.send("ready")
-    job, *arguments = pipe.recv()
-    before, start = memory_in_use(), time.perf_counter()
-    model, taken = job(*arguments)
-    whole = time.perf_counter() - start
-    logits = model.eval()(tokens).logits.cpu().numpy().tobytes()
-    pipe.send((logits, taken, whole, memory_in_use() - before))
-    pipe.poll(None)
+def time_restarts(gib: float, runs: int) -> list[float]:
+    """Each worker is a new process, and the only one. The first builds the model."""
+    times = []
+    try:
+        for _ in range(1 + runs):
+            with ProcessPoolExecutor(1, CONTEXT) as worker:
+                times.append(worker.submit(restart, gib).result())
+    finally:
+        with ProcessPoolExecutor(1, CONTEXT) as worker:
+            worker.submit(hipshare.release, NAME).result()
+    return times[1:]
+
+
+def checksum(model: torch.nn.Module) -> list[int]:
+    return [int(tensor.view(torch.int16).sum()) for tensor in model.state_dict().values()]
+
+
+def rollout(gib: float, trainer: Connection) -> None:
+    model = llama(gib)
+    follower = hipshare.torch.follow(NAME, model, timeout=None)
+    trainer.send("ready")
+    while trainer.recv():
+        trainer.send(seconds(follower.update))
+    trainer.send(checksum(model))
+
+
+def train(gib: float, runs: int, follower: Connection) -> dict[str, list[float]]:
+    model = llama(gib)
+    state = model.state_dict()
+    twins = [torch.empty_like(tensor) for tensor in state.values()]
+    size = sum(tensor.nbytes for tensor in twins)
+    one, other = (torch.zeros(size, dtype=torch.uint8, device=hipshare.backend()) for _ in range(2))
+    published = hipshare.publish(NAME, state)
+    follower.recv()
+
+    def publish() -> None:
+        nonlocal published
+        published = hipshare.publish(NAME, state)
+
+    def copy_each() -> None:
+        for twin, tensor in zip(twins, state.values()):
+            twin.copy_(tensor)
+
+    jobs = {"publish": publish, "a copy of each tensor": copy_each, "one flat copy": lambda: one.copy_(other)}
+    times: dict[str, list[float]] = {title: [] for title in ["update", *jobs]}
+    for _ in range(2 * runs + 1):
+        for tensor in state.values():
+            tensor.add_(1)
+        for title, job in jobs.items():
+            time.sleep(STEP_SECONDS)
+            times[title].append(seconds(job))
+            if job is publish:
+                follower.send(True)
+                times["update"].append(follower.recv())
+    follower.send(False)
+    if follower.recv() != checksum(model):
+        raise SystemExit("the follower has other weights than the trainer")
+    return times
+
+
+def time_updates(gib: float, runs: int) -> dict[str, list[float]]:
+    """`update` is called when `publish` has returned, so no part of one hides behind the other."""
+    one_end, other_end = CONTEXT.Pipe()
+    follower = CONTEXT.Process(target=rollout, args=(gib, other_end), daemon=True)
+    follower.start()
+    other_end.close()
+    with ProcessPoolExecutor(1, CONTEXT) as trainer:
+        times = trainer.submit(train, gib, runs, one_end).result()
+    follower.join()
+    return times
+
+
+def show(title: str, times: list[float]) -> float:
+    median = statistics.median(times)
+    print(f"{title:24}{median * 1e3:8.2f} ms ({min(times) * 1e3:.2f} to {max(times) * 1e3:.2f})", flush=True)
+    return median
 
 
 def main() -> None:
-    source = sys.argv[1] if len(sys.argv) > 1 else "openai-community/gpt2"
-    cached_file(source, "config.json")
-    file = Path(cached_file(source, "model.safetensors"))
-    folder, name = str(file.parent), f"gpt2-{os.getpid()}"
-    context = multiprocessing.get_context("spawn")
-    workers = []
-    for _ in range(4):
-        pipe, other_end = context.Pipe()
-        process = context.Process(target=work, args=(other_end,), daemon=True)
-        process.start()
-        other_end.close()
-        workers.append((pipe, process))
-    for pipe, _ in workers:
-        pipe.recv()
-
-    def run(worker: int, title: str, *job: object) -> bytes:
-        workers[worker][0].send(job)
-        logits, taken, whole, grown = workers[worker][0].recv()
-        print(
-            f"{title:20}{taken * 1e3:9.1f} ms, a model after {whole * 1e3:7.1f} ms, {grown >> 20:4} MiB more memory"
-        )
-        return bytes(logits)
-
-    print(f"{file.stat().st_size >> 20} MiB of weights, {DEVICE} back end")
-    expected = run(0, "direct load", load, folder)
-    start = time.perf_counter()
-    server = subprocess.Popen(["hipshare", "serve", file, "--name", name], stdout=subprocess.DEVNULL)
-    try:
-        hipshare.attach(name, timeout=120)
-        print(f"{'hipshare serve':20}{(time.perf_counter() - start) * 1e3:9.1f} ms")
-        results = [
-            run(1, "first worker", attach, folder, name),
-            run(2, "second worker", attach, folder, name),
-        ]
-        workers[1][1].kill()
-        workers[1][1].join()
-        results.append(run(3, "restarted worker", attach, folder, name))
-    finally:
-        server.kill()
-        server.wait()
-    if any(logits != expected for logits in results):
-        sys.exit("a worker's logits differ from those of the direct load")
-    print("every worker's logits equal the direct load's, bit for bit")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gib", type=float, default=8, help="the model's size")
+    parser.add_argument("--runs", type=int, default=5, help="how many loads and restarts to take the median of")
+    options = parser.parse_args()
+    medians = {title: show(title, times) for title, times in time_updates(options.gib, options.runs).items()}
+    both = medians["publish"] + medians["update"]
+    for title in "a copy of each tensor", "one flat copy":
+        print(f"publish and update take {both / medians[title] / 2:.2f}x twice {title}")
+    show("a worker's restart", time_restarts(options.gib, options.runs))
 
 
 if __name__ == "__main__":

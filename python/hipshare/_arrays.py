@@ -1,7 +1,7 @@
 """Tensors from other libraries' arrays."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from hipshare import _native
@@ -24,9 +24,9 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     which later writes to the array do not reach. `copy=False` raises ValueError rather than copy, and
     `copy=True` always copies. A copy is on `device`, else on the array's own, else on device 0.
     """
-    [source] = export([("the array", array)], copy is not True)
+    [source] = export({"the array": array}, copy is not True).values()
     if copy is not False and _native.needs_packing(source):
-        [source] = export([("the array", pack(array))], copy is not True)
+        [source] = export({"the array": pack(array)}, copy is not True).values()
     return _native.share_all([source], copy, device, False, None)[0]
 
 
@@ -36,25 +36,26 @@ def pack(array: Any) -> Any:
     return array if method is None else method()
 
 
-def is_torchs(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+def of_torch(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Those that are PyTorch's."""
+    tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
+    kinds = {kind: issubclass(kind, tensor_type) for kind in set(map(type, arrays.values()))}
+    return arrays if all(kinds.values()) else {name: it for name, it in arrays.items() if kinds[type(it)]}
 
 
-def export(arrays: Sequence[tuple[str, Any]], in_place: bool) -> list[object]:
-    """What `_native` takes for each named array, with the default stream ordered after the work on it.
+def export(arrays: Mapping[str, Any], in_place: bool) -> dict[str, object]:
+    """What `_native` takes for each array, with the default stream ordered after the work on it.
 
     `in_place` says that other processes may come to hold the arrays' own memory.
     """
-    of_torch = [(name, array) for name, array in arrays if is_torchs(array)]
-    capsules = []
-    if of_torch:
+    capsules = {}
+    if tensors := of_torch(arrays):
         from hipshare import _torch_arrays
 
-        capsules = _torch_arrays.export(of_torch, in_place)
+        capsules = _torch_arrays.export(tensors, in_place)
     if len(capsules) == len(arrays):
         return capsules
-    capsules.reverse()
-    return [capsules.pop() if is_torchs(array) else _export(name, array) for name, array in arrays]
+    return {name: capsules.get(name) or _export(name, array) for name, array in arrays.items()}
 
 
 def _export(name: str, array: Any) -> object:

@@ -24,7 +24,9 @@ def keep(name: str, slot: str, label: str, timeout: float | None) -> None:
         return
     turn = _native.claim(f"{slot} keeper", timeout)
     if not isinstance(turn, _native.Turn):
-        raise _native.Error(f"a published set has the name {turn.name()!r}, which is needed to keep {label!r}")
+        raise _native.Error(
+            f"a published set has the name {turn.name()!r}, which is needed to keep {label!r}"
+        )
     with turn:
         if not _native.is_kept(name, PATIENCE):
             _native.release(slot, PATIENCE)

@@ -1,7 +1,8 @@
 """PyTorch's tensors as arrays to share. Only a program that has imported PyTorch gets here."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from torch.utils.dlpack import to_dlpack
 from hipshare import _native
 from hipshare._native import Tensor
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
+_kind_of = attrgetter("layout", "is_meta", "is_quantized", "is_nested")
+_PLAIN_KIND = {(torch.strided, False, False, False)}
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
@@ -39,6 +42,26 @@ def plain(name: str, tensor: Any) -> torch.Tensor:
     return tensor
 
 
+def all_plain(tensors: Mapping[str, Any]) -> Mapping[str, torch.Tensor]:
+    """`plain` for each. A GPU copies a tensor as fast as Python looks at one, so the usual case has no loop."""
+    values = tensors.values()
+    if (
+        _PLAIN_TYPES.issuperset(map(type, values))
+        and _PLAIN_KIND.issuperset(map(_kind_of, values))
+        and all(map(torch.UntypedStorage.nbytes, map(torch.Tensor.untyped_storage, values)))
+    ):
+        return tensors
+    return {name: plain(name, tensor) for name, tensor in tensors.items()}
+
+
+def lazy_signs(tensors: Mapping[str, torch.Tensor]) -> list[str]:
+    """The names of those whose bytes are not their values, being conjugated or negated only when they are read."""
+    values = tensors.values()
+    if any(map(torch.Tensor.is_conj, values)) or any(map(torch.Tensor.is_neg, values)):
+        return [name for name, tensor in tensors.items() if tensor.is_conj() or tensor.is_neg()]
+    return []
+
+
 def _unwrap(name: str, tensor: Any) -> Any:
     kind = type(tensor).__name__
     if hasattr(tensor, "full_tensor"):
@@ -58,23 +81,22 @@ def _unwrap(name: str, tensor: Any) -> Any:
     return tensor
 
 
-def export(tensors: Sequence[tuple[str, Any]], in_place: bool) -> list[object]:
+def export(given: Mapping[str, Any], in_place: bool) -> dict[str, object]:
     """Capsules, with the default streams ordered after the current ones.
 
-    `Tensor.__dlpack__` does that for each tensor, which takes as long as a GPU takes to copy it.
+    `Tensor.__dlpack__` does that for each tensor, which is as slow as copying it.
     """
-    capsules, devices = [], set()
-    for name, tensor in tensors:
-        tensor = plain(name, tensor).resolve_conj().resolve_neg()
-        capsules.append(to_dlpack(tensor))
-        if tensor.is_cuda:
-            devices.add(tensor.get_device())
-            if in_place:
-                _native.guard_cuda_storage(tensor.untyped_storage())
-    for device in devices:
-        if torch._C._cuda_getCurrentRawStream(device):
+    tensors = dict(all_plain(given))
+    for name in lazy_signs(tensors):
+        tensors[name] = tensors[name].resolve_conj().resolve_neg()
+    for device in set(map(torch.Tensor.get_device, tensors.values())):
+        if device >= 0 and torch._C._cuda_getCurrentRawStream(device):
             torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
-    return capsules
+    if in_place:
+        for tensor in tensors.values():
+            if tensor.is_cuda:
+                _native.guard_cuda_storage(tensor.untyped_storage())
+    return dict(zip(tensors, map(to_dlpack, tensors.values())))
 
 
 def identity(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -82,9 +104,9 @@ def identity(tensor: torch.Tensor) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg(), tensor.is_conj()
 
 
-def cast(tensors: Sequence[tuple[str, Any]], dtype: str, device: int | None) -> list[Tensor]:
+def cast(tensors: Mapping[str, Any], dtype: str, device: int | None) -> list[Tensor]:
     """Queues each tensor's cast, straight into new memory of hipshare's. Tied ones stay tied."""
-    sources = [plain(name, tensor).detach() for name, tensor in tensors]
+    sources = [tensor.detach() for tensor in all_plain(tensors).values()]
     by_device: defaultdict[int, dict[object, torch.Tensor]] = defaultdict(dict)
     for source in sources:
         by_device[max(source.get_device(), 0) if device is None else device][identity(source)] = source

@@ -1,98 +1,107 @@
 """From the arrays that `publish` is given, to the tensors of a version."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 from hipshare import _native
-from hipshare._arrays import Array, export, is_torchs, pack
+from hipshare._arrays import Array, export, of_torch, pack
 from hipshare._native import Tensor
 
 Arrays = Mapping[str, Array] | Iterable[tuple[str, Array]]
-_Named = list[tuple[str, Any]]
+_Named = Mapping[str, Any]
+_Tensors = dict[str, Tensor]
 
 
-def in_place(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Named:
+def in_place(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Tensors:
     """The arrays' own memory, once the work on it is done."""
     if dtype is not None:
         raise ValueError("a cast takes a copy; leave out dtype or copy=False")
-    named = [_checked(pair) for pair in _pairs(arrays)]
-    tensors = _native.share_all(export(named, True), False, device, False, timeout)
+    sources = export(_named(arrays), True)
+    tensors = _native.share_all(list(sources.values()), False, device, False, timeout)
     _native.finish(tensors, timeout)
-    return [(name, tensor) for (name, _), tensor in zip(named, tensors)]
+    return dict(zip(sources, tensors))
 
 
-def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Named:
+def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Tensors:
     """Copies that cannot be written."""
     wanted = None if dtype is None else _native.dtype_name(dtype)
     if wanted is not None and not _is_floating(wanted):
         raise ValueError(f"dtype is {wanted}; give a floating-point type, since only such tensors are cast")
-    pairs = _pairs(arrays)
-    if isinstance(pairs, Collection):
-        return _copy([_checked(pair) for pair in pairs], wanted, device, timeout)
+    if isinstance(arrays, Collection) or not isinstance(arrays, Iterable):
+        return _copy(_named(arrays), wanted, device, timeout)
     # An iterator may free or refill an array as soon as it goes on, so a later one at its address is no tie.
-    copies = []
-    for pair in pairs:
-        copies += _copy([_checked(pair)], wanted, device, timeout)
+    copies: _Tensors = {}
+    for pair in arrays:
+        copies |= _copy({_name_of(pair, copies): pair[1]}, wanted, device, timeout)
         del pair
     return copies
 
 
-def _pairs(arrays: Any) -> Iterable[Any]:
+def _named(arrays: Any) -> _Named:
+    if isinstance(arrays, dict) and set(map(type, arrays)) <= {str}:
+        return arrays
     pairs = arrays.items() if hasattr(arrays, "items") else arrays
     if not isinstance(pairs, Iterable):
         raise TypeError(
             f"cannot publish a {type(arrays).__name__}; give named arrays, such as a state_dict()"
         )
-    return pairs
+    named: dict[str, Any] = {}
+    for pair in pairs:
+        name = _name_of(pair, named)
+        named[name] = pair[1]
+    return named
 
 
-def _checked(pair: Any) -> tuple[str, Any]:
+def _name_of(pair: Any, taken: Container[str]) -> str:
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
         raise TypeError(
             "each array needs a string as its name; give a mapping, or pairs of a name and an array"
         )
-    return pair[0], pair[1]
+    if pair[0] in taken:
+        raise ValueError(f"two tensors of the set are named {pair[0]!r}")
+    return pair[0]
 
 
 def _is_floating(dtype: str) -> bool:
     return dtype.startswith(("float", "bfloat"))
 
 
-def _copy(named: _Named, dtype: str | None, device: int | None, timeout: float | None) -> _Named:
-    arrays = dict(named)
-    if len(arrays) < len(named):
-        [(name, _)] = Counter(name for name, _ in named).most_common(1)
-        raise ValueError(f"two tensors of the set are named {name!r}")
+def _needs_cast(array: Any, dtype: str) -> bool:
+    own = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    return own != dtype and _is_floating(own)
+
+
+def _copy(arrays: _Named, dtype: str | None, device: int | None, timeout: float | None) -> _Tensors:
     if dtype is None:
-        copies = _copy_as_they_are(arrays, device, timeout)
-    else:
-        to_cast = {name: array for name, array in named if _needs_cast(array, dtype)}
-        rest = {name: array for name, array in named if name not in to_cast}
-        copies = _copy_as_they_are(rest, device, timeout) | _cast(to_cast, dtype, device, timeout)
-    return [(name, copies[name]) for name in arrays]
+        return _copy_as_they_are(arrays, device, timeout)
+    to_cast = {name: array for name, array in arrays.items() if _needs_cast(array, dtype)}
+    rest = {name: array for name, array in arrays.items() if name not in to_cast}
+    copies = _copy_as_they_are(rest, device, timeout) | _cast(to_cast, dtype, device, timeout)
+    return {name: copies[name] for name in arrays}
 
 
-def _copy_as_they_are(arrays: dict[str, Any], device: int | None, timeout: float | None) -> dict[str, Tensor]:
-    sources = dict(zip(arrays, export(list(arrays.items()), False)))
-    packed = {name: source for name, source in sources.items() if not _native.needs_packing(source)}
-    copies = dict(zip(packed, _native.share_all(list(packed.values()), True, device, True, timeout)))
-    for name in arrays.keys() - packed.keys():
+def _copy_as_they_are(arrays: _Named, device: int | None, timeout: float | None) -> _Tensors:
+    sources = export(arrays, False)
+    to_pack = list(compress(sources, map(_native.needs_packing, sources.values())))
+    for name in to_pack:
+        del sources[name]
+    copies = dict(zip(sources, _native.share_all(list(sources.values()), True, device, True, timeout)))
+    for name in to_pack:
         copies[name] = _copy_one(name, pack(arrays[name]), device, timeout)
-    return copies
+    return {name: copies[name] for name in arrays} if to_pack else copies
 
 
-def _cast(arrays: dict[str, Any], dtype: str, device: int | None, timeout: float | None) -> dict[str, Tensor]:
-    of_torch = {name: array for name, array in arrays.items() if is_torchs(array)}
+def _cast(arrays: _Named, dtype: str, device: int | None, timeout: float | None) -> _Tensors:
     copies = {}
-    if of_torch:
+    if tensors := of_torch(arrays):
         from hipshare import _torch_arrays
 
-        casts = _torch_arrays.cast(list(of_torch.items()), dtype, device)
+        casts = _torch_arrays.cast(tensors, dtype, device)
         _native.finish(casts, timeout)
-        copies = dict(zip(of_torch, _native.protect(casts)))
+        copies = dict(zip(tensors, _native.protect(casts)))
     by_array: dict[int, Tensor] = {}
-    for name in arrays.keys() - of_torch.keys():
+    for name in arrays.keys() - tensors.keys():
         array = arrays[name]
         if not hasattr(array, "astype"):
             raise TypeError(
@@ -106,9 +115,4 @@ def _cast(arrays: dict[str, Any], dtype: str, device: int | None, timeout: float
 
 def _copy_one(name: str, made: Any, device: int | None, timeout: float | None) -> Tensor:
     """For what an array's own library has to make first, of which only one should exist at a time."""
-    return _native.share_all(export([(name, made)], False), True, device, True, timeout)[0]
-
-
-def _needs_cast(array: Any, dtype: str) -> bool:
-    own = str(getattr(array, "dtype", "")).removeprefix("torch.")
-    return own != dtype and _is_floating(own)
+    return _native.share_all([export({name: made}, False)[name]], True, device, True, timeout)[0]

@@ -150,6 +150,14 @@ def test_a_replaced_buffer_is_followed(name):
     assert (follower.update().version, state(model)) == (published.version, state(source))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_model_follows(name):
+    _published, model = hipshare.publish(name, net().state_dict()), torch.jit.script(net(seed=9))
+    follower = follow(name, model)
+    _published = hipshare.publish(name, net(1).state_dict())
+    assert (follower.update().version, state(model)) == (2, state(net(1)))
+
+
 def test_an_update_inside_autocast_is_seen(name, device):
     model, source, values = nn.Linear(2, 2).to(device), nn.Linear(2, 2).to(device), torch.ones(2).to(device)
     _published = hipshare.publish(name, model.state_dict())

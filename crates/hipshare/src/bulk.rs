@@ -4,13 +4,11 @@
 //! device's copies take turns on two streams.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use hipshare_runtime::Direction;
 
 use crate::process::runtime;
 use crate::stream::{self, Queue};
-use crate::wait::Deadline;
 use crate::{Device, Result, tensor};
 
 /// The bytes that are not worth a second stream.
@@ -59,11 +57,8 @@ impl Copies {
 
     /// Waits for all of them, whatever signals come.
     pub(crate) fn finish(&mut self) -> Result<()> {
-        hipshare_ipc::uninterrupted(|| {
-            let finish = |load: Load| stream::finish(load.queue, Deadline::after(Duration::MAX));
-            let outcomes: Vec<_> = self.0.drain(..).map(finish).collect();
-            outcomes.into_iter().collect()
-        })
+        let outcomes: Vec<_> = self.0.drain(..).map(|load| stream::drain(load.queue)).collect();
+        outcomes.into_iter().collect()
     }
 }
 

@@ -189,7 +189,6 @@ impl Pool {
     pub fn trim_within(&self, patience: Duration) -> Result<()> {
         traced!("Pool::trim", [], {
             let runtime = runtime()?;
-            let _beside = runtime.devices.beside_captures();
             take_back(patience);
             Ok(runtime.memory.trim_pool(self.here()?.0.handle, 0)?)
         })

@@ -121,13 +121,22 @@ impl fmt::Debug for Stream {
 
 /// Waits for the work that a stream has now, whatever is added later.
 pub(crate) fn finish(queue: Queue, deadline: Deadline) -> Result<()> {
+    finish_by(queue, |mark| wait::poll((deadline, "work on the device"), || (), || mark.is_done()))
+}
+
+/// [`finish`] for work that is sure to end. It returns with no delay, and no signal interrupts it.
+pub(crate) fn drain(queue: Queue) -> Result<()> {
+    finish_by(queue, |mark| Ok(runtime()?.events.synchronize(mark.handle()?)?))
+}
+
+fn finish_by(queue: Queue, wait_for: impl FnOnce(&Event) -> Result<()>) -> Result<()> {
     let runtime = runtime()?;
     if runtime.waits.query_stream(queue)? {
         return Ok(());
     }
     let mark = Event::of_kind(Device(queue.device()), EventKind::Plain)?;
     runtime.events.record(mark.handle()?, queue)?;
-    wait::poll((deadline, "work on the device"), || (), || mark.is_done())?;
+    wait_for(&mark)?;
     Ok(runtime.waits.query_stream(queue).map(drop)?)
 }
 

@@ -32,7 +32,7 @@ thread_local! {
 }
 
 /// Runs `call` with this thread's state replaced.
-fn with_state<T>(state: Option<Hosted>, call: impl FnOnce() -> T) -> T {
+fn with_state<T>(state: Hosted, call: impl FnOnce() -> T) -> T {
     struct Restore(Option<Hosted>);
 
     impl Drop for Restore {
@@ -40,14 +40,14 @@ fn with_state<T>(state: Option<Hosted>, call: impl FnOnce() -> T) -> T {
             HOSTED.set(self.0);
         }
     }
-    let _restore = Restore(HOSTED.replace(state));
+    let _restore = Restore(HOSTED.replace(Some(state)));
     call()
 }
 
 impl Host {
     /// Makes a call on a thread that has the host's lock.
     pub fn run<T>(&'static self, call: impl FnOnce() -> T) -> T {
-        with_state(Some(Hosted { host: self, unlocked: None, is_interrupted: false }), call)
+        with_state(Hosted { host: self, unlocked: None, is_interrupted: false }, call)
     }
 }
 
@@ -59,15 +59,11 @@ pub fn interruptible<T: Send>(slow: impl FnOnce() -> T + Send) -> Result<T> {
     let Some(Hosted { host, unlocked: None, .. }) = HOSTED.get() else { return Ok(slow()) };
     let (mut slow, mut outcome) = (Some(slow), None);
     (host.unlocked)(&mut || {
-        let state = Hosted { host, unlocked: Some(Instant::now()), is_interrupted: false };
-        outcome = with_state(Some(state), || slow.take().map(|it| it()));
+        outcome = with_state(Hosted { host, unlocked: Some(Instant::now()), is_interrupted: false }, || {
+            slow.take().map(|it| it())
+        });
     });
     outcome.filter(|_| !(host.is_interrupted)()).ok_or(Error::Interrupted)
-}
-
-/// Runs a wait that must reach its end. Signals are handled after it.
-pub fn uninterrupted<T>(wait: impl FnOnce() -> T) -> T {
-    with_state(None, wait)
 }
 
 /// A timeout that is running.

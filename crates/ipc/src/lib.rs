@@ -42,7 +42,7 @@ use std::sync::atomic;
 pub use ask::{Answer, Question, Whom};
 pub use block_service::{BlockService, SentBlock, request_block};
 pub use census::Seats;
-pub use deadline::{Deadline, Host, interruptible, uninterrupted};
+pub use deadline::{Deadline, Host, interruptible};
 pub use error::{Cause, Error, Result};
 pub use event_state::{EventRecord, EventState, Outcome};
 pub use ledger::Ledger;

@@ -1,7 +1,7 @@
 //! Tensors from other libraries' arrays: in place where the memory is ours, and otherwise copied once.
 
 use hipshare::binding::{Destination, Source, snapshot};
-use hipshare::{Backend, Buffer, Layout};
+use hipshare::{Backend, Buffer, Device, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -23,7 +23,7 @@ pub fn source_of(capsule: &Bound<'_, PyCapsule>, backend: Backend) -> PyResult<S
     let device = match (described.device.kind, backend) {
         (dlpack::Device::CPU | dlpack::Device::CUDA_HOST, _) => None,
         (dlpack::Device::CUDA | dlpack::Device::CUDA_MANAGED, Backend::Cuda) => {
-            Some(find_device(capsule.py(), described.device.index.into())?)
+            Some(Device::from_native_index(count("device", described.device.index.into())?).map_err(raise)?)
         }
         (kind, _) => {
             return Err(PyValueError::new_err(format!(

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Mapping
-from itertools import chain
+from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -11,12 +10,9 @@ from torch.utils.dlpack import to_dlpack
 
 from hipshare import _native
 from hipshare._sets import TensorSet
-from hipshare._torch_arrays import identity, plain
+from hipshare._torch_arrays import lazy_signs
+from hipshare.torch._targets import Targets
 from hipshare.torch._wrap import wrap
-
-_Tensors = dict[str, torch.Tensor]
-# How many names a message lists.
-_SHOWN = 3
 
 
 class Update(NamedTuple):
@@ -38,11 +34,8 @@ def follow(
     `model` is a module, whose state dict is filled, or a mapping of tensors. Unless `strict`, names that only one
     side has are left out. It waits `timeout` seconds for a first version, then raises NotFoundError.
     """
-    if isinstance(model, torch.nn.Module):
-        _check_state_is_its_own(model)
-    elif not isinstance(model, Mapping):
-        raise TypeError(f"cannot follow with a {type(model).__name__}; give a module or a mapping of tensors")
-    follower = Follower(_native.Follower(name, timeout), model, strict)
+    targets = Targets(model, strict)
+    follower = Follower(_native.Follower(name, timeout), targets)
     try:
         follower.update(timeout=timeout)
     except BaseException:
@@ -54,8 +47,8 @@ def follow(
 class Follower:
     """What `follow` gives. The publisher waits for it until it is closed or dropped, or its process dies."""
 
-    def __init__(self, native: _native.Follower, model: Any, strict: bool) -> None:
-        self._native, self._model, self._strict = native, model, strict
+    def __init__(self, native: _native.Follower, targets: Targets) -> None:
+        self._native, self._targets = native, targets
         self._updating = threading.Lock()
         self._current = Update(0, {})
 
@@ -100,11 +93,10 @@ class Follower:
 
     def _take(self, native: _native.Set) -> Update:
         version = TensorSet(native)
-        targets = _match(_tensors_of(self._model), version, self._strict)
-        # The bytes of a lazily conjugated or negated tensor are not its values.
-        lazy = [name for name, tensor in targets.items() if tensor.is_conj() or tensor.is_neg()]
+        targets = self._targets.match(version)
+        lazy = lazy_signs(targets)
         checked = targets | {name: targets[name].clone() for name in lazy}
-        transfer = _native.prepare_transfer(native, [(name, to_dlpack(it)) for name, it in checked.items()])
+        transfer = _native.prepare_transfer(native, list(zip(checked, map(to_dlpack, checked.values()))))
         rest = [(targets[name], wrap(version[name])) for name in transfer.rest + lazy]
         update = Update(version.version, version.metadata)
 
@@ -132,71 +124,3 @@ def _copy_with_torch(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
             target.copy_(source)
     for device in {tensor.device for pair in pairs for tensor in pair if tensor.is_cuda}:
         torch.cuda.synchronize(device)
-
-
-def _tensors_of(model: Any) -> _Tensors:
-    """Looked up at each update, since a module may have replaced a buffer or been moved."""
-    state = model.state_dict(keep_vars=True) if isinstance(model, torch.nn.Module) else model
-    return {name: plain(name, value) for name, value in state.items() if isinstance(value, torch.Tensor)}
-
-
-def _check_state_is_its_own(model: torch.nn.Module) -> None:
-    own = chain(model.named_parameters(), model.named_buffers())
-    storages = {plain(name, tensor).untyped_storage().data_ptr() for name, tensor in own}
-    for name, tensor in _tensors_of(model).items():
-        if tensor.numel() and tensor.untyped_storage().data_ptr() not in storages:
-            raise ValueError(
-                f"the model's state dict makes {name!r} anew, so a copy into that would be lost; give follow a "
-                "mapping of the tensors that the model computes with"
-            )
-
-
-def _match(tensors: _Tensors, version: TensorSet, strict: bool) -> _Tensors:
-    """The tensors to fill, once it is known that the version has what they need."""
-    names = set(version)
-    targets = {name: tensor for name, tensor in tensors.items() if name in names}
-    # A tied tensor needs only one of its names.
-    missing = [name for name in tensors if name not in names]
-    if missing:
-        filled = {identity(tensor) for tensor in targets.values()}
-        missing = [name for name in missing if identity(tensors[name]) not in filled]
-    surplus = sorted(names.difference(tensors))
-    if (missing or surplus) and (strict or not targets):
-        faults = [f"it lacks {_some(missing)}"] if missing else []
-        faults += [f"the model lacks {_some(surplus)}"] if surplus else []
-        remedy = "pass strict=False to take the rest" if targets else "look for a prefix on one side"
-        raise ValueError(f"{_describe(version)} does not fit the model: {', and '.join(faults)}; {remedy}")
-    return _without_ties(targets, version)
-
-
-def _without_ties(targets: _Tensors, version: TensorSet) -> _Tensors:
-    first_at: dict[int, str] = {}
-    distinct = dict(targets)
-    for name, tensor in targets.items():
-        first = first_at.setdefault(tensor.data_ptr(), name)
-        if first != name and identity(targets[first]) == identity(tensor):
-            if not _are_equal(wrap(version[first]), wrap(version[name])):
-                raise ValueError(
-                    f"the model ties {name!r} to {first!r}, but they differ in {_describe(version)}; untie them"
-                )
-            del distinct[name]
-    return distinct
-
-
-def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
-    if identity(one) == identity(other):
-        return True
-    if (one.shape, one.dtype) != (other.shape, other.dtype):
-        return False
-    # As bytes, since a NaN equals nothing.
-    one, other = (tensor.contiguous().view(-1).view(torch.uint8) for tensor in (one, other))
-    return bool(torch.equal(one, other))
-
-
-def _describe(version: TensorSet) -> str:
-    return f"version {version.version} of {version.name!r}"
-
-
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(repr, list(names)[:_SHOWN])) + more

@@ -12,7 +12,7 @@ import torch
 
 from hipshare import _keeper, _native
 from hipshare._sets import PATIENCE, TensorSet
-from hipshare.torch._skeleton import Skeleton, put_together, take_apart
+from hipshare.torch._skeleton import Skeleton, put_together
 from hipshare.torch._storages import Place, move_in, take_out
 
 _Module = TypeVar("_Module", bound=torch.nn.Module)
@@ -78,6 +78,9 @@ def _key_part(value: object) -> str:
 
 
 def _publish(name: str, build: Callable[[], Any], device: int) -> _native.Set:
+    # Only a builder needs cloudpickle.
+    from hipshare.torch._take_apart import take_apart
+
     model = build()
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"build returned a {type(model).__name__}; return one torch.nn.Module")

@@ -10,7 +10,7 @@ import torch
 from hipshare import _native
 from hipshare._native import Tensor
 from hipshare._sets import TensorSet
-from hipshare.torch._skeleton import Spans, span_of_storage
+from hipshare.torch._spans import Spans, span_of_storage
 from hipshare.torch._wrap import wrap
 
 # Libraries choose their kernels, and so how sums are rounded, by an address's last bits. A copy keeps those.
