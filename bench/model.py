@@ -27,9 +27,9 @@ STEP_SECONDS = 0.4
 
 
 def llama(gib: float) -> Any:
-    hidden = max(1, round(48 * math.sqrt(gib / 8))) * 64
+    hidden = max(1, round(64 * math.sqrt(gib / 8))) * 48
     sizes = {"hidden_size": hidden, "intermediate_size": hidden * 10 // 3, "vocab_size": hidden * 25}
-    heads = {"num_attention_heads": 24, "num_key_value_heads": 8, "head_dim": hidden // 24}
+    heads = {"num_attention_heads": 24, "num_key_value_heads": 8}
     torch.set_default_dtype(torch.bfloat16)
     with torch.device(hipshare.backend()):
         return LlamaForCausalLM(LlamaConfig(num_hidden_layers=32, **sizes, **heads)).eval()

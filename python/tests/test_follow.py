@@ -152,10 +152,11 @@ def test_a_replaced_buffer_is_followed(name):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_model_follows(name):
-    _published, model = hipshare.publish(name, net().state_dict()), torch.jit.script(net(seed=9))
+    _published, model = hipshare.publish(name, torch.jit.script(net()).state_dict()), torch.jit.script(net(seed=9))
     follower = follow(name, model)
-    _published = hipshare.publish(name, net(1).state_dict())
-    assert (follower.update().version, state(model)) == (2, state(net(1)))
+    newer = torch.jit.script(net(1))
+    _published = hipshare.publish(name, newer.state_dict())
+    assert (follower.update().version, state(model)) == (2, state(newer))
 
 
 def test_an_update_inside_autocast_is_seen(name, device):

@@ -272,6 +272,11 @@ impl Buffer {
         Ok(protected)
     }
 
+    /// Its device, if it is a snapshot that this process took.
+    pub(crate) fn copied_on(&self) -> Option<Device> {
+        self.memory.original.get().map(Self::device)
+    }
+
     /// The busy streams that `user` must come after.
     pub(crate) fn ahead_of(&self, user: User, writes: bool) -> Result<Vec<Queue>> {
         if self.is_inherited() {

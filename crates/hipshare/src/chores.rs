@@ -10,7 +10,7 @@ use hipshare_os::sync::Mutex;
 use hipshare_runtime::{Chore, Runtime};
 
 use crate::process::started;
-use crate::{channel, imports, passing};
+use crate::{channel, imports, passing, set};
 
 /// The milliseconds until a round that a peer may be waiting for.
 pub(crate) const SOON: u64 = 10;
@@ -88,6 +88,7 @@ fn round() {
     passing::tidy();
     channel::rescue_frames();
     imports::tidy();
+    set::spare::tidy();
     if started().is_some_and(|runtime| runtime.memory.catch_up()) {
         rouse(LATER);
     }

@@ -261,6 +261,16 @@ impl Pool {
         }
     }
 
+    /// Has it keep the blocks for as much as it has in use now, or else only what its options say.
+    pub(crate) fn keep_room(&self, keeps: bool) -> Result<()> {
+        let (memory, Made::Here(options)) = (runtime()?.memory, &self.0.made) else { return Ok(()) };
+        let used =
+            if keeps { memory.pool_attribute(self.0.handle, PoolAttribute::UsedMemCurrent)? } else { 0 };
+        // Blocks are larger than what they were made for.
+        let threshold = options.keep as u64 + used + used / 4;
+        Ok(memory.set_pool_attribute(self.0.handle, PoolAttribute::ReleaseThreshold, threshold)?)
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

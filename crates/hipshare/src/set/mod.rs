@@ -9,6 +9,7 @@ mod keep;
 mod manifest;
 mod offers;
 mod publish;
+pub(crate) mod spare;
 pub(crate) mod ties;
 mod turn;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::manifest::Contents;
-use super::offers::JoinedName;
-use super::{KIND, TensorSet, holder_of};
+use super::offers::{self, JoinedName};
+use super::{KIND, TensorSet, holder_of, spare};
 use crate::buffer::finish_writes;
 use crate::snapshot::{Destination, Source, snapshot};
 use crate::wait::{self, Deadline};
@@ -97,7 +97,13 @@ pub fn publish_with<N: AsRef<str>>(
             Ok((contents, JoinedName::create(&known_as, (deadline, &holder_of(name)))?))
         })?;
         let version = joined.record.next_version()?;
-        TensorSet::hold(name, joined, version, contents, true)
+        let replaces_one = offers::newest(&known_as.to_string(), 0).is_some();
+        let set = TensorSet::hold(name, joined, version, contents, true)?;
+        if replaces_one {
+            // The version has appeared, and this only saves time.
+            let _ = spare::keep_for_successor(&set);
+        }
+        Ok(set)
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hipshare::ErrorKind::{Closed, Invalid, NotFound, Timeout};
-use hipshare::{Follower, PublishOptions, TensorSet, attach, publish, publish_with};
+use hipshare::{DType, Follower, Pool, PublishOptions, TensorSet, attach, publish, publish_with};
 
 use crate::rig::*;
 
@@ -97,4 +97,18 @@ fn a_snapshot_of_many_large_tensors_is_whole() {
         assert_all(&tensor, name.parse().unwrap());
         assert!(tensor.as_ptr().addr().is_multiple_of(256));
     }
+}
+
+#[test]
+fn a_replaced_versions_memory_goes_back_when_no_successor_comes() {
+    const SIZE: usize = 300 << 20;
+    alone(&[], || {
+        let tensors = [("w", pool().empty(DType::U8, &[SIZE]).unwrap())];
+        let reserved = || Pool::common(device()).unwrap().usage().unwrap().reserved;
+        let [old, new] = [0; 2].map(|_| publish(&name(), &tensors, LONG).unwrap());
+        drop(old);
+        eventually("one version is left", || reserved() < SIZE * 3 / 2);
+        drop(new);
+        eventually("none is left", || reserved() < SIZE);
+    });
 }

@@ -1,0 +1,45 @@
+//! The memory of a replaced version, kept for a moment in case the next comes soon.
+//!
+//! A GPU takes as long to make a block and map it in each reader as to copy a model into it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use hipshare_os::fork::PerProcess;
+use hipshare_os::sync::Mutex;
+
+use super::{Held, TensorSet};
+use crate::{Device, Pool, Result, chores};
+
+/// Beside a longer pause, a new block costs next to nothing.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// For each device whose pool for copies keeps what it has: since when, and for which version's successor.
+static KEPT: PerProcess<Mutex<HashMap<Device, (Instant, Weak<Held>)>>> = PerProcess::new();
+
+/// Call it for a version that replaces one which this process still holds.
+pub(super) fn keep_for_successor(set: &TensorSet) -> Result<()> {
+    let mut devices: Vec<_> = set.0.contents.buffers.iter().filter_map(|buffer| buffer.copied_on()).collect();
+    devices.dedup();
+    for device in devices {
+        let (pool, mut kept) = (Pool::common(device)?, KEPT.lock());
+        pool.keep_room(true)?;
+        kept.insert(device, (Instant::now(), Arc::downgrade(&set.0)));
+        chores::rouse(chores::LATER);
+    }
+    Ok(())
+}
+
+/// Lets go where no successor has come, or the last version has been dropped too.
+pub(crate) fn tidy() {
+    KEPT.lock().retain(|&device, (since, version)| {
+        let is_wanted = since.elapsed() < LINGER && version.strong_count() > 0;
+        if is_wanted {
+            chores::rouse(chores::LATER);
+        } else {
+            let _ = Pool::common(device).and_then(|pool| pool.keep_room(false));
+        }
+        is_wanted
+    });
+}
