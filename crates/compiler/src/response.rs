@@ -12,10 +12,12 @@ use crate::{Error, Result};
 
 const MAX_FILES: usize = 2000;
 const MAX_BYTES: u64 = 64 << 20;
+/// Each takes some sixty bytes in every copy of the command line, however short it is.
+const MAX_WORDS: usize = 1_000_000;
 
 /// Replaces each `@FILE` by the arguments in it, which may name further files.
 pub fn expand(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
-    let (mut expanded, mut files, mut bytes) = (Vec::new(), 0, 0);
+    let (mut expanded, mut files, mut bytes, mut words) = (Vec::new(), 0, 0, 0);
     arguments.reverse();
     while let Some(argument) = arguments.pop() {
         let named = argument.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name)));
@@ -30,23 +32,29 @@ pub fn expand(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
             .to_file("read the response file", path)?;
         files += 1;
         bytes += text.len() as u64;
-        if files > MAX_FILES || bytes > MAX_BYTES {
+        let found: Vec<_> = split(&text).take(MAX_WORDS + 1).collect();
+        words += found.len();
+        if files > MAX_FILES || bytes > MAX_BYTES || words > MAX_WORDS {
             return Err(Error::Refused(format!(
-                "response files are limited to {MAX_FILES} files and {} MiB: does {} include itself?",
+                "response files are limited to {MAX_FILES} files, {} MiB and {MAX_WORDS} arguments: does {} \
+                 include itself?",
                 MAX_BYTES >> 20,
                 path.display()
             )));
         }
-        arguments.extend(split(&text).into_iter().rev());
+        arguments.extend(found.into_iter().rev());
     }
     Ok(expanded)
 }
 
-fn split(text: &[u8]) -> Vec<OsString> {
-    let mut words = Vec::new();
+fn split(text: &[u8]) -> impl Iterator<Item = OsString> {
+    let mut bytes = text.iter().copied();
+    std::iter::from_fn(move || next_word(&mut bytes).map(OsString::from_vec))
+}
+
+fn next_word(bytes: &mut impl Iterator<Item = u8>) -> Option<Vec<u8>> {
     let mut word: Option<Vec<u8>> = None;
     let mut quote = None;
-    let mut bytes = text.iter().copied();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => word.get_or_insert_default().extend(bytes.next()),
@@ -55,11 +63,12 @@ fn split(text: &[u8]) -> Vec<OsString> {
                 quote = Some(byte);
                 word.get_or_insert_default();
             }
-            _ if quote.is_none() && byte.is_ascii_whitespace() => words.extend(word.take()),
-            _ => word.get_or_insert_default().push(byte),
+            _ if quote.is_some() || !byte.is_ascii_whitespace() => word.get_or_insert_default().push(byte),
+            _ if word.is_some() => break,
+            _ => {}
         }
     }
-    words.into_iter().chain(word).map(OsString::from_vec).collect()
+    word
 }
 
 /// The text of a response file that holds `arguments`.
@@ -86,12 +95,12 @@ mod tests {
     fn any_bytes_survive_a_response_file() {
         let words = [&b"a b"[..], b"\"'\\", b"", b"line\nbreak", b"\xff$(x)"];
         let words = words.map(|word| OsStr::from_bytes(word).to_owned());
-        assert_eq!(split(&join(&words)), words);
+        assert_eq!(Vec::from_iter(split(&join(&words))), words);
     }
 
     #[test]
     fn quotes_and_escapes_join_words() {
-        assert_eq!(split(b" -DA='x y'\r\n b\\ c \"d\"e"), ["-DA=x y", "b c", "de"]);
+        assert_eq!(Vec::from_iter(split(b" -DA='x y'\r\n b\\ c \"d\"e")), ["-DA=x y", "b c", "de"]);
     }
 
     #[test]
