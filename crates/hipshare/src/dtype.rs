@@ -57,6 +57,7 @@ dtypes! {
     F8E5M2 "float8_e5m2" 1,
     F8E5M2Fnuz "float8_e5m2fnuz" 1,
     F8E8M0Fnu "float8_e8m0fnu" 1,
+    F4E2M1FnX2 "float4_e2m1fn_x2" 1,
 }
 
 impl fmt::Display for DType {

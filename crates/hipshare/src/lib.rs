@@ -28,6 +28,7 @@ mod set;
 mod snapshot;
 mod stream;
 mod tensor;
+mod upload;
 mod users;
 mod wait;
 mod wire;
@@ -57,5 +58,6 @@ pub mod binding {
     pub use crate::set::ties::{Tied, tied};
     pub use crate::set::{Claim, Keeper, Turn, await_writes, claim, is_kept, protect, release};
     pub use crate::snapshot::{ALIGNMENT, Destination, Source, restore, snapshot};
-    pub use crate::wait::interruptible;
+    pub use crate::upload::{Contents, upload};
+    pub use crate::wait::{check_interruption, interruptible};
 }

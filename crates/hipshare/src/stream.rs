@@ -173,7 +173,7 @@ impl Event {
         Self(Local::new(OwnedEvent(handle)), kind)
     }
 
-    fn handle(&self) -> Result<EventHandle> {
+    pub(crate) fn handle(&self) -> Result<EventHandle> {
         Ok(self.0.get("event")?.0)
     }
 

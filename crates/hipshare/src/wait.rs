@@ -61,6 +61,11 @@ pub fn interruptible<T: Send>(slow: impl FnOnce() -> Result<T> + Send) -> Result
     hipshare_ipc::interruptible(slow)?
 }
 
+/// Fails if the [`interruptible`] call that this is part of must end.
+pub fn check_interruption() -> Result<()> {
+    Ok(Deadline::after(Duration::MAX).check("")?)
+}
+
 /// Waits for something that wakes nobody, with naps that stay short beside the wait so far.
 pub(crate) fn poll(
     (deadline, awaited): (Deadline, &str),

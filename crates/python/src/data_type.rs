@@ -39,13 +39,15 @@ fn codes(dtype: DType) -> Option<(u8, Option<char>)> {
         DType::F8E5M2 => (12, None),
         DType::F8E5M2Fnuz => (13, None),
         DType::F8E8M0Fnu => (14, None),
+        DType::F4E2M1FnX2 => (17, None),
         _ => return None,
     })
 }
 
 pub fn to_dlpack(dtype: DType) -> PyResult<DataType> {
     let (code, _) = codes(dtype).ok_or_else(|| PyBufferError::new_err(format!("DLPack has no {dtype}")))?;
-    Ok(DataType { code, bits: (dtype.size() * 8) as u8, lanes: 1 })
+    let lanes = if dtype == DType::F4E2M1FnX2 { 2 } else { 1 };
+    Ok(DataType { code, bits: (dtype.size() * 8 / lanes) as u8, lanes: lanes as u16 })
 }
 
 pub fn from_dlpack(wanted: DataType) -> PyResult<DType> {
