@@ -18,6 +18,7 @@ from hipshare._native import (
     backend,
 )
 from hipshare._native import __version__ as __version__
+from hipshare._serving import serve
 from hipshare._sets import TensorSet, attach, publish, release
 
 __all__ = [
@@ -35,5 +36,6 @@ __all__ = [
     "backend",
     "publish",
     "release",
+    "serve",
     "share",
 ]

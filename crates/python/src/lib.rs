@@ -11,6 +11,7 @@ mod follow;
 mod keep;
 mod plain;
 mod pool;
+mod serving;
 mod set;
 mod share;
 mod tensor;
@@ -40,6 +41,8 @@ mod _native {
     use crate::keep::{Keeper, Turn, claim, is_kept, release};
     #[pymodule_export]
     use crate::pool::{Pool, carve, device_uuid};
+    #[pymodule_export]
+    use crate::serving::{files_to_fetch, serve};
     #[pymodule_export]
     use crate::set::{Metadata, Set, attach, finish, protect, publish};
     #[pymodule_export]
