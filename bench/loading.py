@@ -1,4 +1,4 @@
-"""Times `hipshare.serve` beside safetensors and fastsafetensors: python bench/loading.py [--gib 8] [--runs 5]
+"""Times `hipshare.serve` beside safetensors and fastsafetensors, for `model.py`.
 
 It writes a bfloat16 checkpoint with a Llama's 291 tensors, which stays in the page cache. Each timed load is a
 new process's first, and ends when PyTorch has every tensor on the device. Imports and creating the context are
@@ -6,7 +6,6 @@ left out. Needs PyTorch and safetensors; fastsafetensors is timed if it is insta
 fastest of several settings. Fails if any loader's tensors differ.
 """
 
-import argparse
 import itertools
 import json
 import math
@@ -41,8 +40,12 @@ Loader = Callable[[str, str], Tensors]
 kept: list[object] = []
 
 
+def hidden_size(gib: float) -> int:
+    return max(1, round(32 * math.sqrt(gib / 8))) * 96
+
+
 def llama_shapes(gib: float) -> dict[str, list[int]]:
-    hidden = max(1, round(48 * math.sqrt(gib / 8))) * 64
+    hidden = hidden_size(gib)
     wide, narrow, words = hidden * 10 // 3, hidden // 3, hidden * 25
     layer = {
         "input_layernorm": [hidden],
@@ -127,36 +130,22 @@ def tune_fastsafetensors(file: Path) -> Loader:
     return min(times, key=times.__getitem__)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gib", type=float, default=8, help="the checkpoint's size")
-    parser.add_argument("--runs", type=int, default=5, help="how many loads to take the median of")
-    options = parser.parse_args()
+def time_loads(gib: float, runs: int) -> dict[str, list[float]]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         backend = process.submit(hipshare.backend).result()
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.safetensors")
-        write_checkpoint(file, options.gib)
+        write_checkpoint(file, gib)
         size = file.stat().st_size
         _, expected = in_new_process(with_safetensors, file)
         loaders: dict[str, Loader] = {"hipshare.serve": with_hipshare, "safetensors": with_safetensors}
         if fastsafetensors and backend == "cuda":
             loaders["fastsafetensors"] = tune_fastsafetensors(file)
         times: dict[str, list[float]] = {title: [] for title in loaders}
-        for _, (title, loader) in itertools.product(range(options.runs), loaders.items()):
+        for _, (title, loader) in itertools.product(range(runs), loaders.items()):
             taken, sums = in_new_process(loader, file)
             if sums != expected:
                 sys.exit(f"{title} gave other tensors than safetensors did at first")
             times[title].append(taken)
-    print(f"{size / 2**30:.2f} GiB in {len(expected)} tensors, {backend} back end, {options.runs} runs")
-    ours = statistics.median(times["hipshare.serve"])
-    for title, runs in times.items():
-        median = statistics.median(runs)
-        print(
-            f"{title:16}{median:7.3f} s ({min(runs):.3f} to {max(runs):.3f}){size / median / 1e9:7.1f} GB/s"
-            f"{median / ours:7.2f}x hipshare's time"
-        )
-
-
-if __name__ == "__main__":
-    main()
+    print(f"{size / 2**30:.2f} GiB in {len(expected)} tensors, {backend} back end")
+    return times

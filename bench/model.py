@@ -5,11 +5,11 @@ every time. Needs PyTorch, transformers and safetensors; `loading.py` has the fi
 """
 
 import argparse
-import math
 import multiprocessing
 import os
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
@@ -17,17 +17,18 @@ from typing import Any
 
 import hipshare.torch
 import torch
+from loading import hidden_size, time_loads
 from transformers import LlamaConfig, LlamaForCausalLM
 
 NAME = f"bench {os.getpid()}"
 # This process never uses the device, so its children can.
 CONTEXT = multiprocessing.get_context("fork")
-# Stands for a training step. It is long enough for the last version's memory to go back to the device.
-STEP_SECONDS = 0.4
+# These stand for a training step. In the longer one the last version's memory goes back to the device.
+STEP_SECONDS, LONG_STEP_SECONDS = 0.3, 3.0
 
 
 def llama(gib: float) -> Any:
-    hidden = max(1, round(64 * math.sqrt(gib / 8))) * 48
+    hidden = hidden_size(gib)
     sizes = {"hidden_size": hidden, "intermediate_size": hidden * 10 // 3, "vocab_size": hidden * 25}
     heads = {"num_attention_heads": 24, "num_key_value_heads": 8}
     torch.set_default_dtype(torch.bfloat16)
@@ -92,17 +93,23 @@ def train(gib: float, runs: int, follower: Connection) -> dict[str, list[float]]
         for twin, tensor in zip(twins, state.values()):
             twin.copy_(tensor)
 
-    jobs = {"publish": publish, "a copy of each tensor": copy_each, "one flat copy": lambda: one.copy_(other)}
-    times: dict[str, list[float]] = {title: [] for title in ["update", *jobs]}
-    for _ in range(2 * runs + 1):
+    times: defaultdict[str, list[float]] = defaultdict(list)
+
+    def hand_over(pause: float, label: str) -> None:
         for tensor in state.values():
             tensor.add_(1)
-        for title, job in jobs.items():
+        time.sleep(pause)
+        times[f"publish{label}"].append(seconds(publish))
+        follower.send(True)
+        times[f"update{label}"].append(follower.recv())
+
+    for _ in range(3 * runs):
+        for title, job in ("a copy of each tensor", copy_each), ("one flat copy", lambda: one.copy_(other)):
             time.sleep(STEP_SECONDS)
             times[title].append(seconds(job))
-            if job is publish:
-                follower.send(True)
-                times["update"].append(follower.recv())
+        hand_over(STEP_SECONDS, "")
+    for _ in range(runs):
+        hand_over(LONG_STEP_SECONDS, " after a long step")
     follower.send(False)
     if follower.recv() != checksum(model):
         raise SystemExit("the follower has other weights than the trainer")
@@ -123,20 +130,28 @@ def time_updates(gib: float, runs: int) -> dict[str, list[float]]:
 
 def show(title: str, times: list[float]) -> float:
     median = statistics.median(times)
-    print(f"{title:24}{median * 1e3:8.2f} ms ({min(times) * 1e3:.2f} to {max(times) * 1e3:.2f})", flush=True)
+    print(f"{title:28}{median * 1e3:8.2f} ms ({min(times) * 1e3:.2f} to {max(times) * 1e3:.2f})", flush=True)
     return median
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=8, help="the model's size")
-    parser.add_argument("--runs", type=int, default=5, help="how many loads and restarts to take the median of")
+    parser.add_argument(
+        "--runs", type=int, default=5, help="how many loads and restarts to take the median of"
+    )
     options = parser.parse_args()
-    medians = {title: show(title, times) for title, times in time_updates(options.gib, options.runs).items()}
-    both = medians["publish"] + medians["update"]
-    for title in "a copy of each tensor", "one flat copy":
-        print(f"publish and update take {both / medians[title] / 2:.2f}x twice {title}")
-    show("a worker's restart", time_restarts(options.gib, options.runs))
+    gib, runs = options.gib, options.runs
+    loads = {title: show(title, times) for title, times in time_loads(gib, runs).items()}
+    for title in sorted(loads.keys() - {"hipshare.serve"}):
+        print(f"serve is {loads[title] / loads['hipshare.serve']:.2f}x as fast as {title}")
+    restarts = show("a worker's restart", time_restarts(gib, runs))
+    print(f"a restart takes 1/{loads['safetensors'] / restarts:.0f} of safetensors' time")
+    medians = {title: show(title, times) for title, times in time_updates(gib, runs).items()}
+    for label in "", " after a long step":
+        both = medians[f"publish{label}"] + medians[f"update{label}"]
+        for title in "a copy of each tensor", "one flat copy":
+            print(f"publish and update{label} take {both / medians[title] / 2:.2f}x twice {title}")
 
 
 if __name__ == "__main__":

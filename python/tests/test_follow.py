@@ -152,7 +152,10 @@ def test_a_replaced_buffer_is_followed(name):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_model_follows(name):
-    _published, model = hipshare.publish(name, torch.jit.script(net()).state_dict()), torch.jit.script(net(seed=9))
+    _published, model = (
+        hipshare.publish(name, torch.jit.script(net()).state_dict()),
+        torch.jit.script(net(seed=9)),
+    )
     follower = follow(name, model)
     newer = torch.jit.script(net(1))
     _published = hipshare.publish(name, newer.state_dict())

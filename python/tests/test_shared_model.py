@@ -141,6 +141,21 @@ def test_it_is_the_model_as_build_left_it(name, device):
     assert model.empty.shape == (0, 3) and model.table["on the host"].add_(1).device.type == "cpu"
 
 
+def test_a_parameter_keeps_its_alignment_even_an_odd_one(name, cpu):
+    def build():
+        values = torch.frombuffer(bytearray(18), dtype=torch.float32, offset=2).fill_(1)
+        addresses.append(values.data_ptr())
+        return nn.ParameterList([values])
+
+    addresses = []
+    model = shared_model(name, build)
+    assert (model[0].data_ptr() % 256, model[0].tolist()) == (addresses[0] % 256, [1] * 4)
+    published = hipshare.publish(name, model.state_dict())
+    assert torch.from_dlpack(published["0"]).tolist() == [1] * 4
+    with pytest.raises(ValueError, match="read-only"):
+        hipshare.torch.follow(name, model)
+
+
 def hooked():
     layer = nn.Linear(4, 4)
     layer.register_forward_hook(lambda module, inputs, output: output * 3)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::buffer::finish_writes;
 use crate::bulk::Copies;
-use crate::wait::Deadline;
+use crate::wait::{Deadline, check_interruption};
 use crate::{Buffer, Device, Layout, Pool, Result, Tensor, stream};
 
 /// Copies start where a GPU allocator would put them, so that libraries choose the same kernels for them.
@@ -90,7 +90,7 @@ pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -
             for Run { bytes, offset, .. } in &part.runs {
                 // SAFETY: the bytes are those of sources, and the buffer outlives `copies`.
                 unsafe { copies.queue(part.device, buffer.as_ptr().addr() + offset, bytes.clone())? };
-                Deadline::after(Duration::MAX).check("copies")?;
+                check_interruption()?;
             }
         }
         // The device copies meanwhile.

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use hipshare::Layout;
 use hipshare::binding::Source;
+use hipshare::{Buffer, Layout};
 use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -85,7 +85,8 @@ pub fn prepare_transfer(
                 wanted.1
             )));
         }
-        if target.tensor.as_ref().is_some_and(hipshare::Tensor::is_read_only) {
+        let home = Buffer::containing(target.address as *const u8);
+        if target.layout.size() > 0 && home.as_ref().is_some_and(Buffer::is_read_only) {
             return Err(PyValueError::new_err(format!(
                 "the model's {name:?} is shared and read-only; follow with a model of this process's own, such as a \
                  copy.deepcopy of it"

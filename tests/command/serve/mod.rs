@@ -50,3 +50,17 @@ fn serve(folder: &Path, files: &[&str]) -> Result<TensorSet, String> {
     assert_eq!(server.0.wait().unwrap().code(), Some(1));
     Err(line)
 }
+
+#[test]
+fn release_ends_a_server_and_leaves_its_workers_their_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    let header = r#"{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#;
+    std::fs::write(folder.path().join("model.safetensors"), stored(header, &[7])).unwrap();
+    let (mut server, _) = Server::start(folder.path(), &["."]);
+    let set = hipshare::attach(folder.path().to_str().unwrap(), LONG).unwrap();
+    let release = || Command::new(command_path()).arg("release").arg(folder.path()).output().unwrap();
+    assert!(String::from_utf8(release().stdout).unwrap().ends_with("from 1 process\n"));
+    assert!(server.0.wait().unwrap().success());
+    assert_eq!(set.get("w").unwrap().to_vec(LONG).unwrap(), [7]);
+    assert!(String::from_utf8(release().stderr).unwrap().contains("no process keeps or serves"));
+}

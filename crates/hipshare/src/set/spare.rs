@@ -15,8 +15,14 @@ use crate::{Device, Pool, Result, chores};
 /// Beside a longer pause, a new block costs next to nothing.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// For each device whose pool for copies keeps what it has: since when, and for which version's successor.
-static KEPT: PerProcess<Mutex<HashMap<Device, (Instant, Weak<Held>)>>> = PerProcess::new();
+/// Each device whose pool for copies keeps room.
+static KEPT: PerProcess<Mutex<HashMap<Device, Room>>> = PerProcess::new();
+
+struct Room {
+    since: Instant,
+    /// The one whose successor it is for.
+    version: Weak<Held>,
+}
 
 /// Call it for a version that replaces one which this process still holds.
 pub(super) fn keep_for_successor(set: &TensorSet) -> Result<()> {
@@ -25,7 +31,7 @@ pub(super) fn keep_for_successor(set: &TensorSet) -> Result<()> {
     for device in devices {
         let (pool, mut kept) = (Pool::common(device)?, KEPT.lock());
         pool.keep_room(true)?;
-        kept.insert(device, (Instant::now(), Arc::downgrade(&set.0)));
+        kept.insert(device, Room { since: Instant::now(), version: Arc::downgrade(&set.0) });
         chores::rouse(chores::LATER);
     }
     Ok(())
@@ -33,7 +39,7 @@ pub(super) fn keep_for_successor(set: &TensorSet) -> Result<()> {
 
 /// Lets go where no successor has come, or the last version has been dropped too.
 pub(crate) fn tidy() {
-    KEPT.lock().retain(|&device, (since, version)| {
+    KEPT.lock().retain(|&device, Room { since, version }| {
         let is_wanted = since.elapsed() < LINGER && version.strong_count() > 0;
         if is_wanted {
             chores::rouse(chores::LATER);

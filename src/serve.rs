@@ -6,18 +6,19 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use hipshare::binding::{Host, interruptible};
+use hipshare::binding::{Host, Keeper, interruptible};
 use hipshare::{Device, TensorSet};
 use hipshare_compiler::{Error, Result};
 use hipshare_os::Context;
 use hipshare_weights::Checkpoint;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use crate::refused;
 
 const ENDINGS: [i32; 2] = [SIGINT, SIGTERM];
+/// How long a signal or a release may go unnoticed.
+const NAP: Duration = Duration::from_millis(50);
 
 /// Which of those has come, or 0.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
@@ -41,8 +42,10 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     let checkpoint = Checkpoint::read(&files).map_err(refused)?;
     let (device, size) = (Device::new(device).map_err(refused)?, checkpoint.size());
     // These are caught so that this process ends in order, and leaves nothing behind.
-    let mut signals = Signals::new(ENDINGS).to("catch signals")?;
-    let set = until_signal(|| load(checkpoint, &name, device))?;
+    let (keeper, set) = until_signal(|| {
+        let keeper = interruptible(|| Keeper::new(&[&name], Duration::MAX))?;
+        Ok((keeper, load(checkpoint, &name, device)?))
+    })?;
     crate::show(&format!(
         "serving {name:?}, version {}: {}, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
         set.version(),
@@ -52,7 +55,11 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
         device.index(),
         began.elapsed().as_secs_f64()
     ))?;
-    signals.forever().next();
+    while SIGNAL.load(SeqCst) == 0 && !keeper.is_released() {
+        std::thread::sleep(NAP);
+    }
+    // Whoever has released it waits for the keeper.
+    drop((set, keeper));
     Ok(())
 }
 
