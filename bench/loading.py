@@ -12,7 +12,6 @@ import math
 import multiprocessing
 import os
 import random
-import statistics
 import struct
 import sys
 import tempfile
