@@ -27,7 +27,7 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     [source] = export({"the array": array}, copy is not True).values()
     if copy is not False and _native.needs_packing(source):
         [source] = export({"the array": pack(array)}, copy is not True).values()
-    return _native.share_all([source], copy, device, False, None)[0]
+    return _native.share_all([source], copy, device, None)[0]
 
 
 def pack(array: Any) -> Any:

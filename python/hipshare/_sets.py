@@ -94,8 +94,8 @@ def publish(
     checked = _native.Metadata(dict(metadata or {}))
     for_work, for_holders = (None, PATIENCE) if isinstance(timeout, EllipsisType) else (timeout, timeout)
     gather = _versions.in_place if copy is False else _versions.snapshot
-    gathered = list(gather(tensors, dtype, device, for_work).items())
-    return TensorSet(_native.publish(name, gathered, checked, for_holders))
+    gathered, unfinished = gather(tensors, dtype, device, for_work)
+    return TensorSet(_native.publish(name, list(gathered.items()), unfinished, checked, for_holders))
 
 
 def attach(name: str, *, timeout: float | None = 0) -> TensorSet:

@@ -1,8 +1,8 @@
 """PyTorch's tensors as arrays to share. Only a program that has imported PyTorch gets here."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from operator import attrgetter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,8 +12,6 @@ from hipshare import _native
 from hipshare._native import Tensor
 
 _PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter}
-_kind_of = attrgetter("layout", "is_meta", "is_quantized", "is_nested")
-_PLAIN_KIND = {(torch.strided, False, False, False)}
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
@@ -42,26 +40,6 @@ def plain(name: str, tensor: Any) -> torch.Tensor:
     return tensor
 
 
-def all_plain(tensors: Mapping[str, Any]) -> Mapping[str, torch.Tensor]:
-    """`plain` for each. A GPU copies a tensor as fast as Python looks at one, so the usual case has no loop."""
-    values = tensors.values()
-    if (
-        _PLAIN_TYPES.issuperset(map(type, values))
-        and _PLAIN_KIND.issuperset(map(_kind_of, values))
-        and all(map(torch.UntypedStorage.nbytes, map(torch.Tensor.untyped_storage, values)))
-    ):
-        return tensors
-    return {name: plain(name, tensor) for name, tensor in tensors.items()}
-
-
-def lazy_signs(tensors: Mapping[str, torch.Tensor]) -> list[str]:
-    """The names of those whose bytes are not their values, being conjugated or negated only when they are read."""
-    values = tensors.values()
-    if any(map(torch.Tensor.is_conj, values)) or any(map(torch.Tensor.is_neg, values)):
-        return [name for name, tensor in tensors.items() if tensor.is_conj() or tensor.is_neg()]
-    return []
-
-
 def _unwrap(name: str, tensor: Any) -> Any:
     kind = type(tensor).__name__
     if hasattr(tensor, "full_tensor"):
@@ -86,17 +64,33 @@ def export(given: Mapping[str, Any], in_place: bool) -> dict[str, object]:
 
     `Tensor.__dlpack__` does that for each tensor, which is as slow as copying it.
     """
-    tensors = dict(all_plain(given))
-    for name in lazy_signs(tensors):
-        tensors[name] = tensors[name].resolve_conj().resolve_neg()
-    for device in set(map(torch.Tensor.get_device, tensors.values())):
+    tensors = list(given.values())
+    capsules = _capsules_if_plain(tensors)
+    if capsules is None:
+        tensors = [plain(name, tensor).resolve_conj().resolve_neg() for name, tensor in given.items()]
+        capsules = list(map(to_dlpack, tensors))
+    for device in set(map(torch.Tensor.get_device, tensors)):
         if device >= 0 and torch._C._cuda_getCurrentRawStream(device):
             torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
     if in_place:
-        for tensor in tensors.values():
+        for tensor in tensors:
             if tensor.is_cuda:
                 _native.guard_cuda_storage(tensor.untyped_storage())
-    return dict(zip(tensors, map(to_dlpack, tensors.values())))
+    return dict(zip(given, capsules))
+
+
+def _capsules_if_plain(tensors: Collection[torch.Tensor]) -> list[object] | None:
+    """A GPU copies a tensor as fast as Python looks at one, so the usual case has no loop of Python's."""
+    # PyTorch refuses all else that `plain` refuses, but cannot say which tensor it is.
+    with suppress(RuntimeError, BufferError):
+        if (
+            _PLAIN_TYPES.issuperset(map(type, tensors))
+            and not any(map(torch.Tensor.is_conj, tensors))
+            and not any(map(torch.Tensor.is_neg, tensors))
+            and all(map(torch.UntypedStorage.nbytes, map(torch.Tensor.untyped_storage, tensors)))
+        ):
+            return list(map(to_dlpack, tensors))
+    return None
 
 
 def identity(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -106,7 +100,7 @@ def identity(tensor: torch.Tensor) -> tuple[object, ...]:
 
 def cast(tensors: Mapping[str, Any], dtype: str, device: int | None) -> list[Tensor]:
     """Queues each tensor's cast, straight into new memory of hipshare's. Tied ones stay tied."""
-    sources = [tensor.detach() for tensor in all_plain(tensors).values()]
+    sources = [plain(name, tensor).detach() for name, tensor in tensors.items()]
     by_device: defaultdict[int, dict[object, torch.Tensor]] = defaultdict(dict)
     for source in sources:
         by_device[max(source.get_device(), 0) if device is None else device][identity(source)] = source

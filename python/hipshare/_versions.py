@@ -1,7 +1,6 @@
 """From the arrays that `publish` is given, to the tensors of a version."""
 
 from collections.abc import Collection, Container, Iterable, Mapping
-from itertools import compress
 from typing import Any
 
 from hipshare import _native
@@ -11,19 +10,21 @@ from hipshare._native import Tensor
 Arrays = Mapping[str, Array] | Iterable[tuple[str, Array]]
 _Named = Mapping[str, Any]
 _Tensors = dict[str, Tensor]
+# With the copies that may still be writing them. The version is prepared meanwhile.
+_Gathered = tuple[_Tensors, _native.Snapshot | None]
 
 
-def in_place(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Tensors:
+def in_place(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Gathered:
     """The arrays' own memory, once the work on it is done."""
     if dtype is not None:
         raise ValueError("a cast takes a copy; leave out dtype or copy=False")
     sources = export(_named(arrays), True)
-    tensors = _native.share_all(list(sources.values()), False, device, False, timeout)
+    tensors = _native.share_all(list(sources.values()), False, device, timeout)
     _native.finish(tensors, timeout)
-    return dict(zip(sources, tensors))
+    return dict(zip(sources, tensors)), None
 
 
-def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Tensors:
+def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float | None) -> _Gathered:
     """Copies that cannot be written."""
     wanted = None if dtype is None else _native.dtype_name(dtype)
     if wanted is not None and not _is_floating(wanted):
@@ -33,9 +34,11 @@ def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float |
     # An iterator may free or refill an array as soon as it goes on, so a later one at its address is no tie.
     copies: _Tensors = {}
     for pair in arrays:
-        copies |= _copy({_name_of(pair, copies): pair[1]}, wanted, device, timeout)
-        del pair
-    return copies
+        copy, unfinished = _copy({_name_of(pair, copies): pair[1]}, wanted, device, timeout)
+        unfinished.finish()
+        copies |= copy
+        del pair, unfinished
+    return copies, None
 
 
 def _named(arrays: Any) -> _Named:
@@ -72,24 +75,21 @@ def _needs_cast(array: Any, dtype: str) -> bool:
     return own != dtype and _is_floating(own)
 
 
-def _copy(arrays: _Named, dtype: str | None, device: int | None, timeout: float | None) -> _Tensors:
-    if dtype is None:
-        return _copy_as_they_are(arrays, device, timeout)
-    to_cast = {name: array for name, array in arrays.items() if _needs_cast(array, dtype)}
-    rest = {name: array for name, array in arrays.items() if name not in to_cast}
-    copies = _copy_as_they_are(rest, device, timeout) | _cast(to_cast, dtype, device, timeout)
-    return {name: copies[name] for name in arrays}
-
-
-def _copy_as_they_are(arrays: _Named, device: int | None, timeout: float | None) -> _Tensors:
-    sources = export(arrays, False)
-    to_pack = list(compress(sources, map(_native.needs_packing, sources.values())))
-    for name in to_pack:
-        del sources[name]
-    copies = dict(zip(sources, _native.share_all(list(sources.values()), True, device, True, timeout)))
-    for name in to_pack:
-        copies[name] = _copy_one(name, pack(arrays[name]), device, timeout)
-    return {name: copies[name] for name in arrays} if to_pack else copies
+def _copy(
+    arrays: _Named, dtype: str | None, device: int | None, timeout: float | None
+) -> tuple[_Tensors, _native.Snapshot]:
+    to_cast = {} if dtype is None else {name: it for name, it in arrays.items() if _needs_cast(it, dtype)}
+    sources = export(
+        {name: it for name, it in arrays.items() if name not in to_cast} if to_cast else arrays, False
+    )
+    unfinished = _native.Snapshot(list(sources.values()), False, device, timeout)
+    names = list(sources)
+    to_pack = [names.pop(place) for place in reversed(unfinished.to_pack)]
+    copies = dict(zip(names, unfinished.tensors()))
+    copies |= {name: _copy_one(name, pack(arrays[name]), device, timeout) for name in to_pack}
+    if dtype is not None:
+        copies |= _cast(to_cast, dtype, device, timeout)
+    return {name: copies[name] for name in arrays}, unfinished
 
 
 def _cast(arrays: _Named, dtype: str, device: int | None, timeout: float | None) -> _Tensors:
@@ -115,4 +115,6 @@ def _cast(arrays: _Named, dtype: str, device: int | None, timeout: float | None)
 
 def _copy_one(name: str, made: Any, device: int | None, timeout: float | None) -> Tensor:
     """For what an array's own library has to make first, of which only one should exist at a time."""
-    return _native.share_all([export({name: made}, False)[name]], True, device, True, timeout)[0]
+    copy = _native.Snapshot([export({name: made}, False)[name]], True, device, timeout)
+    copy.finish()
+    return copy.tensors()[0]

@@ -141,13 +141,23 @@ def test_strides_may_differ_and_gaps_are_left_alone(name, device):
     assert not whole[:, 1::2].any()
 
 
-def test_a_replaced_buffer_is_followed(name):
+def test_a_model_that_changes_is_followed_as_it_is_now(name):
     model, source = net(seed=9), net()
     published = hipshare.publish(name, source.state_dict())
     follower = follow(name, model)
     model.norm.running_mean = model.norm.running_mean + 1
     published = hipshare.publish(name, source.state_dict())
     assert (follower.update().version, state(model)) == (published.version, state(source))
+
+    model.norm = nn.BatchNorm1d(8).to(hipshare.backend())
+    model.head.bias.data = torch.zeros_like(model.head.bias)
+    source.norm.weight.data.fill_(3)
+    published = hipshare.publish(name, source.state_dict())
+    assert (follower.update().version, state(model)) == (published.version, state(source))
+    model.head.bias.untyped_storage().resize_(0)
+    published = hipshare.publish(name, source.state_dict())
+    with pytest.raises(ValueError, match="head.bias has no memory"):
+        follower.update()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

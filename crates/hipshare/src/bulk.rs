@@ -16,7 +16,7 @@ const FEW: usize = 1 << 20;
 
 /// Copies that are under way. Dropping it waits for them too, since their memory may be freed after that.
 #[derive(Default)]
-pub(crate) struct Copies(Vec<Load>);
+pub struct Copies(Vec<Load>);
 
 /// The bytes that a stream has been given.
 struct Load {
@@ -56,7 +56,11 @@ impl Copies {
     }
 
     /// Waits for all of them, whatever signals come.
-    pub(crate) fn finish(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let _beside = runtime()?.devices.beside_captures();
         let outcomes: Vec<_> = self.0.drain(..).map(|load| stream::drain(load.queue)).collect();
         outcomes.into_iter().collect()
     }

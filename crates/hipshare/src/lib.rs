@@ -53,11 +53,14 @@ pub use tensor::Tensor;
 pub mod binding {
     pub use hipshare_ipc::Host;
 
+    pub use crate::bulk::Copies;
     pub use crate::passing::open_from_running_sender;
     pub use crate::raw::{allocate_private, free_if_raw};
     pub use crate::set::ties::{Tied, tied};
-    pub use crate::set::{Claim, Keeper, Turn, await_writes, claim, is_kept, protect, release};
-    pub use crate::snapshot::{ALIGNMENT, Destination, Source, restore, snapshot};
+    pub use crate::set::{
+        Claim, Keeper, Turn, await_writes, claim, is_kept, protect, publish_snapshot, release,
+    };
+    pub use crate::snapshot::{ALIGNMENT, Destination, Snapshot, Source, restore, snapshot};
     pub use crate::upload::{Contents, upload};
     pub use crate::wait::{check_interruption, interruptible};
 }

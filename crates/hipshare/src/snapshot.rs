@@ -63,13 +63,28 @@ struct Part<'a> {
     size: usize,
 }
 
-/// A complete copy of each source, in one buffer on each device. Each run of overlapping sources is copied once,
+/// Tensors that are being copied to.
+#[doc(hidden)]
+pub struct Snapshot {
+    /// Dropped first, so that the memory outlasts them.
+    pub copies: Copies,
+    pub tensors: Vec<Tensor>,
+}
+
+impl Snapshot {
+    /// The tensors, once they are complete.
+    pub fn finish(mut self) -> Result<Vec<Tensor>> {
+        self.copies.finish().map(|()| self.tensors)
+    }
+}
+
+/// Begins a copy of each source, in one buffer on each device. Each run of overlapping sources is copied once,
 /// so that tied weights stay tied.
 ///
 /// # Safety
-/// The sources' bytes are valid until it returns.
+/// The sources' bytes are valid until the copies are finished or dropped.
 #[doc(hidden)]
-pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -> Result<Vec<Tensor>> {
+pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -> Result<Snapshot> {
     traced!("snapshot", [], {
         let deadline = Deadline::after(timeout);
         let mut order: Vec<_> = (0..sources.len()).collect();
@@ -104,17 +119,17 @@ pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -
                 }
             }
         }
-        copies.finish().map(|()| tensors.into_iter().flatten().collect())
+        Ok(Snapshot { copies, tensors: tensors.into_iter().flatten().collect() })
     })
 }
 
-/// Copies each tensor over the elements beside it, which have its strides, and waits for that. Nothing
-/// interrupts it.
+/// Begins to copy each tensor over the elements beside it, which have its strides. Nothing interrupts it.
 ///
 /// # Safety
-/// The elements' whole span may be written until it returns. All the work on them, and on the tensors, is done.
+/// The elements' whole span may be written, and the tensors live, until the copies are finished or dropped. All
+/// the work on both is done.
 #[doc(hidden)]
-pub unsafe fn restore(pairs: &[(Tensor, Source)]) -> Result<()> {
+pub unsafe fn restore(pairs: &[(Tensor, Source)]) -> Result<Copies> {
     traced!("restore", [], {
         let mut copies = Copies::default();
         for (tensor, elements) in pairs {
@@ -123,7 +138,7 @@ pub unsafe fn restore(pairs: &[(Tensor, Source)]) -> Result<()> {
             // SAFETY: the caller's promise.
             unsafe { copies.queue(elements.device.unwrap_or(tensor.device()), elements.address, bytes)? };
         }
-        copies.finish()
+        Ok(copies)
     })
 }
 

@@ -4,7 +4,9 @@ use std::os::fd::OwnedFd;
 
 use hipshare_runtime::observer::{Call, Fields, Observer};
 
+use crate::bulk::Copies;
 use crate::set::Claim;
+use crate::snapshot::Snapshot;
 use crate::{
     Buffer, Device, Event, Follower, Frame, Layout, Pool, Receiver, Result, Sender, Stream, Tensor,
     TensorSet, VirtualRange,
@@ -57,15 +59,16 @@ pub(crate) trait Shown {
 }
 
 impl Shown for () {}
+impl Shown for Copies {}
 impl Shown for Device {}
 impl Shown for Event {}
 impl Shown for Follower {}
 impl Shown for Pool {}
 impl Shown for Receiver {}
 impl Shown for Sender {}
+impl Shown for Snapshot {}
 /// Bytes may be a tensor's contents, or a secret.
 impl Shown for Vec<u8> {}
-impl Shown for Vec<Tensor> {}
 impl Shown for (OwnedFd, usize) {}
 impl Shown for Claim {}
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use hipshare::binding::Source;
+use hipshare::binding::{Copies, Source};
 use hipshare::{Buffer, Layout};
 use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyCapsule;
 
 use crate::error::raise;
@@ -37,8 +38,10 @@ impl Follower {
 }
 
 /// The copies from a version to arrays, checked and ready to be made.
-#[pyclass(frozen, module = "hipshare._native")]
+#[pyclass(module = "hipshare._native")]
 pub struct Transfer {
+    /// Dropped first, so that both sides outlast them.
+    copies: Copies,
     pairs: Vec<(hipshare::Tensor, Source)>,
     /// The names of the arrays that have other strides, and are left to their own library.
     #[pyo3(get)]
@@ -48,10 +51,14 @@ pub struct Transfer {
 
 #[pymethods]
 impl Transfer {
-    /// Makes the copies, and waits for them.
-    fn run(&self, py: Python<'_>) -> PyResult<()> {
+    fn start(&mut self, py: Python<'_>) -> PyResult<()> {
         // SAFETY: the capsules keep the arrays, which have no gaps, and their devices have finished.
-        py.detach(|| unsafe { hipshare::binding::restore(&self.pairs) }).map_err(raise)
+        self.copies = py.detach(|| unsafe { hipshare::binding::restore(&self.pairs) }).map_err(raise)?;
+        Ok(())
+    }
+
+    fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.copies.finish()).map_err(raise)
     }
 }
 
@@ -60,12 +67,13 @@ impl Transfer {
 pub fn prepare_transfer(
     py: Python<'_>,
     version: &Set,
-    targets: Vec<(String, Bound<'_, PyCapsule>)>,
+    names: Vec<PyBackedStr>,
+    arrays: Vec<Bound<'_, PyCapsule>>,
 ) -> PyResult<Transfer> {
     let (backend, set) = (hipshare::backend().map_err(raise)?, &version.0);
     let (mut pairs, mut rest, mut devices) = (Vec::new(), Vec::new(), HashSet::new());
-    for (name, capsule) in &targets {
-        let tensor = set.get(name).ok_or_else(|| PyKeyError::new_err(name.clone()))?;
+    for (name, capsule) in names.iter().map(|name| &**name).zip(&arrays) {
+        let tensor = set.get(name).ok_or_else(|| PyKeyError::new_err(name.to_owned()))?;
         let target = source_of(capsule, backend)?;
         let [given, wanted] =
             [tensor.layout(), &target.layout].map(|layout| (layout.dtype(), layout.shape()));
@@ -96,11 +104,16 @@ pub fn prepare_transfer(
         if lie_alike(tensor.layout(), &target.layout) {
             pairs.push((tensor, target));
         } else {
-            rest.push(name.clone());
+            rest.push(name.to_owned());
         }
     }
     wait(py, None, |timeout| devices.iter().try_for_each(|device| device.synchronize(timeout)))?;
-    Ok(Transfer { pairs, rest, _arrays: targets.into_iter().map(|(_, capsule)| capsule.unbind()).collect() })
+    Ok(Transfer {
+        copies: Copies::default(),
+        pairs,
+        rest,
+        _arrays: arrays.into_iter().map(Bound::unbind).collect(),
+    })
 }
 
 /// Whether two layouts of one shape put each element at the same place, and leave no gap.

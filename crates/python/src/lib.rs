@@ -14,6 +14,7 @@ mod pool;
 mod serving;
 mod set;
 mod share;
+mod snapshot;
 mod tensor;
 mod wait;
 
@@ -47,6 +48,8 @@ mod _native {
     use crate::set::{Metadata, Set, attach, finish, protect, publish};
     #[pymodule_export]
     use crate::share::{needs_packing, share_all};
+    #[pymodule_export]
+    use crate::snapshot::Snapshot;
     #[pymodule_export]
     use crate::tensor::{Tensor, before_exit, open};
 

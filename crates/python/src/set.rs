@@ -1,11 +1,13 @@
 //! Published sets. `hipshare.TensorSet` makes a mapping of one.
 
 use hipshare::PublishOptions;
+use hipshare::binding::{Copies, publish_snapshot};
 use pyo3::prelude::*;
 
 use crate::error::raise;
 use crate::plain;
 use crate::pool::count;
+use crate::snapshot::Snapshot;
 use crate::tensor::Tensor;
 use crate::wait::{call, wait};
 
@@ -74,21 +76,24 @@ pub struct Metadata(PublishOptions);
 impl Metadata {
     #[new]
     fn new(values: &Bound<'_, PyAny>) -> PyResult<Self> {
-        PublishOptions::default().in_place().metadata(&plain::from_python(values)?).map(Self).map_err(raise)
+        PublishOptions::default().metadata(&plain::from_python(values)?).map(Self).map_err(raise)
     }
 }
 
-/// Publishes the tensors in place.
+/// Publishes the tensors in place, once those that are of a snapshot have been copied to.
 #[pyfunction]
 pub fn publish(
     py: Python<'_>,
     name: &str,
     tensors: Vec<(String, Bound<'_, Tensor>)>,
+    mut unfinished: Option<PyRefMut<'_, Snapshot>>,
     metadata: &Metadata,
     timeout: Option<f64>,
 ) -> PyResult<Set> {
     let tensors: Vec<_> = tensors.into_iter().map(|(name, tensor)| (name, tensor.get().0.clone())).collect();
-    call(py, timeout, |timeout| hipshare::publish_with(name, &tensors, metadata.0.clone(), timeout)).map(Set)
+    let none = &mut Copies::default();
+    let copies = unfinished.as_deref_mut().map_or(none, Snapshot::copies);
+    call(py, timeout, |timeout| publish_snapshot(name, &tensors, copies, &metadata.0, timeout)).map(Set)
 }
 
 #[pyfunction]

@@ -4,7 +4,6 @@ use hipshare::binding::{Destination, Source, snapshot};
 use hipshare::{Backend, Buffer, Device, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 
 use crate::dlpack::{self, Description};
 use crate::error::raise;
@@ -13,9 +12,12 @@ use crate::tensor::Tensor;
 use crate::wait::wait;
 use crate::{allocator, data_type};
 
-/// The elements of another library's array, which are valid while its capsule lives.
-pub fn source_of(capsule: &Bound<'_, PyCapsule>, backend: Backend) -> PyResult<Source> {
-    let described = dlpack::describe(capsule)?;
+/// The elements of a tensor, or of another library's capsule, which are valid while that lives.
+pub fn source_of(array: &Bound<'_, PyAny>, backend: Backend) -> PyResult<Source> {
+    if let Ok(tensor) = array.cast::<Tensor>() {
+        return Ok(Source::of(&tensor.get().0));
+    }
+    let described = dlpack::describe(array.cast()?)?;
     let layout = layout_of(&described)?;
     if let Some(tensor) = find_in_place(&described, &layout) {
         return Ok(Source::of(&tensor));
@@ -67,14 +69,12 @@ pub fn needs_packing(array: &Bound<'_, PyAny>) -> PyResult<bool> {
 }
 
 /// A tensor for each of `arrays`, which are tensors, or capsules that were ordered on the default stream.
-/// Copies are mapped read-only if they are to be `protected`.
 #[pyfunction]
 pub fn share_all(
     py: Python<'_>,
     arrays: Vec<Bound<'_, PyAny>>,
     copy: Option<bool>,
     device: Option<i64>,
-    protected: bool,
     timeout: Option<f64>,
 ) -> PyResult<Vec<Tensor>> {
     let backend = py.detach(hipshare::backend).map_err(raise)?;
@@ -82,10 +82,7 @@ pub fn share_all(
     allocator::cuda::release_unshared(py)?;
     let (mut tensors, mut to_copy) = (Vec::new(), Vec::new());
     for (index, array) in arrays.iter().enumerate() {
-        let source = match array.cast::<Tensor>() {
-            Ok(tensor) => Source::of(&tensor.get().0),
-            Err(_) => source_of(array.cast()?, backend)?,
-        };
+        let source = source_of(array, backend)?;
         match source.tensor {
             Some(tensor) if copy != Some(true) && device.is_none_or(|device| device == tensor.device()) => {
                 if let Ok(capsule) = array.cast() {
@@ -104,12 +101,7 @@ pub fn share_all(
     }
     let (places, sources): (Vec<_>, Vec<_>) = to_copy.into_iter().unzip();
     if !sources.is_empty() {
-        tensors.extend(places.into_iter().zip(copy_all(
-            py,
-            &sources,
-            Destination { device, protected },
-            timeout,
-        )?));
+        tensors.extend(places.into_iter().zip(copy_all(py, &sources, device, timeout)?));
     }
     tensors.sort_by_key(|&(index, _)| index);
     Ok(tensors.into_iter().map(|(_, tensor)| Tensor(tensor)).collect())
@@ -117,15 +109,16 @@ pub fn share_all(
 
 /// A writable copy on the same device.
 pub fn duplicate(py: Python<'_>, tensor: &hipshare::Tensor) -> PyResult<hipshare::Tensor> {
-    Ok(copy_all(py, &[Source::of(tensor)], Destination { device: None, protected: false }, None)?.remove(0))
+    Ok(copy_all(py, &[Source::of(tensor)], None, None)?.remove(0))
 }
 
 fn copy_all(
     py: Python<'_>,
     sources: &[Source],
-    to: Destination,
+    device: Option<Device>,
     timeout: Option<f64>,
 ) -> PyResult<Vec<hipshare::Tensor>> {
+    let to = Destination { device, protected: false };
     // SAFETY: the caller has each source's tensor or capsule.
-    wait(py, timeout, |timeout| unsafe { snapshot(sources, to, timeout) })
+    wait(py, timeout, |timeout| unsafe { snapshot(sources, to, timeout) }?.finish())
 }

@@ -10,7 +10,6 @@ from torch.utils.dlpack import to_dlpack
 
 from hipshare import _native
 from hipshare._sets import TensorSet
-from hipshare._torch_arrays import lazy_signs
 from hipshare.torch._targets import Targets
 from hipshare.torch._wrap import wrap
 
@@ -93,19 +92,19 @@ class Follower:
 
     def _take(self, native: _native.Set) -> Update:
         version = TensorSet(native)
-        targets = self._targets.match(version)
-        lazy = lazy_signs(targets)
+        targets, _, lazy = self._targets.plan(version)
         checked = targets | {name: targets[name].clone() for name in lazy}
-        transfer = _native.prepare_transfer(native, list(zip(checked, map(to_dlpack, checked.values()))))
+        transfer = _native.prepare_transfer(native, list(checked), list(map(to_dlpack, checked.values())))
         rest = [(targets[name], wrap(version[name])) for name in transfer.rest + lazy]
         update = Update(version.version, version.metadata)
 
         def copy() -> None:
-            transfer.run()
-            _copy_with_torch(rest)
+            transfer.start()
             # Whatever was computed from the old values must not be taken for current.
             torch.autograd.graph.increment_version(list(targets.values()))
             torch.clear_autocast_cache()
+            transfer.finish()
+            _copy_with_torch(rest)
             self._current = update
             self._native.acknowledge(native)
 
@@ -119,6 +118,8 @@ class Follower:
 
 
 def _copy_with_torch(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    if not pairs:
+        return
     with torch.inference_mode():
         for target, source in pairs:
             target.copy_(source)

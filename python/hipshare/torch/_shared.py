@@ -93,7 +93,7 @@ def _publish(name: str, build: Callable[[], Any], device: int) -> _native.Set:
         torch.cuda.synchronize(gpu)
     tensors, places = move_in(storages, parameters, device)
     metadata = _native.Metadata({"format": _FORMAT, "skeleton": skeleton, "places": places})
-    return _native.publish(name, tensors, metadata, PATIENCE)
+    return _native.publish(name, tensors, None, metadata, PATIENCE)
 
 
 def _check_devices(model: torch.nn.Module, device: int) -> None:

@@ -2,23 +2,36 @@
 
 from collections.abc import Collection, Mapping
 from itertools import chain
-from operator import is_, itemgetter
-from typing import Any
+from operator import is_
+from typing import Any, NamedTuple
 
 import torch
 
 from hipshare._sets import TensorSet
-from hipshare._torch_arrays import all_plain, identity, plain
+from hipshare._torch_arrays import identity, plain
 from hipshare.torch._wrap import wrap
 
 _Tensors = dict[str, torch.Tensor]
 # How many names a message lists.
 _SHOWN = 3
-_tables_of = itemgetter("_parameters", "_buffers", "_modules")
+
+
+class Plan(NamedTuple):
+    """How the versions that have certain names fill a model."""
+
+    # Each tied tensor has one name here.
+    tensors: _Tensors
+    # Each name that is left out for a tie, with the one that is kept.
+    ties: list[tuple[str, str]]
+    # Those whose bytes are not their values, being conjugated or negated only when they are read.
+    lazy: list[str]
 
 
 class Targets:
-    """A module's state or a mapping, as it is at each update: a buffer may have been replaced, or the model moved."""
+    """A module's state or a mapping, as it is at each update: a buffer may have been replaced, or the model moved.
+
+    A plan takes as long to make as a GPU takes to carry it out, so it is kept until either side changes.
+    """
 
     def __init__(self, model: Any, strict: bool) -> None:
         if not isinstance(model, torch.nn.Module | Mapping):
@@ -26,49 +39,67 @@ class Targets:
                 f"cannot follow with a {type(model).__name__}; give a module or a mapping of tensors"
             )
         self._model, self._strict = model, strict
-        # A state dict takes half as long to make as a GPU takes to copy it, so it is kept until the module changes.
-        self._state: _Tensors | None = None
-        self._attributes: list[dict[str, Any]] = []
-        self._members: list[object] = []
-        self._tensors()
+        self._last: tuple[list[str], _Watch, Plan] | None = None
+        _state_of(model)
 
-    def match(self, version: TensorSet) -> _Tensors:
-        """The tensors to fill, once it is known that the version has their names."""
-        return _without_ties(_named_in(version, self._tensors(), self._strict), version)
+    def plan(self, version: TensorSet) -> Plan:
+        """Raises ValueError if the version's names or ties do not fit."""
+        names = list(version)
+        if self._last is not None and self._last[0] == names and self._last[1].is_unchanged():
+            plan = self._last[2]
+        else:
+            state, watch = _state_of(self._model)
+            plan = _without_ties(_named_in(version, state, self._strict))
+            self._last = None if watch is None else (names, watch, plan)
+        for name, first in plan.ties:
+            if not _are_equal(wrap(version[first]), wrap(version[name])):
+                raise ValueError(
+                    f"the model ties {name!r} to {first!r}, but they differ in {_describe(version)}; untie them"
+                )
+        return plan
 
-    def _tensors(self) -> Mapping[str, torch.Tensor]:
-        if not isinstance(self._model, torch.nn.Module):
-            return all_plain(_only_tensors(self._model))
+
+class _Watch:
+    """Tells whether some dicts still have the same values, and some tensors the same memory."""
+
+    def __init__(self, tables: list[dict[str, Any]], tensors: Collection[torch.Tensor]) -> None:
+        self._tables, self._tensors = tables, list(tensors)
+        self._members, self._addresses = self._list_members(), self._list_addresses()
+
+    def is_unchanged(self) -> bool:
         members = self._list_members()
-        if (
-            self._state is not None
-            and len(members) == len(self._members)
-            and all(map(is_, members, self._members))
-        ):
-            return all_plain(self._state)
-
-        self._state = None
-        state = _only_tensors(self._model.state_dict(keep_vars=True))
-        own = {id(tensor): tensor for tensor in chain(self._model.parameters(), self._model.buffers())}
-        if made := {name: tensor for name, tensor in state.items() if id(tensor) not in own}:
-            _check_are_views(made, own.values())
-        elif not any(isinstance(module, torch.jit.ScriptModule) for module in self._model.modules()):
-            self._attributes = [vars(module) for module in self._model.modules()]
-            self._state, self._members = state, self._list_members()
-        return all_plain(state)
+        is_same = len(members) == len(self._members) and all(map(is_, members, self._members))
+        return is_same and self._list_addresses() == self._addresses
 
     def _list_members(self) -> list[object]:
-        tables = list(filter(None, chain.from_iterable(map(_tables_of, self._attributes))))
-        return [*chain.from_iterable(tables), *chain.from_iterable(map(dict.values, tables))]
+        return list(chain.from_iterable(map(dict.values, self._tables)))
+
+    def _list_addresses(self) -> list[int]:
+        return list(map(torch.Tensor.data_ptr, self._tensors))
 
 
-def _only_tensors(state: Mapping[str, Any]) -> _Tensors:
-    return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+def _state_of(model: Any) -> tuple[_Tensors, _Watch | None]:
+    """With what tells that it is still the state, if anything can."""
+    is_module = isinstance(model, torch.nn.Module)
+    given = model.state_dict(keep_vars=True) if is_module else model
+    state = {name: plain(name, value) for name, value in given.items() if isinstance(value, torch.Tensor)}
+    if is_module:
+        own = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+        tables = [
+            table for it in model.modules() for table in (it._parameters, it._buffers, it._modules) if table
+        ]
+    else:
+        own, tables = {id(value): value for value in model.values()}, [model]
+    made = {name: tensor for name, tensor in state.items() if id(tensor) not in own}
+    if made and is_module:
+        _check_are_views(made, own.values())
+    can_be_watched = not made and all(isinstance(table, dict) for table in tables)
+    return state, _Watch(tables, state.values()) if can_be_watched else None
 
 
 def _check_are_views(made: _Tensors, own: Collection[torch.Tensor]) -> None:
     storages = {plain("a tensor of the model", tensor).untyped_storage().data_ptr() for tensor in own}
-    for name, tensor in all_plain(made).items():
+    for name, tensor in made.items():
         if tensor.numel() and tensor.untyped_storage().data_ptr() not in storages:
             raise ValueError(
                 f"the model's state dict makes {name!r} anew, so a copy into that would be lost; give follow a "
@@ -76,16 +107,12 @@ def _check_are_views(made: _Tensors, own: Collection[torch.Tensor]) -> None:
             )
 
 
-def _named_in(version: TensorSet, tensors: Mapping[str, torch.Tensor], strict: bool) -> _Tensors:
+def _named_in(version: TensorSet, tensors: _Tensors, strict: bool) -> _Tensors:
     names = set(version)
-    if names == tensors.keys():
-        return dict(tensors)
     targets = {name: tensor for name, tensor in tensors.items() if name in names}
     # A tied tensor needs only one of its names.
-    missing = [name for name in tensors if name not in names]
-    if missing:
-        filled = {identity(tensor) for tensor in targets.values()}
-        missing = [name for name in missing if identity(tensors[name]) not in filled]
+    filled = {identity(tensor) for tensor in targets.values()}
+    missing = [name for name, tensor in tensors.items() if identity(tensor) not in filled]
     surplus = sorted(names.difference(tensors))
     if (missing or surplus) and (strict or not targets):
         faults = [f"it lacks {_some(missing)}"] if missing else []
@@ -95,20 +122,16 @@ def _named_in(version: TensorSet, tensors: Mapping[str, torch.Tensor], strict: b
     return targets
 
 
-def _without_ties(targets: _Tensors, version: TensorSet) -> _Tensors:
-    if len(set(map(torch.Tensor.data_ptr, targets.values()))) == len(targets):
-        return targets
-    first_at: dict[int, str] = {}
-    distinct = dict(targets)
+def _without_ties(targets: _Tensors) -> Plan:
+    plan, firsts = Plan({}, [], []), dict[object, str]()
     for name, tensor in targets.items():
-        first = first_at.setdefault(tensor.data_ptr(), name)
-        if first != name and identity(targets[first]) == identity(tensor):
-            if not _are_equal(wrap(version[first]), wrap(version[name])):
-                raise ValueError(
-                    f"the model ties {name!r} to {first!r}, but they differ in {_describe(version)}; untie them"
-                )
-            del distinct[name]
-    return distinct
+        first = firsts.setdefault(identity(tensor), name)
+        if first != name and tensor.numel():
+            plan.ties.append((name, first))
+        else:
+            plan.tensors[name] = tensor
+    plan.lazy.extend(name for name, tensor in plan.tensors.items() if tensor.is_conj() or tensor.is_neg())
+    return plan
 
 
 def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -29,7 +29,9 @@ pub use keep::{Keeper, is_kept, release};
 use manifest::{Contents, Entry};
 pub(crate) use offers::answer;
 use offers::{JoinedName, Offer};
-pub use publish::{PublishOptions, await_writes, protect, publish, publish_in_place, publish_with};
+pub use publish::{
+    PublishOptions, await_writes, protect, publish, publish_in_place, publish_snapshot, publish_with,
+};
 use serde::Deserialize;
 pub use turn::{Claim, Turn, claim};
 

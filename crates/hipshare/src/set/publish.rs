@@ -9,6 +9,7 @@ use super::manifest::Contents;
 use super::offers::{self, JoinedName};
 use super::{KIND, TensorSet, holder_of, spare};
 use crate::buffer::finish_writes;
+use crate::bulk::Copies;
 use crate::snapshot::{Destination, Source, snapshot};
 use crate::wait::{self, Deadline};
 use crate::{Result, Tensor};
@@ -79,22 +80,35 @@ pub fn publish_with<N: AsRef<str>>(
     options: PublishOptions,
     timeout: Duration,
 ) -> Result<TensorSet> {
+    if options.in_place {
+        return publish_snapshot(name, tensors, &mut Copies::default(), &options, timeout);
+    }
+    let (keys, deadline) = (keys_of(tensors)?, Deadline::after(timeout));
+    let sources: Vec<_> = tensors.iter().map(|(_, tensor)| Source::of(tensor)).collect();
+    // SAFETY: each source has its tensor.
+    let mut taken = unsafe { snapshot(&sources, Destination { device: None, protected: true }, timeout)? };
+    let named: Vec<_> = keys.into_iter().zip(taken.tensors.iter().cloned()).collect();
+    publish_snapshot(name, &named, &mut taken.copies, &options, deadline.left())
+}
+
+/// [`publish_in_place`] for tensors that `copies` may still be writing. It prepares the version meanwhile.
+pub fn publish_snapshot<N: AsRef<str>>(
+    name: &str,
+    tensors: &[(N, Tensor)],
+    copies: &mut Copies,
+    options: &PublishOptions,
+    timeout: Duration,
+) -> Result<TensorSet> {
     traced!("publish", [name], {
         let (known_as, keys, deadline) =
             (wait::name(KIND, name)?, keys_of(tensors)?, Deadline::after(timeout));
-        let mut values: Vec<_> = tensors.iter().map(|(_, tensor)| tensor.clone()).collect();
+        let values: Vec<_> = tensors.iter().map(|(_, tensor)| tensor).collect();
         let (contents, joined) = wait::interruptible(|| {
-            if options.in_place {
-                finish_writes(&values, deadline)?;
-            } else {
-                let sources: Vec<_> = values.iter().map(Source::of).collect();
-                // SAFETY: each source has its tensor.
-                values =
-                    unsafe { snapshot(&sources, Destination { device: None, protected: true }, timeout)? };
-            }
+            finish_writes(values.iter().copied(), deadline)?;
             let metadata = options.metadata.as_deref().unwrap_or(NO_METADATA);
-            let contents = Contents::gather(name, keys.iter().copied().zip(&values), metadata)?;
-            Ok((contents, JoinedName::create(&known_as, (deadline, &holder_of(name)))?))
+            let contents = Contents::gather(name, keys.into_iter().zip(values), metadata)?;
+            let joined = JoinedName::create(&known_as, (deadline, &holder_of(name)))?;
+            copies.finish().map(|()| (contents, joined))
         })?;
         let version = joined.record.next_version()?;
         let replaces_one = offers::newest(&known_as.to_string(), 0).is_some();
