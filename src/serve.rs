@@ -42,10 +42,7 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     let checkpoint = Checkpoint::read(&files).map_err(refused)?;
     let (device, size) = (Device::new(device).map_err(refused)?, checkpoint.size());
     // These are caught so that this process ends in order, and leaves nothing behind.
-    let (keeper, set) = until_signal(|| {
-        let keeper = interruptible(|| Keeper::new(&[&name], Duration::MAX))?;
-        Ok((keeper, load(checkpoint, &name, device)?))
-    })?;
+    let (keeper, set) = until_signal(|| load(checkpoint, &name, device))?;
     crate::show(&format!(
         "serving {name:?}, version {}: {}, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
         set.version(),
@@ -74,12 +71,13 @@ fn until_signal<T>(calls: impl FnOnce() -> hipshare_weights::Result<T>) -> Resul
     })
 }
 
-fn load(checkpoint: Checkpoint, name: &str, device: Device) -> hipshare_weights::Result<TensorSet> {
+fn load(checkpoint: Checkpoint, name: &str, device: Device) -> hipshare_weights::Result<(Keeper, TensorSet)> {
     let size = checkpoint.size();
     let bar = progress_bar(size);
     let progress = |fraction| bar.set_position((fraction * size as f64) as u64);
     let loaded = interruptible(|| Ok(checkpoint.load(device, progress)))??;
-    Ok(loaded.publish(name, Duration::MAX)?)
+    let keeper = interruptible(|| Keeper::new(&[name], Duration::MAX))?;
+    Ok((keeper, loaded.publish(name, Duration::MAX)?))
 }
 
 /// A bar on standard error, if that is a terminal. It erases itself when it is dropped.

@@ -39,6 +39,7 @@ def _start(labels: list[str]) -> None:
     done = subprocess.run(
         [sys.executable, "-I", "-S", "-c", code, Path(__file__).parents[1]],
         input=json.dumps(labels),
+        env=os.environ | {"HIPSHARE_DIR": _native.socket_folder(), "HIPSHARE_BACKEND": _native.backend()},
         capture_output=True,
         text=True,
         start_new_session=True,

@@ -9,7 +9,7 @@ import pytest
 from support import PATIENCE, ROOT, awaited, eventually, run_python
 
 torch = pytest.importorskip("torch")
-from hipshare.torch import _follow, follow, shared_model
+from hipshare.torch import follow, shared_model
 from models import net
 from torch import nn
 
@@ -183,20 +183,43 @@ def test_an_update_inside_autocast_is_seen(name, device):
         assert model(values).tolist() == source(values).tolist()
 
 
-def test_ctrl_c_leaves_no_mix(name, monkeypatch, device):
-    targets = {"plain": torch.zeros(2, 2, device=device), "turned": torch.zeros(2, 2, device=device).T}
-    _published = hipshare.publish(name, targets)
-    follower, copy_with_torch = follow(name, targets), _follow._copy_with_torch
+def test_signals_leave_no_mix(name, device):
+    def tensors(value):
+        return {str(place): torch.full((256, 256), value, device=device) for place in range(20)}
 
-    def interrupt(pairs):
-        monkeypatch.setattr(_follow, "_copy_with_torch", copy_with_torch)
-        raise KeyboardInterrupt
+    def interrupt(*_):
+        if is_updating:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(_follow, "_copy_with_torch", interrupt)
-    _published = hipshare.publish(name, dict.fromkeys(targets, torch.ones(2, 2)))
-    with pytest.raises(KeyboardInterrupt):
+    targets = {key: tensor.T if int(key) % 2 else tensor for key, tensor in tensors(0).items()}
+    published, is_updating = hipshare.publish(name, tensors(1)), False
+    follower, usual = follow(name, targets), signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for step in range(1, 60):
+            published = hipshare.publish(name, tensors(published.version + 1))
+            signal.setitimer(signal.ITIMER_REAL, step * 1e-4, 5e-4)
+            try:
+                is_updating = True
+                follower.update(timeout=PATIENCE)
+                is_updating = False
+            except KeyboardInterrupt:
+                is_updating = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            assert torch.stack(list(targets.values())).unique().tolist() == [follower.version]
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, usual)
+
+
+def test_an_expanded_tensor_takes_only_values_that_repeat(name, device):
+    targets = {"plain": torch.zeros(2, device=device), "expanded": torch.zeros(2, device=device).expand(3, 2)}
+    given = {"plain": torch.ones(2).double(), "expanded": torch.arange(2).double().expand(3, 2)}
+    _published = hipshare.publish(name, given, dtype=torch.float32)
+    follower = follow(name, targets)
+    _published = hipshare.publish(name, {"plain": torch.zeros(2), "expanded": torch.eye(3, 2)})
+    with pytest.raises(ValueError, match="repeats its values"):
         follower.update()
-    assert follower.version == 2 and all(tensor.all() for tensor in targets.values())
+    assert all(targets[key].tolist() == given[key].tolist() for key in given)
 
 
 def test_closing_ends_a_wait_and_frees_the_publisher(name):

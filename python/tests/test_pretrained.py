@@ -25,6 +25,19 @@ FAMILIES = {
         TEXT | {"d_ff": 48, "d_kv": 16},
         IDS | {"decoder_input_ids": IDS["input_ids"]},
     ),
+    # Most of it has weight norm, whose result the loader computes and drops.
+    "wav2vec2": (
+        "AutoModel",
+        TEXT
+        | {
+            "intermediate_size": 8,
+            "conv_dim": [8],
+            "conv_stride": [2],
+            "conv_kernel": [2],
+            "mask_time_prob": 0,
+        },
+        {"input_values": torch.rand(1, 64)},
+    ),
     "resnet": (
         "AutoModelForImageClassification",
         {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},

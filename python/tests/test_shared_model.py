@@ -123,6 +123,7 @@ def test_it_is_the_model_as_build_left_it(name, device):
         model.sparse = nn.Parameter(torch.eye(2, device=device).to_sparse())
         model.left, model.right = nn.Parameter(flat[:6].view(2, 3).T), nn.Parameter(flat[4:8])
         model.register_buffer("beside", flat[8:])
+        model.register_buffer("within", flat[10:])
         model.register_buffer("alias", model.right.data)
         model.register_buffer("turned", torch.tensor([1j], device=device).conj())
         model.empty = nn.Parameter(torch.empty(0, 3, device=device))
@@ -138,6 +139,7 @@ def test_it_is_the_model_as_build_left_it(name, device):
     assert model.left.stride() == (1, 3)
     assert model.alias.data_ptr() == model.right.data_ptr() == model.left.data_ptr() + 16
     assert model.beside.add_(1).tolist() == [9, 10, 11, 12] and model.turned.tolist() == [-1j]
+    assert model.within.tolist() == [11, 12]
     assert model.empty.shape == (0, 3) and model.table["on the host"].add_(1).device.type == "cpu"
 
 
@@ -206,6 +208,42 @@ def test_models_that_plain_pickling_refuses_or_spoils(name, start):
     assert {kind: run_kind(kind, model) for kind, model in models.items()} == expected
 
 
+seen = []
+
+
+def test_hooks_use_the_processs_own_globals(name):
+    def build():
+        def factorial(number):
+            return number and number * factorial(number - 1) or 1
+
+        layer = nn.Linear(1, 1).to(hipshare.backend())
+        layer.register_forward_hook(lambda *_, number=3: seen.append(factorial(number)))
+        layer.bias.register_hook(lambda gradient: gradient * 5)
+        return layer
+
+    model = shared_model(name, build)
+    model(torch.ones(1, device=hipshare.backend())).backward()
+    assert (seen, model.bias.grad.tolist()) == ([6], [5])
+
+
+def test_weights_that_are_buffers_give_a_warning(name):
+    model = net()
+    model.register_buffer("packed", torch.zeros(20 << 20, dtype=torch.uint8, device=hipshare.backend()))
+    with pytest.warns(UserWarning, match="own copy of 20 MiB"):
+        shared_model(name, lambda: model)
+
+
+def test_a_model_can_be_kept_after_a_change_of_folder(name, tmp_path):
+    code = f"""
+import hipshare.torch, os, torch
+hipshare.backend()
+os.chdir("/")
+hipshare.torch.shared_model({name!r}, torch.nn.ReLU, keep=True)
+print(hipshare.release({name!r}))
+"""
+    assert run_python("-c", code, cwd=tmp_path, HIPSHARE_DIR=".") == "1\n"
+
+
 def test_a_class_is_found_where_the_builder_had_it(name, tmp_path, monkeypatch):
     (tmp_path / "from_a_hub.py").write_text("import torch\n__version__ = '1'\nclass Net(torch.nn.ReLU): pass")
     monkeypatch.syspath_prepend(tmp_path)
@@ -224,6 +262,11 @@ def test_a_key_keeps_models_apart(name):
     old = shared_model(name, net, key=("a", torch.float32))
     new = shared_model(name, lambda: net(seed=1), key=("b", torch.float32))
     assert outputs(new) != outputs(old) == outputs(shared_model(name, never, key=("a", torch.float32)))
+    alike = [1, "1", True, 1.0, (1,), {1: 1}, {"1": 1}, "torch.float32", torch.float32]
+    models = [
+        shared_model(name, lambda place=place: nn.Softmax(place), key=key) for place, key in enumerate(alike)
+    ]
+    assert [model.dim for model in models] == list(range(len(alike)))
     with pytest.raises(TypeError, match="key has a object"):
         shared_model(name, net, key=object())
 

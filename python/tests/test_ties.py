@@ -89,3 +89,12 @@ def test_a_tied_tensor_holds_its_own_version_and_no_longer_than_it_lives(name, p
     assert newest() == 2
     kept.clear()
     eventually(lambda: newest() is None)
+
+
+def test_a_storage_that_was_moved_stands_for_no_tie_any_more(name, cpu):
+    moved = []
+    for value in range(6):
+        table = torch.full((4,), value)
+        weights = hipshare.publish(name, {"in": table, "out": table})
+        moved.append(state_dict(weights)["in"].share_memory_().add_(100))
+        assert state_dict(weights)["out"].tolist() == [value] * 4

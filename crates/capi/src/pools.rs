@@ -63,7 +63,7 @@ entry! {
             kind: pool_kind(runtime, properties.allocType, properties.location).map_err(as_bad_value)?,
             shareable: is_shareable(properties.handleTypes)?,
             limit: Some(properties.maxSize).filter(|&limit| limit != 0),
-            is_for_tensors: false,
+            ..Default::default()
         };
         out.fill_handle(|| runtime.memory.create_pool(options))
     }

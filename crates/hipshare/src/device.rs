@@ -12,7 +12,7 @@ use hipshare_runtime::backend::{DeviceInfo, ForeignWork};
 use crate::process::{known, runtime};
 use crate::stream::{self, Queue};
 use crate::wait::Deadline;
-use crate::{Backend, Pool, Result, Stream};
+use crate::{Backend, Pool, PoolOptions, Result, Stream};
 
 /// A GPU, or one of the cpu back end's devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -150,7 +150,10 @@ impl Device {
 
     pub(crate) fn common_pool(self) -> Result<Pool> {
         runtime()?;
-        self.own().common_pool.get_or_try_init(|| Pool::new(self)).cloned()
+        self.own()
+            .common_pool
+            .get_or_try_init(|| Pool::with_options(self, PoolOptions::for_copies()))
+            .cloned()
     }
 
     pub(crate) fn private_pool(self) -> Result<Pool> {

@@ -51,7 +51,7 @@ pub use tensor::Tensor;
 /// What the Python package and the command need beyond the released interface.
 #[doc(hidden)]
 pub mod binding {
-    pub use hipshare_ipc::Host;
+    pub use hipshare_ipc::{Host, socket_folder};
 
     pub use crate::bulk::Copies;
     pub use crate::passing::open_from_running_sender;
@@ -60,7 +60,7 @@ pub mod binding {
     pub use crate::set::{
         Claim, Keeper, Turn, await_writes, claim, is_kept, protect, publish_snapshot, release,
     };
-    pub use crate::snapshot::{ALIGNMENT, Destination, Snapshot, Source, restore, snapshot};
+    pub use crate::snapshot::{ALIGNMENT, Destination, Elements, Snapshot, restore, snapshot};
     pub use crate::upload::{Contents, upload};
     pub use crate::wait::{check_interruption, interruptible};
 }

@@ -31,15 +31,21 @@ const PEERS_PATIENCE: Duration = Duration::from_millis(100);
 pub struct PoolOptions {
     limit: Option<usize>,
     keep: usize,
+    small_step: Option<usize>,
 }
 
 impl Default for PoolOptions {
     fn default() -> Self {
-        Self { limit: None, keep: 256 << 20 }
+        Self { limit: None, keep: 256 << 20, small_step: None }
     }
 }
 
 impl PoolOptions {
+    /// Those of the pool for copies. A version that comes a tensor at a time must not take twice its size.
+    pub(crate) fn for_copies() -> Self {
+        Self { small_step: Some(32 << 20), ..Self::default() }
+    }
+
     /// The most bytes that can be [occupied](PoolUsage::occupied) at once. By default there is no limit.
     #[must_use]
     pub fn limit(self, bytes: usize) -> Self {
@@ -100,9 +106,9 @@ impl Pool {
     pub fn with_options(device: Device, options: PoolOptions) -> Result<Self> {
         traced!("Pool::new", [device: device.0], {
             let runtime = runtime()?;
-            let limit = options.limit;
+            let PoolOptions { limit, small_step, .. } = options;
             let kind = Location::Device(device.0).into();
-            let fixed = hipshare_runtime::PoolOptions { kind, shareable: true, limit, is_for_tensors: true };
+            let fixed = hipshare_runtime::PoolOptions { kind, shareable: true, limit, is_for_tensors: true, small_step };
             let handle = runtime.memory.create_pool(fixed)?;
             let pool = Self::own(handle, device, Made::Here(options.clone()))?;
             runtime.memory.set_pool_attribute(handle, PoolAttribute::ReleaseThreshold, options.keep as u64)?;

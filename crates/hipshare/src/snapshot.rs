@@ -13,7 +13,7 @@ pub const ALIGNMENT: usize = 256;
 
 /// Elements to copy, or to copy over.
 #[doc(hidden)]
-pub struct Source {
+pub struct Elements {
     pub address: usize,
     /// With no offset.
     pub layout: Layout,
@@ -23,7 +23,7 @@ pub struct Source {
     pub tensor: Option<Tensor>,
 }
 
-impl Source {
+impl Elements {
     /// Those of one of our tensors.
     pub fn of(tensor: &Tensor) -> Self {
         Self {
@@ -84,7 +84,7 @@ impl Snapshot {
 /// # Safety
 /// The sources' bytes are valid until the copies are finished or dropped.
 #[doc(hidden)]
-pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -> Result<Snapshot> {
+pub unsafe fn snapshot(sources: &[Elements], to: Destination, timeout: Duration) -> Result<Snapshot> {
     traced!("snapshot", [], {
         let deadline = Deadline::after(timeout);
         let mut order: Vec<_> = (0..sources.len()).collect();
@@ -114,7 +114,7 @@ pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -
             let buffer = if to.protected { buffer.protected()? } else { buffer.clone() };
             for Run { bytes, members, offset } in &part.runs {
                 for &index in *members {
-                    let Source { address, layout, .. } = &sources[index];
+                    let Elements { address, layout, .. } = &sources[index];
                     tensors[index] = Some(buffer.view(layout.clone().at(offset + (address - bytes.start)))?);
                 }
             }
@@ -129,7 +129,7 @@ pub unsafe fn snapshot(sources: &[Source], to: Destination, timeout: Duration) -
 /// The elements' whole span may be written, and the tensors live, until the copies are finished or dropped. All
 /// the work on both is done.
 #[doc(hidden)]
-pub unsafe fn restore(pairs: &[(Tensor, Source)]) -> Result<Copies> {
+pub unsafe fn restore(pairs: &[(Tensor, Elements)]) -> Result<Copies> {
     traced!("restore", [], {
         let mut copies = Copies::default();
         for (tensor, elements) in pairs {
@@ -143,7 +143,7 @@ pub unsafe fn restore(pairs: &[(Tensor, Source)]) -> Result<Copies> {
 }
 
 /// `order` lists the sources by their addresses.
-fn divide<'a>(sources: &[Source], mut order: &'a [usize], device: Option<Device>) -> Result<Vec<Part<'a>>> {
+fn divide<'a>(sources: &[Elements], mut order: &'a [usize], device: Option<Device>) -> Result<Vec<Part<'a>>> {
     let mut parts = Vec::<Part<'a>>::new();
     while let Some(&first) = order.first() {
         let device = device.or(sources[first].device).map_or_else(|| Device::from_native_index(0), Ok)?;
@@ -160,7 +160,7 @@ fn divide<'a>(sources: &[Source], mut order: &'a [usize], device: Option<Device>
 }
 
 /// Takes the first overlapping sources off `order`, and gives their bytes from the start of an aligned element.
-fn first_run<'a>(sources: &[Source], order: &mut &'a [usize]) -> (Range<usize>, &'a [usize]) {
+fn first_run<'a>(sources: &[Elements], order: &mut &'a [usize]) -> (Range<usize>, &'a [usize]) {
     let (mut bytes, mut length, mut alignment) = (sources[order[0]].bytes(), 0, 1);
     for next in order.iter().map(|&index| &sources[index]) {
         if length > 0 && next.address >= bytes.end {
@@ -173,7 +173,7 @@ fn first_run<'a>(sources: &[Source], order: &mut &'a [usize]) -> (Range<usize>, 
     let run;
     (run, *order) = order.split_at(length);
     let is_aligned =
-        |source: &Source| (source.address - bytes.start).is_multiple_of(source.layout.dtype().size());
+        |source: &Elements| (source.address - bytes.start).is_multiple_of(source.layout.dtype().size());
     if !run.iter().all(|&index| is_aligned(&sources[index])) {
         bytes.start -= bytes.start % alignment;
     }

@@ -28,17 +28,21 @@ pub(crate) struct Folder {
     first_sweep: Once,
 }
 
+/// What `HIPSHARE_DIR` named at the first call, whatever the process's directory has become.
+pub fn socket_folder() -> Option<&'static PathBuf> {
+    static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let read = || {
+        let given = env::var_os("HIPSHARE_DIR").filter(|path| !path.is_empty())?;
+        Some(std::path::absolute(&given).unwrap_or(given.into()))
+    };
+    PATH.get_or_init(read).as_ref()
+}
+
 impl Folder {
-    /// The folder, if the variable was set at the first call. It stays the same whatever the process's
-    /// directory becomes.
+    /// The [`socket_folder`], if there is one.
     pub(crate) fn get() -> Result<Option<&'static Self>> {
-        static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
         static FOLDER: PerProcess<OnceCell<Folder>> = PerProcess::new();
-        let read = || {
-            let given = env::var_os("HIPSHARE_DIR").filter(|path| !path.is_empty())?;
-            Some(std::path::absolute(&given).unwrap_or(given.into()))
-        };
-        let Some(path) = PATH.get_or_init(read) else { return Ok(None) };
+        let Some(path) = socket_folder() else { return Ok(None) };
         let open = || {
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
             let handle = Fd::open(|| rustix::fs::open(path, flags, Mode::empty()))

@@ -45,6 +45,7 @@ pub use census::Seats;
 pub use deadline::{Deadline, Host, interruptible};
 pub use error::{Cause, Error, Result};
 pub use event_state::{EventRecord, EventState, Outcome};
+pub use folder::socket_folder;
 pub use ledger::Ledger;
 pub use mailbox::{Mailbox, ParkedPool, peek, peek_message};
 pub use message::{BlockEntry, DeviceAccess, Kind, Snapshot};

@@ -1,9 +1,10 @@
 //! Following a set, and copying its versions over another library's arrays.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use hipshare::binding::{Copies, Source};
-use hipshare::{Buffer, Layout};
+use hipshare::binding::Elements;
+use hipshare::{Buffer, Device, Layout};
 use pyo3::exceptions::{PyKeyError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -38,40 +39,55 @@ impl Follower {
 }
 
 /// The copies from a version to arrays, checked and ready to be made.
-#[pyclass(module = "hipshare._native")]
+#[pyclass(frozen, module = "hipshare._native")]
 pub struct Transfer {
-    /// Dropped first, so that both sides outlast them.
-    copies: Copies,
-    pairs: Vec<(hipshare::Tensor, Source)>,
+    pairs: Vec<(hipshare::Tensor, Elements)>,
     /// The names of the arrays that have other strides, and are left to their own library.
     #[pyo3(get)]
     rest: Vec<String>,
+    /// Where that library will copy those.
+    others_devices: HashSet<Device>,
     _arrays: Vec<Py<PyCapsule>>,
 }
 
 #[pymethods]
 impl Transfer {
-    fn start(&mut self, py: Python<'_>) -> PyResult<()> {
+    /// Makes the copies, calls each of `meanwhile` while they are under way, and each of `last` when all is done.
+    ///
+    /// If those are native functions, no signal's handler can run between the first byte and the last call.
+    fn run(
+        &self,
+        py: Python<'_>,
+        meanwhile: Vec<Bound<'_, PyAny>>,
+        last: Vec<Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
         // SAFETY: the capsules keep the arrays, which have no gaps, and their devices have finished.
-        self.copies = py.detach(|| unsafe { hipshare::binding::restore(&self.pairs) }).map_err(raise)?;
-        Ok(())
-    }
-
-    fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.copies.finish()).map_err(raise)
+        let mut copies = py.detach(|| unsafe { hipshare::binding::restore(&self.pairs) }).map_err(raise)?;
+        for step in meanwhile {
+            step.call0()?;
+        }
+        let finish = || {
+            copies.finish()?;
+            self.others_devices.iter().try_for_each(|device| device.synchronize(Duration::MAX))
+        };
+        py.detach(finish).map_err(raise)?;
+        last.iter().try_for_each(|step| step.call0().map(drop))
     }
 }
 
 /// Checks all the arrays against the version's tensors of their names, and waits for the work on their devices.
+/// The bytes of those that are `lazy` are not their values, so they are left to their own library too.
 #[pyfunction]
 pub fn prepare_transfer(
     py: Python<'_>,
     version: &Set,
     names: Vec<PyBackedStr>,
     arrays: Vec<Bound<'_, PyCapsule>>,
+    lazy: Vec<String>,
 ) -> PyResult<Transfer> {
     let (backend, set) = (hipshare::backend().map_err(raise)?, &version.0);
     let (mut pairs, mut rest, mut devices) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut others_devices = HashSet::new();
     for (name, capsule) in names.iter().map(|name| &**name).zip(&arrays) {
         let tensor = set.get(name).ok_or_else(|| PyKeyError::new_err(name.to_owned()))?;
         let target = source_of(capsule, backend)?;
@@ -101,19 +117,15 @@ pub fn prepare_transfer(
             )));
         }
         devices.extend(target.device);
-        if lie_alike(tensor.layout(), &target.layout) {
+        if lie_alike(tensor.layout(), &target.layout) && !lazy.iter().any(|other| other == name) {
             pairs.push((tensor, target));
         } else {
             rest.push(name.to_owned());
+            others_devices.extend(target.device.into_iter().chain([tensor.device()]));
         }
     }
     wait(py, None, |timeout| devices.iter().try_for_each(|device| device.synchronize(timeout)))?;
-    Ok(Transfer {
-        copies: Copies::default(),
-        pairs,
-        rest,
-        _arrays: arrays.into_iter().map(Bound::unbind).collect(),
-    })
+    Ok(Transfer { others_devices, pairs, rest, _arrays: arrays.into_iter().map(Bound::unbind).collect() })
 }
 
 /// Whether two layouts of one shape put each element at the same place, and leave no gap.

@@ -1,5 +1,7 @@
 //! What `hipshare.torch.shared_model` needs: a turn to build, and a hold that another process can end.
 
+use std::ffi::OsString;
+
 use hipshare::binding::Claim;
 use hipshare_os::sync::Mutex;
 use pyo3::IntoPyObjectExt;
@@ -56,4 +58,10 @@ pub fn is_kept(py: Python<'_>, label: &str, timeout: Option<f64>) -> PyResult<bo
 #[pyfunction]
 pub fn release(py: Python<'_>, label: &str, timeout: Option<f64>) -> PyResult<usize> {
     wait(py, timeout, |timeout| hipshare::binding::release(label, timeout))
+}
+
+/// The `HIPSHARE_DIR` with which another process finds this one's names.
+#[pyfunction]
+pub fn socket_folder() -> OsString {
+    hipshare::binding::socket_folder().cloned().unwrap_or_default().into()
 }

@@ -39,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use crate::follow::{Follower, Transfer, prepare_transfer};
     #[pymodule_export]
-    use crate::keep::{Keeper, Turn, claim, is_kept, release};
+    use crate::keep::{Keeper, Turn, claim, is_kept, release, socket_folder};
     #[pymodule_export]
     use crate::pool::{Pool, carve, device_uuid};
     #[pymodule_export]

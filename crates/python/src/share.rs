@@ -1,6 +1,6 @@
 //! Tensors from other libraries' arrays: in place where the memory is ours, and otherwise copied once.
 
-use hipshare::binding::{Destination, Source, snapshot};
+use hipshare::binding::{Destination, Elements, snapshot};
 use hipshare::{Backend, Buffer, Device, Layout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -13,14 +13,14 @@ use crate::wait::wait;
 use crate::{allocator, data_type};
 
 /// The elements of a tensor, or of another library's capsule, which are valid while that lives.
-pub fn source_of(array: &Bound<'_, PyAny>, backend: Backend) -> PyResult<Source> {
+pub fn source_of(array: &Bound<'_, PyAny>, backend: Backend) -> PyResult<Elements> {
     if let Ok(tensor) = array.cast::<Tensor>() {
-        return Ok(Source::of(&tensor.get().0));
+        return Ok(Elements::of(&tensor.get().0));
     }
     let described = dlpack::describe(array.cast()?)?;
     let layout = layout_of(&described)?;
     if let Some(tensor) = find_in_place(&described, &layout) {
-        return Ok(Source::of(&tensor));
+        return Ok(Elements::of(&tensor));
     }
     let device = match (described.device.kind, backend) {
         (dlpack::Device::CPU | dlpack::Device::CUDA_HOST, _) => None,
@@ -34,7 +34,7 @@ pub fn source_of(array: &Bound<'_, PyAny>, backend: Backend) -> PyResult<Source>
             )));
         }
     };
-    Ok(Source { address: described.address, layout, device, tensor: None })
+    Ok(Elements { address: described.address, layout, device, tensor: None })
 }
 
 fn layout_of(described: &Description) -> PyResult<Layout> {
@@ -109,12 +109,12 @@ pub fn share_all(
 
 /// A writable copy on the same device.
 pub fn duplicate(py: Python<'_>, tensor: &hipshare::Tensor) -> PyResult<hipshare::Tensor> {
-    Ok(copy_all(py, &[Source::of(tensor)], None, None)?.remove(0))
+    Ok(copy_all(py, &[Elements::of(tensor)], None, None)?.remove(0))
 }
 
 fn copy_all(
     py: Python<'_>,
-    sources: &[Source],
+    sources: &[Elements],
     device: Option<Device>,
     timeout: Option<f64>,
 ) -> PyResult<Vec<hipshare::Tensor>> {

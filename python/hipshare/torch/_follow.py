@@ -1,8 +1,8 @@
 """A model of a process's own, which takes in a publisher's versions."""
 
 import threading
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -10,7 +10,7 @@ from torch.utils.dlpack import to_dlpack
 
 from hipshare import _native
 from hipshare._sets import TensorSet
-from hipshare.torch._targets import Targets
+from hipshare.torch._targets import Targets, are_equal
 from hipshare.torch._wrap import wrap
 
 
@@ -66,16 +66,14 @@ class Follower:
         It comes after all the work that is queued on the model's GPUs, and is complete when it returns. If it
         raises TimeoutError, or the version does not fit the model, no weight has changed.
         """
-        began = time.monotonic()
-        is_endless = timeout is None or not 0 <= timeout < threading.TIMEOUT_MAX
-        if not self._updating.acquire(timeout=-1 if timeout is None or is_endless else timeout):
-            raise TimeoutError("timed out waiting for another thread's update")
-        try:
-            if timeout is not None and not is_endless:
-                timeout = max(timeout - (time.monotonic() - began), 0)
-            return self._take(self._native.next(timeout))
-        finally:
-            self._updating.release()
+        # The lock is not held during the wait, so each thread's own timeout holds.
+        while True:
+            native = self._native.next(timeout)
+            with self._updating:
+                if native.version() > self.version:
+                    return self._take(native)
+                # Another thread has just taken it.
+                self._native.acknowledge(native)
 
     def close(self) -> None:
         """Stops following. An `update` that waits in another thread raises EOFError."""
@@ -93,35 +91,35 @@ class Follower:
     def _take(self, native: _native.Set) -> Update:
         version = TensorSet(native)
         targets, _, lazy = self._targets.plan(version)
-        checked = targets | {name: targets[name].clone() for name in lazy}
-        transfer = _native.prepare_transfer(native, list(checked), list(map(to_dlpack, checked.values())))
-        rest = [(targets[name], wrap(version[name])) for name in transfer.rest + lazy]
+        transfer = _native.prepare_transfer(
+            native, list(targets), list(map(to_dlpack, targets.values())), lazy
+        )
+        rest = [_for_torch(name, targets[name], wrap(version[name])) for name in transfer.rest]
         update = Update(version.version, version.metadata)
 
-        def copy() -> None:
-            transfer.start()
+        # No step is Python code, in which Ctrl-C could leave a mix of two versions.
+        meanwhile: list[Callable[[], object]] = [
             # Whatever was computed from the old values must not be taken for current.
-            torch.autograd.graph.increment_version(list(targets.values()))
-            torch.clear_autocast_cache()
-            transfer.finish()
-            _copy_with_torch(rest)
-            self._current = update
-            self._native.acknowledge(native)
-
-        try:
-            copy()
-        except BaseException:
-            # Ctrl-C must not leave a mix of two versions.
-            copy()
-            raise
+            partial(torch._C._increment_version, list(targets.values())),
+            torch.clear_autocast_cache,
+            *(partial(target.copy_, source) for target, source in rest),
+        ]
+        last = [partial(setattr, self, "_current", update), partial(self._native.acknowledge, native)]
+        with torch.inference_mode(), torch._C.DisableTorchFunction():
+            transfer.run(meanwhile, last)
         return update
 
 
-def _copy_with_torch(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
-    if not pairs:
-        return
-    with torch.inference_mode():
-        for target, source in pairs:
-            target.copy_(source)
-    for device in {tensor.device for pair in pairs for tensor in pair if tensor.is_cuda}:
-        torch.cuda.synchronize(device)
+def _for_torch(name: str, target: torch.Tensor, source: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """What PyTorch can copy without fail: of an expanded dimension, only the first index."""
+    target = target.detach()
+    for axis, (size, stride) in enumerate(zip(target.shape, target.stride())):
+        if size > 1 and stride == 0:
+            first = source.narrow(axis, 0, 1)
+            if not are_equal(source, first.expand_as(source)):
+                raise ValueError(
+                    f"the model's {name!r} repeats its values along dimension {axis}, and the version's does not; "
+                    "make it contiguous"
+                )
+            target, source = target.narrow(axis, 0, 1), first
+    return target, source

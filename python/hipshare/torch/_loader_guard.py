@@ -13,6 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 _Result = TypeVar("_Result")
 
+# What else a loader computes from weights, such as a norm, it mostly drops again.
+_COPYING = ("_to_copy", "cat", "clone", "stack")
+
 REMEDY = "to share a model as loading leaves it, use hipshare.torch.shared_model"
 
 
@@ -80,6 +83,8 @@ class LoaderGuard(TorchDispatchMode):  # type: ignore[misc]
             self._written.update(map(_storage, written))
             args, kwargs = tree_map(lambda it: it.clone() if self.is_shared(it) else it, (args, kwargs))
         result = op(*args, **kwargs)
+        if op.overloadpacket.__name__ not in _COPYING:
+            return result
         made = [it for it in tree_leaves(result) if isinstance(it, torch.Tensor) and not self.is_shared(it)]
         if elements := sum(tensor.numel() for tensor in made):
             self.count_copy([source for source in shared if source.numel() <= elements], "rearranges it")

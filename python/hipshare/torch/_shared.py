@@ -1,11 +1,12 @@
 """One copy of a model's parameters, for all the processes that ask for it."""
 
-import json
 import os
 import threading
+import warnings
 import weakref
 import zlib
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, TypeVar, cast
 
 import torch
@@ -19,6 +20,8 @@ _Module = TypeVar("_Module", bound=torch.nn.Module)
 
 # Of the metadata. A kept model may outlive the release that built it.
 _FORMAT = 1
+# The bytes that are not worth sharing.
+_LITTLE = 16 << 20
 # Each set that is being built here, with its builder's process and thread.
 _building: set[tuple[str, int, int]] = set()
 
@@ -46,7 +49,7 @@ def shared_model(
         device = torch.cuda.current_device() if _native.backend() == "cuda" else 0
     place = f"{_native.backend()} {zlib.crc32(_native.device_uuid(device)):08x}"
     slot = f"{name} (model on {place})"
-    full_name = f"{name} (model, key {json.dumps(key, sort_keys=True, default=_key_part)}, on {place})"
+    full_name = f"{name} (model, key {_text_of(key)}, on {place})"
 
     builder = full_name, os.getpid(), threading.get_ident()
     if builder in _building:
@@ -68,12 +71,20 @@ def shared_model(
     return cast(_Module, model)
 
 
-def _key_part(value: object) -> str:
-    """Most objects' text differs between processes, or hides what they differ in."""
-    if isinstance(value, torch.dtype | torch.device | os.PathLike | bytes):
-        return str(value)
+def _text_of(key: object) -> str:
+    """The same in every process, and another for every other key. Most objects' `repr` is neither."""
+    if key is None or isinstance(key, str | bytes | int | float | Enum | torch.dtype | torch.device):
+        return repr(key)
+    if isinstance(key, os.PathLike):
+        return f"path {os.path.abspath(key)!r}"
+    if isinstance(key, tuple | list):
+        return f"({', '.join(map(_text_of, key))})"
+    if isinstance(key, dict):
+        return (
+            "{" + ", ".join(sorted(f"{_text_of(name)}: {_text_of(part)}" for name, part in key.items())) + "}"
+        )
     raise TypeError(
-        f"the key has a {type(value).__name__}; use strings, numbers, dtypes and paths, or tuples and dicts of them"
+        f"the key has a {type(key).__name__}; use strings, numbers, dtypes and paths, or tuples and dicts of them"
     )
 
 
@@ -92,6 +103,7 @@ def _publish(name: str, build: Callable[[], Any], device: int) -> _native.Set:
         # `build` may have used any stream.
         torch.cuda.synchronize(gpu)
     tensors, places = move_in(storages, parameters, device)
+    _warn_if_mostly_private(places)
     metadata = _native.Metadata({"format": _FORMAT, "skeleton": skeleton, "places": places})
     return _native.publish(name, tensors, None, metadata, PATIENCE)
 
@@ -103,6 +115,18 @@ def _check_devices(model: torch.nn.Module, device: int) -> None:
         raise ValueError(
             f"build left the parameters on {', '.join(sorted(map(str, used)))}, and they would be shared on {wanted}; "
             "move the model there in build, or choose with device= and HIPSHARE_BACKEND"
+        )
+
+
+def _warn_if_mostly_private(places: list[Place]) -> None:
+    shared, private = (
+        sum(it.end - it.start for it in places if it.is_shared is kind) for kind in (True, False)
+    )
+    if private > max(shared, _LITTLE):
+        warnings.warn(
+            f"only {shared >> 20} MiB of this model are parameters, which are shared, and each process will have its own "
+            f"copy of {private >> 20} MiB; if its weights are buffers, have build make them parameters",
+            stacklevel=4,
         )
 
 

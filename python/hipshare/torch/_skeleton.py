@@ -8,6 +8,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -42,11 +43,30 @@ def new_tensor(kind: type, dtype: torch.dtype, place: tuple[Any, ...], requires_
     return torch.Tensor._make_subclass(kind, data, requires_grad)
 
 
-def set_state(tensor: torch.Tensor, state: Any) -> None:
+def set_state(tensor: torch.Tensor, state: tuple[Any, Any, Any]) -> None:
+    attributes, before_gradient, after_gradient = state
     if type(tensor).__setstate__ is torch.Tensor.__setstate__:
-        torch._utils._set_obj_state(tensor, state)
-    else:
-        tensor.__setstate__(state)
+        torch._utils._set_obj_state(tensor, attributes)
+    elif attributes:
+        tensor.__setstate__(attributes)
+    if tensor.requires_grad:
+        for hook in (before_gradient or {}).values():
+            tensor.register_hook(hook)
+        for hook in (after_gradient or {}).values():
+            tensor.register_post_accumulate_grad_hook(hook)
+
+
+def new_function(code: CodeType, namespace: dict[str, Any]) -> FunctionType:
+    return FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
+
+
+def set_function(function: FunctionType, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
+    attributes, cells = state
+    for name, value in attributes.items():
+        setattr(function, name, value)
+    for place, cell in enumerate(function.__closure__ or ()):
+        if place in cells:
+            cell.cell_contents = cells[place]
 
 
 def set_parametrized(module: torch.nn.Module, state: tuple[Any, list[str]]) -> None:
@@ -66,7 +86,10 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BytesIO(skeleton.pickled))
         self._packages, self._storages = skeleton.packages, storages
 
-    def persistent_load(self, identity: tuple[int, torch.dtype | None]) -> Any:
+    def persistent_load(self, identity: str | tuple[int, torch.dtype | None]) -> Any:
+        """A module's globals, or a storage."""
+        if isinstance(identity, str):
+            return self.find_class(identity, "__dict__")
         number, dtype = identity
         storage = self._storages[number]
         return (

@@ -1,5 +1,6 @@
 """Where tensors and storages lie."""
 
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
@@ -18,6 +19,11 @@ class Spans:
     def overlap(self, span: tuple[int, int]) -> bool:
         before = bisect_left(self._starts, span[1])
         return span[0] < span[1] and before > 0 and self._reaches[before - 1] > span[0]
+
+    def gap_around(self, span: tuple[int, int]) -> tuple[int, int]:
+        """The most that a span which overlaps none can grow."""
+        before = bisect_left(self._starts, span[1])
+        return self._reaches[before - 1] if before else 0, [*self._starts, sys.maxsize][before]
 
 
 def span_of_storage(storage: torch.UntypedStorage) -> tuple[int, int]:

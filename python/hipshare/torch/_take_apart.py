@@ -5,10 +5,11 @@ import io
 import pickle
 import sys
 import threading
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from types import FunctionType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
 import torch
@@ -16,9 +17,27 @@ from torch.nn.utils import parametrize
 from torch.utils.hooks import RemovableHandle
 
 from hipshare._torch_arrays import is_wrapper
-from hipshare.torch._skeleton import Skeleton, new_lock, new_tensor, set_parametrized, set_state, version_of
+from hipshare.torch._skeleton import (
+    Skeleton,
+    new_function,
+    new_lock,
+    new_tensor,
+    set_function,
+    set_parametrized,
+    set_state,
+    version_of,
+)
 from hipshare.torch._spans import Spans, span_of, span_of_storage
 
+_LARGEST_ELEMENT = 16
+_FUNCTION_ATTRIBUTES = (
+    "__name__",
+    "__qualname__",
+    "__module__",
+    "__defaults__",
+    "__kwdefaults__",
+    "__dict__",
+)
 _LOCKS = {type(threading.Lock()): False, type(threading.RLock()): True}
 
 
@@ -66,12 +85,17 @@ def _culprit(model: torch.nn.Module) -> str:
     return "a module of it"
 
 
+class _Globals(NamedTuple):
+    module: str
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, parameters: Spans, skips_modules: bool = False) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file)
         self._parameters, self._skips_modules = parameters, skips_modules
         self._numbers: dict[int, int] = {}
+        self._gaps: dict[tuple[int, int, int], torch.UntypedStorage] = {}
         self.storages: list[torch.UntypedStorage] = []
         self.packages: dict[str, tuple[str | None, str | None]] = {}
 
@@ -80,6 +104,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._file.getvalue()
 
     def persistent_id(self, value: Any) -> object:
+        if isinstance(value, _Globals):
+            return value.module
         if isinstance(value, torch.TypedStorage):
             return self._number(value._untyped_storage), value.dtype
         if isinstance(value, torch.UntypedStorage):
@@ -106,6 +132,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle would copy what the main script defines, and the model would be no instance of that.
             self._note_package(value.__module__.partition(".")[0])
             return NotImplemented
+        if isinstance(value, FunctionType):
+            home = sys.modules.get(value.__globals__.get("__name__", ""))
+            if home is not None and vars(home) is value.__globals__:
+                return self._reduce_function(value, home)
         return super().reducer_override(value)
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
@@ -114,18 +144,51 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(tensor).__reduce_ex__ not in usual or not _is_dense(tensor):
             return NotImplemented
         data = tensor.detach().resolve_conj().resolve_neg()
-        is_beside_parameters = self._parameters.overlap(span_of_storage(data.untyped_storage()))
-        if is_beside_parameters and not self._parameters.overlap(span_of(data)):
-            data = data.clone()
-        place = data.untyped_storage(), data.storage_offset(), tuple(data.shape), data.stride()
-        state = torch._utils._get_obj_state(tensor) or None
+        storage, offset = data.untyped_storage(), data.storage_offset()
+        if (
+            self._parameters.overlap(span_of_storage(storage))
+            and data.numel()
+            and not self._parameters.overlap(span_of(data))
+        ):
+            storage, skipped = self._between_parameters(storage, span_of(data))
+            offset -= skipped // data.element_size()
+        arguments = (
+            type(tensor),
+            data.dtype,
+            (storage, offset, tuple(data.shape), data.stride()),
+            tensor.requires_grad,
+        )
+        state = (
+            torch._utils._get_obj_state(tensor),
+            tensor._backward_hooks,
+            tensor._post_accumulate_grad_hooks,
+        )
+        return new_tensor, arguments, state if any(state) else None, None, None, set_state
+
+    def _between_parameters(self, storage: torch.UntypedStorage, span: tuple[int, int]) -> tuple[Any, int]:
+        """A copy of the part of a storage that has this span and no parameter, and the bytes before that part."""
+        start, end = (max(place - storage.data_ptr(), 0) for place in self._parameters.gap_around(span))
+        start -= start % _LARGEST_ELEMENT
+        if (storage._cdata, start, end) not in self._gaps:
+            self._gaps[storage._cdata, start, end] = storage[start:end].clone()
+        return self._gaps[storage._cdata, start, end], start
+
+    def _reduce_function(self, function: FunctionType, home: ModuleType) -> Any:
+        """cloudpickle would give it copies of the globals that it uses."""
+        self._note_package(home.__name__.partition(".")[0])
+        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+        cells = {}
+        for place, cell in enumerate(function.__closure__ or ()):
+            # One that has not been assigned stays empty.
+            with suppress(ValueError):
+                cells[place] = cell.cell_contents
         return (
-            new_tensor,
-            (type(tensor), data.dtype, place, tensor.requires_grad),
-            state,
+            new_function,
+            (function.__code__, _Globals(home.__name__)),
+            (attributes, cells),
             None,
             None,
-            set_state,
+            set_function,
         )
 
     def _note_package(self, name: str) -> None:

@@ -52,7 +52,7 @@ class Targets:
             plan = _without_ties(_named_in(version, state, self._strict))
             self._last = None if watch is None else (names, watch, plan)
         for name, first in plan.ties:
-            if not _are_equal(wrap(version[first]), wrap(version[name])):
+            if not are_equal(wrap(version[first]), wrap(version[name])):
                 raise ValueError(
                     f"the model ties {name!r} to {first!r}, but they differ in {_describe(version)}; untie them"
                 )
@@ -134,7 +134,7 @@ def _without_ties(targets: _Tensors) -> Plan:
     return plan
 
 
-def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
+def are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
     if identity(one) == identity(other):
         return True
     if (one.shape, one.dtype) != (other.shape, other.dtype):

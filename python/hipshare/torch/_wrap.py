@@ -28,7 +28,11 @@ def wrap(tensor: _native.Tensor) -> torch.Tensor:
         view = torch.from_dlpack(tensor)
     if tie := tensor._tie():
         key, all_bytes, offset = tie
-        storage = _tied_storages.setdefault(key, torch.from_dlpack(all_bytes).untyped_storage())
+        new = torch.from_dlpack(all_bytes).untyped_storage()
+        storage = _tied_storages.setdefault(key, new)
+        # `share_memory_` gives a storage other memory, after which its key may be a later version's too.
+        if storage.data_ptr() != new.data_ptr():
+            storage = _tied_storages[key] = new
         view.set_(storage, offset, view.shape, view.stride())
     return view
 

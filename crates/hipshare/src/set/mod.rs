@@ -49,7 +49,7 @@ const PAUSE: Duration = Duration::from_micros(100);
 /// One version of a published set: a map from names to read-only tensors.
 ///
 /// While this, a clone or any tensor from it lives, the process holds the whole version and offers it to
-/// newcomers. The name lasts until the last holder has dropped it or died.
+/// newcomers. The version lasts until its last holder has dropped it or died.
 #[derive(Clone)]
 pub struct TensorSet(Arc<Held>);
 

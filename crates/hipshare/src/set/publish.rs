@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::manifest::Contents;
-use super::offers::{self, JoinedName};
+use super::offers::JoinedName;
 use super::{KIND, TensorSet, holder_of, spare};
 use crate::buffer::finish_writes;
 use crate::bulk::Copies;
-use crate::snapshot::{Destination, Source, snapshot};
+use crate::snapshot::{Destination, Elements, snapshot};
 use crate::wait::{self, Deadline};
 use crate::{Result, Tensor};
 
@@ -44,7 +44,7 @@ impl PublishOptions {
 ///
 /// It waits for the work on the tensors and copies them, and then the version appears whole and never changes.
 /// Tensors that overlap do so in every reader too. If other processes have the name and all of them are
-/// stopped, it fails as [`Timeout`](ErrorKind::Timeout), after at least a second.
+/// stopped, it fails as [`Timeout`](crate::ErrorKind::Timeout), after at least a second.
 ///
 /// ```
 /// use hipshare::{DType, Device, Pool};
@@ -84,7 +84,7 @@ pub fn publish_with<N: AsRef<str>>(
         return publish_snapshot(name, tensors, &mut Copies::default(), &options, timeout);
     }
     let (keys, deadline) = (keys_of(tensors)?, Deadline::after(timeout));
-    let sources: Vec<_> = tensors.iter().map(|(_, tensor)| Source::of(tensor)).collect();
+    let sources: Vec<_> = tensors.iter().map(|(_, tensor)| Elements::of(tensor)).collect();
     // SAFETY: each source has its tensor.
     let mut taken = unsafe { snapshot(&sources, Destination { device: None, protected: true }, timeout)? };
     let named: Vec<_> = keys.into_iter().zip(taken.tensors.iter().cloned()).collect();
@@ -111,12 +111,9 @@ pub fn publish_snapshot<N: AsRef<str>>(
             copies.finish().map(|()| (contents, joined))
         })?;
         let version = joined.record.next_version()?;
-        let replaces_one = offers::newest(&known_as.to_string(), 0).is_some();
         let set = TensorSet::hold(name, joined, version, contents, true)?;
-        if replaces_one {
-            // The version has appeared, and this only saves time.
-            let _ = spare::keep_for_successor(&set);
-        }
+        // The version has appeared, and this only saves time.
+        let _ = spare::keep_for_successor(&set);
         Ok(set)
     })
 }

@@ -1,6 +1,7 @@
 //! The memory of a replaced version, kept for a moment in case the next comes soon.
 //!
-//! A GPU takes as long to make a block and map it in each reader as to copy a model into it.
+//! A GPU takes as long to make a block and map it in each reader as to copy a model into it. But a
+//! trainer may need that memory, so only one that has just published twice in a short time keeps it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -15,7 +16,7 @@ use crate::{Device, Pool, Result, chores};
 /// Beside a longer pause, a new block costs next to nothing.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// Each device whose pool for copies keeps room.
+/// Each device on which this process has lately published a snapshot.
 static KEPT: PerProcess<Mutex<HashMap<Device, Room>>> = PerProcess::new();
 
 struct Room {
@@ -24,14 +25,16 @@ struct Room {
     version: Weak<Held>,
 }
 
-/// Call it for a version that replaces one which this process still holds.
+/// Call it for each new version.
 pub(super) fn keep_for_successor(set: &TensorSet) -> Result<()> {
     let mut devices: Vec<_> = set.0.contents.buffers.iter().filter_map(|buffer| buffer.copied_on()).collect();
     devices.dedup();
     for device in devices {
-        let (pool, mut kept) = (Pool::common(device)?, KEPT.lock());
-        pool.keep_room(true)?;
-        kept.insert(device, Room { since: Instant::now(), version: Arc::downgrade(&set.0) });
+        let room = Room { since: Instant::now(), version: Arc::downgrade(&set.0) };
+        let last = KEPT.lock().insert(device, room).filter(|last| last.since.elapsed() < LINGER);
+        let replaces_it =
+            last.and_then(|last| last.version.upgrade()).is_some_and(|held| held.name == set.name());
+        Pool::common(device)?.keep_room(replaces_it)?;
         chores::rouse(chores::LATER);
     }
     Ok(())

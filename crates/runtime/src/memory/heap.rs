@@ -77,6 +77,8 @@ pub(crate) struct Heap {
     pub(crate) is_managed: bool,
     /// See [`super::PoolOptions::is_for_tensors`].
     pub(crate) is_for_tensors: bool,
+    /// See [`super::PoolOptions::small_step`].
+    pub(crate) small_step: Option<usize>,
     /// One element for each device.
     pub(crate) access: Vec<Access>,
     pub(crate) reuse: Reuse,

@@ -54,6 +54,8 @@ pub struct PoolOptions {
     pub limit: Option<usize>,
     /// Whether it has a tensor's rules: every device that can reaches it, and a token alone gives nobody a block.
     pub is_for_tensors: bool,
+    /// If it should reserve little more than it needs: the most that a block adds while the pool is small.
+    pub small_step: Option<usize>,
 }
 
 /// A pool's settings and counters.
@@ -137,6 +139,7 @@ impl Memory {
         let mut heap = self.new_pool_heap(options.kind);
         (heap.shareable, heap.limit) = (options.shareable, options.limit.unwrap_or(usize::MAX));
         heap.is_for_tensors = options.is_for_tensors;
+        heap.small_step = options.small_step;
         let pool = self.pools()?.add_pool(heap, options.kind, None);
         observer::notify(Observation::Gained(Resource::Pool(pool), 0));
         Ok(pool)

@@ -10,7 +10,7 @@ const LARGEST_FIRST_BLOCK: usize = 32 * MIB;
 const LARGEST_STEP: usize = 4 * GIB;
 /// `hipMalloc`'s blocks stay this small until its heap is large, because a block that is partly in
 /// use cannot go back to the device.
-const MALLOC_STEP: usize = 128 * MIB;
+pub(crate) const MALLOC_STEP: usize = 128 * MIB;
 /// A token has room for offsets below this.
 pub(crate) const LARGEST_ALLOCATION: usize = 1 << 40;
 
@@ -62,8 +62,14 @@ pub(crate) fn least_block(size: usize) -> usize {
 /// of which `occupied` are in use.
 ///
 /// Unless the allocation needs more, a first block is at most 32 MiB, a later one at most doubles the
-/// heap, and past 1 GiB it adds at most an eighth, or 4 GiB.
-pub(crate) fn next_block(size: usize, reserved: [usize; 2], occupied: usize, for_malloc: bool) -> usize {
+/// heap, and past 1 GiB it adds at most an eighth, or 4 GiB. With a `small_step` it adds at most that, or a
+/// sixteenth.
+pub(crate) fn next_block(
+    size: usize,
+    reserved: [usize; 2],
+    occupied: usize,
+    small_step: Option<usize>,
+) -> usize {
     let (class, total) = (Class::of(size), reserved[0] + reserved[1]);
     let allowed = match total {
         0 => LARGEST_FIRST_BLOCK,
@@ -71,7 +77,7 @@ pub(crate) fn next_block(size: usize, reserved: [usize; 2], occupied: usize, for
     };
     // A large heap that grows with much of it free is short of holes, not of room, and will not go on growing.
     let allowed = if total >= GIB && occupied < total / 8 * 7 { allowed.min(total / 32) } else { allowed };
-    let allowed = if for_malloc { allowed.min(MALLOC_STEP.max(total / 16)) } else { allowed };
+    let allowed = small_step.map_or(allowed, |step| allowed.min(step.max(total / 16)));
     let step = match class {
         Class::Small => reserved[0].min(allowed),
         Class::Large => {
