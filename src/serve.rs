@@ -39,7 +39,7 @@ pub struct Options {
 
 pub fn main(Options { files, name, device }: Options) -> Result<()> {
     let began = Instant::now();
-    let checkpoint = Checkpoint::read(&files).map_err(refused)?;
+    let checkpoint = Checkpoint::read(&files).map_err(|error| refused(format!("{error}{}", hint(&files))))?;
     let (device, size) = (Device::new(device).map_err(refused)?, checkpoint.size());
     // These are caught so that this process ends in order, and leaves nothing behind.
     let (keeper, set) = until_signal(|| load(checkpoint, &name, device))?;
@@ -58,6 +58,18 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     // Whoever has released it waits for the keeper.
     drop((set, keeper));
     Ok(())
+}
+
+/// For a path that may be meant as a model on the Hub.
+fn hint(files: &[PathBuf]) -> &'static str {
+    match files {
+        [path]
+            if path.is_relative() && path.components().count() == 2 && !path.with_file_name(".").exists() =>
+        {
+            "; for a model on the Hugging Face Hub, give its downloaded folder, or use hipshare.serve in Python"
+        }
+        _ => "",
+    }
 }
 
 /// Makes calls that end early if a signal comes.

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, SupportsIndex
 
 from hipshare import _native
 from hipshare._native import Tensor
@@ -28,6 +28,16 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     if copy is not False and _native.needs_packing(source):
         [source] = export({"the array": pack(array)}, copy is not True).values()
     return _native.share_all([source], copy, device, None)[0]
+
+
+def device_number(device: object) -> int | None:
+    """For a device as PyTorch names it, such as 1, "cuda:1" or "cpu". None is the default one."""
+    if device is None or isinstance(device, SupportsIndex):
+        return None if device is None else int(device)
+    kind, _, number = str(device).partition(":")
+    if kind != _native.backend() or not (number.isdecimal() or not number):
+        raise ValueError(f"{device!r} is no device of the {_native.backend()} back end; see HIPSHARE_BACKEND")
+    return int(number) if number else None
 
 
 def pack(array: Any) -> Any:

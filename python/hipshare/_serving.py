@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from hipshare import _native
+from hipshare._arrays import device_number
 from hipshare._sets import PATIENCE, TensorSet
 
 AnyPath = str | os.PathLike[str]
@@ -15,7 +16,7 @@ _STANDARD = ("model.safetensors", "model.safetensors.index.json")
 
 
 def serve(
-    source: AnyPath | Iterable[AnyPath], name: str, *, revision: str | None = None, device: int | None = None
+    source: AnyPath | Iterable[AnyPath], name: str, *, revision: str | None = None, device: object = None
 ) -> TensorSet:
     """Loads a safetensors checkpoint, and publishes it as `name`. Keep the result: a set ends with its last holder.
 
@@ -30,7 +31,7 @@ def serve(
     paths = [os.fsdecode(path) for path in given]
     if not paths:
         raise ValueError("there is nothing to serve; give at least one path")
-    return TensorSet(_native.serve(paths, name, 0 if device is None else device, PATIENCE))
+    return TensorSet(_native.serve(paths, name, device_number(device) or 0, PATIENCE))
 
 
 def _is_hub_id(text: str) -> bool:

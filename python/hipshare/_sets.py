@@ -5,6 +5,7 @@ from types import EllipsisType
 from typing import Any, NoReturn
 
 from hipshare import _native, _versions
+from hipshare._arrays import device_number
 from hipshare._native import Tensor
 
 # How long `publish` waits by default for a name whose holders are all stopped.
@@ -76,7 +77,7 @@ def publish(
     metadata: Mapping[str, Any] | None = None,
     dtype: object = None,
     copy: bool | None = None,
-    device: int | None = None,
+    device: object = None,
     timeout: float | None | EllipsisType = ...,
 ) -> TensorSet:
     """Publishes the next version of `name`. Keep the result: a set ends with its last holder.
@@ -94,7 +95,7 @@ def publish(
     checked = _native.Metadata(dict(metadata or {}))
     for_work, for_holders = (None, PATIENCE) if isinstance(timeout, EllipsisType) else (timeout, timeout)
     gather = _versions.in_place if copy is False else _versions.snapshot
-    gathered, unfinished = gather(tensors, dtype, device, for_work)
+    gathered, unfinished = gather(tensors, dtype, device_number(device), for_work)
     return TensorSet(_native.publish(name, list(gathered.items()), unfinished, checked, for_holders))
 
 

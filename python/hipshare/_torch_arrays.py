@@ -25,6 +25,13 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return False
 
 
+def is_sharded(tensor: Any) -> bool:
+    """Whether it is a DTensor of which this rank has only a part."""
+    if not hasattr(tensor, "full_tensor"):
+        return False
+    return tensor.device_mesh.size() > 1 and not all(place.is_replicate() for place in tensor.placements)
+
+
 def plain(name: str, tensor: Any) -> torch.Tensor:
     """The tensor whose own strided memory has these elements."""
     if type(tensor) not in _PLAIN_TYPES:
@@ -43,11 +50,12 @@ def plain(name: str, tensor: Any) -> torch.Tensor:
 def _unwrap(name: str, tensor: Any) -> Any:
     kind = type(tensor).__name__
     if hasattr(tensor, "full_tensor"):
-        if tensor.device_mesh.size() > 1 and not all(place.is_replicate() for place in tensor.placements):
+        if is_sharded(tensor):
             # A gather that only some ranks enter would hang.
             raise TypeError(
-                f"{name} is a {kind} that is spread over ranks; have every rank run through "
-                "((key, value.full_tensor()) for key, value in state.items()), and one publish that"
+                f"{name} is a {kind} that is spread over ranks; to publish it, have every rank run through "
+                "((k, v.full_tensor() if isinstance(v, DTensor) else v) for k, v in state.items()), and one "
+                "publish that; to follow, use a model that is whole"
             )
         return tensor.to_local()
     if kind == "AsyncCollectiveTensor":
@@ -98,9 +106,11 @@ def identity(tensor: torch.Tensor) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg(), tensor.is_conj()
 
 
-def cast(tensors: Mapping[str, Any], dtype: str, device: int | None) -> list[Tensor]:
+def cast(tensors: Mapping[str, Any], dtype: str, device: int | None, timeout: float | None) -> list[Tensor]:
     """Queues each tensor's cast, straight into new memory of hipshare's. Tied ones stay tied."""
     sources = [plain(name, tensor).detach() for name, tensor in tensors.items()]
+    for gpu in {source.get_device() for source in sources if source.is_cuda}:
+        _native.finish_device(gpu, timeout)
     by_device: defaultdict[int, dict[object, torch.Tensor]] = defaultdict(dict)
     for source in sources:
         by_device[max(source.get_device(), 0) if device is None else device][identity(source)] = source

@@ -38,6 +38,8 @@ def snapshot(arrays: Arrays, dtype: object, device: int | None, timeout: float |
         unfinished.finish()
         copies |= copy
         del pair, unfinished
+    if not copies:
+        raise ValueError("the iterator gave no array; it may have been used already")
     return copies, None
 
 
@@ -97,20 +99,25 @@ def _cast(arrays: _Named, dtype: str, device: int | None, timeout: float | None)
     if tensors := of_torch(arrays):
         from hipshare import _torch_arrays
 
-        casts = _torch_arrays.cast(tensors, dtype, device)
+        casts = _torch_arrays.cast(tensors, dtype, device, timeout)
         _native.finish(casts, timeout)
         copies = dict(zip(tensors, _native.protect(casts)))
     by_array: dict[int, Tensor] = {}
     for name in arrays.keys() - tensors.keys():
         array = arrays[name]
-        if not hasattr(array, "astype"):
-            raise TypeError(
-                f"cannot cast {name}, a {type(array).__name__}; give an array library's view of it"
-            )
         if id(array) not in by_array:
-            by_array[id(array)] = _copy_one(name, array.astype(dtype), device, timeout)
+            by_array[id(array)] = _copy_one(name, _as_type(name, array, dtype), device, timeout)
         copies[name] = by_array[id(array)]
     return copies
+
+
+def _as_type(name: str, array: Any, dtype: str) -> Any:
+    try:
+        return array.astype(dtype)
+    except (AttributeError, TypeError) as cause:
+        raise TypeError(
+            f"{name}, a {type(array).__name__}, cannot be cast to {dtype}; give torch.from_dlpack of it"
+        ) from cause
 
 
 def _copy_one(name: str, made: Any, device: int | None, timeout: float | None) -> Tensor:

@@ -241,6 +241,8 @@ def test_what_a_copy_would_not_reach_is_refused(name):
     hooked.register_state_dict_post_hook(lambda _, it, *rest: it.update({"head.bias": it["head.bias"] * 2}))
     with pytest.raises(ValueError, match="makes 'head.bias' anew"):
         follow(name, hooked)
+    with pytest.raises(ValueError, match="no tensor to fill"):
+        follow(name, nn.ReLU())
     with pytest.raises(ValueError, match="meta device"):
         follow(name, net().to("meta"))
 

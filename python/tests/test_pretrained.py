@@ -218,3 +218,20 @@ def test_bad_requests_are_refused(save, tmp_path, name):
     edit_config(tmp_path, quantization_config={"quant_method": "gptq", "bits": 4})
     with pytest.raises(ValueError, match="quantised"):
         from_pretrained(AutoModel, tmp_path, weights=weights)
+
+
+def test_a_weight_may_be_lacking_if_it_is_named(save, tmp_path):
+    weights = save("wav2vec2")
+    edit_config(tmp_path, mask_time_prob=0.1)
+    with pytest.raises(ValueError, match="masked_spec_embed.*may_lack"):
+        from_pretrained(transformers.AutoModel, tmp_path, weights=weights)
+    model = from_pretrained(transformers.AutoModel, tmp_path, weights=weights, may_lack=["masked_spec_embed"])
+    assert private(model, weights) == ["masked_spec_embed"]
+
+
+def test_an_adapter_that_a_direct_load_would_add_is_refused(save, tmp_path, monkeypatch):
+    weights = save("llama")
+    (tmp_path / "adapter_config.json").write_text("{}")
+    monkeypatch.setattr("transformers.utils.is_peft_available", lambda: True)
+    with pytest.raises(ValueError, match="has an adapter"):
+        from_pretrained(transformers.AutoModelForCausalLM, tmp_path, weights=weights)

@@ -60,6 +60,8 @@ def test_an_iterator_that_fails_publishes_nothing(name):
         hipshare.publish(name, (("w", numbers(1)) for _ in range(2)))
     with pytest.raises(TypeError, match="name"):
         hipshare.publish(name, [numbers(1)])
+    with pytest.raises(ValueError, match="used already"):
+        hipshare.publish(name, iter([]))
     assert old.is_latest()
 
 
@@ -92,13 +94,13 @@ def test_torchs_tensors_are_cast_as_torch_casts_them(name, torch, device, form):
     assert (published["in"].data_ptr() == published["out"].data_ptr()) == (form is dict)
 
 
-def test_work_on_the_current_stream_comes_first(name, torch, gpu):
+def test_work_on_any_stream_comes_first(name, torch, gpu):
     for dtype in None, torch.half:
         with torch.cuda.stream(torch.cuda.Stream()):
             tensors = {str(place): torch.zeros(1 << 20, device="cuda") for place in range(4)}
             torch.cuda._sleep(100_000_000)
             torch._foreach_add_(list(tensors.values()), 1)
-            published = hipshare.publish(name, tensors, dtype=dtype)
+        published = hipshare.publish(name, tensors, dtype=dtype)
         assert all(read(tensor).all() for tensor in published.values())
 
 
@@ -123,13 +125,14 @@ def rank_of_two(pipe, name, rank, store):
     import os
 
     import torch
-    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+    from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor, init_device_mesh
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
     state = {str(how): distribute_tensor(torch.arange(4.0), mesh, [how]) for how in (Replicate(), Shard(0))}
-    gathered = ((key, value.full_tensor()) for key, value in state.items())
+    state["plain"] = torch.arange(4.0)
+    gathered = ((k, v.full_tensor() if isinstance(v, DTensor) else v) for k, v in state.items())
     if rank == 0:
         with pytest.raises(TypeError, match="full_tensor"):
             hipshare.publish(name, state)
@@ -142,7 +145,15 @@ def rank_of_two(pipe, name, rank, store):
 
 def test_a_sharded_dtensor_is_refused_with_a_remedy_that_works(name, torch, start, tmp_path):
     ranks = [start(rank_of_two, name, rank, tmp_path / "store") for rank in range(2)]
-    assert ranks[0].receive() == [[0, 1, 2, 3]] * 3
+    assert ranks[0].receive() == [[0, 1, 2, 3]] * 4
+
+
+def test_a_device_may_be_named_as_torch_names_it(name, device):
+    for given in 0, np.int64(0), device, f"{device}:0":
+        assert hipshare.publish(name, {"w": np.ones(1)}, device=given)["w"].device == 0
+    for given in "meta", f"{device}:first":
+        with pytest.raises(ValueError, match="no device"):
+            hipshare.publish(name, {"w": np.ones(1)}, device=given)
 
 
 def test_waiting_for_a_newer_version(name):

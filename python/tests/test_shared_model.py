@@ -258,6 +258,41 @@ with pytest.raises(hipshare.Error, match="built with from_a_hub 1"):
     assert "from_a_hub.Net" in run_python("-c", code)
 
 
+def shard_of_two(pipe, name, rank, store):
+    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    layer = nn.ParameterList(
+        [distribute_tensor(torch.arange(4.0), init_device_mesh("cpu", (2,)), [Shard(0)])]
+    )
+    while True:
+        try:
+            model = shared_model(name, lambda: layer, key=pipe.recv())
+            pipe.send(model[0].to_local().tolist())
+        except ValueError as error:
+            pipe.send(str(error))
+
+
+def test_a_rank_never_gets_anothers_shard(name, start, tmp_path, cpu):
+    first, second = (start(shard_of_two, name, rank, tmp_path / "store") for rank in range(2))
+    assert first.ask(0) == [0, 1]
+    assert "put the rank in the key" in second.ask(0)
+    assert second.ask(1) == [2, 3]
+
+
+def test_a_transformers_model_that_has_run_can_be_shared(name, device):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.LlamaConfig(vocab_size=8, hidden_size=64, intermediate_size=8, num_hidden_layers=1)
+    direct, given = (
+        transformers.LlamaModel(config).to(device),
+        torch.ones(1, 2, dtype=torch.long, device=device),
+    )
+    expected = direct(given, output_hidden_states=True).hidden_states
+    got = shared_model(name, lambda: direct)(given, output_hidden_states=True).hidden_states
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
 def test_a_key_keeps_models_apart(name):
     old = shared_model(name, net, key=("a", torch.float32))
     new = shared_model(name, lambda: net(seed=1), key=("b", torch.float32))

@@ -13,6 +13,7 @@ use pyo3::types::PyCapsule;
 use crate::error::raise;
 use crate::set::Set;
 use crate::share::source_of;
+use crate::snapshot::finish_devices;
 use crate::wait::wait;
 
 #[pyclass(frozen, module = "hipshare._native")]
@@ -124,7 +125,7 @@ pub fn prepare_transfer(
             others_devices.extend(target.device.into_iter().chain([tensor.device()]));
         }
     }
-    wait(py, None, |timeout| devices.iter().try_for_each(|device| device.synchronize(timeout)))?;
+    finish_devices(py, devices, None)?;
     Ok(Transfer { others_devices, pairs, rest, _arrays: arrays.into_iter().map(Bound::unbind).collect() })
 }
 

@@ -49,7 +49,7 @@ mod _native {
     #[pymodule_export]
     use crate::share::{needs_packing, share_all};
     #[pymodule_export]
-    use crate::snapshot::Snapshot;
+    use crate::snapshot::{Snapshot, finish_device};
     #[pymodule_export]
     use crate::tensor::{Tensor, before_exit, open};
 

@@ -1,6 +1,9 @@
 //! The copies that become a version's tensors.
 
+use std::collections::HashSet;
+
 use hipshare::binding::{Copies, Destination, snapshot};
+use hipshare::{Backend, Device};
 use pyo3::prelude::*;
 
 use crate::allocator;
@@ -43,6 +46,7 @@ impl Snapshot {
             }
         }
         let to = Destination { device, protected: true };
+        finish_devices(py, sources.iter().filter_map(|source| source.device).collect(), timeout)?;
         // SAFETY: the arrays are dropped after the copies.
         let taken = wait(py, timeout, |timeout| unsafe { snapshot(&sources, to, timeout) })?;
         Ok(Self { taken, to_pack, _arrays: arrays.into_iter().map(Bound::unbind).collect() })
@@ -61,4 +65,16 @@ impl Snapshot {
     pub fn copies(&mut self) -> &mut Copies {
         &mut self.taken.copies
     }
+}
+
+/// Waits for the work that any library has queued on a device.
+#[pyfunction]
+pub fn finish_device(py: Python<'_>, device: i64, timeout: Option<f64>) -> PyResult<()> {
+    finish_devices(py, [find_device(py, device)?].into(), timeout)
+}
+
+/// DLPack orders only an array's current stream, but a trainer may have written it on any.
+pub fn finish_devices(py: Python<'_>, devices: HashSet<Device>, timeout: Option<f64>) -> PyResult<()> {
+    let mut gpus = devices.into_iter().filter(|device| device.backend() != Backend::Cpu);
+    wait(py, timeout, |timeout| gpus.try_for_each(|device| device.synchronize(timeout)))
 }

@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -39,13 +40,15 @@ def from_pretrained(
     *,
     weights: str | TensorSet,
     timeout: float | None = 0,
+    may_lack: Collection[str] = (),
     **options: Any,
 ) -> Any:
     """What `model_class.from_pretrained(path, **options)` gives, with the parameters in a set's memory.
 
     Only the configuration is read from `path`, a folder or a Hub id. `weights` is a set, or its name, which is
     waited for as `hipshare.attach` does. The parameters are read-only, and the buffers are this process's own.
-    Raises ValueError if the set lacks a weight, or if more than half of the model would be a private copy.
+    Raises ValueError if the set lacks a weight that `may_lack` does not name, or if more than half of the model
+    would be a private copy.
     """
     for option in _REFUSED_OPTIONS:
         if options.get(option) is not None:
@@ -66,7 +69,7 @@ def from_pretrained(
     model, report = guard.run(
         lambda lent: model_class.from_pretrained(None, state_dict=lent, output_loading_info=True, **options)
     )
-    _check_complete(report, weights, path)
+    _check_complete(report, weights, path, may_lack)
     # The loader has made the rest on the host.
     model.to(next(iter(tensors.values())).device)
     for buffer in filter(guard.is_shared, model.buffers()):
@@ -85,7 +88,11 @@ def _configure(
     from transformers import AutoConfig, PreTrainedConfig
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
     from transformers.initialization import no_init_weights
+    from transformers.utils import find_adapter_config_file, is_peft_available
 
+    where = {option: value for option, value in hub.items() if option != "trust_remote_code"}
+    if is_peft_available() and find_adapter_config_file(path, **where):
+        raise ValueError(f"{path} has an adapter, which the served weights lack; {REMEDY}")
     config = options.pop("config", None)
     config_class = getattr(model_class, "config_class", None)
     if not isinstance(config, PreTrainedConfig):
@@ -111,15 +118,15 @@ def _configure(
     return model_class, options | {"config": config}
 
 
-def _check_complete(report: dict[str, Any], weights: TensorSet, path: str) -> None:
+def _check_complete(report: dict[str, Any], weights: TensorSet, path: str, may_lack: Collection[str]) -> None:
     # Batch norm's counter starts at 0, and older checkpoints leave it out.
     lacking = [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]
     lacking += [key for key, *_ in report["mismatched_keys"]]
-    if lacking:
+    if lacking := [key for key in lacking if key not in may_lack]:
         raise ValueError(
             f"the set {weights.name!r} has nothing that fits {len(lacking)} of the model's weights, such as "
             f"{min(lacking)}, which would be random; serve the weights of {path}, and name the class that "
-            "they were saved from"
+            "they were saved from, or name in may_lack=[...] those that you do not use"
         )
 
 

@@ -7,12 +7,16 @@ import weakref
 import zlib
 from collections.abc import Callable
 from enum import Enum
+from itertools import chain
+from numbers import Integral
 from typing import Any, TypeVar, cast
 
 import torch
 
 from hipshare import _keeper, _native
+from hipshare._arrays import device_number
 from hipshare._sets import PATIENCE, TensorSet
+from hipshare._torch_arrays import is_sharded
 from hipshare.torch._skeleton import Skeleton, put_together
 from hipshare.torch._storages import Place, move_in, take_out
 
@@ -32,7 +36,7 @@ def shared_model(
     *,
     key: object = None,
     keep: bool = False,
-    device: int | None = None,
+    device: int | str | torch.device | None = None,
     timeout: float | None = None,
 ) -> _Module:
     """The model that `build` returns, with parameters that all its users share and none can write.
@@ -45,6 +49,7 @@ def shared_model(
         raise TypeError(f"the name is a {type(name).__name__}; give a string")
     if isinstance(build, torch.nn.Module) or not callable(build):
         raise TypeError(f"build is a {type(build).__name__}; give a function that returns the model")
+    device = device_number(device)
     if device is None:
         device = torch.cuda.current_device() if _native.backend() == "cuda" else 0
     place = f"{_native.backend()} {zlib.crc32(_native.device_uuid(device)):08x}"
@@ -75,6 +80,8 @@ def _text_of(key: object) -> str:
     """The same in every process, and another for every other key. Most objects' `repr` is neither."""
     if key is None or isinstance(key, str | bytes | int | float | Enum | torch.dtype | torch.device):
         return repr(key)
+    if isinstance(key, Integral):
+        return repr(int(key))
     if isinstance(key, os.PathLike):
         return f"path {os.path.abspath(key)!r}"
     if isinstance(key, tuple | list):
@@ -96,6 +103,7 @@ def _publish(name: str, build: Callable[[], Any], device: int) -> _native.Set:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"build returned a {type(model).__name__}; return one torch.nn.Module")
     _check_devices(model, device)
+    rank = _rank() if any(map(is_sharded, chain(model.parameters(), model.buffers()))) else None
     skeleton, listed, parameters = take_apart(model)
     storages = dict(enumerate(listed))
     del model, listed
@@ -104,8 +112,13 @@ def _publish(name: str, build: Callable[[], Any], device: int) -> _native.Set:
         torch.cuda.synchronize(gpu)
     tensors, places = move_in(storages, parameters, device)
     _warn_if_mostly_private(places)
-    metadata = _native.Metadata({"format": _FORMAT, "skeleton": skeleton, "places": places})
+    metadata = _native.Metadata({"format": _FORMAT, "skeleton": skeleton, "places": places, "rank": rank})
     return _native.publish(name, tensors, None, metadata, PATIENCE)
+
+
+def _rank() -> int | None:
+    is_in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return int(torch.distributed.get_rank()) if is_in_group else None
 
 
 def _check_devices(model: torch.nn.Module, device: int) -> None:
@@ -135,6 +148,10 @@ def _open(version: TensorSet) -> torch.nn.Module:
     if metadata.get("format") != _FORMAT:
         raise _native.Error(
             f"another release of hipshare built {version.name!r}; release it, and end its users"
+        )
+    if metadata["rank"] not in (None, _rank()):
+        raise ValueError(
+            f"{version.name!r} is the shard of rank {metadata['rank']}, which this process is not; put the rank in the key"
         )
     storages = take_out(version, [Place(*place) for place in metadata["places"]])
     model = put_together(Skeleton(*metadata["skeleton"]), storages)

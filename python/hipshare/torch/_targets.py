@@ -91,6 +91,10 @@ def _state_of(model: Any) -> tuple[_Tensors, _Watch | None]:
     else:
         own, tables = {id(value): value for value in model.values()}, [model]
     made = {name: tensor for name, tensor in state.items() if id(tensor) not in own}
+    if not state:
+        raise ValueError(
+            "the model has no tensor to fill; a frozen or exported one keeps its weights elsewhere"
+        )
     if made and is_module:
         _check_are_views(made, own.values())
     can_be_watched = not made and all(isinstance(table, dict) for table in tables)
