@@ -357,17 +357,21 @@ def test_mistakes_are_named_and_leave_the_name_free(name):
     assert outputs(shared_model(name, net, timeout=0)) == outputs(net())
 
 
-def test_a_model_that_fills_most_of_the_gpu(name, gpu):
+def test_a_model_for_which_the_gpu_has_no_room_twice(name, gpu):
     def build():
-        size = int(torch.cuda.mem_get_info()[0] * 0.55)
         model = net()
-        model.filler = nn.Parameter(torch.ones(size, dtype=torch.uint8, device="cuda"), requires_grad=False)
+        model.large = nn.Parameter(torch.ones(2 << 30, dtype=torch.uint8, device="cuda"), requires_grad=False)
         return model
 
     if not os.environ.get("TEST_WHOLE_GPU"):
         pytest.skip("needs the GPU to itself; set TEST_WHOLE_GPU")
+    expected = outputs(net())
+    torch.cuda.empty_cache()
+    filler = torch.empty(torch.cuda.mem_get_info()[0] - (3 << 30), dtype=torch.uint8, device="cuda")
     model = shared_model(name, build)
-    assert is_shared(model.filler) and model.filler[-1] == 1 and outputs(model) == outputs(net())
+    del filler
+    torch.cuda.empty_cache()
+    assert is_shared(model.large) and model.large.min() == 1 and outputs(model) == expected
 
 
 def test_the_example_runs(tmp_path):
