@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::error::about;
+use crate::error::{AGAIN, about};
 use crate::folder::{INDEX, WEIGHTS, is_below};
 use crate::{Result, json};
 
@@ -44,6 +44,10 @@ impl Config {
                     "it has {WEIGHTS_KEY}, but is not JSON ({fault}); mend it"
                 )));
             }
+            // What is missing may have named other weights.
+            Err(_) if is_cut_off(text.trim()) => {
+                return Err(about(&path)(format!("it is empty or cut off; {AGAIN}")));
+            }
             Err(_) => return Ok(Self::default()),
         };
         let named = settings.get(WEIGHTS_KEY).filter(|value| value.get() != "null");
@@ -63,6 +67,10 @@ impl Config {
         };
         Ok(Self { weights, ties_word_embeddings })
     }
+}
+
+fn is_cut_off(text: &str) -> bool {
+    text.is_empty() || text.starts_with('{') && !text.ends_with('}')
 }
 
 /// Whether this is the name of a model's input or output embedding.

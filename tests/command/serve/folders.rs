@@ -95,6 +95,8 @@ fn a_config_is_read_as_python_reads_it() {
         (r#"{"transformers_weights": null, "part": {"transformers_weights": "NaN.safetensors"}}"#, "w=1"),
         ("// another program's", "w=1"),
         (r#"{"transformers_weights": "NaN.safetensors""#, "is not JSON"),
+        (r#"{"hidden_size": 32, "transf"#, "cut off"),
+        ("", "empty"),
         (r#"{"transformers_weights": "gone.safetensors"}"#, "gone.safetensors: No such file"),
         (r#"{"transformers_weights": "../snapshot/NaN.safetensors"}"#, "file in its folder"),
         (r#"{"transformers_weights": "model.bin"}"#, "must name a .safetensors"),
