@@ -1,4 +1,5 @@
 import multiprocessing
+import signal
 import uuid
 
 import hipshare
@@ -19,6 +20,14 @@ def cpu():
 @pytest.fixture
 def gpu():
     need_gpu()
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

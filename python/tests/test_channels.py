@@ -69,8 +69,7 @@ def test_a_killed_sender_ends_the_wait(name, start):
 
 
 @pytest.mark.parametrize("wait", ["receive", "attach", "wait_for_subscribers"])
-def test_a_wait_lets_threads_run_and_answers_ctrl_c(name, wait):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+def test_a_wait_lets_threads_run_and_answers_ctrl_c(name, wait, ctrl_c):
     with hipshare.Sender(name) as sender, hipshare.Receiver(name) as receiver:
         waits = {
             "receive": receiver.receive,
@@ -83,7 +82,6 @@ def test_a_wait_lets_threads_run_and_answers_ctrl_c(name, wait):
             waits[wait]()
         sender.send(numbers(2))
         assert read(receiver.receive().tensor).tolist() == [0, 1]
-    signal.signal(signal.SIGINT, previous)
 
 
 class Alarm(Exception):

@@ -129,7 +129,7 @@ def is_loading():
     ],
     ids=["Ctrl-C", "truncated"],
 )
-def test_a_load_that_is_cut_short_publishes_nothing(name, tmp_path, action, kind, cause):
+def test_a_load_that_is_cut_short_publishes_nothing(name, tmp_path, action, kind, cause, ctrl_c):
     with pytest.raises(kind, match=cause):
         while_loading(tmp_path, name, action)
     eventually(lambda: not is_loading())
