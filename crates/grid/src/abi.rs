@@ -23,7 +23,7 @@ pub struct Descriptor {
     pub version: u32,
     pub max_threads: u16,
     /// Zero if the kernel may signal to other work while it runs, or wait for its signals: through `volatile`
-    /// memory, a fence, or an atomic whose result it uses.
+    /// memory, a fence, an exchange, or an atomic by whose result a loop may wait.
     pub is_silent: u8,
     /// Zero if the kernel's source, or that of a function which it may call, has a `/` or a `%`.
     pub never_divides: u8,

@@ -147,12 +147,10 @@ impl<'a> Lockstep<'a> {
         let end =
             tokens.level(at).take_while(|&at| tokens.is(at, "[")).last().map(|last| tokens.step(last))?;
         let after = end + if tokens.is(end, ".") { 2 } else { 0 };
-        let assigns = tokens.is(after, "=") && !tokens.is_operator(after, "==");
-        let updates = ["+=", "-=", "*=", "/=", "|=", "&=", "^=", "++", "--"];
-        let writes = assigns || updates.iter().any(|update| tokens.is_operator(after, update));
+        let (reads, writes) = (!tokens.is_assignment(after), tokens.is_change(after));
         let is_address =
             tokens.before(start) == b"&" && matches!(tokens.before(start - 1), b"(" | b"," | b"=");
-        (!is_address).then_some(Access { array, is_shared, index: at..end, reads: !assigns, writes })
+        (!is_address).then_some(Access { array, is_shared, index: at..end, reads, writes })
     }
 }
 

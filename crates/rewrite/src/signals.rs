@@ -46,10 +46,8 @@ fn is_used_update(tokens: &Tokens, at: usize) -> bool {
 
 /// Whether the word at `at` is assigned to, or has its address taken.
 fn is_changed(tokens: &Tokens, at: usize) -> bool {
-    const CHANGES: [&str; 9] = ["+=", "-=", "*=", "/=", "|=", "&=", "^=", "++", "--"];
     let next = tokens.level(at + 1).find(|&at| !tokens.is(at, "[")).unwrap_or(at);
-    tokens.is(next, "=") && !tokens.is_operator(next, "==")
-        || CHANGES.iter().any(|change| tokens.is_operator(next, change))
+    tokens.is_change(next)
         || ["++", "--"].iter().any(|change| at >= 2 && tokens.is_operator(at - 2, change))
         || tokens.before(at) == b"&"
 }

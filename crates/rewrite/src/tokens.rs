@@ -115,6 +115,17 @@ impl<'a> Tokens<'a> {
         self.source[self.span(at).start..].starts_with(operator.as_bytes())
     }
 
+    /// Whether a plain `=` stands at `at`.
+    pub fn is_assignment(&self, at: usize) -> bool {
+        self.is(at, "=") && !self.is_operator(at, "==")
+    }
+
+    /// Whether the operator at `at` changes what comes before it.
+    pub fn is_change(&self, at: usize) -> bool {
+        const UPDATES: [&str; 9] = ["+=", "-=", "*=", "/=", "|=", "&=", "^=", "++", "--"];
+        self.is_assignment(at) || UPDATES.iter().any(|update| self.is_operator(at, update))
+    }
+
     fn is_class(&self, at: usize, class: Class) -> bool {
         !self.text(at).is_empty() && self.lexed.tokens[at].class == class
     }
