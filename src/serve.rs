@@ -41,7 +41,6 @@ pub fn main(Options { files, name, device }: Options) -> Result<()> {
     let began = Instant::now();
     let checkpoint = Checkpoint::read(&files).map_err(|error| refused(format!("{error}{}", hint(&files))))?;
     let (device, size) = (Device::new(device).map_err(refused)?, checkpoint.size());
-    // These are caught so that this process ends in order, and leaves nothing behind.
     let (keeper, set) = until_signal(|| load(checkpoint, &name, device))?;
     crate::show(&format!(
         "serving {name:?}, version {}: {}, {} on {} device {}, loaded in {:.1} s; Ctrl-C stops\n",
@@ -72,7 +71,8 @@ fn hint(files: &[PathBuf]) -> &'static str {
     }
 }
 
-/// Makes calls that end early if a signal comes.
+/// Makes calls that end early if a signal comes. The signals stay caught, so that this process ends in order, and
+/// leaves nothing behind.
 fn until_signal<T>(calls: impl FnOnce() -> hipshare_weights::Result<T>) -> Result<T> {
     for signal in ENDINGS {
         signal_hook::flag::register_usize(signal, SIGNAL.clone(), signal as usize).to("catch signals")?;

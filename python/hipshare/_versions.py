@@ -100,8 +100,7 @@ def _cast(arrays: _Named, dtype: str, device: int | None, timeout: float | None)
         from hipshare import _torch_arrays
 
         casts = _torch_arrays.cast(tensors, dtype, device, timeout)
-        _native.finish(casts, timeout)
-        copies = dict(zip(tensors, _native.protect(casts)))
+        copies = dict(zip(tensors, _native.protect(casts, timeout)))
     by_array: dict[int, Tensor] = {}
     for name in arrays.keys() - tensors.keys():
         array = arrays[name]

@@ -69,6 +69,7 @@ impl Shown for Sender {}
 impl Shown for Snapshot {}
 /// Bytes may be a tensor's contents, or a secret.
 impl Shown for Vec<u8> {}
+impl Shown for Vec<Tensor> {}
 impl Shown for (OwnedFd, usize) {}
 impl Shown for Claim {}
 

@@ -61,11 +61,16 @@ pub fn finish(py: Python<'_>, tensors: Vec<Bound<'_, Tensor>>, timeout: Option<f
     wait(py, timeout, |timeout| hipshare::binding::await_writes(&tensors, timeout))
 }
 
-/// Copies that nothing else has and whose work is done, mapped so that a write faults.
+/// Waits for the work on copies that nothing else has, and maps them so that a write faults.
 #[pyfunction]
-pub fn protect(py: Python<'_>, copies: Vec<Bound<'_, Tensor>>) -> PyResult<Vec<Tensor>> {
-    let copies: Vec<_> = copies.iter().map(|copy| &copy.get().0).collect();
-    wait(py, None, |_| copies.iter().map(|copy| hipshare::binding::protect(copy).map(Tensor)).collect())
+pub fn protect(
+    py: Python<'_>,
+    copies: Vec<Bound<'_, Tensor>>,
+    timeout: Option<f64>,
+) -> PyResult<Vec<Tensor>> {
+    let copies: Vec<_> = copies.iter().map(|copy| copy.get().0.clone()).collect();
+    let protected = wait(py, timeout, |timeout| hipshare::binding::protect(&copies, timeout))?;
+    Ok(protected.into_iter().map(Tensor).collect())
 }
 
 /// Metadata that has been checked, before anything is copied.

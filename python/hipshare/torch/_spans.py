@@ -23,7 +23,8 @@ class Spans:
     def gap_around(self, span: tuple[int, int]) -> tuple[int, int]:
         """The most that a span which overlaps none can grow."""
         before = bisect_left(self._starts, span[1])
-        return self._reaches[before - 1] if before else 0, [*self._starts, sys.maxsize][before]
+        start = self._reaches[before - 1] if before else 0
+        return start, self._starts[before] if before < len(self._starts) else sys.maxsize
 
 
 def span_of_storage(storage: torch.UntypedStorage) -> tuple[int, int]:

@@ -62,9 +62,8 @@ def move_in(
     for region, tensor in zip(regions, tensors):
         for number in region.numbers:
             _part(tensor, places[number]).copy_(storages.pop(number))
-    _native.finish(tensors, None)
+    named = [(str(name), tensor) for name, tensor in enumerate(_native.protect(tensors, None))]
     _free_unused()
-    named = [(str(name), tensor) for name, tensor in enumerate(_native.protect(tensors))]
     return named, [places[number] for number in sorted(places)]
 
 

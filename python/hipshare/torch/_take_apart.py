@@ -38,6 +38,7 @@ _FUNCTION_ATTRIBUTES = (
     "__kwdefaults__",
     "__dict__",
 )
+_ALWAYS_THERE = {"__main__", "__mp_main__", *sys.stdlib_module_names}
 _LOCKS = {type(threading.Lock()): False, type(threading.RLock()): True}
 
 
@@ -192,7 +193,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
     def _note_package(self, name: str) -> None:
-        if name not in self.packages and name not in ("__main__", "__mp_main__", *sys.stdlib_module_names):
+        if name not in self.packages and name not in _ALWAYS_THERE:
             module = sys.modules.get(name)
             home = next(iter(getattr(module, "__path__", [])), getattr(module, "__file__", None))
             self.packages[name] = home and str(Path(home).absolute().parent), version_of(name)

@@ -40,6 +40,7 @@ class Targets:
             )
         self._model, self._strict = model, strict
         self._last: tuple[list[str], _Watch, Plan] | None = None
+        # A model that cannot follow is refused before any wait for a version.
         _state_of(model)
 
     def plan(self, version: TensorSet) -> Plan:

@@ -123,10 +123,15 @@ pub fn await_writes(tensors: &[Tensor], timeout: Duration) -> Result<()> {
     traced!("await_writes", [], finish_writes(tensors, Deadline::after(timeout)))
 }
 
-/// A copy that the caller has made, mapped as a snapshot is: so that even the publisher cannot write it. The work
-/// on it must be done.
-pub fn protect(copy: &Tensor) -> Result<Tensor> {
-    traced!("protect", [], Ok(Tensor { buffer: copy.buffer.protected()?, layout: copy.layout.clone() }))
+/// Waits for the work on copies that the caller has made, and maps them as a snapshot is: so that even the publisher
+/// cannot write them.
+pub fn protect(copies: &[Tensor], timeout: Duration) -> Result<Vec<Tensor>> {
+    traced!("protect", [], {
+        finish_writes(copies, Deadline::after(timeout))?;
+        let protect =
+            |copy: &Tensor| Ok(Tensor { buffer: copy.buffer.protected()?, layout: copy.layout.clone() });
+        copies.iter().map(protect).collect::<Result<Vec<_>>>()
+    })
 }
 
 fn keys_of<N: AsRef<str>>(tensors: &[(N, Tensor)]) -> Result<Vec<&str>> {

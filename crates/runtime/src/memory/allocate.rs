@@ -3,7 +3,7 @@
 use hipshare_backend::{Address, ErrorKind, Location, MemoryInfo};
 
 use super::arena::{ListId, list_of, stream_of};
-use super::sizes::{LARGEST_ALLOCATION, MALLOC_STEP, least_block, next_block};
+use super::sizes::{LARGEST_ALLOCATION, least_block, next_block};
 use super::{
     Allocation, Attributes, Class, HeapKey, Locked, MappedBlock, Memory, Place, READY, RangeId, Region, Role,
     Tables, granted,
@@ -185,8 +185,7 @@ impl Memory {
         if !heap.has_room_for(size) || room < least && !short {
             return Err(full(heap.limit, heap.occupied, size));
         }
-        let small_step = heap.small_step.or((heap.role == Role::Malloc).then_some(MALLOC_STEP));
-        let planned = next_block(size, heap.reserved_by_class, heap.occupied, small_step);
+        let planned = next_block(size, heap.reserved_by_class, heap.occupied, heap.small_step);
         let mut block_size = planned.min(least_block(room)).max(least);
         let opens_to_peers = heap.is_for_tensors;
         let (role, location, access, exported) =

@@ -111,7 +111,18 @@ impl Heap {
     ) -> Self {
         let access = Self::own_access(location, device_count);
         let reuse = Reuse { after_events: true, when_done: true, by_waiting: true };
-        Self { role, location, access, reuse, keep, limit: usize::MAX, separates_pages, ..Self::default() }
+        let small_step = (role == Role::Malloc).then_some(super::sizes::MALLOC_STEP);
+        Self {
+            role,
+            location,
+            access,
+            reuse,
+            keep,
+            limit: usize::MAX,
+            separates_pages,
+            small_step,
+            ..Self::default()
+        }
     }
 
     /// Access for one device alone or, as with pinned memory, for all devices to the host's.
