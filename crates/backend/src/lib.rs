@@ -42,9 +42,15 @@ pub use work::{
 pub fn open(kind: Kind) -> Result<Box<dyn Backend>> {
     hipshare_os::fork::watch();
     match kind {
-        Kind::Cpu => Ok(Box::new(cpu::Cpu::open()?)),
+        Kind::Cpu => Ok(Box::new(cpu::Cpu::open(|name| std::env::var_os(name))?)),
         Kind::Cuda => Ok(Box::new(cuda::Cuda::open()?)),
     }
+}
+
+/// Opens the cpu back end with one device that has all the host's memory, whatever the environment says.
+pub fn open_host() -> Result<Box<dyn Backend>> {
+    hipshare_os::fork::watch();
+    Ok(Box::new(cpu::Cpu::open(|_| None)?))
 }
 
 /// Opens the back end that `HIPSHARE_BACKEND` names, or else the GPU's. Only a process that has no GPU

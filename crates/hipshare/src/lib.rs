@@ -55,7 +55,8 @@ pub mod binding {
 
     pub use crate::bulk::Copies;
     pub use crate::passing::open_from_running_sender;
-    pub use crate::raw::{allocate_private, free_if_raw};
+    pub use crate::process::{keep_nothing_after_exit, serve_host};
+    pub use crate::raw::{allocate_private, drop_after_all_work, free_if_raw, identity, to_lasting_bytes};
     pub use crate::set::ties::{Tied, tied};
     pub use crate::set::{
         Claim, Keeper, Turn, await_writes, claim, is_kept, protect, publish_snapshot, release,

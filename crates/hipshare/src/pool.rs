@@ -46,6 +46,13 @@ impl PoolOptions {
         Self { small_step: Some(32 << 20), ..Self::default() }
     }
 
+    /// Has it grow by no more than an allocation needs, or a sixteenth.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn tight(self) -> Self {
+        Self { small_step: Some(0), ..self }
+    }
+
     /// The most bytes that can be [occupied](PoolUsage::occupied) at once. By default there is no limit.
     #[must_use]
     pub fn limit(self, bytes: usize) -> Self {

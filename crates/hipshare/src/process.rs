@@ -5,8 +5,8 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use hipshare_os::fork::{Generation, PerProcess};
 use hipshare_os::sync::Mutex;
@@ -53,6 +53,24 @@ pub fn backend() -> Result<Backend> {
     runtime().map(Backend::of)
 }
 
+static IS_FOR_HOST: AtomicBool = AtomicBool::new(false);
+
+/// Has this copy of the library serve the host's memory, whatever devices there are. Call it before any other.
+pub fn serve_host() {
+    IS_FOR_HOST.store(true, Release);
+}
+
+static KEEPS_NOTHING: PerProcess<AtomicBool> = PerProcess::new();
+
+/// Says that nobody will open this process's bytes after its exit, so that no process stays behind for them.
+pub fn keep_nothing_after_exit() {
+    KEEPS_NOTHING.store(true, Release);
+}
+
+pub(crate) fn keeps_bytes_after_exit() -> bool {
+    !KEEPS_NOTHING.load(Acquire)
+}
+
 struct Started {
     runtime: &'static Runtime,
     settings: Settings,
@@ -97,17 +115,22 @@ fn start() -> Result<&'static Runtime> {
     if let Some(runtime) = started() {
         return Ok(runtime);
     }
-    let (settings, backend) = match latest() {
+    let settings = match latest() {
         Some(parent) => {
             check_usable_here(parent.runtime.backend().kind())?;
-            (parent.settings, backend::open(Kind::Cpu)?)
+            parent.settings
         }
         None => {
             let settings = Settings::from_environment()?;
             hipshare_trace::start()?;
             observer::install(crate::traced::observer);
-            (settings, backend::open_default()?)
+            settings
         }
+    };
+    let backend = match latest() {
+        _ if IS_FOR_HOST.load(Acquire) => backend::open_host()?,
+        Some(_) => backend::open(Kind::Cpu)?,
+        None => backend::open_default()?,
     };
     check_usable_here(backend.kind())?;
     if backend.kind() == Kind::Cpu {

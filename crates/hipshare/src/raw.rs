@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::process::runtime;
-use crate::{Backend, Buffer, Device, Pool, Result, fork};
+use crate::process::{runtime, started};
+use crate::{Backend, Buffer, Device, Pool, Result, Tensor, fork};
 
 impl Pool {
     /// Memory for use on another library's stream, until [`free_raw`]: the `malloc` of a pluggable
@@ -57,4 +57,26 @@ pub fn allocate_private(device: Device, size: usize) -> Result<*mut u8> {
 /// As there.
 pub unsafe fn free_if_raw(pointer: *mut u8) -> bool {
     Buffer::from_raw(pointer).is_some()
+}
+
+/// [`Tensor::to_bytes`] in place of a library's own way to send: the bytes do not expire while this process lives,
+/// and unless the tensor is used anywhere, making them spoils no other thread's graph capture.
+pub fn to_lasting_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
+    let _beside = runtime()?.devices.beside_captures();
+    tensor.to_pinned_bytes(true)
+}
+
+/// What names an allocation in every process, at whatever address.
+pub fn identity(buffer: &Buffer) -> Result<[u8; 64]> {
+    Ok(buffer.export()?.token)
+}
+
+/// Drops what holds buffers after all the work that is queued on their device so far. Unlike
+/// [`Tensor::use_anywhere`], this leaves their clones ordered as they were.
+pub fn drop_after_all_work(device: Device, holder: impl Send + 'static) {
+    if started().is_some()
+        && let Ok(Some(work)) = device.foreign_work()
+    {
+        work.after(Box::new(move || drop(holder)));
+    }
 }

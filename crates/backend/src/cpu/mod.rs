@@ -13,7 +13,7 @@ mod spin;
 mod window;
 mod word;
 
-use std::ffi::c_void;
+use std::ffi::{OsString, c_void};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,10 +47,10 @@ pub fn warp_size() -> Result<u32> {
 }
 
 impl Cpu {
-    pub(crate) fn open() -> Result<Self> {
-        let settings = Settings::read(|name| std::env::var_os(name))?;
+    pub(crate) fn open(variable: fn(&str) -> Option<OsString>) -> Result<Self> {
+        let settings = Settings::read(variable)?;
         let uuids: Vec<_> = (0..settings.devices).map(device::uuid).collect();
-        let ordinals = visible::devices(Kind::Cpu, &uuids, |name| std::env::var_os(name))?;
+        let ordinals = visible::devices(Kind::Cpu, &uuids, variable)?;
         let device = |(index, ordinal)| Arc::new(Device::new(index, ordinal, settings));
         let devices: Vec<_> = ordinals.into_iter().enumerate().map(device).collect();
         let infos = devices.iter().map(|device| device.describe()).collect();

@@ -14,7 +14,7 @@ use hipshare_os::{Context, Mapping, exit, sabotaged, stdio};
 use super::outbox::{self, Outbox};
 use super::{COUNTERS, OUTBOX_BYTES};
 use crate::escrow::Escrow;
-use crate::process::started;
+use crate::process::{keeps_bytes_after_exit, started};
 use crate::wait::{self, Deadline};
 use crate::wire::{Request, Response};
 use crate::{Pool, Result, endpoint};
@@ -35,6 +35,7 @@ pub(super) fn watch() {
 /// has opened yet. Call it just before `_exit`, which runs no exit handlers.
 pub fn before_exit() {
     if let Some(outbox) = started().and_then(|_| outbox::own())
+        && keeps_bytes_after_exit()
         && !sabotaged("leave-no-successor")
         && let Err(error) = leave_successor(outbox)
     {

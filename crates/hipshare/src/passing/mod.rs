@@ -72,9 +72,14 @@ impl Tensor {
     /// `HIPSHARE_PIN_SECONDS`. After that they open only while some process holds the memory. They outlast
     /// this process if it exits normally. Whoever has them can reach the tensor's [`Pool`](crate::Pool).
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.to_pinned_bytes(false)
+    }
+
+    /// If the pin `is_lasting`, its time runs only from this process's exit.
+    pub(crate) fn to_pinned_bytes(&self, is_lasting: bool) -> Result<Vec<u8>> {
         traced!("Tensor::to_bytes", [tensor: self], {
             let mut message = TensorMessage::of(self)?;
-            message.pin = outbox::get()?.pin(self.buffer.clone(), message.ready)?;
+            message.pin = outbox::get()?.pin(self.buffer.clone(), message.ready, is_lasting)?;
             message.passed(Way::Export);
             Ok(message.encode())
         })

@@ -58,6 +58,8 @@ pub(super) struct Pin {
     /// Shows when the work on the buffer is done.
     pub(super) ready: Mark,
     since: Instant,
+    /// Whether its time runs only from this process's exit.
+    is_lasting: bool,
     pub(super) retained: Retained,
 }
 
@@ -125,10 +127,11 @@ impl Outbox {
     /// Takes out the pins that are unopened, and says for how long the youngest lasts.
     pub(super) fn hand_over_pins(&self) -> (Vec<Pin>, Duration) {
         let mut pins = self.pins.lock();
-        let is_wanted = |pin: &Pin| !self.is_opened(pin) && pin.since.elapsed() < self.pin_time;
+        let age = |pin: &Pin| if pin.is_lasting { Duration::ZERO } else { pin.since.elapsed() };
+        let is_wanted = |pin: &Pin| !self.is_opened(pin) && age(pin) < self.pin_time;
         let (unopened, over): (Vec<_>, Vec<_>) = pins.live.drain(..).partition(is_wanted);
         pins.live = over.into();
-        let left = unopened.last().map(|pin| self.pin_time.saturating_sub(pin.since.elapsed()));
+        let left = unopened.iter().map(|pin| self.pin_time.saturating_sub(age(pin))).max();
         (unopened, left.unwrap_or_default())
     }
 
@@ -162,7 +165,7 @@ impl Outbox {
     }
 
     /// Keeps `buffer` until the returned word is raised, or the pin's time is up.
-    pub(super) fn pin(&self, buffer: Buffer, ready: Mark) -> Result<Mark> {
+    pub(super) fn pin(&self, buffer: Buffer, ready: Mark, is_lasting: bool) -> Result<Mark> {
         exit::watch();
         self.end_pins(false);
         let retained = Retained::new(buffer);
@@ -175,7 +178,7 @@ impl Outbox {
         );
         (pins.serial, pins.used) = (pins.serial + 1, pins.used.max(index + 1));
         let mark = Mark { index, value: pins.serial };
-        pins.live.push_back(Pin { mark, ready, since: Instant::now(), retained });
+        pins.live.push_back(Pin { mark, ready, since: Instant::now(), is_lasting, retained });
         drop(pins);
         chores::rouse(chores::SOON);
         Ok(mark)
@@ -208,7 +211,7 @@ impl Outbox {
     fn end_pins(&self, thorough: bool) {
         let mut pins = self.pins.lock();
         let expired_before = thorough.then(Instant::now).and_then(|now| now.checked_sub(self.pin_time));
-        let has_expired = |pin: &Pin| expired_before.is_some_and(|time| pin.since <= time);
+        let has_expired = |pin: &Pin| !pin.is_lasting && expired_before.is_some_and(|time| pin.since <= time);
         let is_over = |pin: &Pin| self.is_opened(pin) || has_expired(pin) || sabotaged("end-pins-early");
         let count = pins.live.iter().take_while(|pin| is_over(pin)).count();
         let mut over: Vec<_> = pins.live.drain(..count).collect();
