@@ -8,6 +8,9 @@ from typing import Any, NoReturn
 
 from hipshare import _native
 
+# Each copy of the native module that this process has loaded.
+libraries: list[Any] = [_native]
+
 
 def watch_exit() -> None:
     """Keeps unopened pickles past `os._exit`, with which `multiprocessing` ends its forked workers.
@@ -18,7 +21,8 @@ def watch_exit() -> None:
 
     def _exit(status: int) -> NoReturn:
         try:
-            _native.before_exit()
+            for library in libraries:
+                library.before_exit()
         finally:
             leave(status)
 
@@ -41,12 +45,17 @@ class LostTensor:
         return f"<a hipshare.Tensor that was lost: {self._cause}>"
 
 
+def mark(cause: Exception) -> None:
+    """Has `_load` take it for the loss of a tensor."""
+    vars(cause)[_MARK] = True
+
+
 def fail(cause: Exception) -> LostTensor:
     """Raises `cause`, unless that would end a `multiprocessing.Pool`'s reading of its own queue.
 
     `_load` prevents that, but is not yet in place for a message whose own unpickling imports this package.
     """
-    vars(cause)[_MARK] = True
+    mark(cause)
     if _pool_reader(sys._getframe().f_back):
         return LostTensor(cause)
     raise cause

@@ -29,6 +29,16 @@ mod _native {
     #[pymodule_export]
     use crate::allocator::cuda::{guard_cuda_storage, retire_cuda_segments};
     #[pymodule_export]
+    use crate::allocator::holds::{Hold, is_held, move_storage};
+    #[pymodule_export]
+    use crate::allocator::host::{copy_library, serve_host};
+    #[pymodule_export]
+    use crate::allocator::loans::collect_cuda_loans;
+    #[pymodule_export]
+    use crate::allocator::malloc::take_over_cuda_malloc;
+    #[pymodule_export]
+    use crate::allocator::sending::{keep_nothing_after_exit, open_storage, send_storage, storage_key};
+    #[pymodule_export]
     use crate::allocator::sources::trim_cuda_memory;
     #[pymodule_export]
     use crate::channel::{Frame, Receiver, Sender};

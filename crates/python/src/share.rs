@@ -55,6 +55,10 @@ fn layout_of(described: &Description) -> PyResult<Layout> {
 
 fn find_in_place(described: &Description, layout: &Layout) -> Option<hipshare::Tensor> {
     let buffer = Buffer::containing(described.address as *const u8)?;
+    // A hold on the segment alone would not keep its lender from reusing the block.
+    if allocator::holds::ticket_around(&buffer, described.address).is_some() {
+        return None;
+    }
     let tensor = buffer.view(layout.clone().at(described.address - buffer.as_ptr() as usize)).ok()?;
     Some(if described.read_only { tensor.read_only() } else { tensor })
 }

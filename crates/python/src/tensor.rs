@@ -19,7 +19,7 @@ const HOST: dlpack::Device = dlpack::Device { kind: dlpack::Device::CPU, index: 
 const DEFAULT_STREAM: isize = 1;
 const NO_STREAM: isize = -1;
 /// How long unpickling, which can be given no timeout, waits for a sender that is stopped.
-const UNPICKLING_PATIENCE: Duration = Duration::from_secs(10);
+pub const UNPICKLING_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Device memory with a type, a shape and strides, which can be pickled to another process.
 ///
@@ -184,7 +184,7 @@ impl Tensor {
 ///
 /// That call is often a queue's thread's, just before a fork, so no other call waits for it: all of it can be
 /// done twice.
-fn opener(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+pub fn opener(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     extern "C" fn at_finalisation() {
         hipshare::before_exit();
     }

@@ -2,6 +2,7 @@
 
 from hipshare.torch._allocator import allocator
 from hipshare.torch._follow import Follower, Update, follow
+from hipshare.torch._install import install
 from hipshare.torch._pretrained import from_pretrained
 from hipshare.torch._shared import shared_model
 from hipshare.torch._wrap import state_dict, wrap
@@ -12,6 +13,7 @@ __all__ = [
     "allocator",
     "follow",
     "from_pretrained",
+    "install",
     "shared_model",
     "state_dict",
     "wrap",

@@ -111,12 +111,17 @@ def _pool_of(segment: dict[str, Any]) -> _PoolId:
 
 
 @functools.cache
-def _install() -> Any:
-    """Makes the pools' allocator, and listens for the program's wish for memory."""
+def watch_empty_cache() -> None:
     # PyTorch has no callback for these. Its public functions look them up at each call.
     for name in "_cuda_emptyCache", "_accelerator_emptyCache":
         if hasattr(torch._C, name):
             setattr(torch._C, name, functools.partial(_empty_cache, getattr(torch._C, name)))
+
+
+@functools.cache
+def _install() -> Any:
+    """Makes the pools' allocator, and listens for the program's wish for memory."""
+    watch_empty_cache()
     # This comes too late for the allocation that failed, but the next one finds the memory.
     torch._C._cuda_attach_out_of_memory_observer(lambda *_: _retire_idle())
     source = torch.cuda.memory.CUDAPluggableAllocator(
@@ -128,6 +133,7 @@ def _install() -> Any:
 
 
 def _empty_cache(original: Callable[[], None]) -> None:
+    _native.collect_cuda_loans()
     with ExitStack() as resumptions:
         for open_block in reversed(_thread.blocks):
             if open_block.can_pause():

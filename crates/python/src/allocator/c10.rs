@@ -10,8 +10,10 @@ use std::slice;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Release;
 
+use pyo3::intern;
 use pyo3::prelude::*;
 
+use super::linkage::Library;
 use crate::error::Error;
 
 pub type Deleter = unsafe extern "C-unwind" fn(context: *mut c_void);
@@ -44,10 +46,32 @@ impl DataPtr {
         Self { data, deleter: Some(deleter), context: data, device_type: 0, device_index: -1 }
     }
 
+    /// The same bytes, which `deleter` lets go of with this context.
+    pub fn owned_by<T>(&self, context: Box<T>, deleter: Deleter) -> Self {
+        Self { deleter: Some(deleter), context: Box::into_raw(context).cast(), ..*self }
+    }
+
+    pub fn is_freed_by(&self, deleter: Deleter) -> bool {
+        self.deleter.is_some_and(|own| ptr::fn_addr_eq(own, deleter))
+    }
+
+    /// Does what PyTorch does when it lets go.
+    pub fn free(self) {
+        if let Some(deleter) = self.deleter.filter(|_| !self.context.is_null()) {
+            // SAFETY: the value has been taken out of its storage, so this is the one call.
+            unsafe { deleter(self.context) };
+        }
+    }
+
+    /// Where a `torch.UntypedStorage` should have one. Unlike asking for its address, this suits every kind.
+    pub fn place_in(storage: &Bound<'_, PyAny>) -> PyResult<*mut Self> {
+        let implementation: usize = storage.getattr(intern!(storage.py(), "_cdata"))?.extract()?;
+        Ok((implementation + DATA_PTR_OFFSET) as *mut Self)
+    }
+
     /// The one inside a `torch.UntypedStorage` whose bytes are at `address`. It lives as long as the storage.
     pub fn of_storage(storage: &Bound<'_, PyAny>, address: usize) -> PyResult<*mut Self> {
-        let implementation: usize = storage.getattr("_cdata")?.extract()?;
-        let pointer = (implementation + DATA_PTR_OFFSET) as *mut Self;
+        let pointer = Self::place_in(storage)?;
         // SAFETY: `_cdata` is the live `StorageImpl`, which is longer than this in every version.
         let found = unsafe { (*pointer).data };
         if found.addr() == address {
@@ -56,6 +80,12 @@ impl DataPtr {
             Err(unsupported("its storages are laid out otherwise"))
         }
     }
+}
+
+/// The address and the size of a `torch.UntypedStorage`'s bytes.
+pub fn bytes_of(storage: &Bound<'_, PyAny>) -> PyResult<(usize, usize)> {
+    let address = storage.call_method0(intern!(storage.py(), "data_ptr"))?.extract()?;
+    Ok((address, storage.call_method0(intern!(storage.py(), "nbytes"))?.extract()?))
 }
 
 /// PyTorch's default allocator of host memory, with the methods that it came with.
@@ -130,12 +160,11 @@ impl HostAllocator {
 }
 
 fn symbol(name: &CStr) -> PyResult<*mut c_void> {
-    // SAFETY: this loads nothing. The handle is never closed, so what is found stays valid.
-    let library = unsafe { libc::dlopen(c"libc10.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-    let library = NonNull::new(library).ok_or_else(|| unsupported("it has not loaded libc10.so"))?;
-    // SAFETY: the handle is open.
-    let address = unsafe { libc::dlsym(library.as_ptr(), name.as_ptr()) };
-    if address.is_null() { Err(unsupported(&format!("libc10.so has no {name:?}"))) } else { Ok(address) }
+    let library = Library::loaded(c"libc10.so").ok_or_else(|| unsupported("it has not loaded libc10.so"))?;
+    library
+        .symbol(name)
+        .map(NonNull::as_ptr)
+        .ok_or_else(|| unsupported(&format!("libc10.so has no {name:?}")))
 }
 
 /// All of the constant that `symbol` found, by its size in the library's symbol table.
@@ -152,7 +181,7 @@ fn words(constant: *mut c_void) -> &'static [usize] {
 
 fn unsupported(cause: &str) -> PyErr {
     Error::new_err(format!(
-        "hipshare.torch.allocator() cannot work with this PyTorch: {cause}; make the tensors with a \
-         hipshare.Pool, or let share() copy them"
+        "hipshare.torch.allocator() and install() cannot work with this PyTorch: {cause}; make the tensors \
+         with a hipshare.Pool, or let share() copy them"
     ))
 }

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use hipshare::{Buffer, Device, ErrorKind, Event};
@@ -17,7 +17,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use super::c10::{DataPtr, Deleter};
-use super::sources::{PATIENCE, pool_for};
+use super::loans;
+use super::sources::{PATIENCE, pool_for, trim_all};
 use crate::error::raise;
 
 type Segments = BTreeMap<usize, Segment>;
@@ -56,12 +57,19 @@ struct Unshared {
 /// Null tells PyTorch that memory has run out.
 #[unsafe(no_mangle)]
 extern "C" fn hipshare_torch_allocate(size: usize, device: c_int, stream: *mut c_void) -> *mut u8 {
-    match Segment::new(size, device as usize, stream.is_null()) {
-        Ok(segment) => {
-            let address = segment.buffer.as_ptr();
-            SEGMENTS.lock().insert(address.addr(), segment);
-            address
+    let for_default_stream = stream.is_null();
+    let allocate = || {
+        let buffer = allocate(size, device as usize)?;
+        // The default stream may still be using these bytes for their last owner. Another stream may be
+        // capturing a graph, and then cannot wait for work outside it, so the host waits.
+        if !for_default_stream {
+            buffer.bytes().synchronize(Duration::MAX)?;
         }
+        buffer.bytes().use_anywhere();
+        hipshare::Result::Ok(add_segment(buffer, for_default_stream))
+    };
+    match allocate() {
+        Ok(address) => address,
         Err(error) => {
             if error.kind() != ErrorKind::OutOfMemory {
                 eprintln!("hipshare: cannot allocate for PyTorch: {error}");
@@ -74,12 +82,46 @@ extern "C" fn hipshare_torch_allocate(size: usize, device: c_int, stream: *mut c
 /// PyTorch frees a segment to make room, and may ask the driver for that room as soon as this returns.
 #[unsafe(no_mangle)]
 extern "C" fn hipshare_torch_free(address: *mut u8, _size: usize, _device: c_int, _stream: *mut c_void) {
-    let Some(segment) = SEGMENTS.lock().remove(&address.addr()) else { return };
+    free_segment(address, PATIENCE);
+}
+
+/// Memory for a segment. PyTorch's cache has run short, so it first gets back the blocks that it has lent.
+pub fn allocate(size: usize, device: usize) -> hipshare::Result<Buffer> {
+    let device = Device::from_native_index(device)?;
+    let (pool, began) = (pool_for(device, size)?, Instant::now());
+    loop {
+        loans::make_room(device);
+        match pool.allocate(size) {
+            // A receiver's drop takes effect a moment later, though it may have told this process already.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && loans::may_free_memory_soon(began) => {
+                std::thread::sleep(Duration::from_millis(2));
+                trim_all()?;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+pub fn add_segment(buffer: Buffer, for_default_stream: bool) -> *mut u8 {
+    let address = buffer.as_ptr();
+    SEGMENTS.lock().insert(address.addr(), Segment::new(buffer, for_default_stream));
+    address
+}
+
+/// Gives it back to the device, after all the work there. False if no segment starts at this address.
+pub fn free_segment(address: *mut u8, patience: Duration) -> bool {
+    let Some(segment) = SEGMENTS.lock().remove(&address.addr()) else { return false };
     let pool = pool_for(segment.buffer.device(), segment.buffer.size());
+    segment.buffer.bytes().use_anywhere();
     drop(segment);
-    if let Err(error) = pool.and_then(|pool| pool.trim_within(PATIENCE)) {
+    if let Err(error) = pool.and_then(|pool| pool.trim_within(patience)) {
         eprintln!("hipshare: cannot give PyTorch's memory back: {error}");
     }
+    true
+}
+
+pub fn is_segment(buffer: &Buffer) -> bool {
+    SEGMENTS.lock().contains_key(&buffer.as_ptr().addr())
 }
 
 /// Stops guarding the segments at these addresses, from which PyTorch will never allocate again.
@@ -107,7 +149,8 @@ pub fn guard_cuda_storage(storage: &Bound<'_, PyAny>) -> PyResult<()> {
         return Ok(());
     }
     let end = start + storage.call_method0("nbytes")?.extract::<usize>()?;
-    let pointer = DataPtr::of_storage(storage, start)?;
+    // SAFETY: the storage is alive.
+    let pointer = unsafe { loans::original(DataPtr::of_storage(storage, start)?) };
     let mut segments = SEGMENTS.lock();
     // SAFETY: the storage is alive, and only a program that races its own `share` changes it meanwhile.
     let (context, deleter) = unsafe { ((*pointer).context, (*pointer).deleter) };
@@ -147,6 +190,8 @@ pub fn keep_while_shared(tensor: &hipshare::Tensor, capsule: &Bound<'_, PyCapsul
     let Some(segment) = containing(&mut segments, start).filter(|segment| !segment.is_retired) else {
         return;
     };
+    // One that stands in for `cudaMalloc`'s has so far been ordered only as PyTorch orders what it sends.
+    tensor.use_anywhere();
     if segment.blocks.range(..=start).next_back().is_some_and(|(_, block)| block.end > start) {
         return;
     }
@@ -188,15 +233,8 @@ fn containing(segments: &mut Segments, address: usize) -> Option<&mut Segment> {
 }
 
 impl Segment {
-    fn new(size: usize, device: usize, for_default_stream: bool) -> hipshare::Result<Self> {
-        let buffer = pool_for(Device::from_native_index(device)?, size)?.allocate(size)?;
-        // The default stream may still be using these bytes for their last owner. Another stream may be
-        // capturing a graph, and then cannot wait for work outside it, so the host waits.
-        if !for_default_stream {
-            buffer.bytes().synchronize(Duration::MAX)?;
-        }
-        buffer.bytes().use_anywhere();
-        Ok(Self {
+    fn new(buffer: Buffer, for_default_stream: bool) -> Self {
+        Self {
             buffer,
             for_default_stream,
             is_retired: false,
@@ -204,7 +242,7 @@ impl Segment {
             freed: Vec::new(),
             arrays: BTreeMap::new(),
             leaving: Vec::new(),
-        })
+        }
     }
 
     /// Adds to `ready` what PyTorch can reuse.

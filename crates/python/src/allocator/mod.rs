@@ -1,8 +1,14 @@
-//! The memory behind `hipshare.torch.allocator`.
+//! The memory behind `hipshare.torch.allocator` and `hipshare.torch.install`.
 //!
 //! Both back ends work below PyTorch's operators, where it asks for bytes, so no result can differ.
 
 mod c10;
 pub mod cpu;
 pub mod cuda;
+pub mod holds;
+pub mod host;
+mod linkage;
+pub mod loans;
+pub mod malloc;
+pub mod sending;
 pub mod sources;

@@ -24,7 +24,7 @@ pub fn pool_for(device: Device, size: usize) -> hipshare::Result<Pool> {
         return Ok(pool.clone());
     }
     // PyTorch has its own cache.
-    let pool = Pool::with_options(device, PoolOptions::default().keep(0))?;
+    let pool = Pool::with_options(device, PoolOptions::default().keep(0).tight())?;
     pools.insert(key, pool.clone());
     Ok(pool)
 }
@@ -32,6 +32,10 @@ pub fn pool_for(device: Device, size: usize) -> hipshare::Result<Pool> {
 /// Gives back the segments that PyTorch freed earlier, and that their other holders have let go of since.
 #[pyfunction]
 pub fn trim_cuda_memory(py: Python<'_>) -> PyResult<()> {
+    py.detach(trim_all).map_err(raise)
+}
+
+pub fn trim_all() -> hipshare::Result<()> {
     let pools: Vec<_> = POOLS.lock().values().cloned().collect();
-    py.detach(|| pools.iter().try_for_each(Pool::trim)).map_err(raise)
+    pools.iter().try_for_each(Pool::trim)
 }
