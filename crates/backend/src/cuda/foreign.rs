@@ -6,7 +6,7 @@
 //! - Unloading a module, which holds up nobody. Each wait spends one from a stock of empty ones. Loading one
 //!   also waits, and holds up other threads' calls meanwhile, so that is done just after a wait has ended.
 //! - Freeing memory, which holds them up too, but unlike a load needs no turn on the GPU. It takes over while
-//!   waits follow each other within a millisecond and keep finding the device idle.
+//!   waits follow each other within three milliseconds and keep finding the device idle.
 //!
 //! Neither is done while the program's own calls keep showing that the work is done, as a stream of sends does.
 
@@ -32,9 +32,11 @@ const STOCK: usize = 128;
 const INSTANT: Duration = Duration::from_micros(250);
 /// After this many such waits in a row, each soon after the last, the next is expected to be one too.
 const IDLE_STREAK: usize = 8;
-const SOON: Duration = Duration::from_millis(1);
+const SOON: Duration = Duration::from_millis(3);
 /// The rest after each wait. What comes meanwhile shares the next, and need not wake the thread.
 const REST: Duration = Duration::from_micros(200);
+/// The same while the waits are frees, each of which holds up the program's own calls.
+const LONG_REST: Duration = Duration::from_millis(1);
 const PAUSE: Duration = Duration::from_millis(10);
 
 type Then = Box<dyn FnOnce() + Send>;
@@ -122,7 +124,8 @@ impl Waiter {
                         batch.drain(..).for_each(|then| then());
                     }
                 });
-                std::thread::sleep(if batch.is_empty() { REST } else { PAUSE });
+                let rest = if device.idle_streak > IDLE_STREAK { LONG_REST } else { REST };
+                std::thread::sleep(if batch.is_empty() { rest } else { PAUSE });
             }
         }
     }
