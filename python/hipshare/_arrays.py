@@ -1,7 +1,7 @@
 """Tensors from other libraries' arrays."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, SupportsIndex
 
 from hipshare import _native
@@ -24,10 +24,25 @@ def share(array: Array, *, copy: bool | None = None, device: int | None = None) 
     which later writes to the array do not reach. `copy=False` raises ValueError rather than copy, and
     `copy=True` always copies. A copy is on `device`, else on the array's own, else on device 0.
     """
-    [source] = export({"the array": array}, copy is not True).values()
-    if copy is not False and _native.needs_packing(source):
-        [source] = export({"the array": pack(array)}, copy is not True).values()
-    return _native.share_all([source], copy, device, None)[0]
+    sources = export_packed([array], copy is not True, copy is not False)
+    return _native.share_all(sources, copy, device, None)[0]
+
+
+def export_for_message(arrays: Sequence[Any]) -> list[object]:
+    if any(type(array).__name__ == "MaskedArray" for array in arrays):
+        raise TypeError("a masked array would arrive without its mask; send its `data` and its `mask`")
+    return export_packed(arrays, True, True)
+
+
+def export_packed(arrays: Sequence[Any], in_place: bool, packs: bool) -> list[object]:
+    """`export` for arrays with no names. If it `packs`, a copy of them will have no gaps."""
+    named = (
+        {"the array": arrays[0]} if len(arrays) == 1 else {f"array {at}": it for at, it in enumerate(arrays)}
+    )
+    sources = export(named, in_place)
+    if packs and (gappy := [name for name, source in sources.items() if _native.needs_packing(source)]):
+        sources |= export({name: pack(named[name]) for name in gappy}, in_place)
+    return list(sources.values())
 
 
 def device_number(device: object) -> int | None:

@@ -1,11 +1,13 @@
 """Named, read-only, versioned sets of tensors."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from types import EllipsisType
 from typing import Any, NoReturn
 
 from hipshare import _native, _versions
 from hipshare._arrays import device_number
+from hipshare._awaiting import poll
 from hipshare._native import Tensor
 
 # How long `publish` waits by default for a name whose holders are all stopped.
@@ -43,6 +45,11 @@ class TensorSet(Mapping[str, Tensor]):
     def wait_for_newer(self, *, timeout: float | None = None) -> "TensorSet":
         """Waits until some process holds a newer version, and gives the newest."""
         return TensorSet(self._set.wait_for_newer(timeout))
+
+    async def wait_for_newer_async(self, *, timeout: float | None = None) -> "TensorSet":
+        return await poll(
+            partial(self.wait_for_newer, timeout=0), timeout, f"a newer version of {self.name!r}"
+        )
 
     def wait_for_followers(self, count: int = 0, *, timeout: float | None = None) -> int:
         """Waits until every living follower has this version or a newer one, and at least `count` processes follow.
@@ -102,6 +109,13 @@ def publish(
 def attach(name: str, *, timeout: float | None = 0) -> TensorSet:
     """The newest version of `name`. Waits `timeout` seconds for it to appear, then raises NotFoundError."""
     return TensorSet(_native.attach(name, timeout))
+
+
+async def attach_async(name: str, *, timeout: float | None = 0) -> TensorSet:
+    """`attach` for asyncio."""
+    return await poll(
+        partial(attach, name), timeout, f"an answer from a holder of {name!r}, which may be stopped"
+    )
 
 
 def release(name: str, *, timeout: float | None = PATIENCE) -> int:

@@ -151,12 +151,13 @@ def test_hipshares_other_memory_passes_in_place():
     other.ask((keep, *tensors))
     other.ask((fill, 3))
     assert values(tensors) == [[3]] * 3
-    also_shared = hipshare.share(tensors[2], copy=False)
+    also_shared, copied = hipshare.share(tensors[0], copy=False), hipshare.share(tensors[2])
+    tensors[2].fill_(4)
     other.kill()
-    tensors[2].untyped_storage().resize_(0)
+    tensors[0].untyped_storage().resize_(0)
     for _ in range(20):
         overwrite_free_memory(None)
-    assert (read(also_shared) == 3).all()
+    assert (read(also_shared) == 3).all() and (read(copied) == 3).all()
 
 
 def rebuild_twice(kept, rebuild, arguments):

@@ -11,7 +11,7 @@ use super::procfs;
 use super::survey::{Found, Survey};
 
 pub fn join(survey: &Survey) -> Listing {
-    let (holds, channels) = (holds(survey), channels(survey));
+    let (holds, channels, queues) = (holds(survey), channels(survey), queues(survey));
     Listing {
         version: VERSION,
         time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
@@ -20,8 +20,9 @@ pub fn join(survey: &Survey) -> Listing {
         holds,
         virtual_memory: super::virtual_memory::link(survey),
         sets: sets(survey),
-        waits: waits(survey, &channels),
+        waits: waits(survey, &channels, &queues),
         channels,
+        queues,
     }
 }
 
@@ -141,21 +142,23 @@ fn orphans(holds: &[Hold]) -> Vec<Orphan> {
     heaps.filter_map(orphan).filter(|orphan| orphan.reserved.count > 0).collect()
 }
 
+/// Those that listen at these sockets, and did not answer.
+fn silent_at(survey: &Survey, sockets: &[String]) -> impl Iterator<Item = Party> {
+    let listens = |found: &&Found| sockets.iter().any(|socket| found.sockets.contains(socket));
+    survey.runtimes.iter().filter(listens).map(|found| survey.party(found.who))
+}
+
 fn sets(survey: &Survey) -> Vec<Set> {
     let mut sets = BTreeMap::new();
     for (who, report) in survey.reports() {
         for &report::Set { ref name, version, ref holders, published, tensors, bytes } in &report.sets {
-            let set = sets.entry((name, version)).or_insert_with(|| {
-                let offers = |found: &&Found| holders.iter().any(|socket| found.sockets.contains(socket));
-                let silent = survey.runtimes.iter().filter(offers).map(|found| survey.party(found.who));
-                Set {
-                    name: name.clone(),
-                    version,
-                    tensors,
-                    bytes,
-                    publisher: None,
-                    attached: silent.collect(),
-                }
+            let set = sets.entry((name, version)).or_insert_with(|| Set {
+                name: name.clone(),
+                version,
+                tensors,
+                bytes,
+                publisher: None,
+                attached: silent_at(survey, holders).collect(),
             });
             if published {
                 set.publisher = Some(survey.party(who))
@@ -240,19 +243,50 @@ impl Channel {
     }
 }
 
-fn waits(survey: &Survey, channels: &[Channel]) -> Vec<Wait> {
+fn queues(survey: &Survey) -> Vec<WorkQueue> {
+    let mut queues = BTreeMap::new();
+    for (who, report) in survey.reports() {
+        for queue in &report.queues {
+            let report::Queue { capacity, max_attempts, put, waiting, in_progress, set_aside, .. } = *queue;
+            let listed = queues.entry((&queue.name, queue.id)).or_insert_with(|| {
+                let silent =
+                    silent_at(survey, &queue.members).map(|party| Member { party, taken: None, kept: None });
+                let (name, members) = (queue.name.clone(), silent.collect());
+                WorkQueue { name, capacity, max_attempts, put, waiting, in_progress, set_aside, members }
+            });
+            let (taken, kept) = (Some(queue.taken), Some(queue.kept.clone()));
+            listed.members.push(Member { party: survey.party(who), taken, kept });
+            listed.members.sort_by(|one, other| one.party.cmp(&other.party));
+        }
+    }
+    queues.into_values().collect()
+}
+
+impl WorkQueue {
+    /// Whom `waiter` is waiting for, if it waits for this queue's items to be done.
+    fn awaited(&self, waiter: &Party, wait: &report::Wait) -> impl Iterator<Item = Party> {
+        let is_here = matches!(wait.kind, WaitKind::QueueRoom | WaitKind::Join)
+            && wait.name.as_ref() == Some(&self.name)
+            && self.members.iter().any(|member| member.party == *waiter);
+        let workers = self.members.iter().filter(move |member| is_here && member.taken != Some(0));
+        workers.map(|member| member.party.clone())
+    }
+}
+
+fn waits(survey: &Survey, channels: &[Channel], queues: &[WorkQueue]) -> Vec<Wait> {
     let mut waits = Vec::new();
     for (who, report) in survey.reports() {
         for wait in &report.waits {
             let waiter = survey.party(who);
             let at_channels = channels.iter().flat_map(|channel| channel.awaited(&waiter, wait));
+            let at_queues = queues.iter().flat_map(|queue| queue.awaited(&waiter, wait));
             let is_asked = |socket: &String| wait.sockets.iter().any(|start| socket.starts_with(start));
             let at_socket = survey.runtimes.iter().filter(|found| {
                 let reported = found.report.iter().flat_map(|report| &report.sockets);
                 found.sockets.iter().chain(reported).any(is_asked)
             });
             let asked = wait.on.iter().copied().chain(at_socket.map(|found| found.who));
-            let on = asked.map(|who| survey.party(who)).chain(at_channels).collect();
+            let on = asked.map(|who| survey.party(who)).chain(at_channels).chain(at_queues).collect();
             let report::Wait { thread, stream, kind, seconds, .. } = *wait;
             waits.push(Wait { waiter, thread, stream, kind, name: wait.name.clone(), on, seconds });
         }

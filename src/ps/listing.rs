@@ -17,6 +17,7 @@ pub struct Listing {
     pub virtual_memory: Vec<SharedMemory>,
     pub sets: Vec<Set>,
     pub channels: Vec<Channel>,
+    pub queues: Vec<WorkQueue>,
     pub waits: Vec<Wait>,
 }
 
@@ -158,6 +159,27 @@ pub struct Subscriber {
 }
 
 #[derive(Serialize)]
+pub struct WorkQueue {
+    pub name: String,
+    pub capacity: usize,
+    pub max_attempts: u32,
+    pub put: u64,
+    pub waiting: usize,
+    pub in_progress: usize,
+    pub set_aside: usize,
+    pub members: Vec<Member>,
+}
+
+#[derive(Serialize)]
+pub struct Member {
+    #[serde(flatten)]
+    pub party: Party,
+    /// `None` unless it answered. So for `kept`.
+    pub taken: Option<usize>,
+    pub kept: Option<Amount>,
+}
+
+#[derive(Serialize)]
 pub struct Wait {
     pub waiter: Party,
     pub thread: Option<u32>,
@@ -185,10 +207,12 @@ impl Listing {
                 .chain([&channel.sender])
                 .any(chosen)
         });
+        self.queues.retain(|queue| queue.members.iter().any(|member| chosen(&member.party)));
         self.waits.retain(|wait| wait.on.iter().chain([&wait.waiter]).any(chosen));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.processes.len() + self.holds.len() + self.channels.len() + self.waits.len() == 0
+        self.processes.len() + self.holds.len() + self.channels.len() + self.queues.len() + self.waits.len()
+            == 0
     }
 }

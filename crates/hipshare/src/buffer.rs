@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -306,27 +306,38 @@ impl Buffer {
     }
 }
 
-/// Waits until the host can read each of the tensors. Each stream is asked once, however many it has written.
+/// [`Buffer::ahead_of`] anyone, for each device that has busy streams. Each stream is asked once, however many of the
+/// buffers it has used.
+pub(crate) fn busy_streams<'a>(
+    buffers: impl Iterator<Item = &'a Buffer>,
+    writes: bool,
+) -> Result<Vec<(Device, Vec<Queue>)>> {
+    let mut users = Vec::<(Device, Users)>::new();
+    for buffer in buffers {
+        let twin = buffer.is_inherited().then(|| fork::twin_if_made(buffer.memory.address)).transpose()?;
+        let Some(buffer) = twin.as_ref().map_or(Some(buffer), Option::as_ref) else { continue };
+        let device = buffer.device();
+        let place = users.iter().position(|(known, _)| *known == device).unwrap_or(users.len());
+        if place == users.len() {
+            users.push((device, Users::new(device.default_queue()?, false)));
+        }
+        users[place].1.add_all(&buffer.memory.users);
+    }
+    let mut all = Vec::new();
+    for (device, users) in users {
+        let busy = users.ahead_of(User::Anyone, writes, device)?;
+        all.extend((!busy.is_empty()).then_some((device, busy)));
+    }
+    Ok(all)
+}
+
+/// Waits until the host can read each of the tensors.
 pub(crate) fn finish_writes<'a>(
     tensors: impl IntoIterator<Item = &'a Tensor>,
     deadline: Deadline,
 ) -> Result<()> {
-    let mut users = HashMap::new();
-    for Tensor { buffer, .. } in tensors {
-        if buffer.is_inherited() {
-            buffer.finish(false, deadline)?;
-        } else {
-            let default = buffer.device().default_queue()?;
-            let of_device = users.entry(buffer.device()).or_insert_with(|| Users::new(default, false));
-            of_device.add_all(&buffer.memory.users);
-        }
-    }
-    for (device, users) in users {
-        for queue in users.ahead_of(User::Anyone, false, device)? {
-            stream::finish(queue, deadline)?;
-        }
-    }
-    Ok(())
+    let busy = busy_streams(tensors.into_iter().map(Tensor::buffer), false)?;
+    busy.into_iter().flat_map(|(_, queues)| queues).try_for_each(|queue| stream::finish(queue, deadline))
 }
 
 impl fmt::Debug for Buffer {

@@ -55,6 +55,21 @@ impl Copies {
         Ok(self.0.iter_mut().filter(|load| is_its(load)).min_by_key(|load| load.bytes).expect("it has one"))
     }
 
+    /// Puts each device's default stream behind all of them.
+    pub(crate) fn join_default_streams(&self) -> Result<()> {
+        let runtime = runtime()?;
+        let _beside = runtime.devices.beside_captures();
+        for Load { queue, .. } in &self.0 {
+            runtime.streams.follow(Device(queue.device()).default_queue()?, queue)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves it to the caller to keep their memory until they are done.
+    pub(crate) fn leave_running(mut self) {
+        self.0.clear();
+    }
+
     /// Waits for all of them, whatever signals come.
     pub fn finish(&mut self) -> Result<()> {
         if self.0.is_empty() {

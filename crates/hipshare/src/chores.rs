@@ -10,7 +10,7 @@ use hipshare_os::sync::Mutex;
 use hipshare_runtime::{Chore, Runtime};
 
 use crate::process::started;
-use crate::{channel, imports, passing, set};
+use crate::{channel, imports, passing, queue, set};
 
 /// The milliseconds until a round that a peer may be waiting for.
 pub(crate) const SOON: u64 = 10;
@@ -77,6 +77,7 @@ pub(crate) fn let_go() {
     chores.retain_mut(|chore| !chore());
     passing::end_finished_pins();
     channel::release_taken_frames();
+    queue::release_finished_items();
     if !chores.is_empty() {
         CHORES.lock().append(&mut chores);
         rouse(SOON);
@@ -87,6 +88,7 @@ fn round() {
     let_go();
     passing::tidy();
     channel::rescue_frames();
+    queue::tidy();
     imports::tidy();
     set::spare::tidy();
     if started().is_some_and(|runtime| runtime.memory.catch_up()) {

@@ -138,7 +138,11 @@ impl Device {
             waiter.reached(earlier_drops);
         }
         let is_busy = runtime.streams.follow_device(tail)?;
-        followed.store(drops, SeqCst);
+        if is_busy {
+            followed.store(drops, SeqCst);
+        } else {
+            waiter.reached(drops);
+        }
         Ok(is_busy.then_some(tail))
     }
 

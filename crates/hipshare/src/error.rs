@@ -26,7 +26,7 @@ pub enum ErrorKind {
     Expired,
     /// The process at the other end has exited or was killed.
     PeerExited,
-    /// A channel's sender was dropped, and all its frames have been received.
+    /// A channel's sender was dropped, and all its frames have been received; or a queue has been closed here.
     Closed,
     /// This process was forked, and the call is on its parent's GPU, stream, event, range or channel.
     Forked,

@@ -18,7 +18,8 @@ use crate::process::{runtime, started};
 use crate::wait::Deadline;
 use crate::wire::Exported;
 use crate::{
-    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, passing, release, tensor,
+    Buffer, DType, Device, ErrorKind, Layout, Result, Stream, Tensor, chores, message, passing, release,
+    tensor,
 };
 
 /// How long a look at the counters, and an allocation that would fail, wait for drops that are under way.
@@ -140,6 +141,7 @@ impl Pool {
             // An empty buffer has an address too, so that it is passed like any other.
             let attempt = || Ok(runtime.memory.malloc_async(Some(pool.0.handle), size.max(1), queue)?);
             passing::end_opened_pins();
+            message::release_before_allocating();
             let address = insist(attempt, || pool.patience_for_peers())?;
             Buffer::of_pool(pool, address, size, true)
         })

@@ -1,5 +1,6 @@
 //! Copies of many tensors at once, in which those that overlapped still do.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -87,16 +88,26 @@ impl Snapshot {
 pub unsafe fn snapshot(sources: &[Elements], to: Destination, timeout: Duration) -> Result<Snapshot> {
     traced!("snapshot", [], {
         let deadline = Deadline::after(timeout);
-        let mut order: Vec<_> = (0..sources.len()).collect();
-        order.sort_by_key(|&index| sources[index].address);
         // A source's own device may not be the copy's.
-        let mut homes: Vec<_> = order.iter().filter_map(|&index| sources[index].device).collect();
-        homes.dedup();
+        let homes: HashSet<_> = sources.iter().filter_map(|source| source.device).collect();
         for home in homes {
             stream::finish(home.default_queue()?, deadline)?;
         }
         finish_writes(sources.iter().filter_map(|source| source.tensor.as_ref()), deadline)?;
+        // SAFETY: the caller's promise.
+        unsafe { begin_snapshot(sources, to) }
+    })
+}
 
+/// [`snapshot`] with no wait. The copies come after the work on the default streams of their own devices.
+///
+/// # Safety
+/// As there.
+#[doc(hidden)]
+pub unsafe fn begin_snapshot(sources: &[Elements], to: Destination) -> Result<Snapshot> {
+    crate::traced::run(|| {
+        let mut order: Vec<_> = (0..sources.len()).collect();
+        order.sort_by_key(|&index| sources[index].address);
         let parts = divide(sources, &order, to.device)?;
         let allocate = |part: &Part<'_>| Pool::common(part.device)?.allocate(part.size);
         let buffers = parts.iter().map(allocate).collect::<Result<Vec<Buffer>>>()?;

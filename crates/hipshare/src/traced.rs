@@ -8,8 +8,8 @@ use crate::bulk::Copies;
 use crate::set::Claim;
 use crate::snapshot::Snapshot;
 use crate::{
-    Buffer, Device, Event, Follower, Frame, Layout, Pool, Receiver, Result, Sender, Stream, Tensor,
-    TensorSet, VirtualRange,
+    Buffer, Device, Event, Follower, Frame, Item, Layout, Message, MessageFrame, Pool, Queue, Receiver,
+    Result, Sender, Stream, Tensor, TensorSet, VirtualRange,
 };
 
 /// Runs `body` as the call `name`, with these variables or named values as its arguments. It starts the
@@ -64,6 +64,7 @@ impl Shown for Device {}
 impl Shown for Event {}
 impl Shown for Follower {}
 impl Shown for Pool {}
+impl Shown for Queue {}
 impl Shown for Receiver {}
 impl Shown for Sender {}
 impl Shown for Snapshot {}
@@ -137,5 +138,30 @@ impl Shown for Frame {
         fields.number("frame", self.number);
         fields.number("missed", self.missed);
         self.tensor.show(name, fields);
+    }
+}
+
+impl Shown for Message {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        match self.as_tensor() {
+            Some(tensor) => tensor.show(name, fields),
+            None => fields.text(name, &format_args!("a message of {} tensors", self.tensors().len())),
+        }
+    }
+}
+
+impl Shown for MessageFrame {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.number("frame", self.number);
+        fields.number("missed", self.missed);
+        self.message.show(name, fields);
+    }
+}
+
+impl Shown for Item {
+    fn show(&self, name: &str, fields: &mut dyn Fields) {
+        fields.number("item", self.number());
+        fields.number("attempts", self.attempts().into());
+        self.message().show(name, fields);
     }
 }

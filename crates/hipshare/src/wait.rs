@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hipshare_ipc::Bell;
 pub(crate) use hipshare_ipc::Deadline;
 use hipshare_runtime::report::{Notice, Wait, WaitKind, Who};
 
@@ -10,10 +11,14 @@ use crate::Result;
 use crate::process::known;
 
 /// How long a wait looks without sleeping. A GPU takes some 150 µs to turn to another process.
-pub(crate) const SPIN: Duration = Duration::from_micros(400);
+const SPIN: Duration = Duration::from_micros(400);
+/// The same for a wait that a bell ends.
+const BELL_SPIN: Duration = Duration::from_micros(50);
+/// A death wakes nobody, so a sleeper looks for one this often.
+pub(crate) const NAP: Duration = Duration::from_millis(20);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 /// The time between looks for a name that nobody has.
-const PAUSE: Duration = Duration::from_millis(10);
+pub(crate) const PAUSE: Duration = Duration::from_millis(10);
 /// The most bytes in a name.
 const LONGEST_NAME: usize = 1 << 16;
 
@@ -28,7 +33,7 @@ pub(crate) struct WaitNotice<'a> {
 }
 
 impl<'a> WaitNotice<'a> {
-    /// `name` is that of the set or the channel, if the wait is at one.
+    /// `name` is that of the set, the channel or the queue, if the wait is at one.
     pub(crate) fn new(kind: WaitKind, name: Option<&'a str>, deadline: Deadline) -> Self {
         Self { kind, name, since: deadline.began, posted: None, sockets: Vec::new() }
     }
@@ -79,14 +84,46 @@ pub(crate) fn poll(
             waited if waited < SPIN => thread::yield_now(),
             waited => {
                 before_sleep();
-                thread::sleep(deadline.nap((waited / 16).min(LONGEST_NAP)));
+                thread::sleep(deadline.nap(nap_after(waited)));
             }
         }
     }
     Ok(())
 }
 
-/// The name of a set or a channel, which `kind` is the word for.
+/// The time until the next look at something that wakes nobody.
+pub(crate) fn nap_after(waited: Duration) -> Duration {
+    (waited / 16).clamp(SPIN / 16, LONGEST_NAP)
+}
+
+/// Waits for a bell until `is_done`, which is told whether it is time to look for deaths too.
+pub(crate) fn for_bell(
+    bell: &Bell,
+    (deadline, awaited): (Deadline, &str),
+    mut notice: WaitNotice<'_>,
+    mut is_done: impl FnMut(bool) -> Result<bool>,
+) -> Result<()> {
+    let mut spin_until = Instant::now() + BELL_SPIN;
+    while !is_done(false)? {
+        if Instant::now() < spin_until && !deadline.has_passed() {
+            thread::yield_now();
+            continue;
+        }
+        let prepared = bell.waker().prepare();
+        if is_done(true)? {
+            break;
+        }
+        deadline.check(awaited)?;
+        notice.post(Vec::new);
+        // A sender wakes them ahead of a frame whose work it is waiting for.
+        if bell.waker().sleep(prepared, deadline.nap(NAP)) {
+            spin_until = Instant::now() + SPIN;
+        }
+    }
+    Ok(())
+}
+
+/// The name of a set, a channel or a queue, which `kind` is the word for.
 pub(crate) fn name(kind: &str, text: &str) -> Result<hipshare_ipc::Name> {
     ensure!(text.len() <= LONGEST_NAME, Invalid, "a name can have {LONGEST_NAME} bytes, not {}", text.len());
     Ok(hipshare_ipc::Name::new(kind.chars().next().unwrap_or_default(), text))

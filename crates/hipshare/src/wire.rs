@@ -22,7 +22,7 @@ pub(crate) enum Response {
     Outbox,
     /// With each pool's descriptor, and then the manifest.
     Set { version: u64 },
-    /// With the ring, the mailbox of the backlog's pools, and the outbox's file.
+    /// With the ring, the mailbox of the backlog's pools, the outbox's file, and the ring's two bells.
     Subscribe { capacity: usize, seat: usize },
 }
 
@@ -76,9 +76,6 @@ pub(crate) struct SentLayout {
 }
 
 impl SentLayout {
-    /// The most bytes that one takes: ten for each number.
-    pub(crate) const LONGEST: usize = 10 * (3 + 2 * Layout::MAX_RANK);
-
     pub(crate) fn of(layout: &Layout) -> Self {
         let axes = [layout.shape(), layout.strides()].concat();
         Self { dtype: layout.dtype() as usize, offset: layout.offset(), axes }

@@ -29,6 +29,15 @@ struct Hosted {
 
 thread_local! {
     static HOSTED: Cell<Option<Hosted>> = const { Cell::new(None) };
+    static PATIENCE: Cell<Duration> = const { Cell::new(LEAST_PATIENCE) };
+}
+
+/// Runs `call` with another least time for answers. It is for an event loop, which would rather ask again.
+pub fn with_patience<T>(patience: Duration, call: impl FnOnce() -> T) -> T {
+    let outer = PATIENCE.replace(patience);
+    let outcome = call();
+    PATIENCE.set(outer);
+    outcome
 }
 
 /// Runs `call` with this thread's state replaced.
@@ -82,7 +91,7 @@ impl Deadline {
     /// The deadline for a question to another process, which a later call would have to ask anew.
     #[must_use]
     pub fn for_answer(self) -> Self {
-        self.at_least(LEAST_PATIENCE)
+        self.at_least(PATIENCE.get())
     }
 
     /// The same, but it passes after `slice` from now at the earliest.

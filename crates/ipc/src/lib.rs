@@ -5,12 +5,13 @@
 //! hold allocations in its name. An [`EventState`] is the shared state of an interprocess event.
 //!
 //! Every socket is answered by one thread, through a [`Service`], and asked through a [`Question`]. A user's
-//! [`Name`] leads to one socket, and its [`NameRecord`] numbers its versions.
+//! [`Name`] leads to one socket, and its [`NameRecord`] numbers its versions. A [`Bell`] wakes those who wait.
 //!
 //! This crate knows nothing of devices or HIP. Everything that a peer can write is checked before
 //! use. The formats are described in `docs/sharing.md`.
 
 mod ask;
+mod bell;
 mod block_service;
 mod byte_lock;
 mod census;
@@ -40,9 +41,10 @@ mod who;
 use std::sync::atomic;
 
 pub use ask::{Answer, Question, Whom};
+pub use bell::{Bell, Watch};
 pub use block_service::{BlockService, SentBlock, request_block};
 pub use census::Seats;
-pub use deadline::{Deadline, Host, interruptible};
+pub use deadline::{Deadline, Host, interruptible, with_patience};
 pub use error::{Cause, Error, Result};
 pub use event_state::{EventRecord, EventState, Outcome};
 pub use folder::socket_folder;
@@ -50,7 +52,7 @@ pub use ledger::Ledger;
 pub use mailbox::{Mailbox, ParkedPool, peek, peek_message};
 pub use message::{BlockEntry, DeviceAccess, Kind, Snapshot};
 pub use name::{Claim, Name};
-pub use record::{Latest, NameRecord, PassedRecord, Role, VersionSeat};
+pub use record::{Attachments, Latest, NameRecord, PassedRecord, Role, VersionSeat};
 pub use seat::{DeathWatch, PortableSeat, Seat, Tenant};
 pub use server::{Reply, Request, Service};
 pub use socket::MAX_DESCRIPTORS;

@@ -32,7 +32,7 @@ pub struct Listener {
     /// Of its file, if this process made that.
     inode: Option<u64>,
     /// Whether other processes may listen on the same socket.
-    is_shared: bool,
+    pub(crate) is_shared: bool,
 }
 
 impl Listener {

@@ -16,7 +16,7 @@ use crate::{Result, Snapshot, socket};
 /// The owner's side of a mailbox.
 #[derive(Debug)]
 pub struct Mailbox {
-    sender: Fd,
+    sender: Arc<Fd>,
     receiver: Arc<Fd>,
     sequence: u64,
 }
@@ -26,7 +26,18 @@ impl Mailbox {
     pub fn new() -> Result<Self> {
         let (sender, receiver) = socket::pair().to("create a socket for sharing")?;
         shutdown(&sender, Shutdown::Read).to("create a socket for sharing")?;
-        Ok(Self { sender, receiver: receiver.into(), sequence: 0 })
+        Ok(Self { sender: sender.into(), receiver: receiver.into(), sequence: 0 })
+    }
+
+    /// Its two ends, for processes that take turns to be its owner.
+    pub fn ends(&self) -> [Arc<Fd>; 2] {
+        [self.sender.clone(), self.receiver.clone()]
+    }
+
+    /// One turn at a mailbox with these [`Self::ends`]. `sequence` is at least the number of messages that anyone
+    /// has begun to park.
+    pub fn take_over([sender, receiver]: [Arc<Fd>; 2], sequence: u64) -> Self {
+        Self { sender, receiver, sequence }
     }
 
     /// The end that importers get.

@@ -37,6 +37,8 @@ pub enum Kind {
     TensorAnswer = 9,
     Manifest = 10,
     Backlog = 11,
+    Message = 12,
+    Producers = 13,
 }
 
 impl Kind {
@@ -49,7 +51,9 @@ impl Kind {
             Self::Refusal | Self::JoinAnswer | Self::TensorAnswer => "a hipshare process's answer",
             Self::Tensor => "the bytes of a hipshare tensor",
             Self::Manifest => "the list of a published set's tensors",
-            Self::Backlog => "the list of a channel's pools",
+            Self::Backlog => "the list of a sender's pools",
+            Self::Message => "a hipshare process's message",
+            Self::Producers => "the list of a queue's producers",
         }
     }
 

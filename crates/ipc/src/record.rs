@@ -1,7 +1,7 @@
 //! A name's record: the shared memory that numbers its versions, and shows who holds each.
 //!
-//! All of a name's holders have the same record and the same listening socket, and any of them hands both
-//! to a newcomer. So the record lasts exactly as long as the name can be found.
+//! All of a name's holders have the same record, listening socket and attachments, and any of them hands
+//! those to a newcomer. So the record lasts exactly as long as the name can be found.
 //!
 //! A seat is a lock on the record's file, which the kernel drops when its process dies. The byte that it locks
 //! says what [`Role`] the process has, at which version, and at which socket it answers.
@@ -11,12 +11,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use hipshare_os::sync::Waker;
 use hipshare_os::{Context, Fd, Mapping, fail_point, fork, memfd, sabotaged};
 
 use crate::link::Listener;
-use crate::{Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Whom, byte_lock};
+use crate::{
+    Claim, Deadline, Error, Kind, Name, Question, Reply, Result, Service, Successor, Whom, byte_lock,
+};
 
 /// Its words: the highest version ever given, the highest that has been published, a random number, and
 /// one to sleep on.
@@ -46,6 +49,9 @@ impl Role {
     }
 }
 
+/// Descriptors that a name's creator adds to its record, for all holders to have.
+pub type Attachments = Vec<Arc<Fd>>;
+
 /// This process's share in a name.
 #[derive(Debug)]
 pub struct NameRecord {
@@ -58,13 +64,19 @@ pub struct NameRecord {
 struct Shared {
     file: Fd,
     claim: Claim,
+    attachments: Attachments,
 }
 
 impl Shared {
     /// What a newcomer gets.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let flag = self.claim.flag.as_ref().map(Fd::as_fd);
-        [self.file.as_fd(), self.claim.listener.as_fd()].into_iter().chain(flag).collect()
+        let attachments = self.attachments.iter().map(AsFd::as_fd);
+        [self.file.as_fd(), self.claim.listener.as_fd()].into_iter().chain(attachments).chain(flag).collect()
+    }
+
+    fn answer(&self) -> Vec<u8> {
+        Kind::JoinAnswer.encode(&self.attachments.len())
     }
 }
 
@@ -73,6 +85,7 @@ impl Shared {
 pub struct PassedRecord {
     socket: String,
     descriptors: Vec<OwnedFd>,
+    attached: usize,
 }
 
 impl PassedRecord {
@@ -81,6 +94,7 @@ impl PassedRecord {
         let adopt = |descriptor| Fd::adopt(descriptor, &fork::exclude()).to(ACTION);
         NameRecord::adopt(
             &self.socket,
+            self.attached,
             self.descriptors.into_iter().map(adopt).collect::<std::result::Result<_, _>>()?,
         )
     }
@@ -141,19 +155,18 @@ impl NameRecord {
             Err(Error::Unreachable | Error::OtherUser(_) | Error::Stale) => return Ok(None),
             answer => answer?,
         };
-        Kind::JoinAnswer.decode::<()>(&answer.message)?;
+        let attached = Kind::JoinAnswer.decode(&answer.message)?;
         fail_point("record.received");
-        Self::adopt(&answer.from, answer.descriptors).map(Some)
+        Self::adopt(&answer.from, attached, answer.descriptors).map(Some)
     }
 
-    fn adopt(socket: &str, descriptors: Vec<Fd>) -> Result<Self> {
+    fn adopt(socket: &str, attached: usize, descriptors: Vec<Fd>) -> Result<Self> {
         let mut descriptors = descriptors.into_iter();
         let (file, listener) =
             descriptors.next().zip(descriptors.next()).ok_or(Kind::JoinAnswer.malformed())?;
-        Self::serve(
-            file,
-            Claim { listener: Listener::adopt(listener, socket)?.into(), flag: descriptors.next() },
-        )
+        let attachments = descriptors.by_ref().take(attached).map(Arc::new).collect();
+        let claim = Claim { listener: Listener::adopt(listener, socket)?.into(), flag: descriptors.next() };
+        Self::serve(Shared { file, claim, attachments })
     }
 
     /// Call it just before a fork.
@@ -161,14 +174,36 @@ impl NameRecord {
         let pass = |descriptor| Fd::duplicate(descriptor).and_then(|copy| copy.give_away()).to(ACTION);
         let descriptors =
             self.shared.descriptors().into_iter().map(pass).collect::<std::result::Result<_, _>>()?;
-        Ok(PassedRecord { socket: self.shared.claim.listener.name().into(), descriptors })
+        let socket = self.shared.claim.listener.name().into();
+        Ok(PassedRecord { socket, descriptors, attached: self.attachments().len() })
     }
 
-    /// [`Self::join`], or else a new record.
+    /// Leaves a [`Successor`] that hands the record out, until a word of this inheritable mapping has reached a
+    /// value. This process must then exit.
+    pub fn leave_successor(
+        &self,
+        words: &Mapping,
+        awaited: (usize, u64),
+        longest_life: Duration,
+    ) -> Result<()> {
+        let successor = Successor {
+            listener: &self.shared.claim.listener,
+            requests: vec![(Kind::JoinRequest.encode(&()), self.shared.descriptors())],
+            answer: self.shared.answer(),
+            kept: Vec::new(),
+            words,
+            awaited: vec![awaited],
+            longest_life,
+        };
+        successor.start()
+    }
+
+    /// [`Self::join`], or else a new record with what `attach` makes.
     pub fn join_or_create(
         name: &Name,
         (deadline, described): (Deadline, &str),
         waiting: &mut dyn FnMut(),
+        attach: fn() -> Result<Attachments>,
     ) -> Result<Self> {
         loop {
             if let Some(record) = Self::join(name, (deadline, described), waiting)? {
@@ -182,25 +217,30 @@ impl NameRecord {
                     hipshare_os::random::<8>().to(ACTION)?,
                 );
                 rustix::io::pwrite(&file, &id, (ID * id.len()) as u64).to(ACTION)?;
-                return Self::serve(file, claim);
+                return Self::serve(Shared { file, claim, attachments: attach()? });
             }
             deadline.check(described)?;
         }
     }
 
-    fn serve(file: Fd, claim: Claim) -> Result<Self> {
-        if memfd::sealed_size(&file) != Some(SIZE) {
+    fn serve(shared: Shared) -> Result<Self> {
+        if memfd::sealed_size(&shared.file) != Some(SIZE) {
             return Err(Kind::JoinAnswer.malformed());
         }
-        let latest = Latest(Arc::new(Mapping::inheritable(&file, SIZE).to(ACTION)?));
-        let shared = Arc::new(Shared { file, claim });
+        let latest = Latest(Arc::new(Mapping::inheritable(&shared.file, SIZE).to(ACTION)?));
+        let shared = Arc::new(shared);
         let weak = Arc::downgrade(&shared);
         let _service = Service::start(shared.claim.listener.clone(), move |request| {
             Kind::JoinRequest.decode::<()>(request.message)?;
             let shared = weak.upgrade().ok_or(Error::Stale)?;
-            request.link.send(&Kind::JoinAnswer.encode(&()), &shared.descriptors()).map(|_| Reply::Sent)
+            request.link.send(&shared.answer(), &shared.descriptors()).map(|_| Reply::Sent)
         })?;
         Ok(Self { _service, shared, latest })
+    }
+
+    /// What its creator attached.
+    pub fn attachments(&self) -> &[Arc<Fd>] {
+        &self.shared.attachments
     }
 
     /// What tells the latest version from now on.

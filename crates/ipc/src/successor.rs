@@ -40,7 +40,8 @@ impl Successor<'_> {
     pub fn start(&self) -> Result<()> {
         let refusal = Refusal::write(&Error::Unreachable);
         let file = CString::new(format!("{PREFIX}{}", self.listener.name())).unwrap_or_default();
-        let folder = Folder::get()?.map(Folder::as_fd);
+        // A socket that others may listen on is left for whoever finds it dead.
+        let folder = Folder::get()?.map(Folder::as_fd).filter(|_| !self.listener.is_shared);
         let (listener, words) = (self.listener.as_fd(), self.words.words());
 
         let sent = self.requests.iter().flat_map(|(_, descriptors)| descriptors);

@@ -60,7 +60,7 @@ impl Model {
                 self.members.extend(joined.map(|record| Member { seats: Vec::new(), record }));
             }
             Step::JoinOrCreate => {
-                let record = NameRecord::join_or_create(name, limit, &mut || ()).unwrap();
+                let record = NameRecord::join_or_create(name, limit, &mut || (), || Ok(Vec::new())).unwrap();
                 self.members.push(Member { seats: Vec::new(), record });
             }
             _ if count == 0 => {}

@@ -1,12 +1,16 @@
-//! Anonymous files whose size is fixed, so that no peer can cause a SIGBUS in a mapping of one.
+//! Anonymous files. The size of one that is mapped is fixed, so that no peer can cause a SIGBUS.
 
 use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
+use rustix::fs::{
+    FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate,
+    memfd_create,
+};
 
 use crate::{Fd, file_size};
 
@@ -37,10 +41,32 @@ pub fn constant(name: &str, bytes: &[u8]) -> io::Result<Fd> {
     Ok(file)
 }
 
+/// An empty file that is read and written, and never mapped.
+pub fn growing(name: &str) -> io::Result<Fd> {
+    unsealed(name, 0)
+}
+
+/// Writes to a [`growing`] file.
+pub fn write_at(file: &Fd, bytes: &[u8], start: u64) -> io::Result<()> {
+    file_size::within_limit(|| borrow(file).write_all_at(bytes, start))
+}
+
+/// Gives the memory of these bytes back, after which they read as zeros.
+pub fn discard(file: &Fd, bytes: Range<u64>) {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    // If the kernel refuses, they stay until they are written again.
+    let _ = fallocate(file, flags, bytes.start, bytes.end - bytes.start);
+}
+
 /// The first `size` bytes of a file.
 pub fn read(file: &Fd, size: usize) -> io::Result<Vec<u8>> {
+    read_at(file, size, 0)
+}
+
+/// The same, from `start` on.
+pub fn read_at(file: &Fd, size: usize, start: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; size];
-    borrow(file).read_exact_at(&mut bytes, 0).map(|()| bytes)
+    borrow(file).read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
 fn borrow(file: &Fd) -> ManuallyDrop<File> {

@@ -1,18 +1,19 @@
-//! The two ends of a channel.
+//! The two ends of a channel. `hipshare.Sender` and `hipshare.Receiver` add what asyncio needs.
 
-use hipshare::WhenFull;
-use pyo3::exceptions::{PyEOFError, PyValueError};
+use std::os::fd::AsRawFd;
+
+use hipshare::{MessageFrame, WhenFull};
+use pyo3::exceptions::{PyEOFError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
 
+use crate::error::raise;
+use crate::message::{Arrived, Outgoing};
 use crate::pool::count;
-use crate::tensor::Tensor;
-use crate::wait::{call, wait};
+use crate::wait::{Attempted, attempt, call, wait};
 
-/// The sending end of a named, bounded stream of tensors.
-///
-/// When a subscriber is `capacity` frames behind, `when_full` says whether to "wait" or "drop_oldest".
-#[pyclass(frozen, module = "hipshare")]
+#[pyclass(frozen, subclass, module = "hipshare._native")]
 pub struct Sender(hipshare::Sender);
 
 #[pymethods]
@@ -32,10 +33,16 @@ impl Sender {
         wait(py, None, |_| hipshare::Sender::create(name, capacity, when_full)).map(Self)
     }
 
-    /// Sends a tensor to every subscriber, and returns the frame's number. Do not write to it again.
+    /// Sends a tensor or any message to every subscriber, and returns the frame's number. Do not write to its
+    /// tensors again.
     #[pyo3(signature = (tensor, *, timeout = None))]
-    fn send(&self, py: Python<'_>, tensor: &Tensor, timeout: Option<f64>) -> PyResult<u64> {
-        call(py, timeout, |timeout| self.0.send(&tensor.0, timeout))
+    fn send(&self, tensor: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<u64> {
+        let message = Outgoing::new(tensor)?;
+        call(tensor.py(), timeout, |timeout| self.0.send_outgoing(&message.0, timeout))
+    }
+
+    fn _try_send(&self, py: Python<'_>, message: &Outgoing) -> PyResult<Attempted<u64>> {
+        attempt(py, || self.0.try_send(&message.0), |number| number)
     }
 
     /// Waits until there are at least `count` subscribers.
@@ -66,25 +73,31 @@ impl Sender {
     }
 }
 
-/// A subscriber to a channel. It gets the frames that are sent from now on.
-///
-/// It waits `timeout` seconds for the name to appear. Iterating over it ends when the sender closes.
-#[pyclass(frozen, module = "hipshare")]
+#[pyclass(frozen, subclass, module = "hipshare._native")]
 pub struct Receiver(hipshare::Receiver);
 
 #[pymethods]
 impl Receiver {
     #[new]
-    #[pyo3(signature = (name, *, timeout = Some(0.0)))]
-    fn new(py: Python<'_>, name: &str, timeout: Option<f64>) -> PyResult<Self> {
-        wait(py, timeout, |timeout| hipshare::Receiver::subscribe(name, timeout)).map(Self)
+    #[pyo3(signature = (name, *, timeout = Some(0.0), reconnect = false))]
+    fn new(py: Python<'_>, name: &str, timeout: Option<f64>, reconnect: bool) -> PyResult<Self> {
+        let receiver = wait(py, timeout, |timeout| hipshare::Receiver::subscribe(name, timeout))?;
+        Ok(Self(if reconnect { receiver.reconnecting() } else { receiver }))
     }
 
     /// The next frame. After the last one of a closed channel, raises EOFError.
     #[pyo3(signature = (*, timeout = None))]
     fn receive(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Frame> {
-        let frame = call(py, timeout, |timeout| self.0.receive(timeout))?;
-        Ok(Frame { number: frame.number, missed: frame.missed, tensor: Py::new(py, Tensor(frame.tensor))? })
+        call(py, timeout, |timeout| self.0.receive_message(timeout)).map(Frame::new)
+    }
+
+    fn _try_receive(&self, py: Python<'_>) -> PyResult<Attempted<Frame>> {
+        attempt(py, || self.0.try_receive(), Frame::new)
+    }
+
+    /// A descriptor for an event loop. When it is readable, call `receive(timeout=0)`, which may still time out.
+    fn fileno(&self, py: Python<'_>) -> PyResult<i32> {
+        py.detach(|| self.0.descriptor().map(|descriptor| descriptor.as_raw_fd())).map_err(raise)
     }
 
     /// Unsubscribes. Frames that were received stay valid.
@@ -114,12 +127,49 @@ impl Receiver {
 }
 
 /// What a subscriber receives.
-#[pyclass(frozen, get_all, module = "hipshare")]
+#[pyclass(frozen, module = "hipshare")]
 pub struct Frame {
-    /// Read-only, complete, and valid for as long as it is kept.
-    tensor: Py<Tensor>,
+    arrived: Arrived,
     /// Its place in the sender's sequence.
+    #[pyo3(get)]
     number: u64,
     /// How many frames were dropped just before it.
+    #[pyo3(get)]
     missed: u64,
+    /// Whether it is the first from a new sender.
+    #[pyo3(get)]
+    restarted: bool,
+}
+
+impl Frame {
+    fn new(MessageFrame { message, number, missed, restarted, .. }: MessageFrame) -> Self {
+        Self { arrived: Arrived::new(message), number, missed, restarted }
+    }
+}
+
+#[pymethods]
+impl Frame {
+    /// What was sent, with each array as a `Tensor` that is read-only, complete, and valid for as long as it is kept.
+    #[getter]
+    fn message(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.arrived.value(py)
+    }
+
+    /// The message, if that is one tensor.
+    #[getter]
+    fn tensor(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        match self.arrived.message.as_tensor() {
+            Some(_) => self.arrived.value(py),
+            None => Err(PyTypeError::new_err("this frame is not one tensor; use frame.message")),
+        }
+    }
+
+    fn __repr__(&self) -> String {
+        let restarted = if self.restarted { ", after a restart" } else { "" };
+        format!("<hipshare.Frame {}, {} missed{restarted}>", self.number, self.missed)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.arrived.traverse(visit)
+    }
 }

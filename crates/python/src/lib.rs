@@ -9,8 +9,10 @@ mod dlpack;
 mod error;
 mod follow;
 mod keep;
+mod message;
 mod plain;
 mod pool;
+mod queue;
 mod serving;
 mod set;
 mod share;
@@ -51,7 +53,11 @@ mod _native {
     #[pymodule_export]
     use crate::keep::{Keeper, Turn, claim, is_kept, release, socket_folder};
     #[pymodule_export]
+    use crate::message::Outgoing;
+    #[pymodule_export]
     use crate::pool::{Pool, carve, device_uuid};
+    #[pymodule_export]
+    use crate::queue::{Item, Queue};
     #[pymodule_export]
     use crate::serving::{files_to_fetch, serve};
     #[pymodule_export]
@@ -62,6 +68,8 @@ mod _native {
     use crate::snapshot::{Snapshot, finish_device};
     #[pymodule_export]
     use crate::tensor::{Tensor, before_exit, open};
+    #[pymodule_export]
+    use crate::wait::impatiently;
 
     /// "cpu" or "cuda": HIPSHARE_BACKEND's choice, else the GPU if there is one.
     #[pyfunction]

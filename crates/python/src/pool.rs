@@ -4,6 +4,7 @@ use hipshare::binding::ALIGNMENT;
 use hipshare::{DType, Device, Layout, PoolOptions};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
 
 use crate::data_type;
 use crate::error::raise;
@@ -57,8 +58,11 @@ impl Pool {
         dtype: &Bound<'_, PyAny>,
         make: fn(&hipshare::Pool, DType, &[usize]) -> hipshare::Result<hipshare::Tensor>,
     ) -> PyResult<Tensor> {
-        let lengths: Vec<i64> =
-            shape.extract().or_else(|error| shape.extract().map(|one| vec![one]).or(Err(error)))?;
+        let one = || shape.extract().map(|one| vec![one]);
+        let lengths: Vec<i64> = match shape.is_instance_of::<PyInt>() {
+            true => one()?,
+            false => shape.extract().or_else(|error| one().or(Err(error)))?,
+        };
         let lengths =
             lengths.into_iter().map(|length| count("a length", length)).collect::<PyResult<Vec<_>>>()?;
         let dtype = data_type::parse(dtype)?;

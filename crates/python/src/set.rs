@@ -37,7 +37,7 @@ impl Set {
     }
 
     fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        plain::to_python(py, &self.0.metadata().map_err(raise)?)
+        plain::to_python(py, &self.0.metadata().map_err(raise)?, &mut plain::Extras::default())
     }
 
     fn wait_for_newer(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Self> {
@@ -81,7 +81,7 @@ pub struct Metadata(PublishOptions);
 impl Metadata {
     #[new]
     fn new(values: &Bound<'_, PyAny>) -> PyResult<Self> {
-        PublishOptions::default().metadata(&plain::from_python(values)?).map(Self).map_err(raise)
+        PublishOptions::default().metadata(&plain::from_python(values, None)?).map(Self).map_err(raise)
     }
 }
 

@@ -55,8 +55,9 @@ fn layout_of(described: &Description) -> PyResult<Layout> {
 
 fn find_in_place(described: &Description, layout: &Layout) -> Option<hipshare::Tensor> {
     let buffer = Buffer::containing(described.address as *const u8)?;
-    // A hold on the segment alone would not keep its lender from reusing the block.
-    if allocator::holds::ticket_around(&buffer, described.address).is_some() {
+    // `install` turns no copy into an alias. And a hold on a segment would not keep its lender from reusing a block.
+    let is_pytorchs = allocator::cuda::purpose_of(&buffer) == Some(allocator::cuda::Purpose::Malloc);
+    if is_pytorchs || allocator::holds::receipt_around(&buffer, described.address).is_some() {
         return None;
     }
     let tensor = buffer.view(layout.clone().at(described.address - buffer.as_ptr() as usize)).ok()?;
@@ -81,34 +82,60 @@ pub fn share_all(
     device: Option<i64>,
     timeout: Option<f64>,
 ) -> PyResult<Vec<Tensor>> {
-    let backend = py.detach(hipshare::backend).map_err(raise)?;
     let device = device.map(|number| find_device(py, number)).transpose()?;
-    allocator::cuda::release_unshared(py)?;
-    let (mut tensors, mut to_copy) = (Vec::new(), Vec::new());
-    for (index, array) in arrays.iter().enumerate() {
-        let source = source_of(array, backend)?;
-        match source.tensor {
-            Some(tensor) if copy != Some(true) && device.is_none_or(|device| device == tensor.device()) => {
-                if let Ok(capsule) = array.cast() {
-                    allocator::cuda::keep_while_shared(&tensor, capsule);
+    let sorted = Sorted::new(py, &arrays, copy, device)?;
+    let copies =
+        if sorted.to_copy.is_empty() { Vec::new() } else { copy_all(py, &sorted.to_copy, device, timeout)? };
+    Ok(sorted.complete(copies).into_iter().map(Tensor).collect())
+}
+
+/// Arrays that are shared in place, and those that have to be copied.
+pub struct Sorted {
+    /// `None` for each of the others.
+    in_place: Vec<Option<hipshare::Tensor>>,
+    pub to_copy: Vec<Elements>,
+}
+
+impl Sorted {
+    /// The arguments are as for [`share_all`].
+    pub fn new(
+        py: Python<'_>,
+        arrays: &[Bound<'_, PyAny>],
+        copy: Option<bool>,
+        device: Option<Device>,
+    ) -> PyResult<Self> {
+        let backend = py.detach(hipshare::backend).map_err(raise)?;
+        allocator::cuda::release_unshared(py)?;
+        let (mut in_place, mut to_copy) = (Vec::new(), Vec::new());
+        for array in arrays {
+            let source = source_of(array, backend)?;
+            in_place.push(match source.tensor {
+                Some(tensor) if copy != Some(true) && device.is_none_or(|device| device == tensor.device()) => {
+                    if let Ok(capsule) = array.cast() {
+                        allocator::cuda::keep_while_shared(&tensor, capsule);
+                    }
+                    Some(tensor)
                 }
-                tensors.push((index, tensor));
-            }
-            _ if copy == Some(false) && source.layout.size() > 0 => {
-                return Err(PyValueError::new_err(
-                    "this array is not in hipshare's memory on that device, so sharing it takes a copy; make \
-                     it with a hipshare.Pool or under hipshare.torch.allocator(), or leave out copy=False",
-                ));
-            }
-            _ => to_copy.push((index, source)),
+                _ if copy == Some(false) && source.layout.size() > 0 => {
+                    return Err(PyValueError::new_err(
+                        "this array is not in hipshare's memory on that device, so sharing it takes a copy; make \
+                         it with a hipshare.Pool or under hipshare.torch.allocator(), or leave out copy=False",
+                    ));
+                }
+                _ => {
+                    to_copy.push(source);
+                    None
+                }
+            });
         }
+        Ok(Self { in_place, to_copy })
     }
-    let (places, sources): (Vec<_>, Vec<_>) = to_copy.into_iter().unzip();
-    if !sources.is_empty() {
-        tensors.extend(places.into_iter().zip(copy_all(py, &sources, device, timeout)?));
+
+    /// A tensor for each array, given the copies.
+    pub fn complete(self, copies: Vec<hipshare::Tensor>) -> Vec<hipshare::Tensor> {
+        let mut copies = copies.into_iter();
+        self.in_place.into_iter().filter_map(|tensor| tensor.or_else(|| copies.next())).collect()
     }
-    tensors.sort_by_key(|&(index, _)| index);
-    Ok(tensors.into_iter().map(|(_, tensor)| Tensor(tensor)).collect())
 }
 
 /// A writable copy on the same device.

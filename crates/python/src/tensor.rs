@@ -118,6 +118,16 @@ impl Tensor {
         dlpack::export(py, description, tensor, versioned, copied)
     }
 
+    /// `__dlpack__` in one step, for the stream that `current_stream(device)` gives. `None` if it has a `_tie`.
+    fn _capsule<'py>(&self, current_stream: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyCapsule>>> {
+        if hipshare::binding::tied(&self.0).is_some() {
+            return Ok(None);
+        }
+        let home = place(&self.0);
+        let stream = if home == HOST { None } else { Some(current_stream.call1((home.index,))?.extract()?) };
+        self.__dlpack__(current_stream.py(), stream, None, None, None).map(Some)
+    }
+
     #[getter]
     fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (layout, dtype) = (self.0.layout(), self.0.dtype());

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use hipshare::binding::{Host, interruptible};
+use hipshare::binding::{Attempt, Host, interruptible};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -52,4 +52,26 @@ pub fn wait<T: Send>(
     wait: impl FnOnce(Duration) -> hipshare::Result<T> + Send,
 ) -> PyResult<T> {
     call(py, timeout, |timeout| interruptible(|| wait(timeout)))
+}
+
+/// A result, or else the descriptor to wait for and whether a message's own work is why.
+pub type Attempted<T> = (Option<T>, i32, bool);
+
+/// [`call`] for an event loop's, which never waits.
+pub fn attempt<T, U>(
+    py: Python<'_>,
+    attempt: impl FnOnce() -> hipshare::Result<Attempt<T>>,
+    convert: impl FnOnce(T) -> U,
+) -> PyResult<Attempted<U>> {
+    Ok(match call(py, None, |_| attempt())? {
+        Attempt::Done(result) => (Some(convert(result)), -1, false),
+        Attempt::Later(descriptor) => (None, descriptor, false),
+        Attempt::AfterWork(descriptor) => (None, descriptor, true),
+    })
+}
+
+/// Makes a call in which a stopped process gets milliseconds to answer, and not a second.
+#[pyfunction]
+pub fn impatiently<'py>(call: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    hipshare::binding::impatiently(|| call.call0())
 }

@@ -10,7 +10,7 @@ from torch.utils.data import get_worker_info
 from hipshare import _native, _pickles
 from hipshare.torch._host import as_public, host
 
-# Whether it is on a GPU, its bytes' pickle, and that of their ticket.
+# Whether it is on a GPU, its bytes' pickle, and that of their receipt.
 Sent = tuple[bool, bytes, bytes | None]
 
 _CPU = torch.device("cpu")
@@ -48,15 +48,15 @@ def send(storage: UntypedStorage, gpu: int = -1) -> Sent | None:
     # A DataLoader ends a worker when it wants no more of its batches.
     if get_worker_info() is not None:
         library.keep_nothing_after_exit()
-    key, pickled, ticket = sent
+    key, pickled, receipt = sent
     _storages[key] = storage
-    return gpu >= 0, pickled, ticket
+    return gpu >= 0, pickled, receipt
 
 
-def receive(is_cuda: bool, pickled: bytes, ticket: bytes | None) -> UntypedStorage:
+def receive(is_cuda: bool, pickled: bytes, receipt: bytes | None) -> UntypedStorage:
     library = _native if is_cuda else host
     try:
-        hold = library.open_storage(pickled, ticket)
+        hold = library.open_storage(pickled, receipt)
     except (host.Error, _native.Error, OSError, MemoryError, ValueError) as error:
         _pickles.mark(cause := as_public(error))
         raise cause from None

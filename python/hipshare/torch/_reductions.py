@@ -6,6 +6,7 @@ shared, and passes that on as the same memory. Its other tensors go PyTorch's wa
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, cast
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.multiprocessing import reductions
 from torch.nn import Parameter
+from torch.utils.data._utils import collate
 
 from hipshare.torch import _passing
 from hipshare.torch._host import host
@@ -21,6 +23,7 @@ _Reduced = tuple[Callable[..., Any], tuple[Any, ...]]
 
 # Whether CPU storages that are not shared yet become hipshare's.
 moves_storages = False
+_is_collating = ContextVar("is_collating", default=False)
 
 
 def _is_to_move(storage: UntypedStorage) -> bool:
@@ -42,8 +45,18 @@ def _share_memory(storage: UntypedStorage) -> UntypedStorage:
 
 def _new_shared(cls: type, size: int, *, device: Any = "cpu") -> UntypedStorage:
     if moves_storages and size > 0 and torch.device(device).type == "cpu":
-        return _passing.new_shared(size)
+        storage = _passing.new_shared(size)
+        return storage if _is_collating.get() else storage.fill_(0)
     return _pytorch_new_shared(size, device=device)
+
+
+def _collate(batch: Any, **options: Any) -> Any:
+    """PyTorch's own writes all of its new storage. Any other caller may count on zeros."""
+    outer = _is_collating.set(True)
+    try:
+        return _pytorch_collate(batch, **options)
+    finally:
+        _is_collating.reset(outer)
 
 
 def _send_from_host(storage: UntypedStorage) -> _passing.Sent | None:
@@ -127,6 +140,9 @@ _pytorch_share_cuda, UntypedStorage._share_cuda_ = UntypedStorage._share_cuda_, 
 _pytorch_new_shared_cuda = UntypedStorage._new_shared_cuda
 UntypedStorage._new_shared_cuda = staticmethod(_new_shared_cuda)
 _pytorch_reduce_storage, reductions.reduce_storage = reductions.reduce_storage, _reduce_storage
+_pytorch_collate = collate.collate_tensor_fn
+if collate.default_collate_fn_map.get(Tensor) is _pytorch_collate:
+    collate.default_collate_fn_map[Tensor] = _collate
 ForkingPickler.register(UntypedStorage, _reduce_storage)
 ForkingPickler.register(Tensor, _reduce_tensor)
 ForkingPickler.register(Parameter, _reduce_tensor)

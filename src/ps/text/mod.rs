@@ -16,7 +16,7 @@ const MOST_PARTIES: usize = 6;
 pub fn render(listing: &Listing, verbose: bool) -> String {
     let view = View { listing, verbose };
     let mut tables = vec![view.processes(), view.memory(), view.holds(), view.orphans()];
-    tables.extend([view.shared_virtual_memory(), view.sets(), view.channels(), view.waits()]);
+    tables.extend([view.shared_virtual_memory(), view.sets(), view.channels(), view.queues(), view.waits()]);
     if verbose {
         tables.extend([view.blocks(), view.handles(), view.devices()]);
     }
@@ -223,6 +223,26 @@ impl View<'_> {
         table
     }
 
+    fn queues(&self) -> Table {
+        let mut table =
+            Table::new("Queues", &["NAME", ">PUT", ">DEPTH", ">IN PROGRESS", ">SET ASIDE", "MEMBERS"]);
+        for queue in &self.listing.queues {
+            let members = queue.members.iter().map(|member| match member.taken {
+                Some(taken @ 1..) => format!("{} has {taken}", party(&member.party)),
+                _ => party(&member.party),
+            });
+            table.add([
+                self.clip(word(&queue.name)),
+                queue.put.to_string(),
+                format!("{} of {}", queue.waiting + queue.in_progress, queue.capacity),
+                queue.in_progress.to_string(),
+                queue.set_aside.to_string(),
+                self.some(members),
+            ]);
+        }
+        table
+    }
+
     fn waits(&self) -> Table {
         let mut table = Table::new("Waits", &["WAITER", "IN", ">TIME", "FOR", "ON"]);
         for wait in &self.listing.waits {
@@ -240,6 +260,9 @@ impl View<'_> {
                 WaitKind::Version => format!("a newer version of {name}"),
                 WaitKind::Followers => format!("the followers of {name}"),
                 WaitKind::Builder => format!("the building of {name}"),
+                WaitKind::Item => format!("an item from {name}"),
+                WaitKind::QueueRoom => format!("room in the queue {name}"),
+                WaitKind::Join => format!("the last item of {name}"),
                 WaitKind::Other => UNKNOWN.into(),
             };
             let thread = wait.thread.map(|thread| format!("thread {thread}"));

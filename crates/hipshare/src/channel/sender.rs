@@ -15,21 +15,16 @@ use hipshare_os::{Fd, sabotaged};
 use hipshare_runtime::observer::Way;
 use hipshare_runtime::report::{self, Notice, WaitKind, Who};
 
-use super::backlog::Backlog;
-use super::ring::{self, MOST_FRAMES, Ring, SEATS};
+use super::ring::{MOST_FRAMES, Ring, SEATS};
 use super::{KIND, closed_here};
 use crate::chores::{self, DroppedElsewhere};
-use crate::escrow::Escrow;
-use crate::passing::{self, TensorMessage};
+use crate::event_loop::{Attempt, Waiter};
+use crate::message::{self, Backlog, Escrows, HasBacklog, Outgoing, POOL_LINGER};
 use crate::process::{Local, runtime};
 use crate::wait::{self, Deadline, WaitNotice};
 use crate::wire::{Request, Response};
-use crate::{Pool, Result, Tensor};
+use crate::{Message, Pool, Result, Tensor, passing};
 
-/// The least time that a waiting channel's `send` gives the frame's own work, however short the caller's timeout.
-const WORK_PATIENCE: Duration = Duration::from_secs(2);
-/// How long a pool stays parked with no frame in the backlog.
-const POOL_LINGER: Duration = Duration::from_millis(300);
 /// How long the processes that create one name at the same moment may take to agree.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -46,7 +41,7 @@ pub enum WhenFull {
     DropOldest,
 }
 
-/// The producer's end of a channel: a bounded stream of tensors to any number of subscribers.
+/// The producer's end of a channel: a bounded stream of tensors or [`Message`]s to any number of subscribers.
 ///
 /// Dropping it closes the channel. Subscribers still get the frames that were sent, even if this process is
 /// killed. Threads may share one.
@@ -78,6 +73,7 @@ struct Open {
     shared: Arc<Shared>,
     /// What keeps the name, until it is closed.
     name: Mutex<Option<(Service, Claim)>>,
+    for_room: Waiter,
 }
 
 /// What the sender shares with the server, which seats subscribers.
@@ -93,7 +89,7 @@ struct Shared {
 struct State {
     sent: u64,
     is_closed: bool,
-    backlog: Backlog,
+    backlog: Backlog<u64>,
     /// The connection of each seat's subscriber, which hangs up when that is dropped or dies.
     seats: BTreeMap<usize, Arc<Link>>,
 }
@@ -113,10 +109,12 @@ impl Shared {
             return Err(hipshare_ipc::Error::Refused { cause: Cause::Shortage, message });
         };
         self.ring.cursor(seat).store(state.sent, SeqCst);
-        let descriptors = [self.file.as_fd(), state.backlog.descriptor().as_fd(), outbox.as_fd()];
+        let [arrivals, departures] = self.ring.bells();
+        let descriptors =
+            [self.file.as_fd(), state.backlog.descriptor().as_fd(), outbox.as_fd(), arrivals, departures];
         link.send(&Response::Subscribe { capacity: self.ring.capacity, seat }.encode(), &descriptors)?;
         state.seats.insert(seat, link);
-        self.ring.departures().wake();
+        self.ring.departures.ring();
         Ok(Reply::Sent)
     }
 
@@ -132,13 +130,6 @@ impl Shared {
         let left = state.backlog.len();
         drop((state, taken));
         left
-    }
-
-    /// An escrow, if a frame needs a new one. It may have to wait for a seat.
-    fn open_escrow(&self, tensor: &Tensor) -> Result<Option<Escrow>> {
-        let pool = tensor.buffer.pool()?;
-        let is_needed = pool.is_imported() && self.state.lock().lacks_escrow(&pool);
-        is_needed.then(|| Escrow::open(&pool)).transpose()
     }
 
     fn check_open(&self) -> Result<()> {
@@ -167,18 +158,25 @@ impl Shared {
     }
 }
 
+impl HasBacklog for Shared {
+    fn release_finished(&self) {
+        self.trim(false);
+    }
+}
+
 /// Lets go of the frames that have been taken, as must be done for a sender that has fallen idle or closed.
 pub(crate) fn release_taken_frames() {
     let channels = CHANNELS.lock().clone();
     for channel in channels {
-        let has_pools = channel.state.lock().backlog.has_pools();
-        if has_pools {
+        let has_frames = channel.state.lock().backlog.len() > 0;
+        if has_frames {
             channel.trim(true);
         }
         let mut state = channel.state.lock();
         let patience = if state.is_closed { Duration::ZERO } else { POOL_LINGER };
         let idle = state.backlog.forget_idle_pools(patience);
-        let (is_over, needs_round) = (state.is_closed && state.backlog.len() == 0, state.backlog.has_pools());
+        let is_empty = state.backlog.len() == 0;
+        let (is_over, needs_round) = (state.is_closed && is_empty, state.backlog.has_pools() || !is_empty);
         drop((state, idle));
         if is_over {
             CHANNELS.lock().retain(|other| !Arc::ptr_eq(other, &channel));
@@ -190,12 +188,12 @@ pub(crate) fn release_taken_frames() {
 
 impl State {
     /// Whether this process's death would keep a frame from a subscriber.
-    fn could_lose(&self, message: &TensorMessage) -> bool {
+    fn could_lose(&self, message: &Outgoing) -> bool {
         !self.seats.is_empty() && !message.is_ready() && !sabotaged("send-unfinished")
     }
 
-    fn lacks_escrow(&self, pool: &Pool) -> bool {
-        !self.seats.is_empty() && self.backlog.lacks_escrow(pool)
+    fn lacking_escrows(&self, message: &Outgoing, opened: &Escrows) -> Result<Vec<Pool>> {
+        if self.seats.is_empty() { Ok(Vec::new()) } else { self.backlog.lacking_escrows(message, opened) }
     }
 
     fn forget_the_dead(&mut self) {
@@ -236,13 +234,14 @@ impl Sender {
                     .ok_or(hipshare_ipc::Error::Stale)?
                     .admit(asked, outbox)
             });
-            let open = Open { name: Mutex::new(Some((service?, claim))), shared };
+            let open =
+                Open { name: Mutex::new(Some((service?, claim))), shared, for_room: Waiter::default() };
             CHANNELS.lock().push(open.shared.clone());
             Ok(Self { name: name.into(), capacity, when_full, open: Local::new(open) })
         })
     }
 
-    fn shared(&self) -> Result<&Shared> {
+    fn shared(&self) -> Result<&Arc<Shared>> {
         Ok(&self.open.get("sender")?.shared)
     }
 
@@ -253,69 +252,79 @@ impl Sender {
     /// Nothing is copied, so do not write the tensor again: take each frame from a pool, which reuses a frame's
     /// memory when the last subscriber has finished with it.
     pub fn send(&self, tensor: &Tensor, timeout: Duration) -> Result<u64> {
-        traced!("Sender::send", [channel: self.name.as_str(), tensor], {
-            let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
-            let number = loop {
-                let (message, escrow) = wait::interruptible(|| {
-                    Ok((self.prepare(shared, tensor, deadline)?, shared.open_escrow(tensor)?))
-                })?;
-                if let Some(number) = self.push(shared, tensor, &message, escrow)? {
-                    break number;
-                }
-            };
-            hipshare_runtime::observer::Shared::Named("frame", &self.name, &[number]).passed(Way::Export);
-            Ok(number)
+        self.send_message(&tensor.clone().into(), timeout)
+    }
+
+    /// [`Self::send`] for any message.
+    pub fn send_message(&self, message: &Message, timeout: Duration) -> Result<u64> {
+        traced!("Sender::send", [channel: self.name.as_str(), tensor: message], {
+            self.shared()?;
+            self.deliver(&Outgoing::new(message.clone())?, timeout)
         })
     }
 
-    /// Waits for room, and for the frame's work.
-    fn prepare(&self, shared: &Shared, tensor: &Tensor, deadline: Deadline) -> Result<TensorMessage> {
-        if self.when_full != WhenFull::Wait {
-            return TensorMessage::of(tensor);
+    #[doc(hidden)]
+    pub fn send_outgoing(&self, message: &Outgoing, timeout: Duration) -> Result<u64> {
+        traced!("Sender::send", [channel: self.name.as_str(), tensor: message.message], self.deliver(message, timeout))
+    }
+
+    #[doc(hidden)]
+    pub fn try_send(&self, message: &Outgoing) -> Result<Attempt<u64>> {
+        let Open { shared, for_room, .. } = self.open.get("sender")?;
+        let unfinished = self.awaits_work(shared, message).then_some(message);
+        for_room.attempt(&shared.ring.departures, unfinished, || self.send_outgoing(message, Duration::ZERO))
+    }
+
+    fn awaits_work(&self, shared: &Shared, message: &Outgoing) -> bool {
+        let state = shared.state.lock();
+        let could_lose = self.when_full == WhenFull::Wait && state.could_lose(message);
+        !state.is_closed && (could_lose || message.has_sources() && !message.is_ready())
+    }
+
+    fn deliver(&self, message: &Outgoing, timeout: Duration) -> Result<u64> {
+        let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
+        loop {
+            let escrows = wait::interruptible(|| self.prepare(shared, message, deadline))?;
+            if let Some(number) = self.push(shared, message, escrows)? {
+                message::release_at_next_allocation(Arc::<Shared>::downgrade(shared));
+                hipshare_runtime::observer::Shared::Named("frame", &self.name, &[number]).passed(Way::Export);
+                return Ok(number);
+            }
         }
-        let limit = (deadline, "a subscriber to take a frame from a full channel");
-        let has_room = |deaths| shared.check_open().map(|()| shared.trim(deaths) < self.capacity);
-        ring::wait(
-            shared.ring.departures(),
-            limit,
-            WaitNotice::new(WaitKind::Room, Some(&self.name), deadline),
-            has_room,
-        )?;
-        let message = TensorMessage::of(tensor)?;
-        if shared.state.lock().could_lose(&message) {
-            shared.ring.arrivals().wake();
-            let limit = (deadline.at_least(WORK_PATIENCE), "the work on a frame");
-            wait::poll(limit, || (), || Ok(message.is_ready() || shared.state.lock().is_closed))?;
+    }
+
+    /// Waits for room, for the frame's work, and for the seats of its escrows.
+    fn prepare(&self, shared: &Shared, message: &Outgoing, deadline: Deadline) -> Result<Escrows> {
+        if self.when_full == WhenFull::Wait {
+            let limit = (deadline, "a subscriber to take a frame from a full channel");
+            let has_room = |deaths| shared.check_open().map(|()| shared.trim(deaths) < self.capacity);
+            let notice = WaitNotice::new(WaitKind::Room, Some(&self.name), deadline);
+            wait::for_bell(&shared.ring.departures, limit, notice, has_room)?;
         }
-        Ok(message)
+        if self.awaits_work(shared, message) {
+            shared.ring.arrivals.waker().wake();
+            message.finish(deadline, || shared.state.lock().is_closed)?;
+        }
+        let lacking = shared.state.lock().lacking_escrows(message, &Escrows::default())?;
+        Escrows::open(lacking)
     }
 
     /// `None` if what was prepared no longer does, as when another thread has taken the room.
-    fn push(
-        &self,
-        shared: &Shared,
-        tensor: &Tensor,
-        message: &TensorMessage,
-        escrow: Option<Escrow>,
-    ) -> Result<Option<u64>> {
-        let (bytes, token) = (message.encode(), message.buffer.read_token()?);
+    fn push(&self, shared: &Shared, message: &Outgoing, escrows: Escrows) -> Result<Option<u64>> {
         let mut state = shared.state.lock();
         if state.is_closed {
             return Err(closed_here());
         }
-        if self.when_full == WhenFull::Wait
-            && (state.backlog.len() >= self.capacity || state.could_lose(message))
-        {
+        let must_wait = self.when_full == WhenFull::Wait
+            && (state.backlog.len() >= self.capacity || state.could_lose(message));
+        if must_wait || !state.lacking_escrows(message, &escrows)?.is_empty() {
             return Ok(None);
-        }
-        if escrow.is_none() && state.lacks_escrow(&tensor.buffer.pool()?) {
-            return Ok(None);
-        }
-        if !state.seats.is_empty() {
-            state.backlog.push(&tensor.buffer, &token, escrow)?;
         }
         let number = state.sent;
-        shared.ring.push(number, &bytes);
+        // A later subscriber starts after it.
+        let entry =
+            if state.seats.is_empty() { None } else { Some(state.backlog.push(number, message, escrows)?) };
+        shared.ring.push(number, &entry.unwrap_or_default());
         state.sent += 1;
         let overflows = state.backlog.len() > self.capacity;
         drop(state);
@@ -335,8 +344,8 @@ impl Sender {
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Result<()> {
         traced!("Sender::wait_for_subscribers", [channel: self.name.as_str(), count], {
             let deadline = Deadline::after(timeout);
-            let (waker, notice) = (self.shared()?.ring.departures(), WaitNotice::new(WaitKind::Subscribers, Some(&self.name), deadline));
-            ring::wait(waker, (deadline, "subscribers"), notice, |_| Ok(self.subscribers()? >= count))
+            let (bell, notice) = (&self.shared()?.ring.departures, WaitNotice::new(WaitKind::Subscribers, Some(&self.name), deadline));
+            wait::for_bell(bell, (deadline, "subscribers"), notice, |_| Ok(self.subscribers()? >= count))
         })
     }
 
@@ -346,19 +355,20 @@ impl Sender {
             let (shared, deadline) = (self.shared()?, Deadline::after(timeout));
             let notice = WaitNotice::new(WaitKind::Flush, Some(&self.name), deadline);
             let is_empty = |deaths| shared.check_open().map(|()| shared.trim(deaths) == 0);
-            ring::wait(shared.ring.departures(), (deadline, "subscribers to take the last frames"), notice, is_empty)
+            wait::for_bell(&shared.ring.departures, (deadline, "subscribers to take the last frames"), notice, is_empty)
         })
     }
 
     /// Ends the stream, frees its name, and ends the waits of other threads.
     pub fn close(&self) {
-        let Some(Open { shared, name }) = self.open.here() else { return };
+        let Some(Open { shared, name, for_room }) = self.open.here() else { return };
         let name = name.lock().take();
         drop(name);
         shared.state.lock().is_closed = true;
         shared.ring.closed().store(1, SeqCst);
-        shared.ring.arrivals().wake();
-        shared.ring.departures().wake();
+        shared.ring.arrivals.ring();
+        shared.ring.departures.ring();
+        for_room.close();
         if shared.trim(true) == 0 {
             let idle = shared.state.lock().backlog.forget_idle_pools(Duration::ZERO);
             drop(idle);

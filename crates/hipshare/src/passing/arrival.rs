@@ -79,6 +79,11 @@ impl Peer {
         Ok((sender, descriptors.map(Arc::new).collect()))
     }
 
+    /// The first of its marks that it has yet to reach.
+    pub(crate) fn unfinished(&self, marks: &[Mark]) -> Option<Work> {
+        marks.iter().map(|&done| Work { sender: self.clone(), done }).find(|work| !work.is_done())
+    }
+
     fn words(&self) -> &[AtomicU64] {
         match &self.0 {
             Side::Ourselves(outbox) => outbox.words.words(),
@@ -108,10 +113,10 @@ fn exited() -> Error {
 }
 
 /// A tensor that is held, and whose sender's work may not be done yet.
-pub(crate) struct Arrival {
+pub(super) struct Arrival {
     retained: Retained,
     layout: Layout,
-    pub(crate) work: Work,
+    pub(super) work: Work,
     pin: Mark,
 }
 
@@ -123,7 +128,7 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    pub(crate) fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.done.is_reached(self.sender.words()) || sabotaged("open-before-the-work")
     }
 
@@ -149,7 +154,7 @@ impl Work {
 }
 
 impl Arrival {
-    pub(crate) fn new(message: &TensorMessage, buffer: Buffer, sender: Peer) -> Result<Self> {
+    fn new(message: &TensorMessage, buffer: Buffer, sender: Peer) -> Result<Self> {
         fail_point("arrival.held");
         let Tensor { buffer, layout } = message.view(buffer)?;
         Ok(Self {
@@ -180,7 +185,7 @@ impl Arrival {
     }
 
     /// Ends the sender's pin.
-    pub(crate) fn accept(self) -> Result<Tensor> {
+    pub(super) fn accept(self) -> Result<Tensor> {
         let buffer = self.retained.buffer()?;
         if self.pin.value != 0 {
             self.work.sender.words()[COUNTERS + self.pin.index].fetch_max(self.pin.value, Release);

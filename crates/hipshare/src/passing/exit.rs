@@ -5,16 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsFd;
-use std::sync::Once;
 use std::time::Duration;
 
 use hipshare_ipc::Successor;
-use hipshare_os::{Context, Mapping, exit, sabotaged, stdio};
+use hipshare_os::{Context, Mapping, sabotaged};
 
-use super::outbox::{self, Outbox};
-use super::{COUNTERS, OUTBOX_BYTES};
+use super::{COUNTERS, OUTBOX_BYTES, outbox};
 use crate::escrow::Escrow;
-use crate::process::{keeps_bytes_after_exit, started};
+use crate::process::keeps_bytes_after_exit;
 use crate::wait::{self, Deadline};
 use crate::wire::{Request, Response};
 use crate::{Pool, Result, endpoint};
@@ -22,36 +20,15 @@ use crate::{Pool, Result, endpoint};
 /// How long an exit waits for the work that is queued on those tensors.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Has [`before_exit`] run at the exit. The driver has started, so that comes before the driver's own end.
-pub(super) fn watch() {
-    extern "C" fn at_exit() {
-        before_exit();
-    }
-    static ONCE: Once = Once::new();
-    exit::once_at_exit(&ONCE, at_exit);
-}
-
-/// Does what a normal exit does for the bytes of [`Tensor::to_bytes`](crate::Tensor::to_bytes) that nobody
-/// has opened yet. Call it just before `_exit`, which runs no exit handlers.
-pub fn before_exit() {
-    if let Some(outbox) = started().and_then(|_| outbox::own())
-        && keeps_bytes_after_exit()
-        && !sabotaged("leave-no-successor")
-        && let Err(error) = leave_successor(outbox)
-    {
-        stdio::complain(format_args!(
-            "hipshare: the tensors that this process sent and nobody has opened are lost: {error}"
-        ));
-    }
-}
-
 struct Kept {
     pool: Pool,
     blocks: BTreeSet<u32>,
     escrow: Option<Escrow>,
 }
 
-fn leave_successor(outbox: &Outbox) -> Result<()> {
+pub(crate) fn leave_successor() -> Result<()> {
+    let is_wanted = keeps_bytes_after_exit() && !sabotaged("leave-no-successor");
+    let Some(outbox) = outbox::own().filter(|_| is_wanted) else { return Ok(()) };
     let (pins, longest_life) = outbox.hand_over_pins();
     if pins.is_empty() {
         return Ok(());

@@ -13,11 +13,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-pub(crate) use arrival::{Arrival, Peer, Work};
-pub use exit::before_exit;
+use arrival::Arrival;
+pub(crate) use arrival::{Peer, Work};
+pub(crate) use exit::leave_successor;
 use hipshare_runtime::observer::{Shared, Way};
-pub(crate) use message::TensorMessage;
-pub(crate) use outbox::{answer, end_finished_pins, end_opened_pins, outbox_file};
+use message::TensorMessage;
+pub(crate) use outbox::{
+    answer, end_finished_pins, end_opened_pins, have_been_reached, mark_work, outbox_file, pin_time,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::wait::{self, Deadline};
@@ -41,12 +44,16 @@ struct OutboxKey {
 
 /// A word of an outbox, and the value that it must reach. The value 0 stands for nothing to wait for.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Mark {
+pub(crate) struct Mark {
     index: usize,
     value: u64,
 }
 
 impl Mark {
+    pub(crate) fn is_counter(&self) -> bool {
+        self.index < COUNTERS
+    }
+
     #[inline]
     fn is_reached(self, words: &[AtomicU64]) -> bool {
         self.value == 0 || words[self.index].load(Acquire) >= self.value

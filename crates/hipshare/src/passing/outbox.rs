@@ -13,12 +13,12 @@ use hipshare_os::{Context, Fd, Mapping, fail_point, memfd, sabotaged};
 use hipshare_runtime::backend::Command;
 use hipshare_runtime::report::{Amount, Notice};
 
-use super::{COUNTERS, Mark, OUTBOX_BYTES, OutboxKey, PINS, exit};
+use super::{COUNTERS, Mark, OUTBOX_BYTES, OutboxKey, PINS};
 use crate::process::runtime;
 use crate::retained::Retained;
-use crate::users::User;
+use crate::stream::Queue;
 use crate::wire::Response;
-use crate::{Buffer, Error, Result, chores, endpoint, imports};
+use crate::{Buffer, Device, Error, Result, buffer, chores, endpoint, exit, imports};
 
 pub(super) const DEFAULT_PIN_TIME: Duration = Duration::from_secs(300);
 /// Up to this many pins are all looked at on the program's own calls; of more, only the oldest.
@@ -104,6 +104,22 @@ pub(crate) fn outbox_file() -> Result<&'static Fd> {
     Ok(&get()?.file)
 }
 
+/// For how long this process keeps what nobody has come for.
+pub(crate) fn pin_time() -> Result<Duration> {
+    Ok(get()?.pin_time)
+}
+
+/// The counters that show when the work on these buffers so far is done. None if it is.
+pub(crate) fn mark_work<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> Result<Vec<Mark>> {
+    let (outbox, busy) = (get()?, buffer::busy_streams(buffers, true)?);
+    busy.into_iter().map(|(device, busy)| outbox.mark(device, &busy)).collect()
+}
+
+/// Whether the work of this process's own marks is done.
+pub(crate) fn have_been_reached(marks: &[Mark]) -> bool {
+    own().is_none_or(|outbox| marks.iter().all(|mark| mark.is_reached(outbox.counters())))
+}
+
 /// Gives a visitor who knows the secret the outbox, and what this process still has of the heap that it asks for.
 pub(crate) fn answer(link: &Link, secret: [u8; 16], heap: HeapId) -> hipshare_ipc::Result<Reply> {
     let is_meant = |outbox: &&Outbox| u128::from_ne_bytes(secret) == u128::from_ne_bytes(outbox.key.secret);
@@ -135,14 +151,13 @@ impl Outbox {
         (unopened, left.unwrap_or_default())
     }
 
-    /// Has a stream raise its counter when the work on `buffer` so far is done, unless it is done.
-    pub(super) fn mark_work(&self, buffer: &Buffer) -> Result<Mark> {
+    /// Has a stream raise its counter when the `busy` ones have done what they have now.
+    pub(super) fn mark(&self, device: Device, busy: &[Queue]) -> Result<Mark> {
         let runtime = runtime()?;
-        let busy = buffer.ahead_of(User::Anyone, true)?;
-        let queue = match busy[..] {
+        let queue = match *busy {
             [] => return Ok(Mark::default()),
             [only] => only,
-            _ => buffer.device().tail()?,
+            _ => device.tail()?,
         };
         busy.iter().try_for_each(|other| runtime.streams.follow(queue, other))?;
         let counters = self.registered.get_or_try_init(|| {

@@ -7,8 +7,8 @@ use hipshare_ipc::{NameRecord, Role, VersionSeat};
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::report::WaitKind;
 
-use super::offers::JoinedName;
 use super::{KIND, TensorSet, hold_newest, holder_of};
+use crate::joined::JoinedName;
 use crate::process::Local;
 use crate::wait::{self, Deadline, WaitNotice};
 use crate::{Result, endpoint};

@@ -9,7 +9,8 @@ use hipshare_os::fork::PerProcess;
 use hipshare_os::sync::Mutex;
 
 use super::Held;
-use super::offers::{JoinedName, Offer};
+use super::offers::Offer;
+use crate::joined::JoinedName;
 use crate::{Result, fork};
 
 /// Each version that this process offers, by its address.

@@ -9,8 +9,8 @@ use std::time::Duration;
 use hipshare_ipc::{NameRecord, Role};
 
 use super::follow::{Place, wait_for_followers};
-use super::offers::JoinedName;
 use crate::Result;
+use crate::joined::JoinedName;
 use crate::wait::{self, Deadline};
 
 const KIND: &str = "keeper";
@@ -44,8 +44,7 @@ fn keeper_of(label: &str) -> String {
 /// The label's record, and how many keepers it has that have not been released.
 fn find(label: &str, deadline: Deadline) -> Result<Option<(Arc<JoinedName>, usize)>> {
     crate::backend()?;
-    let Some(joined) = JoinedName::get(&wait::name(KIND, label)?, false, (deadline, &keeper_of(label)))?
-    else {
+    let Some(joined) = JoinedName::get(&wait::name(KIND, label)?, (deadline, &keeper_of(label)))? else {
         return Ok(None);
     };
     let latest = joined.record.latest().version();

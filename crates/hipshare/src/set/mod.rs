@@ -27,14 +27,15 @@ use hipshare_runtime::observer::{Shared, Way};
 use hipshare_runtime::report::{self, Notice, WaitKind};
 pub use keep::{Keeper, is_kept, release};
 use manifest::{Contents, Entry};
+use offers::Offer;
 pub(crate) use offers::answer;
-use offers::{JoinedName, Offer};
 pub use publish::{
     PublishOptions, await_writes, protect, publish, publish_in_place, publish_snapshot, publish_with,
 };
 use serde::Deserialize;
 pub use turn::{Claim, Turn, claim};
 
+use crate::joined::JoinedName;
 use crate::process::{Local, runtime};
 use crate::wait::{self, Deadline};
 use crate::wire::{Request, Response, damaged};
@@ -85,7 +86,7 @@ pub fn attach(name: &str, timeout: Duration) -> Result<TensorSet> {
         let (known_as, deadline) = (wait::name(KIND, name)?, Deadline::after(timeout));
         let whom = holder_of(name);
         wait::search((KIND, name), (deadline, WaitKind::Set), || {
-            let joined = JoinedName::get(&known_as, false, (deadline, &whom))?;
+            let joined = JoinedName::get(&known_as, (deadline, &whom))?;
             joined.map_or(Ok(None), |joined| hold_newest(name, &joined, 0, deadline))
         })
     })

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::manifest::Contents;
-use super::offers::JoinedName;
 use super::{KIND, TensorSet, holder_of, spare};
 use crate::buffer::finish_writes;
 use crate::bulk::Copies;
+use crate::joined::JoinedName;
 use crate::snapshot::{Destination, Elements, snapshot};
 use crate::wait::{self, Deadline};
 use crate::{Result, Tensor};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use hipshare_ipc::{Role, VersionSeat};
 use hipshare_runtime::report::WaitKind;
 
-use super::offers::JoinedName;
 use super::{KIND, TensorSet, hold_newest, holder_of};
+use crate::joined::JoinedName;
 use crate::process::Local;
 use crate::wait::{self, Deadline, WaitNotice};
 use crate::{Result, endpoint};

@@ -124,7 +124,7 @@ fn a_waiting_channel_takes_no_frame_whose_work_could_be_lost() {
         let (sender, receiver) = (Sender::create(&name(), 4, WhenFull::Wait).unwrap(), subscribe());
         let frame = filled(&pool(), 100, 1);
         let gate = fill_later(&frame, 2);
-        assert_fails(sender.send(&frame, SHORT), Timeout, "the work on a frame");
+        assert_fails(sender.send(&frame, SHORT), Timeout, "the work on a message");
         drop(gate);
         assert_eq!(sender.send(&frame, Duration::ZERO).unwrap(), 0);
         assert_all(&receiver.receive(LONG).unwrap().tensor, 2);

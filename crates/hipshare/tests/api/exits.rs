@@ -10,11 +10,11 @@ use rustix::process::{WaitId, WaitIdOptions, WaitOptions, getpid, set_child_subr
 use crate::rig::*;
 
 /// Makes this process the parent of what its peers leave behind.
-fn adopt_orphans() {
+pub fn adopt_orphans() {
     set_child_subreaper(Some(getpid())).unwrap();
 }
 
-fn eventually_childless() {
+pub fn eventually_childless() {
     eventually("nothing is left behind", || matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)));
 }
 

@@ -11,13 +11,17 @@ mod followers;
 mod foreign;
 mod forks;
 mod memory;
+mod messages;
 mod names;
 mod passing;
 mod protection;
+mod queue_soak;
+mod queues;
 mod resources;
 mod rig;
 mod sets;
 mod shortage;
 mod soak;
+mod subscribers;
 
 use hipshare_testing::main;

@@ -26,10 +26,18 @@ type Segments = BTreeMap<usize, Segment>;
 /// By address. PyTorch calls in with its own lock held, so nothing goes back to it under this one.
 static SEGMENTS: Mutex<Segments> = Mutex::new(BTreeMap::new());
 
+/// What a segment was allocated for. PyTorch reuses its blocks only on that stream.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    DefaultStream,
+    OtherStream,
+    /// It stands in for `cudaMalloc`'s memory, and is shared only through torch.multiprocessing.
+    Malloc,
+}
+
 struct Segment {
     buffer: Buffer,
-    /// PyTorch reuses a segment's blocks only on the stream that it was allocated for.
-    for_default_stream: bool,
+    purpose: Purpose,
     is_retired: bool,
     /// The blocks that have been shared, by their start.
     blocks: BTreeMap<usize, Block>,
@@ -57,16 +65,16 @@ struct Unshared {
 /// Null tells PyTorch that memory has run out.
 #[unsafe(no_mangle)]
 extern "C" fn hipshare_torch_allocate(size: usize, device: c_int, stream: *mut c_void) -> *mut u8 {
-    let for_default_stream = stream.is_null();
+    let purpose = if stream.is_null() { Purpose::DefaultStream } else { Purpose::OtherStream };
     let allocate = || {
         let buffer = allocate(size, device as usize)?;
         // The default stream may still be using these bytes for their last owner. Another stream may be
         // capturing a graph, and then cannot wait for work outside it, so the host waits.
-        if !for_default_stream {
+        if purpose == Purpose::OtherStream {
             buffer.bytes().synchronize(Duration::MAX)?;
         }
         buffer.bytes().use_anywhere();
-        hipshare::Result::Ok(add_segment(buffer, for_default_stream))
+        hipshare::Result::Ok(add_segment(buffer, purpose))
     };
     match allocate() {
         Ok(address) => address,
@@ -102,9 +110,9 @@ pub fn allocate(size: usize, device: usize) -> hipshare::Result<Buffer> {
     }
 }
 
-pub fn add_segment(buffer: Buffer, for_default_stream: bool) -> *mut u8 {
+pub fn add_segment(buffer: Buffer, purpose: Purpose) -> *mut u8 {
     let address = buffer.as_ptr();
-    SEGMENTS.lock().insert(address.addr(), Segment::new(buffer, for_default_stream));
+    SEGMENTS.lock().insert(address.addr(), Segment::new(buffer, purpose));
     address
 }
 
@@ -120,8 +128,9 @@ pub fn free_segment(address: *mut u8, patience: Duration) -> bool {
     true
 }
 
-pub fn is_segment(buffer: &Buffer) -> bool {
-    SEGMENTS.lock().contains_key(&buffer.as_ptr().addr())
+/// `None` unless it is a segment.
+pub fn purpose_of(buffer: &Buffer) -> Option<Purpose> {
+    SEGMENTS.lock().get(&buffer.as_ptr().addr()).map(|segment| segment.purpose)
 }
 
 /// Stops guarding the segments at these addresses, from which PyTorch will never allocate again.
@@ -145,7 +154,9 @@ pub fn retire_cuda_segments(py: Python<'_>, addresses: Vec<usize>) {
 #[pyfunction]
 pub fn guard_cuda_storage(storage: &Bound<'_, PyAny>) -> PyResult<()> {
     let start: usize = storage.call_method0("data_ptr")?.extract()?;
-    if containing(&mut SEGMENTS.lock(), start).is_none_or(|segment| segment.blocks.contains_key(&start)) {
+    let needs_guard =
+        |segment: &mut Segment| segment.purpose != Purpose::Malloc && !segment.blocks.contains_key(&start);
+    if !containing(&mut SEGMENTS.lock(), start).is_some_and(needs_guard) {
         return Ok(());
     }
     let end = start + storage.call_method0("nbytes")?.extract::<usize>()?;
@@ -190,8 +201,6 @@ pub fn keep_while_shared(tensor: &hipshare::Tensor, capsule: &Bound<'_, PyCapsul
     let Some(segment) = containing(&mut segments, start).filter(|segment| !segment.is_retired) else {
         return;
     };
-    // One that stands in for `cudaMalloc`'s has so far been ordered only as PyTorch orders what it sends.
-    tensor.use_anywhere();
     if segment.blocks.range(..=start).next_back().is_some_and(|(_, block)| block.end > start) {
         return;
     }
@@ -233,10 +242,10 @@ fn containing(segments: &mut Segments, address: usize) -> Option<&mut Segment> {
 }
 
 impl Segment {
-    fn new(buffer: Buffer, for_default_stream: bool) -> Self {
+    fn new(buffer: Buffer, purpose: Purpose) -> Self {
         Self {
             buffer,
-            for_default_stream,
+            purpose,
             is_retired: false,
             blocks: BTreeMap::new(),
             freed: Vec::new(),
@@ -254,7 +263,7 @@ impl Segment {
             let device = self.buffer.device();
             let stream = device.default_stream()?;
             self.buffer.bytes().use_on(&stream)?;
-            if self.for_default_stream {
+            if self.purpose == Purpose::DefaultStream {
                 ready.push(self.take_kept());
             } else {
                 // The segment's own stream may have been destroyed, so it cannot be made to wait.

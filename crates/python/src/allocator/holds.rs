@@ -15,17 +15,17 @@ use super::linkage::page_size;
 use super::sending::{Key, key_of};
 use crate::error::raise;
 
-/// The end and the ticket of each block that a storage has on loan, by its start and that storage's context.
+/// The end and the receipt of each block that a storage has on loan, by its start and that storage's context.
 type Borrowed = BTreeMap<(usize, usize), (usize, Buffer)>;
 
 static BORROWED: PerProcess<Mutex<Borrowed>> = PerProcess::new();
 
-/// Bytes for a storage, and their ticket if they are on loan.
+/// Bytes for a storage, and their receipt if they are on loan.
 #[pyclass(frozen, module = "hipshare")]
 #[derive(Clone)]
 pub struct Hold {
     pub bytes: Tensor,
-    pub ticket: Option<Buffer>,
+    pub receipt: Option<Buffer>,
 }
 
 #[pymethods]
@@ -37,7 +37,7 @@ impl Hold {
         let pages = size.checked_next_multiple_of(page_size()).unwrap_or(size);
         let allocate =
             || Pool::common(Device::new(0)?)?.allocate(pages)?.view(Layout::contiguous(DType::U8, &[size])?);
-        Ok(Self { bytes: allocate().map_err(raise)?, ticket: None })
+        Ok(Self { bytes: allocate().map_err(raise)?, receipt: None })
     }
 
     #[getter]
@@ -71,9 +71,9 @@ impl Hold {
             pointer.write((*pointer).owned_by(Box::new(self.clone()), let_go));
             (*pointer).context
         };
-        if let Some(ticket) = &self.ticket {
+        if let Some(receipt) = &self.receipt {
             let end = self.address() + self.size();
-            BORROWED.lock().insert((self.address(), context.addr()), (end, ticket.clone()));
+            BORROWED.lock().insert((self.address(), context.addr()), (end, receipt.clone()));
         }
         Ok(())
     }
@@ -84,17 +84,17 @@ impl Hold {
 unsafe extern "C-unwind" fn let_go(context: *mut c_void) {
     // SAFETY: it is the box that the storage was given, and PyTorch lets go once.
     let hold = unsafe { Box::from_raw(context.cast::<Hold>()) };
-    if hold.ticket.is_some() {
+    if hold.receipt.is_some() {
         BORROWED.lock().remove(&(hold.address(), context.addr()));
     }
     drop_after_all_work(hold.bytes.device(), hold);
 }
 
-/// The ticket for an address in `segment`, if this process has the block there on loan.
-pub fn ticket_around(segment: &Buffer, address: usize) -> Option<Buffer> {
+/// The receipt for an address in `segment`, if this process has the block there on loan.
+pub fn receipt_around(segment: &Buffer, address: usize) -> Option<Buffer> {
     let borrowed = BORROWED.lock();
     let mut before = borrowed.range((segment.as_ptr().addr(), 0)..=(address, usize::MAX)).rev();
-    before.find(|(_, (end, _))| address < *end).map(|(_, (_, ticket))| ticket.clone())
+    before.find(|(_, (end, _))| address < *end).map(|(_, (_, receipt))| receipt.clone())
 }
 
 /// Whether this copy of the library holds a `torch.UntypedStorage`'s bytes for it. This starts nothing.

@@ -1,8 +1,8 @@
 //! Blocks of PyTorch's CUDA cache that have been sent through torch.multiprocessing.
 //!
 //! A hold is on a whole segment, which may be gigabytes that serve a stream of other tensors. So each block that
-//! is sent has a ticket: a buffer that nobody reads, which its receivers hold beside the segment. Once its storage
-//! has let go, the block goes back to PyTorch when nobody holds the ticket.
+//! is sent has a receipt: a buffer that nobody reads, which its receivers hold beside the segment. Once its storage
+//! has let go, the block goes back to PyTorch when nobody holds the receipt.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
@@ -17,25 +17,25 @@ use super::c10::DataPtr;
 
 /// Each send looks at loans until it has found this many still out.
 const MISSES: usize = 2;
-/// How long a receiver may take to let go of a ticket and its segment, once its work on them is done.
+/// How long a receiver may take to let go of a receipt and its segment, once its work on them is done.
 const RECEIVERS_LAG: Duration = Duration::from_millis(250);
 
 /// By device.
-static TICKETS: Mutex<BTreeMap<usize, Pool>> = Mutex::new(BTreeMap::new());
+static RECEIPTS: Mutex<BTreeMap<usize, Pool>> = Mutex::new(BTreeMap::new());
 /// Those whose storages have let go. PyTorch calls in with its own lock held, so none ends under this one.
 static OUT: Mutex<VecDeque<Box<Loan>>> = Mutex::new(VecDeque::new());
 static LAST_END: Mutex<Option<Instant>> = Mutex::new(None);
 
 struct Loan {
     original: DataPtr,
-    ticket: Buffer,
+    receipt: Buffer,
     generation: Generation,
 }
 
 // SAFETY: PyTorch lets go of a `DataPtr` on any thread.
 unsafe impl Send for Loan {}
 
-/// The ticket of a storage that lies in one of this process's segments.
+/// The receipt of a storage that lies in one of this process's segments.
 ///
 /// # Safety
 /// The storage is alive, and no other thread changes it meanwhile.
@@ -44,13 +44,13 @@ pub unsafe fn lend(pointer: *mut DataPtr, device: Device) -> hipshare::Result<Bu
     // SAFETY: the caller's promise. The new context takes over the old value.
     unsafe {
         if let Some(loan) = loan_of(pointer) {
-            return Ok((*loan).ticket.clone());
+            return Ok((*loan).receipt.clone());
         }
-        let ticket = tickets(device)?.allocate(1)?;
+        let receipt = receipts(device)?.allocate(1)?;
         let loan =
-            Loan { original: pointer.read(), ticket: ticket.clone(), generation: Generation::current() };
+            Loan { original: pointer.read(), receipt: receipt.clone(), generation: Generation::current() };
         pointer.write((*pointer).owned_by(Box::new(loan), note_freed));
-        Ok(ticket)
+        Ok(receipt)
     }
 }
 
@@ -70,8 +70,8 @@ unsafe fn loan_of(pointer: *mut DataPtr) -> Option<*mut Loan> {
 }
 
 /// The device's pool for them, which has room for thousands from the start.
-pub fn tickets(device: Device) -> hipshare::Result<Pool> {
-    let mut pools = TICKETS.lock();
+pub fn receipts(device: Device) -> hipshare::Result<Pool> {
+    let mut pools = RECEIPTS.lock();
     if let Some(pool) = pools.get(&device.index()) {
         return Ok(pool.clone());
     }
@@ -95,7 +95,9 @@ unsafe extern "C-unwind" fn note_freed(context: *mut c_void) {
 
 /// For a call that has PyTorch's lock on the device. Another library's deleter might need the GIL.
 pub fn make_room(device: Device) {
-    collect(usize::MAX, |loan| loan.ticket.device() == device && loan.original.context == loan.original.data);
+    collect(usize::MAX, |loan| {
+        loan.receipt.device() == device && loan.original.context == loan.original.data
+    });
 }
 
 /// Whether an allocation that has found no room since `began` should go on trying.
@@ -128,10 +130,10 @@ fn collect(mut misses: usize, may_end: impl Fn(&Loan) -> bool) {
 impl Loan {
     /// Returns it if it is still out.
     fn end_if_back(self: Box<Self>) -> Option<Box<Self>> {
-        if !self.ticket.is_unique().unwrap_or(false) {
+        if !self.receipt.is_unique().unwrap_or(false) {
             return Some(self);
         }
-        drop(self.ticket);
+        drop(self.receipt);
         self.original.free();
         *LAST_END.lock() = Some(Instant::now());
         None

@@ -79,8 +79,8 @@ fn new_segment(nvidia: &Nvidia, size: usize) -> Option<*mut u8> {
     let device = nvidia.device_to_serve().filter(|_| size > 0)?;
     let buffer = cuda::allocate(size, device).ok()?;
     // By the time of the first send, PyTorch's cache may have all of the device.
-    loans::tickets(buffer.device()).ok()?;
-    Some(cuda::add_segment(buffer, false))
+    loans::receipts(buffer.device()).ok()?;
+    Some(cuda::add_segment(buffer, cuda::Purpose::Malloc))
 }
 
 unsafe extern "C" fn free(address: *mut u8) -> Status {

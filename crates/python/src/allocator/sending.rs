@@ -1,11 +1,11 @@
-//! A PyTorch storage as the bytes of one tensor, and of its ticket if it is a block of PyTorch's CUDA cache.
+//! A PyTorch storage as the bytes of one tensor, and of its receipt if it is a block of PyTorch's CUDA cache.
 
 use hipshare::binding::{identity, open_from_running_sender, to_lasting_bytes};
 use hipshare::{Buffer, DType, Layout, Tensor};
 use pyo3::prelude::*;
 
 use super::c10::{DataPtr, bytes_of};
-use super::holds::{Hold, ticket_around};
+use super::holds::{Hold, receipt_around};
 use super::{cuda, loans};
 use crate::error::raise;
 use crate::tensor::{UNPICKLING_PATIENCE, opener};
@@ -39,21 +39,21 @@ pub fn send_storage(storage: &Bound<'_, PyAny>) -> PyResult<Option<Sent>> {
     let Some(bytes) = find_bytes(storage)? else { return Ok(None) };
     opener(storage.py())?;
     let (key, address) = (key_of(&bytes)?, bytes.as_ptr().addr());
-    let mut ticket = ticket_around(bytes.buffer(), address);
-    if ticket.is_none() && cuda::is_segment(bytes.buffer()) {
+    let mut receipt = receipt_around(bytes.buffer(), address);
+    if receipt.is_none() && cuda::purpose_of(bytes.buffer()).is_some() {
         let pointer = DataPtr::of_storage(storage, address)?;
         // SAFETY: the storage is alive, and only a program that races its own sending changes it meanwhile.
-        ticket = Some(unsafe { loans::lend(pointer, bytes.device()) }.map_err(raise)?);
+        receipt = Some(unsafe { loans::lend(pointer, bytes.device()) }.map_err(raise)?);
     }
-    let ticket = ticket.map(|ticket| to_lasting_bytes(&ticket.bytes())).transpose().map_err(raise)?;
-    Ok(Some((key, to_lasting_bytes(&bytes).map_err(raise)?, ticket)))
+    let receipt = receipt.map(|receipt| to_lasting_bytes(&receipt.bytes())).transpose().map_err(raise)?;
+    Ok(Some((key, to_lasting_bytes(&bytes).map_err(raise)?, receipt)))
 }
 
 #[pyfunction]
-pub fn open_storage(py: Python<'_>, bytes: &[u8], ticket: Option<&[u8]>) -> PyResult<Hold> {
+pub fn open_storage(py: Python<'_>, bytes: &[u8], receipt: Option<&[u8]>) -> PyResult<Hold> {
     let open = |bytes| call(py, None, |_| open_from_running_sender(bytes, UNPICKLING_PATIENCE));
-    let (bytes, ticket) = (open(bytes)?, ticket.map(open).transpose()?);
-    Ok(Hold { bytes, ticket: ticket.map(|ticket| ticket.buffer().clone()) })
+    let (bytes, receipt) = (open(bytes)?, receipt.map(open).transpose()?);
+    Ok(Hold { bytes, receipt: receipt.map(|receipt| receipt.buffer().clone()) })
 }
 
 /// Says that nobody will open this process's pickles after its exit.

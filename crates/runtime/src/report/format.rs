@@ -34,6 +34,7 @@ records! {
         sets: Vec<Set>,
         channels: Vec<Channel>,
         subscriptions: Vec<Subscription>,
+        queues: Vec<Queue>,
         waits: Vec<Wait>,
         /// The names of those that others' waits may be for.
         sockets: Vec<String>,
@@ -195,9 +196,28 @@ records! {
         abandoned: bool,
     }
 
+    /// A work queue that the process has a part in.
+    Queue {
+        name: String,
+        /// Tells it from others of that name, in other networks or folders.
+        id: u64,
+        /// The names of its members' sockets.
+        members: Vec<String>,
+        capacity: usize,
+        max_attempts: u32,
+        put: u64,
+        waiting: usize,
+        in_progress: usize,
+        set_aside: usize,
+        /// How many of those in progress this process has.
+        taken: usize,
+        /// The items that this process has put, and keeps the memory of.
+        kept: Amount,
+    }
+
     Wait {
         kind: WaitKind,
-        /// Of the set or the channel.
+        /// Of the set, the channel or the queue.
         name: Option<String>,
         /// The thread or the stream that waits.
         thread: Option<u32>,
@@ -251,6 +271,10 @@ pub enum WaitKind {
     Version,
     Followers,
     Builder,
+    /// A work queue's next item, room for one, or the end of the last.
+    Item,
+    QueueRoom,
+    Join,
     /// From a later release.
     #[default]
     #[serde(other)]

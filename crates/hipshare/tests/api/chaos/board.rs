@@ -8,12 +8,13 @@ use std::time::Duration;
 use hipshare_os::Mapping;
 
 use super::frames::Channel;
+use super::items::Items;
 use super::letters::Letter;
 use super::versions::Versions;
 
 /// The worker in place 0, the anchor, is never killed.
 pub const WORKERS: usize = 5;
-pub const THREADS: usize = 4;
+pub const THREADS: usize = 5;
 
 /// All zeroes at first.
 #[repr(C)]
@@ -29,6 +30,7 @@ pub struct Board {
     pub fail_points: [FailPoint; 64],
     pub letters: [Letter; 24],
     pub versions: Versions,
+    pub items: Items,
     /// The most milliseconds that a thread's step has taken.
     pub longest_step: AtomicU64,
     tallies: [AtomicU64; Tally::ALL.len()],
@@ -70,10 +72,12 @@ pub enum Tally {
     Frames,
     FramesAfterAKill,
     PassedOn,
+    ItemsOfDeadWorkers,
+    ItemsOfDeadProducers,
 }
 
 impl Tally {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 12] = {
         use Tally::*;
         [
             Kills,
@@ -86,6 +90,8 @@ impl Tally {
             Frames,
             FramesAfterAKill,
             PassedOn,
+            ItemsOfDeadWorkers,
+            ItemsOfDeadProducers,
         ]
     };
 

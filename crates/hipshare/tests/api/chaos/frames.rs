@@ -8,6 +8,7 @@ use hipshare::ErrorKind::{Closed, NotFound, PeerExited, Timeout};
 use hipshare::{Receiver, Sender, WhenFull};
 
 use super::board::{Place, Tally, WORKERS, board};
+use super::parcel::Parcel;
 use super::worker::{Worker, check, expect, one_in};
 use crate::rig::name;
 
@@ -62,7 +63,8 @@ pub fn send(worker: &Worker, sending: &mut Option<Sending>) {
     let Sending(sender, channel, _) = sending.get_or_insert_with(|| open(worker));
     let ((tensor, byte), number) = (worker.tensor(), channel.sent.load(SeqCst));
     channel.frame(number).store((number + 1) << 8 | u64::from(byte), SeqCst);
-    assert_eq!(expect(sender.send(&tensor, board().patience()), "failed send"), number);
+    let message = if one_in(3) { Parcel::pack(worker, number, Some((tensor, byte))) } else { tensor.into() };
+    assert_eq!(expect(sender.send_message(&message, board().patience()), "failed send"), number);
     channel.sent.store(number + 1, SeqCst);
     if one_in(50) {
         *sending = None;
@@ -99,7 +101,7 @@ pub fn receive(worker: &Worker, subscription: &mut Option<Subscription>) {
     };
     let (waits, sent) = (channel.waits.load(SeqCst), channel.sent.load(SeqCst));
     let is_after_a_kill = board().is_killed(channel.sender.load(SeqCst)).load(SeqCst);
-    match receiver.receive(Duration::from_millis(5)) {
+    match receiver.receive_message(Duration::from_millis(5)) {
         Err(error) if error.kind() == Timeout => {
             assert!(!waits || sent <= *owed, "lost frame: {owed} of {sent} is late after {next:?}: {error}")
         }
@@ -118,8 +120,11 @@ pub fn receive(worker: &Worker, subscription: &mut Option<Subscription>) {
             assert!(next.is_none_or(|next| next + missed == number), "wrong frame: {number} for {next:?}");
             (*owed, *next) = ((*owed).max(number + 1), Some(number + 1));
             let entry = Some(channel.frame(number).load(SeqCst)).filter(|entry| entry >> 8 == number + 1);
-            let byte = check(&frame.tensor, entry.map(|entry| entry as u8));
-            worker.keep(frame.tensor, byte);
+            let first = &frame.message.tensors()[0];
+            worker.keep(first.clone(), check(first, entry.map(|entry| entry as u8)));
+            if frame.message.as_tensor().is_none() {
+                assert_eq!(Parcel::unpack(worker, &frame.message), number, "torn message");
+            }
             if is_after_a_kill { Tally::FramesAfterAKill } else { Tally::Frames }.add();
         }
     }

@@ -1,10 +1,12 @@
-//! Workers pass tensors as bytes, in sets and through channels, while they are stopped and killed at random.
+//! Workers pass tensors as bytes, in sets, through channels and through a queue, while they are stopped and killed at random.
 //!
 //! `CHAOS_KILLS` and `CHAOS_SEED` give other runs. The seed fixes the choices but not the scheduling.
 
 mod board;
 mod frames;
+mod items;
 mod letters;
+mod parcel;
 mod supervisor;
 mod versions;
 mod worker;
@@ -86,6 +88,16 @@ fn a_forwarder_with_no_escrow_loses_a_frame() {
 #[test]
 fn a_sender_that_waits_for_the_dead_hangs() {
     notices("await-dead-subscribers", 10_000, "hang");
+}
+
+#[test]
+fn a_producer_that_is_not_listed_loses_an_item() {
+    notices("put-unlisted", 10_000, "lost item");
+}
+
+#[test]
+fn an_item_that_stays_with_a_dead_worker_is_lost() {
+    notices("forget-dead-workers", 100, "lost item");
 }
 
 #[test]

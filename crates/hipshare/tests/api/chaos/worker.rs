@@ -1,14 +1,14 @@
-//! A worker: a thread for each of four jobs, and the tensors that they keep and pass on.
+//! A worker: a thread for each of five jobs, and the tensors that they keep and pass on.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use hipshare::{ErrorKind, Pool, Stream, Tensor};
+use hipshare::{ErrorKind, Pool, Queue, Stream, Tensor};
 
 use super::board::{self, PLACE, Place, Tally, board};
-use super::{frames, letters, versions};
+use super::{frames, items, letters, versions};
 use crate::resources::Resources;
 use crate::rig::{device, filled, pool};
 
@@ -17,6 +17,7 @@ const MOST_KEPT: usize = 6;
 pub struct Worker {
     pub place: usize,
     pub life: u64,
+    pub queue: Queue,
     pool: Pool,
     stream: Stream,
     /// Each with the byte that fills it.
@@ -87,6 +88,7 @@ impl Worker {
         let jobs: [Box<dyn FnMut() + Send>; board::THREADS] = [
             Box::new(|| letters::step(self)),
             Box::new(|| versions.step(self)),
+            Box::new(|| items::step(self)),
             Box::new(move || frames::send(self, &mut sender)),
             Box::new(move || frames::receive(self, &mut subscriber)),
         ];
@@ -110,6 +112,7 @@ impl Worker {
     /// The anchor's resources once it is alone, has only a version of its own, and is no worse than `before`.
     fn settle(&self, versions: &mut versions::Holder, before: Option<Resources>) -> Resources {
         while letters::open_one(self) {}
+        items::finish_all(self);
         self.kept.lock().unwrap().clear();
         let own_bytes = versions.renew(self);
         let common = Pool::common(device()).unwrap();
@@ -144,7 +147,7 @@ pub fn run() {
     }));
     fastrand::seed(super::number("CHAOS_SEED").unwrap());
     let (life, stream) = (board().places[place].life.load(SeqCst), Stream::new(device()).unwrap());
-    let worker = Worker { place, life, pool: pool(), stream, kept: Mutex::default() };
+    let worker = Worker { place, life, queue: items::open(), pool: pool(), stream, kept: Mutex::default() };
     let (mut versions, mut first) = (versions::Holder::default(), None);
     if place != 0 {
         worker.work(&mut versions);
