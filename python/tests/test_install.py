@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import resource
 import time
 from multiprocessing.reduction import ForkingPickler
 
@@ -218,6 +219,15 @@ def test_a_shared_storage_has_pages_of_its_own():
     assert [tensor.data_ptr() % 4096 for tensor in tensors] == [0] * 3
 
 
+@scenario
+def test_a_new_shared_storage_has_zeros():
+    for _ in range(3):
+        storage = torch.UntypedStorage._new_shared(100)
+        assert storage.tolist() == [0] * 100
+        storage.fill_(7)
+        del storage
+
+
 class Squares(Dataset):
     def __len__(self):
         return 24
@@ -242,6 +252,27 @@ def test_a_loaders_batches_come_through_hipshare_and_its_workers_use_no_gpu(wher
             total += batch["square"].to(where).sum()
     assert total == 2 * 300 * sum(index**2 for index in range(24))
     assert backends(batch["pid"][0].item()) == ["cpu"]
+
+
+class Counting(Dataset):
+    def __init__(self):
+        self.counts = torch.zeros(4).share_memory_()
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        self.counts[index] += 1
+        return index
+
+
+@scenario
+def test_workers_share_a_tensor_however_many_batches_of_ended_workers_are_kept():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    dataset, kept = Counting(), []
+    for _ in range(16):
+        kept += DataLoader(dataset, num_workers=4, multiprocessing_context="fork")
+    assert dataset.counts.tolist() == [16] * 4 and torch.cat(kept).tolist() == [0, 1, 2, 3] * 16
 
 
 def processes_left_behind():

@@ -10,7 +10,7 @@ use hipshare_os::sync::Mutex;
 use hipshare_runtime::{Chore, Runtime};
 
 use crate::process::started;
-use crate::{channel, imports, passing, queue, set};
+use crate::{channel, fork, imports, passing, queue, set};
 
 /// The milliseconds until a round that a peer may be waiting for.
 pub(crate) const SOON: u64 = 10;
@@ -76,6 +76,7 @@ pub(crate) fn let_go() {
     let mut chores = std::mem::take(&mut *CHORES.lock());
     chores.retain_mut(|chore| !chore());
     passing::end_finished_pins();
+    fork::release_for_ended_children();
     channel::release_taken_frames();
     queue::release_finished_items();
     if !chores.is_empty() {

@@ -47,7 +47,12 @@ impl Fd {
 
     /// A close-on-exec copy for the user to own: above the standard streams, and kept across forks.
     pub fn give_away(&self) -> io::Result<OwnedFd> {
-        Ok(fcntl_dupfd_cloexec(self, LOWEST)?)
+        Self::give_away_copy(self)
+    }
+
+    /// [`Self::give_away`] for any descriptor.
+    pub fn give_away_copy(descriptor: impl AsFd) -> io::Result<OwnedFd> {
+        Ok(fcntl_dupfd_cloexec(descriptor, LOWEST)?)
     }
 }
 

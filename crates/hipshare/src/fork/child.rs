@@ -34,7 +34,8 @@ struct Inherited {
 enum Source {
     Pool(Arc<InheritedPool>, Exported, Rights),
     Range(Device, Vec<(Fd, usize)>),
-    /// There can be none, for this reason.
+    /// There can be none, for this reason. So for the next.
+    Unheld(Error),
     Copy(Error),
 }
 
@@ -90,7 +91,7 @@ pub(crate) fn twin(address: usize) -> Result<Buffer> {
             segments.iter().try_for_each(|(descriptor, size)| range.import(descriptor.as_fd(), *size))?;
             Ok(range.buffer())
         }
-        Source::Copy(cause) => Err(lost(cause)),
+        Source::Unheld(cause) | Source::Copy(cause) => Err(lost(cause)),
     };
     inherited.twin.get_or_try_init(|| make().map(Retained::new))?.buffer()
 }
@@ -128,10 +129,15 @@ pub(crate) fn release(address: usize) {
     drop(inherited);
 }
 
-pub(super) fn inherit(Prepared { retained, census, sets, pools, blocks }: Prepared) {
+pub(super) fn inherit(Prepared { retained, census, sets, pools, blocks, lifeline }: Prepared) {
+    if let Some(lifeline) = lifeline {
+        lifeline.keep_in_child();
+    }
     let retained = retained.take_in_child();
     let pools: Vec<_> = pools.into_iter().map(inherit_pool).collect();
-    if let Some(cause) = blocks.iter().find_map(|block| block.failure.as_ref()) {
+    if let Some(cause) =
+        blocks.iter().filter(|block| !block.is_unheld()).find_map(|block| block.failure.as_ref())
+    {
         stdio::complain(format_args!(
             "hipshare: this forked child has copies of tensors that it should share: {cause}"
         ));
@@ -171,6 +177,7 @@ fn inherit_block(
     block: &Arc<InheritedBlock>,
     pools: &[Result<Arc<InheritedPool>>],
 ) -> Result<()> {
+    let cause = || failure.clone().unwrap_or_else(|| error!(Forked, "nothing had shared it"));
     let is_all_copies = buffers.iter().all(|buffer| matches!(buffer.way, Way::Copy(_)));
     if is_all_copies {
         make_private(&addresses)?;
@@ -182,6 +189,7 @@ fn inherit_block(
                 let segments = segments.into_iter().map(|(descriptor, size)| Ok((adopt(descriptor)?, size)));
                 Source::Range(device, segments.collect::<Result<_>>()?)
             }
+            Way::Unheld => Source::Unheld(cause()),
             Way::Copy(bytes) => {
                 ensure!(bytes.len() == addresses.len(), OutOfMemory, "its parent had no memory for a copy");
                 if !is_all_copies {
@@ -189,7 +197,7 @@ fn inherit_block(
                 }
                 // SAFETY: these addresses have just been mapped for this.
                 unsafe { bytes.as_ptr().copy_to(addresses.start as *mut u8, bytes.len()) };
-                Source::Copy(failure.clone().unwrap_or_else(|| error!(Forked, "nothing had shared it")))
+                Source::Copy(cause())
             }
         };
         let inherited = Inherited { source, unfinished, block: block.clone(), twin: OnceCell::default() };

@@ -5,18 +5,20 @@
 //! after. The child's runtime does not know those addresses. So a call on an inherited buffer goes to a twin:
 //! the same memory, imported.
 //!
-//! A buffer that stands in for a library's ordinary memory is copied instead, as that would be. So is one for
-//! which no hold can be had.
+//! A buffer that stands in for a library's ordinary memory is copied instead, as that would be. One for which no
+//! hold can be had is kept by the parent, through a [`lifeline`], and as a last resort copied too.
 
 mod child;
+mod lifeline;
 mod parent;
 
 use std::cell::Cell;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Once;
 
 pub(crate) use child::{is_copy, pool_descriptor, release, twin, twin_if_made};
 use hipshare_os::{Context, Fd, fork};
+pub(crate) use lifeline::release_for_ended_children;
 use parent::Prepared;
 
 use crate::Result;
@@ -35,7 +37,7 @@ pub(crate) fn watch() {
     }
     extern "C" fn after_in_parent() {
         if let Some(prepared) = PREPARED.take() {
-            prepared.set_inherited(false);
+            prepared.finish_in_parent();
         }
     }
     extern "C" fn after_in_child() {
@@ -53,8 +55,8 @@ pub(crate) fn watch() {
 }
 
 /// Parent: a copy of a descriptor that the child does not close.
-pub(crate) fn pass(descriptor: &Fd) -> Result<OwnedFd> {
-    Ok(descriptor.give_away().to("pass a descriptor to a forked child")?)
+pub(crate) fn pass(descriptor: impl AsFd) -> Result<OwnedFd> {
+    Ok(Fd::give_away_copy(descriptor).to("pass a descriptor to a forked child")?)
 }
 
 /// Child: undoes [`pass`].

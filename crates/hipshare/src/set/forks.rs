@@ -36,7 +36,7 @@ pub(crate) fn pass_all() -> Vec<PassedSet> {
     let pass = |held: Arc<Held>| {
         let joined = held.offer.get()?.joined.clone();
         let parts =
-            || Ok((joined.name.clone(), joined.record.pass()?, fork::pass(&held.contents.manifest())?));
+            || Ok((joined.name.clone(), joined.record.pass()?, fork::pass(held.contents.manifest())?));
         Some(PassedSet { parts: parts(), held })
     };
     all.into_iter().filter_map(pass).collect()

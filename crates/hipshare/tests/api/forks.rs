@@ -237,6 +237,33 @@ fn a_child_that_can_be_given_no_holds_reads_copies_and_is_told_why() {
 }
 
 #[test]
+fn a_child_that_can_be_given_no_holds_shares_what_its_parent_keeps_for_it() {
+    alone_on_cpu(|| {
+        let pool = pool();
+        let [kept, dropped] = [1, 2].map(|byte| filled(&pool, 100, byte));
+        // The line to the child takes two, and the fork finds three.
+        let mut taken = crate::shortage::leave_descriptors(5);
+        let mut child = Child::fork(|line| {
+            taken.clear();
+            assert_fails(kept.to_bytes(), Forked, "ulimit -n");
+            let grandchild = Child::fork(|_| {
+                // SAFETY: on the cpu back end the addresses are the host's.
+                unsafe { kept.as_ptr().write_bytes(dropped.as_ptr().read_volatile() + 1, 100) };
+            });
+            line.pause();
+            grandchild.run();
+        });
+        drop((taken, dropped));
+        child.begin().hear();
+        drop([(); 2].map(|()| filled(&pool, 100, 9)));
+        child.run();
+        assert_all(&kept, 3);
+        drop(kept);
+        eventually_empty(&pool);
+    });
+}
+
+#[test]
 fn a_grandchild_keeps_nothing_that_it_has_dropped() {
     alone_on_cpu(|| {
         let pool = pool();
