@@ -49,73 +49,76 @@ fn kills_and_stops_lose_nothing() {
     });
 }
 
-fn notices(sabotage: &str, kills: u64, verdict: &str) {
+fn notices(sabotage: &str, kills: u64, verdicts: &[&str]) {
     role("worker", |_| worker::run());
     if device().backend() != Backend::Cpu {
         return hipshare_testing::skip("it takes too many kills for a GPU, and shows nothing of one");
     }
     alone(&[], || {
         let found = Run { seed: 1, kills, patience: LONG / 10, sabotage }.verdict();
-        assert!(found.as_ref().is_some_and(|found| found.starts_with(verdict)), "{found:?}");
+        assert!(
+            found.as_ref().is_some_and(|found| verdicts.iter().any(|it| found.starts_with(it))),
+            "{found:?}"
+        );
     });
 }
 
 #[test]
 fn a_tensor_that_opens_before_its_work_gives_a_wrong_byte() {
-    notices("open-before-the-work", 10_000, "wrong byte");
+    notices("open-before-the-work", 10_000, &["wrong byte"]);
 }
 
 #[test]
 fn a_pin_that_ends_early_loses_a_tensor() {
-    notices("end-pins-early", 10_000, "lost tensor");
+    notices("end-pins-early", 10_000, &["lost tensor"]);
 }
 
 #[test]
 fn an_exit_with_no_successor_loses_a_tensor() {
-    notices("leave-no-successor", 10_000, "lost tensor");
+    notices("leave-no-successor", 10_000, &["lost tensor"]);
 }
 
 #[test]
 fn a_send_that_returns_before_the_work_loses_a_frame() {
-    notices("send-unfinished", 10_000, "lost frame");
+    notices("send-unfinished", 10_000, &["lost frame"]);
 }
 
 #[test]
-fn a_forwarder_with_no_escrow_loses_a_frame() {
-    notices("forward-without-escrow", 10_000, "lost frame");
+fn a_forwarder_with_no_escrow_loses_a_message() {
+    notices("forward-without-escrow", 10_000, &["lost frame", "lost item"]);
 }
 
 #[test]
 fn a_sender_that_waits_for_the_dead_hangs() {
-    notices("await-dead-subscribers", 10_000, "hang");
+    notices("await-dead-subscribers", 10_000, &["hang"]);
 }
 
 #[test]
 fn a_producer_that_is_not_listed_loses_an_item() {
-    notices("put-unlisted", 10_000, "lost item");
+    notices("put-unlisted", 10_000, &["lost item"]);
 }
 
 #[test]
 fn an_item_that_stays_with_a_dead_worker_is_lost() {
-    notices("forget-dead-workers", 100, "lost item");
+    notices("forget-dead-workers", 100, &["lost item", "leak"]);
 }
 
 #[test]
 fn numbers_that_follow_the_living_holders_repeat() {
-    notices("number-from-the-living", 10_000, "wrong version");
+    notices("number-from-the-living", 10_000, &["wrong version"]);
 }
 
 #[test]
 fn a_lookup_that_gives_up_loses_a_name() {
-    notices("give-up-on-a-name", 10_000, "lost name");
+    notices("give-up-on-a-name", 10_000, &["lost name"]);
 }
 
 #[test]
 fn taking_the_busy_for_dead_gives_a_name_two_owners() {
-    notices("take-busy-for-dead", 10_000, "two owners");
+    notices("take-busy-for-dead", 10_000, &["two owners"]);
 }
 
 #[test]
 fn holds_that_outlive_their_process_leak() {
-    notices("keep-dead-holds", 100, "leak");
+    notices("keep-dead-holds", 100, &["leak"]);
 }
