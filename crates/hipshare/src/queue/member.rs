@@ -64,7 +64,11 @@ impl Member {
         };
         let table = Table::open([file, arrivals, departures].map(Arc::clone))?;
         let producers = Producers([sender, receiver].map(Arc::clone));
-        let (runtime, id, backlog) = (runtime()?, joined.record.next_version()?, Mutex::new(Backlog::new()?));
+        let (runtime, id, backlog) = (
+            runtime()?,
+            table.word(Word::Joined).fetch_add(1, SeqCst).wrapping_add(1),
+            Mutex::new(Backlog::new()?),
+        );
         let _seat = joined.record.sit(Role::Holder, id, endpoint::get()?.number)?;
         Ok(Arc::new_cyclic(|weak: &Weak<Self>| {
             let weak = weak.clone();

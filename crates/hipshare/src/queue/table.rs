@@ -33,6 +33,8 @@ pub(super) enum Word {
     MaxAttempts = 1,
     /// Its lower half is the slot from which on none has an item, and its upper half counts the changes to that.
     Used = 2,
+    /// How many members have ever joined.
+    Joined = 3,
     /// How many numbers items have been given.
     Numbered = 8,
     /// When anyone last looked for dead members' items, and for producers that are done with.

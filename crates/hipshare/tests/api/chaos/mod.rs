@@ -105,7 +105,7 @@ fn an_item_that_stays_with_a_dead_worker_is_lost() {
 
 #[test]
 fn numbers_that_follow_the_living_holders_repeat() {
-    notices("number-from-the-living", 10_000, &["wrong version"]);
+    notices("number-from-the-living", 10_000, &["wrong version", "wrong byte"]);
 }
 
 #[test]
