@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# The least seconds that a message's own work is given, and a process that has to be asked something.
-_WORK_PATIENCE = 2.0
+# The least seconds that a process is given when it has to be asked something.
 _ANSWER_PATIENCE = 1.0
 # The seconds between two looks for something that has no descriptor.
 _PAUSE = 0.01
@@ -28,8 +27,9 @@ _PAUSE = 0.01
 class Closing:
     """Gives a class that has `close` an `async with`."""
 
-    def close(self) -> None:
-        raise NotImplementedError
+    if TYPE_CHECKING:
+
+        def close(self) -> None: ...
 
     async def __aenter__(self) -> "Self":
         return self
@@ -75,7 +75,7 @@ class Line:
                 result, descriptor, is_for_work = attempt() if may_try else (None, None, False)
                 if result is not None:
                     return result
-                left = deadline.left(_WORK_PATIENCE if is_for_work else 0)
+                left = deadline.left(_native.WORK_PATIENCE if is_for_work else 0)
                 if left <= 0:
                     raise deadline.error("the work on a message's tensors" if is_for_work else self._awaited)
                 await _sleep(loop, alarm, descriptor, left)

@@ -6,6 +6,7 @@ from typing_extensions import Self
 _T = TypeVar("_T")
 
 __version__: str
+WORK_PATIENCE: float
 
 class Error(RuntimeError): ...
 class NotFoundError(Error): ...

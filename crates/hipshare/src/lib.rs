@@ -62,7 +62,7 @@ pub mod binding {
 
     pub use crate::bulk::Copies;
     pub use crate::event_loop::{Attempt, impatiently};
-    pub use crate::message::{Outgoing, TENSOR_EXTENSION};
+    pub use crate::message::{Outgoing, TENSOR_EXTENSION, WORK_PATIENCE};
     pub use crate::passing::open_from_running_sender;
     pub use crate::process::{keep_nothing_after_exit, serve_host};
     pub use crate::raw::{allocate_private, drop_after_all_work, free_if_raw, identity, to_lasting_bytes};

@@ -1,9 +1,11 @@
 //! The bodies of the messages that processes exchange. All that is read is checked.
 
+use std::collections::BTreeMap;
+
 use hipshare_ipc::{HeapId, Kind, Token, TokenKind};
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Error, Layout, Result};
+use crate::{Buffer, DType, Error, Layout, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request<'a> {
@@ -66,6 +68,24 @@ impl Exported {
     }
 }
 
+/// The buffers that are sent with some tensors: each once, in the order in which they occur.
+#[derive(Default)]
+pub(crate) struct BufferList<'a> {
+    pub(crate) buffers: Vec<&'a Buffer>,
+    places: BTreeMap<*mut u8, usize>,
+}
+
+impl<'a> BufferList<'a> {
+    /// Gives its place.
+    #[inline]
+    pub(crate) fn add(&mut self, buffer: &'a Buffer) -> usize {
+        *self.places.entry(buffer.as_ptr()).or_insert_with(|| {
+            self.buffers.push(buffer);
+            self.buffers.len() - 1
+        })
+    }
+}
+
 /// A [`Layout`] that has yet to be checked.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SentLayout {
@@ -87,5 +107,12 @@ impl SentLayout {
         })?;
         let (shape, strides) = self.axes.split_at(self.axes.len() / 2);
         Ok(Layout::strided(*dtype, shape, strides)?.at(self.offset))
+    }
+
+    /// The same, for a tensor whose buffer has this place in the list that a message of this `kind` brought.
+    pub(crate) fn check_in(&self, buffers: &[Buffer], place: usize, kind: Kind) -> Result<Layout> {
+        let layout = self.check()?;
+        buffers.get(place).ok_or_else(|| damaged(kind))?.check_holds(&layout)?;
+        Ok(layout)
     }
 }

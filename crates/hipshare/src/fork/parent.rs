@@ -159,10 +159,11 @@ impl PreparedBlock {
             Origin::Pool(_) => start..start + buffer.size,
             Origin::Range(_) => self.addresses.clone(),
         };
-        self.may_be_unheld &= match buffer.origin() {
-            Origin::Pool(pool) => !buffer.read_only || !pool.is_imported() || is_abandoned(buffer, pool),
-            Origin::Range(_) => false,
-        };
+        self.may_be_unheld = self.may_be_unheld
+            && match buffer.origin() {
+                Origin::Pool(pool) => !buffer.read_only || !pool.is_imported() || is_abandoned(buffer, pool),
+                Origin::Range(_) => false,
+            };
         let is_private = buffer.is_private() && (start | addresses.end).is_multiple_of(PAGE);
         let way = if is_private || child::is_copy(start) {
             Ok(Way::Copy(Vec::new()))

@@ -1,5 +1,6 @@
 //! A message on its way in.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use hipshare_ipc::Kind;
@@ -27,6 +28,8 @@ pub(crate) struct Incoming {
 impl Incoming {
     /// Holds what an entry's bytes name. `None` if any of it has been freed.
     pub(crate) fn open(bytes: &[u8], mailbox: Mailbox<'_>) -> Result<Option<Self>> {
+        let fetched = OnceCell::new();
+        let mailbox = &|| fetched.get_or_init(mailbox).clone();
         match Kind::Message.decode(bytes)? {
             Envelope::Overflowed(extent) => {
                 let Some(parked) = mailbox()? else { return Ok(None) };
@@ -51,8 +54,7 @@ impl Incoming {
         let Some(buffers) = held.collect::<Result<Option<Vec<_>>>>()? else { return Ok(None) };
         fail_point("message.held");
         let check = |(place, layout): (usize, SentLayout)| {
-            let layout = layout.check()?;
-            buffers.get(place).ok_or_else(damaged)?.check_holds(&layout).map(|()| (place, layout))
+            Ok((place, layout.check_in(&buffers, place, Kind::Message)?))
         };
         let tensors = tensors.into_iter().map(check).collect::<Result<_>>()?;
         let buffers = buffers.into_iter().map(Retained::new).collect();
@@ -66,7 +68,10 @@ impl Incoming {
     pub(crate) fn accept(self) -> Result<Message> {
         let tensor =
             |(place, layout): (usize, _)| Ok(Tensor { buffer: self.buffers[place].buffer()?, layout });
-        Ok(Message { tensors: self.tensors.into_iter().map(tensor).collect::<Result<_>>()?, body: self.body })
+        Ok(Message {
+            tensors: self.tensors.into_iter().map(tensor).collect::<Result<_>>()?,
+            body: self.body.into(),
+        })
     }
 }
 

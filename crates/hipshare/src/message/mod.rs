@@ -12,12 +12,13 @@ mod overflow;
 mod places;
 
 use std::fmt;
+use std::sync::Arc;
 
 pub(crate) use backlog::{
     Backlog, Escrows, HasBacklog, POOL_LINGER, release_at_next_allocation, release_before_allocating,
 };
 pub(crate) use incoming::Incoming;
-pub use outgoing::Outgoing;
+pub use outgoing::{Outgoing, WORK_PATIENCE};
 pub use places::TENSOR_EXTENSION;
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +50,7 @@ const LONE_TENSOR: [u8; 6] = [0xd6, TENSOR_EXTENSION as u8, 0, 0, 0, 0];
 #[derive(Clone)]
 pub struct Message {
     tensors: Vec<Tensor>,
-    body: Vec<u8>,
+    body: Arc<Vec<u8>>,
 }
 
 impl Message {
@@ -57,7 +58,7 @@ impl Message {
     pub fn new(value: &(impl Serialize + ?Sized)) -> Result<Self> {
         let (body, tensors) = places::with_tensors(Vec::new(), || rmp_serde::to_vec_named(value));
         let body = body.map_err(|error| error!(Invalid, "this value cannot be a message: {error}"))?;
-        Ok(Self { tensors, body })
+        Ok(Self::from_parts(tensors, body))
     }
 
     /// Its value, with the tensors in their places.
@@ -73,13 +74,13 @@ impl Message {
 
     /// The tensor, if that is all that it is.
     pub fn as_tensor(&self) -> Option<&Tensor> {
-        self.tensors.first().filter(|_| self.body == LONE_TENSOR)
+        self.tensors.first().filter(|_| *self.body == LONE_TENSOR)
     }
 
     /// `body` starts with one value in MessagePack. What follows that is for the reader's own language.
     #[doc(hidden)]
     pub fn from_parts(tensors: Vec<Tensor>, body: Vec<u8>) -> Self {
-        Self { tensors, body }
+        Self { tensors, body: body.into() }
     }
 
     #[doc(hidden)]
@@ -90,7 +91,7 @@ impl Message {
 
 impl From<Tensor> for Message {
     fn from(tensor: Tensor) -> Self {
-        Self { tensors: vec![tensor], body: LONE_TENSOR.into() }
+        Self::from_parts(vec![tensor], LONE_TENSOR.into())
     }
 }
 

@@ -1,6 +1,5 @@
 //! A message that is ready to be sent.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use hipshare_ipc::{Kind, Token};
@@ -11,11 +10,11 @@ use crate::bulk::Copies;
 use crate::passing::{self, Mark};
 use crate::process::runtime;
 use crate::wait::{self, Deadline};
-use crate::wire::SentLayout;
-use crate::{Buffer, Result, Tensor, chores};
+use crate::wire::{BufferList, SentLayout};
+use crate::{Buffer, Result, chores};
 
 /// The least time that a message's own work is given, however short the caller's timeout.
-const WORK_PATIENCE: Duration = Duration::from_secs(2);
+pub const WORK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A message whose buffers have been exported. It comes after the work that they had when it was made.
 #[doc(hidden)]
@@ -35,34 +34,25 @@ pub struct Outgoing {
 impl Outgoing {
     pub fn new(message: Message) -> Result<Self> {
         let _beside = runtime()?.devices.beside_captures();
-        let mut outgoing = Self {
-            bytes: Vec::new(),
-            buffers: Vec::new(),
-            ready: Vec::new(),
-            sources: None,
-            made: Instant::now(),
-            message,
-        };
-        let (mut places, mut buffers, mut tensors) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for Tensor { buffer, layout } in &outgoing.message.tensors {
-            let place = *places.entry(buffer.as_ptr()).or_insert(buffers.len());
-            if place == buffers.len() {
-                let exported = buffer.export()?;
-                outgoing.buffers.push((buffer.clone(), exported.read_token()?));
-                buffers.push(exported);
-            }
-            tensors.push((place, SentLayout::of(layout)));
+        let mut list = BufferList::default();
+        let tensors =
+            message.tensors.iter().map(|it| (list.add(&it.buffer), SentLayout::of(&it.layout))).collect();
+        let (mut buffers, mut exports) = (Vec::new(), Vec::new());
+        for &buffer in &list.buffers {
+            let exported = buffer.export()?;
+            buffers.push((buffer.clone(), exported.read_token()?));
+            exports.push(exported);
         }
-        outgoing.ready = passing::mark_work(outgoing.buffers.iter().map(|(buffer, _)| buffer))?;
-        let (ready, body) = (outgoing.ready.clone(), &outgoing.message.body);
-        outgoing.bytes = Kind::Message.encode(&Envelope::Whole { ready, buffers, tensors, body });
-        let size = outgoing.bytes.len();
+        let (ready, body) = (passing::mark_work(list.buffers.into_iter())?, &message.body);
+        let bytes =
+            Kind::Message.encode(&Envelope::Whole { ready: ready.clone(), buffers: exports, tensors, body });
+        let size = bytes.len();
         ensure!(
             size <= LARGEST,
             OutOfMemory,
             "a message's plain values can take 1 GiB, not {size} bytes; send large data as tensors"
         );
-        Ok(outgoing)
+        Ok(Self { bytes, buffers, ready, sources: None, made: Instant::now(), message })
     }
 
     /// One with tensors that `copies` are still writing. `sources` keeps what those read, and is dropped on any

@@ -1,6 +1,5 @@
 //! The list of a set's buffers and tensors, in a sealed file that every holder passes on.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use hipshare_ipc::{HeapId, Kind};
@@ -9,7 +8,7 @@ use hipshare_os::{Context, Fd, memfd};
 use serde::{Deserialize, Serialize};
 
 use crate::imports::{self, Rights};
-use crate::wire::{Exported, SentLayout, damaged};
+use crate::wire::{BufferList, Exported, SentLayout, damaged};
 use crate::{Buffer, Layout, Pool, Result, Tensor, fork};
 
 /// One answer carries 253 descriptors.
@@ -66,30 +65,30 @@ impl Contents {
     ) -> Result<Self> {
         let mut manifest =
             Manifest { name, pools: Vec::new(), buffers: Vec::new(), tensors: Vec::new(), metadata };
-        let (mut places, mut pools) = (HashMap::new(), Vec::<Pool>::new());
-        let (mut buffers, mut entries) = (Vec::new(), Vec::new());
+        let (mut list, mut entries) = (BufferList::default(), Vec::new());
         for (name, Tensor { buffer, layout }) in tensors {
-            let place = *places.entry(buffer.as_ptr()).or_insert(buffers.len());
-            if place == buffers.len() {
-                let (pool, exported) = (buffer.pool()?, buffer.export()?);
-                let pool_place = pools.iter().position(|known| known.is(&pool)).unwrap_or(pools.len());
-                if pool_place == pools.len() {
-                    ensure!(
-                        pools.len() < MOST_POOLS,
-                        OutOfMemory,
-                        "a set can span {MOST_POOLS} pools; use fewer"
-                    );
-                    manifest.pools.push(exported.read_token()?.heap);
-                    pools.push(pool);
-                }
-                manifest.buffers.push((pool_place, exported));
-                let mut buffer = buffer.clone();
-                // A version made from an earlier one's tensors must not keep all of that one.
-                (buffer.read_only, buffer.set) = (true, None);
-                buffers.push(buffer);
-            }
+            let place = list.add(buffer);
             manifest.tensors.push((name, place, SentLayout::of(layout)));
             entries.push(Entry { name: name.into(), buffer: place, layout: layout.clone() });
+        }
+        let (mut pools, mut buffers) = (Vec::<Pool>::new(), Vec::new());
+        for buffer in list.buffers {
+            let (pool, exported) = (buffer.pool()?, buffer.export()?);
+            let pool_place = pools.iter().position(|known| known.is(&pool)).unwrap_or(pools.len());
+            if pool_place == pools.len() {
+                ensure!(
+                    pools.len() < MOST_POOLS,
+                    OutOfMemory,
+                    "a set can span {MOST_POOLS} pools; use fewer"
+                );
+                manifest.pools.push(exported.read_token()?.heap);
+                pools.push(pool);
+            }
+            manifest.buffers.push((pool_place, exported));
+            let mut buffer = buffer.clone();
+            // A version made from an earlier one's tensors must not keep all of that one.
+            (buffer.read_only, buffer.set) = (true, None);
+            buffers.push(buffer);
         }
         let bytes = Kind::Manifest.encode(&manifest);
         ensure!(
@@ -145,8 +144,7 @@ impl Contents {
         }
         let (mut entries, samples) = (Vec::with_capacity(manifest.tensors.len()), manifest.samples()?);
         for (name, buffer, layout) in manifest.tensors {
-            let layout = layout.check()?;
-            buffers.get(buffer).ok_or_else(damaged)?.check_holds(&layout)?;
+            let layout = layout.check_in(&buffers, buffer, Kind::Manifest)?;
             entries.push(Entry { name: name.into(), buffer, layout });
         }
         let metadata = manifest.metadata.into();
