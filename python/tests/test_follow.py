@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import hipshare
 import pytest
-from support import PATIENCE, ROOT, awaited, eventually, run_python
+from support import PATIENCE, ROOT, awaited, eventually, on_gpu, run_python
 
 torch = pytest.importorskip("torch")
 from hipshare.torch import follow, shared_model
@@ -270,4 +270,6 @@ def test_the_example_runs(tmp_path):
 
 
 def test_builders_publishers_and_followers_that_are_killed_at_random():
-    assert "100 kills" in run_python(ROOT / "python/tests/model_chaos.py", "100")
+    # Each kill costs a start of the GPU's context, which takes seconds while other tests share that.
+    kills = 20 if on_gpu() else 100
+    assert f"{kills} kills" in run_python(ROOT / "python/tests/model_chaos.py", str(kills))
