@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
 use crate::link::PREFIX;
-use crate::{Result, flag, socket};
+use crate::{Error, Result, flag, socket};
 
 /// How often a socket is made again because a sweep took it before it was listening.
 const ATTEMPTS: usize = 8;
@@ -99,15 +99,22 @@ impl Folder {
     pub(crate) fn remember(&self, listener: &Fd, name: &str) {
         extern "C" fn at_exit() {
             let Ok(Some(folder)) = Folder::get() else { return };
-            for (&listener, name) in folder.bound.lock().iter() {
+            let mut bound = folder.bound.lock();
+            while let Some((listener, name)) = bound.pop_first() {
                 // SAFETY: this closes the socket, and leaves its owner a descriptor to close.
                 unsafe { libc::dup3(folder.handle.as_raw_fd(), listener, libc::O_CLOEXEC) };
-                folder.remove_if_dead(name);
+                folder.remove_if_dead(&name);
             }
         }
         static AT_EXIT: Once = Once::new();
         hipshare_os::exit::once_at_exit(&AT_EXIT, at_exit);
         self.bound.lock().insert(listener.as_raw_fd(), name.into());
+    }
+
+    /// Runs `call` and holds the exit back meanwhile, unless that has closed the listener.
+    pub(crate) fn while_open<T>(&self, listener: &Fd, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        let bound = self.bound.lock();
+        if bound.contains_key(&listener.as_raw_fd()) { call() } else { Err(Error::Stale) }
     }
 
     /// Undoes [`Self::remember`] and closes the listener.

@@ -95,6 +95,14 @@ impl Listener {
         Ok(folder.look_at(&format!("{PREFIX}{}", self.name)).ok().map(|file| file.st_ino) == self.inode)
     }
 
+    /// Runs a call that sends it to another process. That fails as `Stale` if the exit has closed it.
+    pub(crate) fn while_open<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        match Folder::get()? {
+            Some(folder) => folder.while_open(&self.socket, call),
+            None => call(),
+        }
+    }
+
     /// The next waiting connection, whoever's it is.
     pub(crate) fn accept(&self) -> rustix::io::Result<Link> {
         Fd::open(|| rustix::net::accept_with(self, socket::FLAGS)).map(Link)

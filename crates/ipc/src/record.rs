@@ -233,7 +233,8 @@ impl NameRecord {
         let _service = Service::start(shared.claim.listener.clone(), move |request| {
             Kind::JoinRequest.decode::<()>(request.message)?;
             let shared = weak.upgrade().ok_or(Error::Stale)?;
-            request.link.send(&shared.answer(), &shared.descriptors()).map(|_| Reply::Sent)
+            let send = || request.link.send(&shared.answer(), &shared.descriptors());
+            shared.claim.listener.while_open(send).map(|_| Reply::Sent)
         })?;
         Ok(Self { _service, shared, latest })
     }

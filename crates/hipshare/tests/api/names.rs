@@ -48,6 +48,40 @@ pub fn fill_backlog(address: &SocketAddrUnix) -> bool {
 }
 
 #[test]
+fn a_holder_that_exits_does_not_hand_on_the_socket_that_it_has_closed() {
+    /// It runs after hipshare's own handlers, while the server still answers.
+    extern "C" fn linger() {
+        let stdin = std::io::stdin();
+        rustix::io::write(&stdin, b"closed\n").unwrap();
+        rustix::io::read(&stdin, &mut [0]).unwrap();
+    }
+    role("holder", |line| {
+        // SAFETY: the handler is a plain function.
+        unsafe { libc::atexit(linger) };
+        let _held = published(1);
+        line.pause();
+        std::process::exit(0);
+    });
+    let folder = tempfile::tempdir().unwrap();
+    alone(&[("HIPSHARE_DIR", folder.path().to_str().unwrap())], || {
+        let mut holder = Peer::ready("holder");
+        let visits = [(); 2].map(|()| socket(SocketFlags::empty()));
+        visits.iter().for_each(|visit| net::connect(visit, &address('s')).unwrap());
+        let is_granted = |visit: &OwnedFd| {
+            net::send(visit, &Kind::JoinRequest.encode(&()), SendFlags::empty()).unwrap();
+            let mut answer = [0; 512];
+            let (length, _) = net::recv(visit, &mut answer[..], RecvFlags::empty()).unwrap();
+            Kind::JoinAnswer.decode::<usize>(&answer[..length]).is_ok()
+        };
+        // So the first has been accepted too.
+        assert!(is_granted(&visits[1]));
+        holder.line.say("");
+        assert_eq!(holder.line.hear(), "closed");
+        assert!(!is_granted(&visits[0]));
+    });
+}
+
+#[test]
 fn publishers_that_start_together_never_share_a_version() {
     role("publisher", |line| {
         published(0);
