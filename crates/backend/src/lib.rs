@@ -35,7 +35,7 @@ pub use queue::{CaptureRule, Fence, ForeignWork, Program, Queue};
 pub use word::{Comparison, Condition, Word};
 pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,
-    Work,
+    Variable, Work,
 };
 
 /// Opens a back end. Each call gives one of its own, which shares only the machine with the others.
@@ -182,4 +182,10 @@ pub trait Backend: Send + Sync {
     /// # Safety
     /// `image` is such an object, and outlives the module and its kernels.
     unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>>;
+    /// Loads the code of a code object for this back end. Each call gives a module with variables of its own,
+    /// which stays loaded until it, its kernels and their queued launches have all gone.
+    ///
+    /// # Safety
+    /// The code is as our compiler made it.
+    unsafe fn load_object(&self, code: Vec<u8>) -> Result<Arc<dyn Module>>;
 }

@@ -1,7 +1,7 @@
 //! The work that a queue runs: kernels, copies, fills and host functions.
 
 use std::any::Any;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
 use crate::{Address, Result};
@@ -10,8 +10,18 @@ use crate::{Address, Result};
 pub trait Module: Send + Sync {
     /// The kernel with this linker name. A cpu module has one kernel, whatever the name.
     fn kernel(&self, device: usize, name: &CStr) -> Result<Arc<dyn Kernel>>;
-    /// The address and size of the variable with this linker name.
-    fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)>;
+    /// The variable with this linker name.
+    fn variable(&self, device: usize, name: &CStr) -> Result<Variable>;
+    /// The linker names of a code object's kernels.
+    fn kernel_names(&self, device: usize) -> Result<Vec<CString>>;
+}
+
+/// A `__device__`, `__constant__` or `__managed__` variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variable {
+    pub address: Address,
+    pub size: usize,
+    pub is_managed: bool,
 }
 
 /// A kernel, ready to run on one device. It keeps its module loaded.

@@ -165,4 +165,9 @@ impl Backend for Checked {
         // SAFETY: the caller's promise.
         Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load(image)? }, code: image as Address }))
     }
+
+    unsafe fn load_object(&self, code: Vec<u8>) -> Result<Arc<dyn Module>> {
+        // SAFETY: the caller's promise.
+        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load_object(code)? }, code: 0 }))
+    }
 }

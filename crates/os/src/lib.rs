@@ -29,7 +29,7 @@ pub use fail::{fail_point, sabotaged};
 pub use fd::Fd;
 pub use identity::identify;
 pub use mapping::Mapping;
-pub use probe::read_if_mapped;
+pub use probe::{MemoryReader, read_if_mapped};
 pub use size::parse_size;
 
 /// Bytes from the kernel's random source.

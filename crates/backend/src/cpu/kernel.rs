@@ -1,7 +1,7 @@
 //! Kernels that the host compiler made, which the grid crate runs.
 
 use std::any::Any;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::device::{
     THREADS_PER_MULTIPROCESSOR,
 };
 use crate::{
-    Address, Arguments, Error, ErrorKind, Kernel, KernelInfo, Limit, Module, Parameter, Result, Shape,
+    Arguments, Error, ErrorKind, Kernel, KernelInfo, Limit, Module, Parameter, Result, Shape, Variable,
 };
 
 pub(super) enum CpuModule {
@@ -58,9 +58,14 @@ impl Module for CpuModule {
         Ok(Arc::new(CpuKernel { code, parameters, max_dynamic_shared, uses: Arc::default() }))
     }
 
-    fn variable(&self, _device: usize, name: &CStr) -> Result<(Address, usize)> {
+    fn variable(&self, _device: usize, name: &CStr) -> Result<Variable> {
         let found = if let Self::Vector(image) = self { image.variable(name) } else { None };
-        found.ok_or_else(|| missing("variable", name))
+        let (address, size) = found.ok_or_else(|| missing("variable", name))?;
+        Ok(Variable { address, size, is_managed: false })
+    }
+
+    fn kernel_names(&self, _device: usize) -> Result<Vec<CString>> {
+        Err(Error::new(ErrorKind::Unsupported, "the cpu back end loads no code objects"))
     }
 }
 

@@ -208,4 +208,8 @@ impl Backend for Cpu {
         // SAFETY: the caller vouches for the descriptor.
         Ok(Arc::new(unsafe { CpuModule::load(image, self.warp_size)? }))
     }
+
+    unsafe fn load_object(&self, _code: Vec<u8>) -> Result<Arc<dyn Module>> {
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "the cpu back end loads no code objects"))
+    }
 }

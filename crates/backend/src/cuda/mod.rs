@@ -289,4 +289,9 @@ impl Backend for Cuda {
         // SAFETY: the caller vouches for the image.
         Ok(Arc::new(unsafe { CudaModule::load(self.contexts, image)? }))
     }
+
+    unsafe fn load_object(&self, code: Vec<u8>) -> Result<Arc<dyn Module>> {
+        // SAFETY: the caller vouches for the code.
+        Ok(Arc::new(unsafe { CudaModule::load_object(self.contexts, code)? }))
+    }
 }

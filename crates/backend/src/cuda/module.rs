@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -12,7 +12,7 @@ use super::context::{Context, Contexts};
 use super::stalls;
 use super::status::Status;
 use super::sys::Handle;
-use crate::{Address, Error, ErrorKind, Kernel, KernelInfo, Module, Parameter, Result};
+use crate::{Error, ErrorKind, Kernel, KernelInfo, Module, Parameter, Result, Variable};
 
 /// What nvcc registers.
 #[repr(C)]
@@ -43,36 +43,48 @@ struct Library {
     contexts: &'static Contexts,
     handle: Handle,
     serial: u64,
+    /// A code object's, which the driver may read whenever it loads the library into a context.
+    code: Vec<u8>,
 }
 
+const LOADING: &str = "load device code";
+
 impl Library {
-    /// Loads the module and each of its functions, which the driver would load one by one.
-    fn load_into(&self, context: &Context) -> Result<()> {
-        const ACTION: &str = "load device code";
+    /// Loads the module, and gives its functions.
+    fn functions(&self, context: &Context) -> Result<Vec<Handle>> {
         // SAFETY: the library is live, and the driver writes one value or `count` handles.
         unsafe {
             let module =
-                context.fetch(ACTION, |driver, out| (driver.cuLibraryGetModule)(out, self.handle))?;
+                context.fetch(LOADING, |driver, out| (driver.cuLibraryGetModule)(out, self.handle))?;
             let count =
-                context.fetch(ACTION, |driver, out| (driver.cuModuleGetFunctionCount)(out, module))?;
+                context.fetch(LOADING, |driver, out| (driver.cuModuleGetFunctionCount)(out, module))?;
             let mut functions = vec![Handle::NULL; count as usize];
-            context
-                .with(|driver| (driver.cuModuleEnumerateFunctions)(functions.as_mut_ptr(), count, module))
-                .check(ACTION)?;
-            functions
-                .into_iter()
-                .try_for_each(|function| context.with(|driver| (driver.cuFuncLoad)(function)).check(ACTION))
+            if count > 0 {
+                context
+                    .with(|driver| (driver.cuModuleEnumerateFunctions)(functions.as_mut_ptr(), count, module))
+                    .check(LOADING)?;
+            }
+            Ok(functions)
         }
+    }
+
+    /// Loads the module and each of its functions, which the driver would load one by one.
+    fn load_into(&self, context: &Context) -> Result<()> {
+        // SAFETY: the functions are live.
+        let load = |function| context.with(|driver| unsafe { (driver.cuFuncLoad)(function) }).check(LOADING);
+        self.functions(context)?.into_iter().try_for_each(load)
     }
 }
 
 impl Drop for Library {
     fn drop(&mut self) {
-        let Self { contexts, handle, serial } = *self;
+        let Self { contexts, handle, serial, .. } = *self;
+        let code = std::mem::take(&mut self.code);
         stalls::release_when_clear(move || {
             LIBRARIES.lock().remove(&serial);
             // SAFETY: the library is ours, and its kernels are gone.
             let _ = unsafe { (contexts.driver.cuLibraryUnload)(handle) };
+            drop(code);
         });
     }
 }
@@ -105,13 +117,27 @@ impl CudaModule {
             let message = "this is not device code from nvcc: recompile with `hipshare cc --backend cuda`";
             return Err(Error::new(ErrorKind::NoCode, message));
         }
-        // SAFETY: the driver reads the fat binary, and writes one handle.
-        let handle = Status::fetch("load device code", |out| unsafe {
-            (contexts.driver.cuLibraryLoadData)(out, wrapper.fat_binary, 0, 0, 0, 0, 0, 0)
+        // SAFETY: the wrapper points at a fat binary, which outlives the module.
+        unsafe { Self::new(contexts, wrapper.fat_binary, Vec::new()) }
+    }
+
+    /// # Safety
+    /// As for [`crate::Backend::load_object`].
+    pub unsafe fn load_object(contexts: &'static Contexts, code: Vec<u8>) -> Result<Self> {
+        // SAFETY: the caller vouches for the code, which the library keeps.
+        unsafe { Self::new(contexts, code.as_ptr().cast(), code) }
+    }
+
+    /// # Safety
+    /// `binary` is a fat binary or a cubin, which is in `code` or outlives the module.
+    unsafe fn new(contexts: &'static Contexts, binary: *const c_void, code: Vec<u8>) -> Result<Self> {
+        // SAFETY: the driver reads the binary, and writes one handle.
+        let handle = Status::fetch(LOADING, |out| unsafe {
+            (contexts.driver.cuLibraryLoadData)(out, binary, 0, 0, 0, 0, 0, 0)
         })?;
         let mut libraries = LIBRARIES.lock();
-        let library =
-            Arc::new(Library { contexts, handle, serial: LAST_SERIAL.fetch_add(1, Ordering::Relaxed) + 1 });
+        let serial = LAST_SERIAL.fetch_add(1, Ordering::Relaxed) + 1;
+        let library = Arc::new(Library { contexts, handle, serial, code });
         libraries.insert(library.serial, Arc::downgrade(&library));
         Ok(Self(library))
     }
@@ -152,16 +178,29 @@ impl Module for CudaModule {
         }))
     }
 
-    fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)> {
-        let (mut address, mut size) = (0, 0);
+    fn variable(&self, device: usize, name: &CStr) -> Result<Variable> {
+        let (mut address, mut size, mut is_managed) = (0, 0, true);
         // SAFETY: the library is live, and the driver writes an address and a size.
         let status = self.0.contexts.get(device)?.with(|driver| unsafe {
-            match (driver.cuLibraryGetManaged)(&mut address, &mut size, self.0.handle, name.as_ptr()) {
-                Status::SUCCESS => Status::SUCCESS,
-                _ => (driver.cuLibraryGetGlobal)(&mut address, &mut size, self.0.handle, name.as_ptr()),
+            let status = (driver.cuLibraryGetManaged)(&mut address, &mut size, self.0.handle, name.as_ptr());
+            is_managed = status == Status::SUCCESS;
+            if is_managed {
+                return status;
             }
+            (driver.cuLibraryGetGlobal)(&mut address, &mut size, self.0.handle, name.as_ptr())
         });
-        status.check(&format!("find the device variable {name:?}")).map(|()| (address, size))
+        status.check(&format!("find the device variable {name:?}"))?;
+        Ok(Variable { address, size, is_managed })
+    }
+
+    fn kernel_names(&self, device: usize) -> Result<Vec<CString>> {
+        let context = self.0.contexts.get(device)?;
+        // SAFETY: the function is live, and the driver gives a string that lasts as long.
+        let name = |function| unsafe {
+            let name = context.fetch(LOADING, |driver, out| (driver.cuFuncGetName)(out, function))?;
+            Ok(CStr::from_ptr(name).into())
+        };
+        self.0.functions(context)?.into_iter().map(name).collect()
     }
 }
 

@@ -232,6 +232,7 @@ entry_points! {
     cuKernelGetFunction(*mut Handle, Handle);
     cuKernelGetParamInfo(Handle, usize, *mut usize, *mut usize);
     cuFuncLoad(Handle);
+    cuFuncGetName(*mut *const c_char, Handle);
     cuFuncGetAttribute(*mut c_int, c_int, Handle);
     cuFuncSetAttribute(Handle, c_int, c_int);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut c_int, Handle, c_int, usize);

@@ -61,7 +61,7 @@ fn names_are_looked_up_in_the_module() {
     assert_eq!(module.variable(0, c"absent").unwrap_err().kind, ErrorKind::NotFound);
     if kind() == Kind::Cuda {
         assert_eq!(module.kernel(0, c"absent").err().unwrap().kind, ErrorKind::NotFound);
-        let (address, size) = module.variable(0, c"answer").unwrap();
+        let hipshare_backend::Variable { address, size, .. } = module.variable(0, c"answer").unwrap();
         assert_eq!((rig.word(address), size), (42, 4));
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 use hipshare_os::sync::Mutex;
+use hipshare_runtime::backend::Variable;
 use hipshare_runtime::{Image, Runtime};
 
 use crate::call::Result;
@@ -89,7 +90,8 @@ pub unsafe fn add_managed(handle: Handle, place: *mut *mut c_void, name: *const 
 pub fn bind_managed(handle: Handle, runtime: &Runtime, device: usize) -> Result<()> {
     let bind = |binary: &mut FatBinary| {
         for (place, name) in std::mem::take(&mut binary.managed) {
-            let (address, size) = binary.image.module(runtime.kernels)?.variable(device, &name)?;
+            let Variable { address, size, .. } =
+                binary.image.module(runtime.kernels)?.variable(device, &name)?;
             // SAFETY: the promise made to `add_managed`.
             unsafe { (place as *mut usize).write(address) };
             binary.symbols.push(address);

@@ -1,11 +1,11 @@
 //! Kernels that know their names, and the memory that their arguments point into.
 
 use std::any::Any;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
 use delegate::delegate;
-use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result};
+use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result, Variable};
 
 use super::op::Touch;
 use super::{probes, schedule};
@@ -45,8 +45,12 @@ impl Module for NamingModule {
         Ok(Arc::new(Named { inner, source: Arc::new(source) }))
     }
 
-    fn variable(&self, device: usize, name: &CStr) -> Result<(Address, usize)> {
+    fn variable(&self, device: usize, name: &CStr) -> Result<Variable> {
         self.inner.variable(device, name)
+    }
+
+    fn kernel_names(&self, device: usize) -> Result<Vec<CString>> {
+        self.inner.kernel_names(device)
     }
 }
 

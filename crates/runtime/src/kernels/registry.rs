@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hipshare_backend::{Address, Kernel, Kind, Module, Parameter};
+use hipshare_backend::{Address, Kernel, Kind, Module, Parameter, Variable};
 use hipshare_os::unload;
 
 use super::Kernels;
@@ -227,15 +227,17 @@ impl Registry {
         if let Some(&found) = self.0.read().variables.get(&(shadow, device)) {
             return Ok(found);
         }
-        let ((address, size), managed) = match self.symbol(shadow) {
-            Some(Symbol::Variable(image, name)) => (image.module(kernels)?.variable(device, &name)?, false),
-            Some(Symbol::InPlace { size, managed }) => ((shadow, size), managed),
+        let Variable { address, size, is_managed } = match self.symbol(shadow) {
+            Some(Symbol::Variable(image, name)) => image.module(kernels)?.variable(device, &name)?,
+            Some(Symbol::InPlace { size, managed }) => {
+                Variable { address: shadow, size, is_managed: managed }
+            }
             _ => bail!(
                 InvalidSymbol,
                 "{shadow:#x} is not a __device__ or __constant__ variable; pass the variable, not its name"
             ),
         };
-        kernels.memory.add_variable(device, address, size, managed);
+        kernels.memory.add_variable(device, address, size, is_managed);
         unload::watch();
         self.0.write().variables.insert((shadow, device), (address, size));
         Ok((address, size))

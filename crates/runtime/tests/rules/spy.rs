@@ -171,6 +171,7 @@ impl Backend for Spied<dyn Backend> {
         fn create_fence(device: usize, timed: bool) -> Result<Box<dyn Fence>>, makes fences;
         unsafe fn compile(device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>>;
         unsafe fn load(image: *const c_void) -> Result<Arc<dyn Module>>;
+        unsafe fn load_object(code: Vec<u8>) -> Result<Arc<dyn Module>>;
     }
 
     fn create_block(&self, location: Location, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
