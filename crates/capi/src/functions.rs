@@ -1,4 +1,4 @@
-//! Kernels' attributes, names and occupancy. A `hipFunction_t` is the kernel's stub.
+//! Kernels' attributes, names and occupancy. A `hipFunction_t` is a kernel's stub, or a module's handle for it.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::Arc;

@@ -24,6 +24,7 @@ mod launch;
 mod launch_forms;
 mod lookup;
 mod memory;
+mod modules;
 mod observed;
 mod pointers;
 mod pools;

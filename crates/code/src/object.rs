@@ -82,7 +82,9 @@ pub enum Refusal {
     #[error(
         "it is {0}, which hipshare does not load; compile its source with `hipshare cc --genco` or hiprtc"
     )]
-    Foreign(&'static str),
+    OtherGpu(&'static str),
+    #[error("it is {0}, and no code object; make one with `hipshare cc --genco` or hiprtc")]
+    OtherCode(&'static str),
     #[error(
         "it has format {0}, and this release knows formats up to {VERSION}; use the hipshare that made it"
     )]

@@ -64,6 +64,8 @@ handles! {
     ExecHandle = 0x56, "executable graph", InvalidValue;
     NodeHandle = 0x5a, "graph node", InvalidValue;
     ObjectHandle = 0x5b, "user object", InvalidValue;
+    ModuleHandle = 0x5c, "module", NotFound;
+    FunctionHandle = 0x5d, "function", InvalidHandle;
 }
 
 /// Objects of type `T`, named by handles of type `H`.

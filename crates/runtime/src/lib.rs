@@ -36,10 +36,11 @@ pub use graphs::{
     NodeKind, Residence, Task,
 };
 pub use handle::{
-    EventHandle, ExecHandle, GraphHandle, NodeHandle, ObjectHandle, PhysicalHandle, PoolHandle, StreamHandle,
+    EventHandle, ExecHandle, FunctionHandle, GraphHandle, ModuleHandle, NodeHandle, ObjectHandle,
+    PhysicalHandle, PoolHandle, StreamHandle,
 };
 pub use hipshare_backend as backend;
-pub use kernels::{Fullest, Image, Kernels, Registry, unpack_arguments};
+pub use kernels::{Fullest, Image, Kernels, Registry, refused_object, unpack_arguments};
 pub use memory::{
     Export, Hints, ImportOptions, Located, Memory, MemoryKind, PoolAttribute, PoolKind, PoolOptions, Sharing,
 };

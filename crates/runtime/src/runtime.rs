@@ -8,7 +8,7 @@ use crate::copies::Copies;
 use crate::devices::Devices;
 use crate::events::Events;
 use crate::graphs::Graphs;
-use crate::kernels::Kernels;
+use crate::kernels::{Kernels, Unloading};
 use crate::memory::Memory;
 use crate::observer::{self, Observation};
 use crate::reclaimer::Reclaimer;
@@ -52,7 +52,8 @@ impl Runtime {
         let events = keep(Events::new(devices, captures, streams, memory, reporter));
         let waits = keep(Waits { captures, streams, memory, events });
         let copies = keep(Copies { captures, streams, memory, waits });
-        let kernels = keep(Kernels { devices, streams, memory, events });
+        let unloading = Unloading::new(streams, reclaimer);
+        let kernels = keep(Kernels { devices, streams, memory, events, reporter, unloading });
         let graphs = Graphs::new(devices, captures, streams, memory, events, copies, kernels);
         keep(Self {
             reporter,

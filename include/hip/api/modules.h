@@ -157,17 +157,25 @@ hipError_t hipModuleGetFunctionCount(unsigned int* count, hipModule_t mod);
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image);
 hipError_t hipModuleLoadDataEx(hipModule_t* module, const void* image, unsigned int num_options,
                                hipJitOption* options, void** option_values);
-hipError_t hipLibraryLoadData(hipLibrary_t* library, const void* code, hipJitOption** jit_options,
+hipError_t hipModuleEnumerateFunctions(hipFunction_t* functions, unsigned int count, hipModule_t module);
+hipError_t hipLibraryLoadData(hipLibrary_t* library, const void* code, hipJitOption* jit_options,
                               void** jit_options_values, unsigned int num_jit_options,
-                              hipLibraryOption** library_options, void** library_option_values,
+                              hipLibraryOption* library_options, void** library_option_values,
                               unsigned int num_library_options);
-hipError_t hipLibraryLoadFromFile(hipLibrary_t* library, const char* file_name, hipJitOption** jit_options,
+hipError_t hipLibraryLoadFromFile(hipLibrary_t* library, const char* file_name, hipJitOption* jit_options,
                                   void** jit_options_values, unsigned int num_jit_options,
-                                  hipLibraryOption** library_options, void** library_option_values,
+                                  hipLibraryOption* library_options, void** library_option_values,
                                   unsigned int num_library_options);
 hipError_t hipLibraryUnload(hipLibrary_t library);
+hipError_t hipLibraryGetModule(hipModule_t* module, hipLibrary_t library);
 hipError_t hipLibraryGetKernel(hipKernel_t* kernel, hipLibrary_t library, const char* name);
 hipError_t hipLibraryGetKernelCount(unsigned int* count, hipLibrary_t library);
+hipError_t hipLibraryEnumerateKernels(hipKernel_t* kernels, unsigned int count, hipLibrary_t library);
+hipError_t hipLibraryGetGlobal(void** pointer, size_t* bytes, hipLibrary_t library, const char* name);
+hipError_t hipLibraryGetManaged(void** pointer, size_t* bytes, hipLibrary_t library, const char* name);
+hipError_t hipKernelGetFunction(hipFunction_t* function, hipKernel_t kernel);
+hipError_t hipKernelGetLibrary(hipLibrary_t* library, hipKernel_t kernel);
+hipError_t hipKernelGetName(const char** name, hipKernel_t kernel);
 hipError_t hipLinkAddData(hipLinkState_t state, hipJitInputType type, void* data, size_t size,
                           const char* name, unsigned int num_options, hipJitOption* options,
                           void** option_values);

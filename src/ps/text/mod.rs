@@ -122,6 +122,7 @@ impl View<'_> {
                 ("pinned", &memory.pinned, "allocation", ""),
                 ("registered", &memory.registered, "range", ""),
                 ("managed", &memory.managed, "allocation", ""),
+                ("code", &memory.modules, "module", ""),
                 ("unopened", &memory.unopened, "tensor", " sent and not yet opened"),
             ] {
                 if amount.count > 0 {

@@ -217,7 +217,7 @@ fn parameters(context: &'static Context, kernel: Handle) -> Result<Vec<Parameter
         }
         status.check("read a kernel's parameters")?;
         // The driver does not tell the alignment, and only copies the bytes.
-        parameters.push(Parameter { size, alignment: 1 << (offset | size | 16).trailing_zeros() });
+        parameters.push(Parameter { size, alignment: 1 << (offset | size | 128).trailing_zeros() });
     }
 }
 

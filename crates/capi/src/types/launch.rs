@@ -11,6 +11,13 @@ mirror! {
         hipExtAnyOrderLaunch = 0x1,
     }
 
+    enum hipJitOption {
+        hipJitOptionInfoLogBuffer = 3,
+        hipJitOptionInfoLogBufferSizeBytes = 4,
+        hipJitOptionErrorLogBuffer = 5,
+        hipJitOptionErrorLogBufferSizeBytes = 6,
+    }
+
     struct dim3 {
         x: u32,
         y: u32,

@@ -37,8 +37,11 @@ pub type hipFunction_t = Handle;
 pub type hipGraph_t = Handle;
 pub type hipGraphExec_t = Handle;
 pub type hipGraphNode_t = Handle;
+pub type hipKernel_t = Handle;
+pub type hipLibrary_t = Handle;
 pub type hipMemGenericAllocationHandle_t = Handle;
 pub type hipMemPool_t = Handle;
+pub type hipModule_t = Handle;
 pub type hipStream_t = Handle;
 pub type hipUserObject_t = Handle;
 

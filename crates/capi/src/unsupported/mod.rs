@@ -40,26 +40,13 @@ unsupported! {
     "hip_4.2" hipLaunchCooperativeKernel
     "hip_4.2" hipLaunchCooperativeKernelMultiDevice
     "hip_5.2" hipLaunchCooperativeKernel_spt
-    "hip_7.2" hipLibraryGetKernel
-    "hip_7.2" hipLibraryGetKernelCount
-    "hip_7.2" hipLibraryLoadData
-    "hip_7.2" hipLibraryLoadFromFile
-    "hip_7.2" hipLibraryUnload
     "hip_6.4" hipLinkAddData
     "hip_6.4" hipLinkAddFile
     "hip_6.4" hipLinkComplete
     "hip_6.4" hipLinkCreate
     "hip_6.4" hipLinkDestroy
-    "hip_4.2" hipModuleGetFunction
-    "hip_7.1" hipModuleGetFunctionCount
-    "hip_4.2" hipModuleGetGlobal
     "hip_5.5" hipModuleLaunchCooperativeKernel
     "hip_5.5" hipModuleLaunchCooperativeKernelMultiDevice
-    "hip_4.2" hipModuleLoad
-    "hip_4.2" hipModuleLoadData
-    "hip_4.2" hipModuleLoadDataEx
-    "hip_7.1" hipModuleLoadFatBinary
-    "hip_4.2" hipModuleUnload
     "hip_4.2" hipProfilerStart
     "hip_4.2" hipProfilerStop
 }

@@ -1,19 +1,24 @@
 //! Kernels: finding them, checking a launch against its device, and queuing it.
 
+mod modules;
 mod occupancy;
 mod registry;
+mod unloading;
 
 use std::ffi::c_void;
 use std::sync::Arc;
 
 use hipshare_backend::{Command, Kernel, Shape};
+pub use modules::refused_object;
 pub use occupancy::Fullest;
 pub use registry::{Image, Registry, unpack_arguments};
+pub(crate) use unloading::Unloading;
 
 use crate::devices::Devices;
 use crate::events::Events;
 use crate::handle::EventHandle;
 use crate::memory::Memory;
+use crate::report::Reporter;
 use crate::streams::{Stream, Streams};
 use crate::{Result, ensure};
 
@@ -23,6 +28,8 @@ pub struct Kernels {
     pub(crate) streams: &'static Streams,
     pub(crate) memory: &'static Memory,
     pub(crate) events: &'static Events,
+    pub(crate) reporter: &'static Reporter,
+    pub(crate) unloading: &'static Unloading,
 }
 
 impl Kernels {

@@ -11,13 +11,16 @@ use hipshare_backend::{Address, Kernel, Kind, Module, Parameter, Variable};
 use hipshare_os::unload;
 
 use super::Kernels;
+use super::modules::LoadedModule;
+use super::unloading::QueuedWork;
 use crate::collections::Map;
+use crate::handle::{FunctionHandle, ModuleHandle, Table};
 use crate::lock::{LEAF, Mutex, REGISTRY, RwLock};
 use crate::observer::{self, Observation};
 use crate::streams::{Stream, Streams};
-use crate::{Code, Result, bail, ensure};
+use crate::{Code, Result, bail, ensure, error};
 
-/// Device code that is linked into the process.
+/// Device code that is linked into the process, or has been loaded.
 pub struct Image {
     /// Its back end and what that loads; `None` for AMD GPU code, which nothing here can run.
     source: Option<(Kind, Address)>,
@@ -36,6 +39,11 @@ impl Image {
     /// Code that was compiled for an AMD GPU.
     pub fn for_amd() -> Arc<Self> {
         Arc::new(Self { source: None, module: Mutex::new(None) })
+    }
+
+    /// The code of a code object.
+    pub(super) fn loaded(kind: Kind, module: Arc<dyn Module>) -> Arc<Self> {
+        Arc::new(Self { source: Some((kind, 0)), module: Mutex::new(Some(module)) })
     }
 
     /// The loaded code.
@@ -63,7 +71,7 @@ impl Image {
 }
 
 #[derive(Clone)]
-enum Symbol {
+pub(super) enum Symbol {
     Kernel(Arc<Image>, Arc<CStr>),
     Variable(Arc<Image>, CString),
     /// A variable that the devices use at its own address.
@@ -74,22 +82,38 @@ enum Symbol {
 }
 
 #[derive(Default)]
-struct Symbols {
+pub(super) struct Symbols {
     /// Several libraries may each register one inline kernel or variable. The last one serves.
-    registered: Map<Address, Vec<Symbol>>,
+    pub(super) registered: Map<Address, Vec<Symbol>>,
     /// By the host's address and the device.
     kernels: Map<(Address, usize), Arc<dyn Kernel>>,
     variables: Map<(Address, usize), (Address, usize)>,
     carveouts: Map<Address, Option<u8>>,
+    pub(super) modules: Table<ModuleHandle, LoadedModule>,
+    pub(super) functions: Table<FunctionHandle, ModuleHandle>,
+}
+
+impl Symbols {
+    pub(super) fn add(&mut self, host: Address, symbol: Symbol) {
+        self.registered.entry(host).or_default().push(symbol);
+    }
+
+    /// Takes out what has been loaded for a stub on any of so many devices.
+    pub(super) fn forget_kernel(&mut self, stub: Address, devices: usize) -> Vec<Arc<dyn Kernel>> {
+        if !self.registered.contains_key(&stub) {
+            self.carveouts.remove(&stub);
+        }
+        (0..devices).filter_map(|device| self.kernels.remove(&(stub, device))).collect()
+    }
 }
 
 /// A process's kernels and variables, for one runtime.
 #[derive(Default)]
-pub struct Registry(RwLock<REGISTRY, Symbols>);
+pub struct Registry(pub(super) RwLock<REGISTRY, Symbols>);
 
 impl Registry {
     fn add(&self, host: Address, symbol: Symbol) {
-        self.0.write().registered.entry(host).or_default().push(symbol);
+        self.0.write().add(host, symbol);
     }
 
     fn symbol(&self, host: Address) -> Option<Symbol> {
@@ -135,12 +159,10 @@ impl Registry {
         let removed = stack.iter().rposition(is_it).map(|position| stack.remove(position));
         if stack.is_empty() {
             symbols.registered.remove(&host);
-            symbols.carveouts.remove(&host);
         }
         let Some(kernels) = kernels else { return };
-        let (mut loaded, mut had_variable) = (Vec::new(), false);
+        let (loaded, mut had_variable) = (symbols.forget_kernel(host, kernels.devices.count()), false);
         for device in 0..kernels.devices.count() {
-            loaded.extend(symbols.kernels.remove(&(host, device)));
             if let Some((address, _)) = symbols.variables.remove(&(host, device)) {
                 kernels.memory.remove_variable(address);
                 had_variable = true;
@@ -202,18 +224,23 @@ impl Registry {
 
     #[cold]
     fn load_kernel(&self, kernels: &Kernels, stub: Address, device: usize) -> Result<Arc<dyn Kernel>> {
-        let Some(Symbol::Kernel(image, name)) = self.symbol(stub) else {
-            bail!(
+        let unknown = || {
+            error!(
                 InvalidDeviceFunction,
-                "{stub:#x} is not a kernel; pass a __global__ function compiled with `hipshare cc`"
-            );
+                "{stub:#x} is not a kernel; pass a __global__ function compiled with `hipshare cc`, or a function \
+                 of a module that is still loaded"
+            )
         };
+        let Some(Symbol::Kernel(image, name)) = self.symbol(stub) else { return Err(unknown()) };
         let kernel = image.module(kernels)?.kernel(device, &name).map_err(crate::Error::from);
         let kernel =
             kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
         observer::notify(Observation::KernelLoaded(&kernel, &name));
         unload::watch();
-        Ok(self.0.write().kernels.entry((stub, device)).or_insert(kernel).clone())
+        let mut symbols = self.0.write();
+        // Another thread may have unloaded it meanwhile.
+        symbols.registered.get(&stub).ok_or_else(unknown)?;
+        Ok(symbols.kernels.entry((stub, device)).or_insert_with(|| kernel.clone()).clone())
     }
 
     /// The address on `device`, and the size, of the variable with this shadow.
@@ -251,18 +278,12 @@ fn await_queued_work(streams: &Streams) {
     /// The streams' tickets when the last such wait was given up, since a library unloads symbol by symbol.
     static GIVEN_UP: Mutex<LEAF, Vec<(u32, u64)>> = Mutex::new(Vec::new());
 
-    let began = Instant::now();
-    let tickets: Vec<_> =
-        streams.active().filter_map(|stream| Some((stream.index, stream.unfinished()?))).collect();
-    let is_pending = |&&(index, ticket): &&(u32, u64)| {
-        streams.at(index).poll();
-        streams.at(index).done() < ticket
-    };
-    while tickets.iter().filter(is_pending).count() > 0 {
+    let (began, work) = (Instant::now(), QueuedWork::now(streams));
+    while !work.is_done(streams) {
         if streams.active().any(Stream::may_be_stalled)
-            && (began.elapsed() > PATIENCE || *GIVEN_UP.lock() == tickets)
+            && (began.elapsed() > PATIENCE || *GIVEN_UP.lock() == work.tickets())
         {
-            *GIVEN_UP.lock() = tickets;
+            *GIVEN_UP.lock() = work.tickets().into();
             return;
         }
         std::thread::sleep(Duration::from_micros(100));

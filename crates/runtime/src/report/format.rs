@@ -55,6 +55,8 @@ records! {
         pinned: Amount,
         registered: Amount,
         managed: Amount,
+        /// Code objects that are loaded, or that queued work keeps so.
+        modules: Amount,
         /// Tensors that were sent as bytes, and are kept until those are opened.
         unopened: Amount,
     }

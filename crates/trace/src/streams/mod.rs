@@ -48,6 +48,8 @@ pub(crate) fn watch_queue(
 
 /// Gives the trace the linker's name for a kernel that is about to be used.
 pub(crate) fn name_kernel(kernel: &Arc<dyn Kernel>, name: &CStr) {
+    // Its address is its number, which a later module's kernel must not get before this one's work is recorded.
+    std::mem::forget(Arc::downgrade(kernel));
     let name = &name.to_string_lossy();
     record(Head { kind: Kind::Kernel, time: now(), subject: kernel_number(kernel), name }, &|_| {});
 }
