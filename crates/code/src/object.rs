@@ -8,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use hipshare_os::MemoryReader;
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -41,7 +42,7 @@ impl Header {
 }
 
 /// What an object's code is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
     /// For the cpu back end to load: a shared library for x86-64.
     Host = 1,
@@ -96,9 +97,10 @@ pub enum Refusal {
 }
 
 /// A code object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Object {
     pub content: Content,
+    #[serde(with = "serde_bytes")]
     pub code: Vec<u8>,
 }
 

@@ -19,6 +19,7 @@ mod record;
 mod request;
 mod response;
 mod route;
+pub mod rtc;
 mod tools;
 mod vector;
 
