@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Invalid,
     /// Memory or descriptors ran out, or a limit was reached.
     OutOfMemory,
-    /// No living process has this name.
+    /// No living process has this name; or there is no such file, kernel or variable.
     NotFound,
     /// A living process has this name already.
     AlreadyExists,
@@ -28,9 +28,9 @@ pub enum ErrorKind {
     PeerExited,
     /// A channel's sender was dropped, and all its frames have been received; or a queue has been closed here.
     Closed,
-    /// This process was forked, and the call is on its parent's GPU, stream, event, range or channel.
+    /// This process was forked, and the call is on its parent's GPU, stream, event, range, channel or module.
     Forked,
-    /// The back end or the device is missing.
+    /// The back end, the device or the compiler is missing.
     Unavailable,
     /// Work on the device failed.
     Device,

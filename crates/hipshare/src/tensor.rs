@@ -222,7 +222,7 @@ pub(crate) unsafe fn copy(
     unsafe { Ok(runtime()?.copies.copy(queue, sides, [size, 1, 1], direction, wait)?) }
 }
 
-fn host_bytes(size: usize) -> Result<Vec<u8>> {
+pub(crate) fn host_bytes(size: usize) -> Result<Vec<u8>> {
     // Zeroed pages come without being touched, but only from a call that aborts on failure.
     let has_room = Vec::<u8>::new().try_reserve_exact(size).is_ok();
     ensure!(has_room, OutOfMemory, "the host has no room for {size} bytes");

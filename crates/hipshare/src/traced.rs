@@ -8,8 +8,8 @@ use crate::bulk::Copies;
 use crate::set::Claim;
 use crate::snapshot::Snapshot;
 use crate::{
-    Buffer, Device, Event, Follower, Frame, Item, Layout, Message, MessageFrame, Pool, Queue, Receiver,
-    Result, Sender, Stream, Tensor, TensorSet, VirtualRange,
+    Buffer, CodeObject, Device, Event, Follower, Frame, Item, Kernel, Layout, Message, MessageFrame, Module,
+    Pool, Queue, Receiver, Result, Sender, Stream, Tensor, TensorSet, VirtualRange,
 };
 
 /// Runs `body` as the call `name`, with these variables or named values as its arguments. It starts the
@@ -59,10 +59,13 @@ pub(crate) trait Shown {
 }
 
 impl Shown for () {}
+impl Shown for CodeObject {}
 impl Shown for Copies {}
 impl Shown for Device {}
 impl Shown for Event {}
 impl Shown for Follower {}
+impl Shown for Kernel {}
+impl Shown for Module {}
 impl Shown for Pool {}
 impl Shown for Queue {}
 impl Shown for Receiver {}
