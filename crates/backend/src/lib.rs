@@ -25,7 +25,7 @@ use std::time::Duration;
 use hipshare_os::Fd;
 
 pub use command::{Command, Urgency};
-pub use cpu::warp_size as cpu_warp_size;
+pub use cpu::{code as cpu_code, warp_size as cpu_warp_size};
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{

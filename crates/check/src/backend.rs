@@ -20,7 +20,7 @@ use crate::memory::{keys, misuse, table};
 use crate::order::code::NamingModule;
 use crate::order::fence::CheckedFence;
 use crate::order::{Graph, schedule};
-use crate::site::Site;
+use crate::site::{self, Site};
 
 pub(crate) struct Checked {
     inner: Box<dyn Backend>,
@@ -163,11 +163,12 @@ impl Backend for Checked {
 
     unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
         // SAFETY: the caller's promise.
-        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load(image)? }, code: image as Address }))
+        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load(image)? }, library: None }))
     }
 
     unsafe fn load_object(&self, code: Vec<u8>) -> Result<Arc<dyn Module>> {
+        let library = Some(site::store_library(&code));
         // SAFETY: the caller's promise.
-        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load_object(code)? }, code: 0 }))
+        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load_object(code)? }, library }))
     }
 }

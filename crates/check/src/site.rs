@@ -1,13 +1,19 @@
 //! Places in the program: the stack of a call or of a fault.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::fs;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::Write;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::PathBuf;
 use std::sync::LazyLock;
+
+use hipshare_os::sync::Mutex;
+use hipshare_os::{file_size, stdio};
 
 use crate::options;
 use crate::record::{Frame, Stack};
@@ -22,6 +28,9 @@ thread_local! {
 /// This library's own addresses.
 static OWN: LazyLock<Range<usize>> =
     LazyLock::new(|| Module::around(Site::here as *const () as usize).map_or(0..0, |module| module.code));
+
+/// For each code object's library, by the path that it was opened under, its name in the journal's folder.
+static LIBRARIES: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(
@@ -122,6 +131,22 @@ pub(crate) fn is_in_libc(instruction: usize) -> bool {
     })
 }
 
+/// Puts a code object's library, which has no file, into the journal's folder, and returns its name there.
+pub(crate) fn store_library(code: &[u8]) -> String {
+    let name = format!("{:x}-module", BuildHasherDefault::<DefaultHasher>::new().hash_one(code));
+    let write = || File::create_new(options().folder.join(&name))?.write_all(code);
+    // It fails if it is there already. Otherwise places in it have no lines.
+    let _ = stdio::keeping_clear(|| file_size::within_limit(write));
+    name
+}
+
+/// Says that the library around `address` is the one that was stored under `name`.
+pub(crate) fn name_library(address: usize, name: &str) {
+    if let Some(module) = Module::around(address) {
+        LIBRARIES.lock().insert(module.path, name.into());
+    }
+}
+
 /// A loaded program or library.
 struct Module {
     path: PathBuf,
@@ -170,6 +195,9 @@ impl Module {
     /// Links the file into the journal's folder, since it may be deleted before it is read, and returns
     /// its name there.
     fn keep(&self) -> Option<String> {
+        if let Some(name) = LIBRARIES.lock().get(&self.path) {
+            return Some(name.clone());
+        }
         let path = self.file()?.canonicalize().ok()?;
         let (facts, own_name) = (path.metadata().ok()?, path.file_name()?.to_string_lossy());
         let name = format!("{}.{}-{own_name:.48}", facts.dev(), facts.ino());

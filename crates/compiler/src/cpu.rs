@@ -1,14 +1,16 @@
 //! The cpu back end's portable route: preprocess, rewrite to plain C++, compile.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fs;
 use std::path::PathBuf;
 
+use hipshare_code::{Content, Object};
 use hipshare_rewrite::{DEVICE_MACROS, Family, Options, files_read, refusal_message};
 use memchr::memmem::find;
+use object::{Object as _, ObjectSection};
 
 use crate::driver::{Unit, words};
-use crate::{Driver, Error, Result, Stage, files};
+use crate::{Compiled, Driver, Error, Request, Result, Stage, files};
 
 /// What hipcc gives a source that includes nothing. The rest waits for the source's own `#include`, so that
 /// macros defined before it count, and a file that never includes it keeps names such as `float3` to itself.
@@ -17,15 +19,39 @@ const KEYWORDS: &[&str] = &["hip/detail/cpu/qualifiers.h", "stdint.h", "stdlib.h
 pub(crate) const RUNTIME: &str = "hip/hip_runtime.h";
 /// In preprocessed text, what shows that a source has device code.
 const SIGNS: &[&str] = &["__global__", "__device__", "__shared__", "__constant__", "__managed__", "<<<"];
+/// With these the linker can drop the host's code, and no thread-local variable needs room that a process runs out of.
+const CODE_OBJECT: &[&str] =
+    &["-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-ftls-model=global-dynamic"];
 
 impl Driver<'_> {
-    /// Compiles a HIP source with the host compiler.
-    pub(crate) fn compile_for_cpu(&self, unit: &Unit) -> Result<()> {
-        let stage = self.request.stage;
-        let flags = self.compile_flags(unit.source);
+    /// Makes a code object with the host compiler.
+    pub(crate) fn portable_object(&self, unit: &Unit) -> Result<Compiled> {
+        let files_read = unit.files_read(&self.compile_for_cpu(unit)?);
+        let code = files::read(&unit.output)?;
+        let lowered_names = unit.lowered_names(|number| {
+            let file = object::File::parse(&*code).ok()?;
+            let name = file.section_by_name(&format!(".hipshare_name_{number}"))?.data().ok()?;
+            Some(CStr::from_bytes_until_nul(name).ok()?.to_string_lossy().into_owned())
+        })?;
+        let object = match self.request.separate_device_code {
+            true => Object { content: Content::HostObject, code },
+            false => self.link_library(&[&code], &unit.folder)?,
+        };
+        Ok(Compiled { object, lowered_names, files_read })
+    }
+
+    /// Compiles a HIP source with the host compiler, and returns its text after preprocessing.
+    pub(crate) fn compile_for_cpu(&self, unit: &Unit) -> Result<Vec<u8>> {
+        let Request { stage, is_code_object, .. } = *self.request;
+        let mut flags = self.compile_flags(unit.source);
+        if is_code_object {
+            flags.extend(CODE_OBJECT.iter().map(OsString::from));
+        }
         if stage == Stage::Preprocess {
             let files = words!["-E", "-x", "c++", &unit.source.path, "-o", &unit.output];
-            return self.run_host([flags, self.preprocess_flags(unit, KEYWORDS), files].concat());
+            return self
+                .run_host([flags, self.preprocess_flags(unit, KEYWORDS), files].concat())
+                .map(|()| Vec::new());
         }
 
         let (file, source) = (unit.folder.join("source.ii"), unit.rereadable()?);
@@ -55,15 +81,19 @@ impl Driver<'_> {
         let options = Options {
             family: self.host.family,
             shares_device_code: self.request.separate_device_code,
+            is_code_object,
             device_text: device_text.as_deref(),
         };
         let mut rewritten = hipshare_rewrite::rewrite(&text, options)?;
-        rewritten.text.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
+        if !is_code_object {
+            rewritten.text.extend(format!("\n# 1 \"<built-in>\" 3\n{}", self.mark()).bytes());
+        }
         files::write(&file, rewritten.text)?;
         let files = words![stage.flag(), "-x", "c++-cpp-output", &file, "-o", &unit.output];
         // The rewrite's flags come first, so that the user's override them.
         let needed = rewritten.flags.into_iter().map(OsString::from).collect();
-        self.run_host([self.line_flags(), needed, flags, files].concat())
+        self.run_host([self.line_flags(), needed, flags, files].concat())?;
+        Ok(text)
     }
 
     /// Whether a source has the runtime's header, and any file but ours names a macro of the device pass.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -51,6 +52,8 @@ pub(crate) struct Unit<'a> {
     pub output: PathBuf,
     /// An empty folder for this unit's intermediate files.
     pub folder: PathBuf,
+    /// What a code object's maker wants the linker names of.
+    pub name_expressions: &'a [String],
 }
 
 impl Driver<'_> {
@@ -61,6 +64,9 @@ impl Driver<'_> {
             return self.with(&self.fitted_request(None)?).ask_host();
         }
         self.check_files()?;
+        if request.is_code_object && request.stage > Stage::Check {
+            return self.make_code_objects();
+        }
         let toolkit = OnceCell::new();
         let mut inputs = Vec::new();
         let mut visible_objects = Vec::new();
@@ -72,7 +78,7 @@ impl Driver<'_> {
             let folder = self.scratch.join(index.to_string());
             fs::create_dir(&folder).to_file("create", &folder)?;
             let output = self.output_of(source, &folder, &mut visible_objects);
-            let unit = Unit { source, output, folder };
+            let unit = Unit { source, output, folder, name_expressions: &[] };
             self.with(&self.fitted_request(Some(source))?).compile(&unit, &toolkit)?;
             inputs.push(Input::File(unit.output));
         }
@@ -89,7 +95,7 @@ impl Driver<'_> {
     }
 
     /// The request in the words of this run's compilers: for one source, or else for the link.
-    fn fitted_request(&self, source: Option<&Source>) -> Result<Request> {
+    pub(crate) fn fitted_request(&self, source: Option<&Source>) -> Result<Request> {
         let mut request = self.request.clone();
         if source.is_some_and(Source::is_hip) {
             request.fit_to_device(self.backend, self.route)?;
@@ -100,7 +106,7 @@ impl Driver<'_> {
         Ok(request)
     }
 
-    fn with<'r>(&'r self, request: &'r Request) -> Driver<'r> {
+    pub(crate) fn with<'r>(&'r self, request: &'r Request) -> Driver<'r> {
         Driver { request, ..*self }
     }
 
@@ -108,12 +114,12 @@ impl Driver<'_> {
         match (self.backend, self.route) {
             _ if !unit.source.is_hip() => self.compile_plain(unit),
             (Kind::Cpu, Route::Vector(clang)) => self.compile_for_vectors(unit, clang),
-            (Kind::Cpu, Route::Portable(_)) => self.compile_for_cpu(unit),
+            (Kind::Cpu, Route::Portable(_)) => self.compile_for_cpu(unit).map(drop),
             (Kind::Cuda, _) => self.compile_for_cuda(unit, self.toolkit(toolkit)?),
         }
     }
 
-    fn toolkit<'t>(&self, found: &'t OnceCell<nvcc::Toolkit>) -> Result<&'t nvcc::Toolkit> {
+    pub(crate) fn toolkit<'t>(&self, found: &'t OnceCell<nvcc::Toolkit>) -> Result<&'t nvcc::Toolkit> {
         if let Some(toolkit) = found.get() {
             return Ok(toolkit);
         }
@@ -233,21 +239,36 @@ impl Driver<'_> {
 }
 
 impl Unit<'_> {
-    /// The arguments that name the source, or a copy if it is a pipe, for a compiler that reads it several times.
+    /// The arguments that name the source, for a compiler that reads it several times. They name a copy if it is a
+    /// pipe, or if name expressions must follow it.
     pub(crate) fn rereadable(&self) -> Result<Vec<OsString>> {
-        let path = &self.source.path;
-        if self.source.is_rereadable() {
+        let (path, is_file) = (&self.source.path, self.source.is_rereadable());
+        if is_file && self.name_expressions.is_empty() {
             return Ok(words![path]);
         }
-        let mut text = b"#line 1 \"<stdin>\"\n".to_vec();
+        let mut own = Vec::new();
         if path.as_os_str() == "-" {
-            io::copy(&mut io::stdin(), &mut text).to("read standard input")?;
+            io::copy(&mut io::stdin(), &mut own).to("read standard input")?;
         } else {
-            text.extend(files::read(path)?);
+            own = files::read(path)?;
+        }
+        let (name, folder) = match is_file {
+            true => (
+                path.as_os_str().as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect(),
+                files::folder_of(path),
+            ),
+            false => ("<stdin>".to_owned(), Path::new(".")),
+        };
+        let mut text = format!("#line 1 \"{name}\"\n").into_bytes();
+        text.extend(own.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&own));
+        for (number, expression) in self.name_expressions.iter().enumerate() {
+            let head =
+                format!("\n\n#include <hip/detail/cpu/names.h>\n#line {} \"<name expression>\"", number + 1);
+            text.extend(format!("{head}\nHIPSHARE_NAME_({number}, {expression})\n").bytes());
         }
         let copy = self.folder.join("input");
         files::write(&copy, text)?;
-        Ok(words!["-iquote", ".", copy])
+        Ok(words!["-iquote", folder, copy])
     }
 }
 

@@ -26,10 +26,7 @@ pub enum Class {
 /// A flag's name stands for itself. With `*` it is a prefix. With `:` a value follows, joined or as the
 /// next argument, and with `+` as the next argument only. The first match decides.
 const TABLE: &[(Class, &str)] = &[
-    (
-        Class::Impossible,
-        "--genco --cuda-device-only --offload-device-only -emit-llvm --hipstdpar* -fopenmp-targets=*",
-    ),
+    (Class::Impossible, "-emit-llvm --hipstdpar* -fopenmp-targets=*"),
     (
         Class::Hip,
         "-fgpu-defer-diag -fgpu-exclude-wrong-side-overloads -foffload-implicit-host-device-templates \

@@ -4,6 +4,7 @@
 //! ways (the host compiler alone, clang around the vector compiler, the host compiler around the rewrite, or
 //! nvcc) and links with the host compiler. Nothing here knows the runtime beyond where its headers and library lie.
 
+mod code_object;
 mod cpu;
 mod device_flags;
 mod driver;
@@ -12,6 +13,7 @@ pub mod files;
 mod flags;
 mod gcc;
 mod host;
+mod library;
 mod link;
 mod nvcc;
 pub mod process;
@@ -23,6 +25,7 @@ pub mod rtc;
 mod tools;
 mod vector;
 
+pub use code_object::Compiled;
 pub use driver::{Driver, Installation};
 pub use error::{Error, Result};
 pub use hipshare_vector::VERSIONS as CLANG_VERSIONS;

@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hipshare_code::{Content, Object};
 use hipshare_os::Context;
 use hipshare_rewrite::Family;
 
@@ -17,7 +18,7 @@ use crate::driver::{Unit, words};
 use crate::link::{is_archive, static_inputs};
 use crate::request::Input;
 use crate::tools::NESTED;
-use crate::{Driver, Nvcc, Result, Stage, files, process, response};
+use crate::{Compiled, Driver, Nvcc, Result, Stage, files, process, response};
 
 /// The header that renames the hooks which nvcc's objects call.
 const PRELUDE: &str = "hip/detail/cuda/prelude.h";
@@ -27,6 +28,7 @@ const WIDELY_RUN: u32 = 75;
 /// nvcc, and the flags that choose its GPUs.
 pub(crate) struct Toolkit {
     nvcc: Nvcc,
+    /// The oldest first.
     targets: Vec<String>,
 }
 
@@ -39,7 +41,7 @@ impl Toolkit {
             let known = if present.is_empty() { Vec::new() } else { nvcc.architectures()? };
             numbers = nearest(&present, &known).iter().map(u32::to_string).collect();
         }
-        numbers.sort();
+        numbers.sort_by_key(|number| (number.trim_end_matches(char::is_alphabetic).len(), number.clone()));
         numbers.dedup();
         let target = |number| format!("-gencode=arch=compute_{number},code=[sm_{number},compute_{number}]");
         Ok(Self { nvcc, targets: numbers.iter().map(target).collect() })
@@ -62,6 +64,31 @@ fn placeholder(path: PathBuf, arguments: &[OsString]) -> Result<PathBuf> {
 }
 
 impl Driver<'_> {
+    /// Makes a code object with nvcc.
+    pub(crate) fn nvidia_object(&self, unit: &Unit, toolkit: &Toolkit) -> Result<Compiled> {
+        let content = if self.request.separate_device_code { Content::Ptx } else { Content::Nvidia };
+        // PTX is for one architecture, and serves the newer ones.
+        let targets = if content == Content::Ptx { &toolkit.targets[..1] } else { &toolkit.targets };
+        self.compile_for_cuda(
+            unit,
+            &Toolkit { nvcc: Nvcc { path: toolkit.nvcc.path.clone() }, targets: targets.into() },
+        )?;
+        let object = Object { content, code: files::read(&unit.output)? };
+        Ok(Compiled { object, lowered_names: unit.lowered_names(|_| None)?, files_read: Vec::new() })
+    }
+
+    /// Joins the PTX of code objects.
+    pub(crate) fn link_ptx(&self, inputs: &[&[u8]], folder: &Path, toolkit: &Toolkit) -> Result<Object> {
+        let (mut nvcc, output) = (self.nvcc(toolkit, folder)?, folder.join("linked.fatbin"));
+        for (number, input) in (1..).zip(inputs) {
+            let file = folder.join(format!("input{number}.ptx"));
+            files::write(&file, input.strip_suffix(b"\0").unwrap_or(input))?;
+            nvcc.arg(file);
+        }
+        process::run(nvcc.args(["-dlink", "-fatbin", "-cudadevrt", "none", "-o"]).arg(&output))?;
+        Ok(Object { content: Content::Nvidia, code: files::read(&output)? })
+    }
+
     /// Compiles a HIP source with nvcc.
     pub(crate) fn compile_for_cuda(&self, unit: &Unit, toolkit: &Toolkit) -> Result<()> {
         let request = self.request;
@@ -90,6 +117,9 @@ impl Driver<'_> {
         if request.stage == Stage::Preprocess {
             reading.extend(words!["-o", &unit.output]);
             nvcc.arg("-E");
+        } else if request.is_code_object && request.stage > Stage::Check {
+            nvcc.args([if request.separate_device_code { "-ptx" } else { "-fatbin" }, "-o"])
+                .arg(&unit.output);
         } else {
             let mark = unit.folder.join("mark.h");
             files::write(&mark, format!("#pragma GCC system_header\n{}", self.mark()))?;

@@ -91,6 +91,8 @@ pub struct Request {
     pub stage: Stage,
     /// `--relocatable`.
     pub relocatable: bool,
+    /// `--genco`: the output is a code object.
+    pub(crate) is_code_object: bool,
     /// `--help`.
     pub help: bool,
     /// `--version`.
@@ -151,7 +153,19 @@ impl Request {
                     .into(),
             ));
         }
-        Ok(request)
+        if request.is_code_object && matches!(request.stage, Stage::Assembly | Stage::Archive) {
+            return Err(Error::Refused("--genco makes a code object, which has no assembly or archive: leave out -S and --emit-static-lib".into()));
+        }
+        Ok(if request.is_code_object { request.for_code_object() } else { request })
+    }
+
+    /// The same, less what would need the program's link or its libraries.
+    pub(crate) fn for_code_object(&self) -> Self {
+        let hosts = "-flto* -fsanitize* -fprofile-* --coverage -coverage -ftest-coverage -pg -gsplit-dwarf";
+        let mut request = Self { is_code_object: true, ..self.clone() };
+        request.common.retain(|flag| !is_among(flag, hosts));
+        request.clang.retain(|flag| !is_among(flag, "-fprofile-* -fcoverage-mapping"));
+        request
     }
 
     /// Handles the driver's own flags that have a value.
@@ -209,6 +223,7 @@ impl Request {
             "-c" => self.stop_at(Stage::Object),
             "--emit-static-lib" | "-emit-static-lib" => self.stop_at(Stage::Archive),
             "--relocatable" => self.relocatable = true,
+            "--genco" | "--cuda-device-only" | "--offload-device-only" => self.is_code_object = true,
             "--help" | "-h" => self.help = true,
             "--version" => self.version = true,
             "-v" => self.verbose = true,
@@ -273,7 +288,7 @@ impl Request {
             Class::Impossible => {
                 return Err(Error::Refused(format!(
                     "{name} asks for AMD GPU code, which hipshare does not make: compile the kernels into the \
-                     program or a shared library"
+                     program, or into a code object with --genco"
                 )));
             }
         }
@@ -405,7 +420,8 @@ mod tests {
             ("a.cc -MF", "-MF needs a value"),
             ("--backend=rocm a.cc", "use cpu or cuda"),
             ("-c a.cc b.cc -o x.o", "one at a time"),
-            ("--genco a.cc", "AMD GPU code"),
+            ("-emit-llvm a.cc", "AMD GPU code"),
+            ("--genco -S a.cc", "leave out -S"),
             ("--offload-arch=sm_$(x) a.cc", "not an architecture"),
         ] {
             assert!(parse(line).unwrap_err().to_string().contains(cause), "{line}");

@@ -9,14 +9,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::thread::{self, ScopedJoinHandle};
 
+use hipshare_code::{Content, Object};
 use hipshare_os::Context;
-use hipshare_vector::{Device, Level, Options};
-use object::{Object, ObjectSymbol};
+use hipshare_vector::{Device, Level, Linkable, Options};
+use object::{Object as _, ObjectSymbol};
 
 use crate::cpu::{RUNTIME, comes_before_runtime};
 use crate::driver::{Unit, words};
 use crate::route::Clang;
-use crate::{Driver, Error, Result, Stage, files, process, record};
+use crate::{Compiled, Driver, Error, Request, Result, Stage, files, process, record};
 
 const PRELUDE: &str = "hip/detail/vector/prelude.h";
 /// In preprocessed text, what shows that a source has device code.
@@ -39,6 +40,10 @@ fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(OsString::from).collect()
 }
 
+fn bitcode_to(file: &Path) -> Vec<OsString> {
+    words!["-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", file]
+}
+
 fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let (first, second) = (scope.spawn(first), second());
@@ -59,6 +64,15 @@ struct Reading<'a> {
     warp_size: u32,
 }
 
+/// What preprocessing a source for the device shows.
+struct Survey {
+    text: Vec<u8>,
+    /// Whether the text depends on the warp size.
+    knows_warp_size: bool,
+    /// The flags that name what is private to the file, the same in both passes.
+    unit_id: Vec<OsString>,
+}
+
 impl Driver<'_> {
     /// Compiles a HIP source with clang and the vector compiler.
     pub(crate) fn compile_for_vectors(&self, unit: &Unit, clang: &Clang) -> Result<()> {
@@ -68,24 +82,16 @@ impl Driver<'_> {
         if stage == Stage::Preprocess {
             return self.run_host([self.host_pass(reading), words!["-E", "-o", &unit.output]].concat());
         }
-        let (preprocessed, knows_warp_size) = self.survey(reading)?;
-        if comes_before_runtime(&preprocessed, SIGNS) {
-            reading.headers = &[PRELUDE, RUNTIME];
-        }
-
-        // This names what is private to the file, the same in both passes. clang's driver tells only the device's.
-        let identity = BuildHasherDefault::<DefaultHasher>::new()
-            .hash_one((&preprocessed, unit.source.path.canonicalize().ok()));
-        let unit_id = format!("-cuid={identity:x}");
+        let Survey { knows_warp_size, unit_id, .. } = self.survey(&mut reading)?;
         let [host_code, device_code, placeholder, host_log, device_log] =
             ["host.bc", "device.bc", "placeholder", "host.log", "device.log"]
                 .map(|name| unit.folder.join(name));
         let run = |pass: Vec<OsString>, code: &Path, log: &Path| {
             let output = match stage {
                 Stage::Check => words!["-fsyntax-only"],
-                _ => words!["-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", code],
+                _ => bitcode_to(code),
             };
-            self.run_logged([pass, words![&unit_id, "-Xclang", &unit_id], output].concat(), log)?;
+            self.run_logged([pass, unit_id.clone(), output].concat(), log)?;
             (stage != Stage::Check).then(|| files::read(code)).transpose()
         };
         // Given any file as the device's code, clang writes the calls that register it.
@@ -109,16 +115,67 @@ impl Driver<'_> {
         show_diagnostics(&said(&device_log), &if device.is_ok() { said(&host_log) } else { Vec::new() });
         let Some((device, host)) = device?.zip(host?) else { return Ok(()) };
 
+        self.show_notes(&device);
+        let is_object = stage != Stage::Assembly && unit.output.as_os_str() != "-";
+        let parts = device.attach(&host, is_object && !self.request.has_flag(WHOLE_FILE_FLAGS))?;
+        self.generate(&parts, &unit.folder, &unit.output)
+    }
+
+    /// Makes a code object of the device pass alone.
+    pub(crate) fn vector_object(&self, unit: &Unit, clang: &Clang) -> Result<Compiled> {
+        let (source, bitcode) = (&unit.rereadable()?, unit.folder.join("device.bc"));
+        let mut reading =
+            Reading { unit, source, headers: &[PRELUDE], warp_size: hipshare_backend::cpu_warp_size()? };
+        let Survey { text, knows_warp_size, unit_id } = self.survey(&mut reading)?;
+        let pass = [self.device_pass(reading), self.dependency_flags(unit), unit_id, bitcode_to(&bitcode)];
+        let (loaded, compiled) =
+            side_by_side(|| hipshare_vector::load(&clang.llvm), || self.run_host(pass.concat()));
+        compiled.and(Ok(loaded?))?;
+
+        let code = Linkable::read(&files::read(&bitcode)?)?;
+        let lowered_names = unit.lowered_names(|number| code.take_name(number))?;
+        if knows_warp_size {
+            code.set_warp_size(reading.warp_size);
+        }
+        let object = match self.request.separate_device_code {
+            true => Object { content: Content::Bitcode, code: code.bitcode() },
+            false => self.make_library(&code, &unit.folder, clang)?,
+        };
+        Ok(Compiled { object, lowered_names, files_read: unit.files_read(&text) })
+    }
+
+    /// Joins device code before it is widened, so that calls between files become vector code too.
+    pub(crate) fn link_bitcode(&self, inputs: &[&[u8]], folder: &Path, clang: &Clang) -> Result<Object> {
+        hipshare_vector::load(&clang.llvm)?;
+        let code = Linkable::read(inputs[0])?;
+        for input in &inputs[1..] {
+            code.link(Linkable::read(input)?)?;
+        }
+        self.make_library(&code, folder, clang)
+    }
+
+    fn make_library(&self, code: &Linkable, folder: &Path, clang: &Clang) -> Result<Object> {
+        let mut request =
+            Request { stage: Stage::Object, separate_device_code: false, ..self.request.clone() };
+        request.common.push("-fPIC".into());
+        let (driver, known) = (self.with(&request), code.warp_size());
+        let warp_size = known.map_or_else(hipshare_backend::cpu_warp_size, Ok)?;
+        let device = Device::compile(&code.bitcode(), &driver.options(clang, warp_size, known.is_some())?)?;
+        driver.show_notes(&device);
+        let object = folder.join("device.o");
+        driver.generate(&device.into_parts(!request.has_flag(WHOLE_FILE_FLAGS))?, folder, &object)?;
+        driver.link_library(&[&files::read(&object)?], folder)
+    }
+
+    fn show_notes(&self, device: &Device) {
         for note in device.notes.iter().filter(|_| self.request.verbose) {
             eprintln!("hipshare: note: {note}");
         }
-        let is_object = stage != Stage::Assembly && unit.output.as_os_str() != "-";
-        self.generate(unit, &device.attach(&host, is_object && !self.request.has_flag(WHOLE_FILE_FLAGS))?)
     }
 
     /// Generates the code of all parts side by side, and joins their objects.
-    fn generate(&self, unit: &Unit, parts: &[Vec<u8>]) -> Result<()> {
-        let file = |number: usize, end: &str| unit.folder.join(format!("part{number}.{end}"));
+    fn generate(&self, parts: &[Vec<u8>], folder: &Path, output: &Path) -> Result<()> {
+        let file = |number: usize, end: &str| folder.join(format!("part{number}.{end}"));
         let generate = |number: usize, last: Vec<OsString>| {
             files::write(&file(number, "bc"), &parts[number])?;
             let level = if self.is_for_debugger() { "-O0" } else { "-O2" };
@@ -126,7 +183,7 @@ impl Driver<'_> {
             self.run_host([self.common_flags(), own, last].concat())
         };
         if parts.len() == 1 {
-            return generate(0, words![self.request.stage.flag(), "-o", &unit.output]);
+            return generate(0, words![self.request.stage.flag(), "-o", output]);
         }
         // A linker that joins objects spoils their tables of significant addresses.
         let object = |number| generate(number, words!["-c", "-fno-addrsig", "-o", file(number, "o")]);
@@ -136,15 +193,15 @@ impl Driver<'_> {
             threads.into_iter().try_for_each(finish)
         })?;
         let objects = (0..parts.len()).map(|number| file(number, "o").into()).collect();
-        let own = words!["-r", "-nostdlib", "-Wl,--build-id=none", "-w", "-o", &unit.output];
+        let own = words!["-r", "-nostdlib", "-Wl,--build-id=none", "-w", "-o", output];
         self.run_host([self.common_flags(), own, objects].concat())
     }
 
-    /// The device's text after preprocessing, and whether that depends on the warp size.
-    fn survey(&self, reading: Reading) -> Result<(Vec<u8>, bool)> {
+    /// Preprocesses a source, and has it read after the runtime's header if it needs that.
+    fn survey(&self, reading: &mut Reading) -> Result<Survey> {
         let preprocess = |warp_size: u32| {
             let [text, log] = ["ii", "log"].map(|end| reading.unit.folder.join(format!("{warp_size}.{end}")));
-            let pass = self.device_pass(Reading { warp_size, ..reading });
+            let pass = self.device_pass(Reading { warp_size, ..*reading });
             // Whatever is wrong, the passes will say.
             match self.run_logged([pass, words!["-E", "-o", &text]].concat(), &log) {
                 Err(Error::Failed { .. }) => Ok(Vec::new()),
@@ -153,9 +210,16 @@ impl Driver<'_> {
         };
         let other = if reading.warp_size == 64 { 32 } else { 64 };
         let (own, other) = side_by_side(|| preprocess(reading.warp_size), || preprocess(other));
-        let own = own?;
-        let knows_warp_size = own != other?;
-        Ok((own, knows_warp_size))
+        let text = own?;
+        let knows_warp_size = text != other?;
+        if comes_before_runtime(&text, SIGNS) {
+            reading.headers = &[PRELUDE, RUNTIME];
+        }
+        let identity = BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one((&text, reading.unit.source.path.canonicalize().ok()));
+        // clang's driver tells only the device's pass.
+        let flag = format!("-cuid={identity:x}");
+        Ok(Survey { text, knows_warp_size, unit_id: words![&flag, "-Xclang", &flag] })
     }
 
     fn either_pass(&self, Reading { unit, source, headers, warp_size }: Reading) -> Vec<OsString> {
@@ -222,6 +286,7 @@ impl Driver<'_> {
             warp_size,
             knows_warp_size,
             separate: request.separate_device_code,
+            is_code_object: request.is_code_object,
             for_debugger: self.is_for_debugger(),
             vector_maths: clang.library("libmvec.so").map_or(Ok(Vec::new()), |library| exports(&library))?,
         })

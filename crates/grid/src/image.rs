@@ -185,18 +185,23 @@ impl Image {
         }
     }
 
-    pub fn kernel(&'static self, symbol: &CStr) -> Option<Kernel> {
+    /// Each with its linker name.
+    pub fn kernels(&'static self) -> impl Iterator<Item = (&'static CStr, Kernel)> {
         // SAFETY: a constant array, which is there even if it is empty, with string literals for symbols.
-        let found = unsafe {
-            let kernels = std::slice::from_raw_parts(self.kernels, self.kernel_count);
-            kernels.iter().find(|kernel| CStr::from_ptr(kernel.symbol) == symbol)
-        };
-        found.map(|kernel| Kernel { descriptor: &kernel.descriptor, compiled: Some(kernel) })
+        unsafe {
+            std::slice::from_raw_parts(self.kernels, self.kernel_count).iter().map(|it| {
+                (CStr::from_ptr(it.symbol), Kernel { descriptor: &it.descriptor, compiled: Some(it) })
+            })
+        }
+    }
+
+    pub fn kernel(&'static self, symbol: &CStr) -> Option<Kernel> {
+        self.kernels().find_map(|(name, kernel)| (name == symbol).then_some(kernel))
     }
 
     /// A variable's address and size.
     pub fn variable(&self, symbol: &CStr) -> Option<(usize, usize)> {
-        // SAFETY: as in `kernel`.
+        // SAFETY: as in `kernels`.
         let found = unsafe {
             let variables = std::slice::from_raw_parts(self.variables, self.variable_count);
             variables.iter().find(|variable| CStr::from_ptr(variable.symbol) == symbol)

@@ -16,6 +16,10 @@ pub enum Error {
         newest = image::VERSION
     )]
     Version(u32),
+    #[error(
+        "the code object's library has format {0}, which is newer than this release; use the hipshare that made it"
+    )]
+    Library(u32),
 }
 
 /// A kernel that `hipshare cc` compiled for the cpu back end.
@@ -47,19 +51,6 @@ impl Kernel {
             // SAFETY: the version vouches for the layout, and the caller for the lifetime.
             VERSION => Ok(Self { descriptor: unsafe { &*descriptor }, compiled: None }),
             other => Err(Error::Version(other)),
-        }
-    }
-
-    /// The kernel `symbol` in the code of either route.
-    ///
-    /// # Safety
-    /// As for [`Self::from_raw`].
-    pub unsafe fn find(code: *const c_void, symbol: &CStr) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            image::Image::from_raw(code)
-                .ok()?
-                .map_or_else(|| Self::from_raw(code).ok(), |image| image.kernel(symbol))
         }
     }
 

@@ -14,6 +14,7 @@ mod fiber;
 mod hooks;
 pub mod image;
 mod kernel;
+pub mod library;
 mod lockstep;
 mod misuse;
 mod padded;

@@ -46,6 +46,8 @@ pub struct Traits {
     pub divides: bool,
     /// Zero if files share their device code.
     pub file: u32,
+    /// Whether its stub only puts it in a code object's list.
+    pub is_listed: bool,
 }
 
 impl Kernel {
@@ -119,8 +121,8 @@ impl Kernel {
             ") {",
         ));
         edits.insert_after(open, prologue);
-        let launch =
-            code!("::__hipshare::cpu::Kernel<__hipshare_source", comma, types, ">::launch(", values, ");");
+        let call = if traits.is_listed { ">::list(" } else { ">::launch(" };
+        let launch = code!("::__hipshare::cpu::Kernel<__hipshare_source", comma, types, call, values, ");");
         edits.insert_before(close, code!("} }; ", launch, " "));
     }
 

@@ -51,6 +51,8 @@ pub struct Options<'a> {
     pub family: Family,
     /// Whether files share device functions and variables, as with `-fgpu-rdc`.
     pub shares_device_code: bool,
+    /// Whether it becomes a code object, which lists its kernels and variables and registers none.
+    pub is_code_object: bool,
     /// The source as it is preprocessed with [`DEVICE_MACROS`] defined, if that may differ.
     pub device_text: Option<&'a [u8]>,
 }

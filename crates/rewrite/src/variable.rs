@@ -50,8 +50,8 @@ impl Variables {
         tokens.level(self.range.start).take_while(|&at| at < end).find(|&at| tokens.is(at, word))
     }
 
-    /// Tells the runtime the address and size of each variable that a namespace defines here.
-    pub fn register(&self, tokens: &Tokens, edits: &mut Edits) {
+    /// Tells the runtime the address and size of each variable that a namespace defines here, or has it listed.
+    pub fn register(&self, tokens: &Tokens, edits: &mut Edits, is_listed: bool) {
         if self.is_template || self.specifier(tokens, "__shared__").is_some() {
             return;
         }
@@ -62,6 +62,13 @@ impl Variables {
                 continue;
             }
             let variable = tokens.join(name.clone());
+            if is_listed {
+                let function =
+                    format!(" __attribute__((used)) static void __hipshare_variable_{}()", name.start);
+                let call = code!("list_variable<__builtin_addressof(", variable, "), ", managed, ">()");
+                edits.insert_after(self.range.end, code!(function, " { ::__hipshare::cpu::", call, "; }"));
+                continue;
+            }
             let registration = code!(
                 format!(" static ::__hipshare::cpu::VariableRegistration __hipshare_variable_{}", name.start),
                 " __attribute__((init_priority(101))) (__builtin_addressof(",

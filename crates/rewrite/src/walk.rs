@@ -35,6 +35,7 @@ pub struct Outcome {
 struct Walk<'t, 'a> {
     tokens: &'t Tokens<'a>,
     family: Family,
+    is_code_object: bool,
     edits: Edits,
     scopes: Vec<Scope>,
     /// The `{` of the namespace whose head was just read, and its name.
@@ -51,7 +52,7 @@ struct Walk<'t, 'a> {
     /// The `{` of each kernel that was taken to call no warp function.
     unwaiting_kernels: Vec<usize>,
     lockstep: Lockstep<'a>,
-    /// None if files share their device code.
+    /// None if files share their device code, or if no other is linked with this.
     linkage: Option<Linkage<'a>>,
     merged: Merged<'a>,
     casts_pointers: bool,
@@ -77,6 +78,7 @@ fn walk_once<'t, 'a>(
     let mut walk = Walk {
         tokens,
         family: options.family,
+        is_code_object: options.is_code_object,
         edits: Edits::default(),
         scopes: Vec::new(),
         next_namespace: None,
@@ -88,7 +90,7 @@ fn walk_once<'t, 'a>(
         functions: Vec::new(),
         unwaiting_kernels: Vec::new(),
         lockstep: Lockstep::default(),
-        linkage: (!options.shares_device_code).then(|| Linkage::new(tokens)),
+        linkage: (!options.shares_device_code && !options.is_code_object).then(|| Linkage::new(tokens)),
         merged: Merged::default(),
         casts_pointers: false,
         functions_divide: options.shares_device_code || functions_divide(tokens),
@@ -236,7 +238,8 @@ impl Walk<'_, '_> {
             let signals = signals.are_in(self.tokens, marker..self.tokens.partner(kernel.body));
             let file = self.linkage.as_ref().map_or(0, Linkage::file);
             let divides = self.functions_divide || divides(self.tokens, kernel.body);
-            kernel.rewrite(self.tokens, &mut self.edits, may_wait, Traits { signals, divides, file });
+            let traits = Traits { signals, divides, file, is_listed: self.is_code_object };
+            kernel.rewrite(self.tokens, &mut self.edits, may_wait, traits);
             self.enter_device_code(marker, kernel.body);
             self.unwaiting_kernels.extend((!may_wait).then_some(kernel.body));
         }
@@ -271,7 +274,7 @@ impl Walk<'_, '_> {
         }
         if let Some(variables) = variables {
             if self.in_namespace() {
-                variables.register(tokens, &mut self.edits);
+                variables.register(tokens, &mut self.edits, self.is_code_object);
             }
             self.declared = variables.names.first().map_or(marker, |(name, _)| name.start);
         } else if let Some(body) = tokens.function_body(marker) {

@@ -1,11 +1,12 @@
 //! Writes the tables of [`hipshare_grid::image`].
 
 use hipshare_grid::image::VERSION;
+use hipshare_grid::library::VARIABLES;
 
 use crate::host::IMAGE;
 use crate::llvm::{Module, Type, Value};
 use crate::warps::Variant;
-use crate::{SUFFIX, kernel, primitives, readable, state, threads};
+use crate::{Options, SUFFIX, kernel, primitives, readable, state, threads};
 
 pub struct Kernel {
     pub function: Value,
@@ -27,8 +28,8 @@ fn table(module: &Module, rows: impl Iterator<Item = Value>) -> [Value; 2] {
 }
 
 /// Describes the kernels and the variables that the host may name. The rest of the module becomes its own,
-/// unless its device code is `separate`ly compiled.
-pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separate: bool) {
+/// unless its device code is separately compiled.
+pub fn define(module: &Module, kernels: &[Kernel], options: &Options) {
     let text = |text: &str| module.add_constant(Value::string(text));
     let mut variables = Vec::new();
     for variable in module.variables().filter(|it| !it.is_local() && !primitives::is_ours(&it.name())) {
@@ -38,13 +39,21 @@ pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separ
             .or(module.variable(&format!("{name}.managed{SUFFIX}")))
             .is_some();
         if variable.is_defined() && !variable.is_thread_local() && !is_pointer_to_managed {
-            let symbol = text(name.strip_suffix(".managed").unwrap_or(&name));
-            variables.push(Value::record(&[symbol, variable, size(variable.value_type().size())]));
+            let managed = name.strip_suffix(".managed");
+            let mut row = vec![text(managed.unwrap_or(&name)), variable, size(variable.value_type().size())];
+            row.extend(options.is_code_object.then(|| size(managed.is_some().into())));
+            variables.push(Value::record(&row));
         }
         variable.rename(&(name + SUFFIX));
-        if variable.is_defined() && !separate {
+        if variable.is_defined() && !options.separate {
             variable.make_local();
         }
+    }
+
+    // A code object's variables are in the rows of `hipshare_grid::library`, and not in its image.
+    if options.is_code_object && !variables.is_empty() {
+        let rows = Value::array(variables[0].ty(), &std::mem::take(&mut variables));
+        module.add_variable("__hipshare_variables", rows).aligned(8).put_in_section(VARIABLES);
     }
 
     let locate = state::define_locate(module);
@@ -78,7 +87,7 @@ pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separ
             &[&head[..], &table(module, parameters), &entries, &rest, &table(module, variants)].concat(),
         )
     };
-    let head = [Value::i32(VERSION), Value::i32(warp_size.unwrap_or(0))];
+    let head = [Value::i32(VERSION), Value::i32(if options.knows_warp_size { options.warp_size } else { 0 })];
     let tables = [table(module, kernels.iter().map(describe)), table(module, variables.into_iter())];
     module.add_variable(IMAGE, Value::record(&[head, tables[0], tables[1]].concat())).set_read_only(true);
     // As on a GPU, device code is joined within one program or shared library.

@@ -10,6 +10,7 @@ mod c_library;
 mod host;
 mod image;
 mod kernel;
+mod linking;
 mod llvm;
 mod parts;
 mod prepare;
@@ -22,6 +23,7 @@ mod warps;
 use std::ops::RangeInclusive;
 
 pub use hipshare_grid::image::Level;
+pub use linking::Linkable;
 pub use llvm::load;
 
 use crate::analysis::calls::Calls;
@@ -45,6 +47,9 @@ pub enum Error {
     Source(String),
     #[error("{0}")]
     Library(String),
+    /// Inputs cannot be joined.
+    #[error("{0}")]
+    Link(String),
     #[error(
         "the vector compiler has failed, which is a fault in hipshare; HIPSHARE_ROUTE=portable does without it: {0}"
     )]
@@ -87,6 +92,8 @@ pub struct Options {
     pub knows_warp_size: bool,
     /// `-fgpu-rdc`: device code may refer to that of other files.
     pub separate: bool,
+    /// The code is all of a code object's, and gets no host code.
+    pub is_code_object: bool,
     /// Nothing is optimised or widened, so that each variable and line is there to be seen.
     pub for_debugger: bool,
     /// The functions of glibc's libmvec that programs can link.
@@ -155,13 +162,11 @@ impl Device {
         prepare::shared::define_apart(&module);
         functions.iter().filter(|_| !options.for_debugger).for_each(|function| function.unmark("optnone"));
 
-        image::define(
-            &module,
-            &kernels,
-            options.knows_warp_size.then_some(options.warp_size),
-            options.separate,
-        );
+        image::define(&module, &kernels, options);
         keep_locked(&module);
+        if options.is_code_object {
+            state::keep_to_itself(&module);
+        }
         module.definitions().for_each(Value::give_unwind_table);
         module.optimise("globaldce")?;
         module.verify()?;
@@ -176,5 +181,11 @@ impl Device {
         host.absorb(self.module)?;
         host.variable(host::IMAGE).expect("the device's module has one").make_local();
         Ok([host.bitcode()].into_iter().chain(parts).collect())
+    }
+
+    /// The same for a code object, which has no host code.
+    pub fn into_parts(self, may_split: bool) -> Result<Vec<Vec<u8>>> {
+        let parts = if may_split { parts::take(&self.module, &Module::parse(b"")?)? } else { Vec::new() };
+        Ok([self.module.bitcode()].into_iter().chain(parts).collect())
     }
 }

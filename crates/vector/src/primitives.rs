@@ -15,6 +15,7 @@ pub const WARP_SIZE: u32 = 12;
 const INDEX: &str = "__hipshare_index";
 const SHARED: &str = "__hipshare_shared";
 pub const APART: &str = "__hipshare_apart";
+const BARRIER: &str = "__hipshare_barrier";
 const PAUSE: &str = "__hipshare_pause";
 const POLL: &str = "__hipshare_poll";
 pub const ASSERT: &str = "__hipshare_assert";
@@ -56,7 +57,7 @@ impl Primitive {
             PAUSE => Self::Pause,
             POLL => Self::Poll,
             "__hipshare_lane" => Self::Lane,
-            "__hipshare_barrier" => Self::Barrier,
+            BARRIER => Self::Barrier,
             "__hipshare_count" => Self::Count,
             "__hipshare_ballot" => Self::Ballot,
             "__hipshare_shuffle" => Self::Shuffle,
@@ -133,7 +134,17 @@ pub fn poll(builder: &Builder) -> Value {
 
 /// Ends the launch, with the place of `cause`.
 pub fn trap(builder: &Builder, cause: Value) {
+    call_with_site(builder, TRAP, cause);
+}
+
+pub fn barrier(builder: &Builder, cause: Value) {
+    call_with_site(builder, BARRIER, cause).mark("convergent");
+}
+
+/// Returns the function.
+fn call_with_site(builder: &Builder, name: &str, cause: Value) -> Value {
     let (file, line) = cause.location().map_or((String::new(), 0), |place| (place.file(), place.line()));
-    let trap = builder.module.declare(TRAP, Type::void().function(&[Type::pointer(), Type::int(32)]));
-    builder.call(trap, &[builder.module.add_constant(Value::string(&file)), Value::i32(line)]);
+    let function = builder.module.declare(name, Type::void().function(&[Type::pointer(), Type::int(32)]));
+    builder.call(function, &[builder.module.add_constant(Value::string(&file)), Value::i32(line)]);
+    function
 }

@@ -22,6 +22,13 @@ pub fn field(builder: &Builder, offset: usize) -> Value {
     builder.offset(state, offset as i64)
 }
 
+/// Gives a module that calls no other a state of its own, which is quicker to find.
+pub fn keep_to_itself(module: &Module) {
+    if let Some(state) = module.variable(STATE) {
+        state.make_local();
+    }
+}
+
 /// The address of one of the words that [`primitives::index`] names.
 pub fn word(builder: &Builder, word: u32) -> Value {
     field(builder, 4 * word as usize)

@@ -13,6 +13,7 @@ use super::device::{
     BLOCKS_PER_MULTIPROCESSOR, Device, SHARED_PER_BLOCK, SHARED_PER_MULTIPROCESSOR,
     THREADS_PER_MULTIPROCESSOR,
 };
+use super::library::Library;
 use crate::{
     Arguments, Error, ErrorKind, Kernel, KernelInfo, Limit, Module, Parameter, Result, Shape, Variable,
 };
@@ -27,20 +28,12 @@ impl CpuModule {
     /// # Safety
     /// `code` is a kernel's descriptor or an image, and outlives the module and its kernels.
     pub unsafe fn load(code: *const c_void, warp_size: u32) -> Result<Self> {
-        let unusable = |error: hipshare_grid::Error| Error::new(ErrorKind::NoCode, error.to_string());
         // SAFETY: as the caller promises.
         let Some(image) = unsafe { Image::from_raw(code) }.map_err(unusable)? else {
             // SAFETY: as above.
             return unsafe { hipshare_grid::Kernel::from_raw(code) }.map(Self::Portable).map_err(unusable);
         };
-        if ![0, warp_size].contains(&image.warp_size) {
-            let message = format!(
-                "this code asked for its warp size when it was compiled, and was told {}; to run it with warps of \
-                 {warp_size}, compile it with HIPSHARE_CPU_WARP_SIZE={warp_size} too",
-                image.warp_size
-            );
-            return Err(Error::new(ErrorKind::NoCode, message));
-        }
+        check_warp_size(image, warp_size)?;
         Ok(Self::Vector(image))
     }
 }
@@ -51,11 +44,7 @@ impl Module for CpuModule {
             Self::Portable(kernel) => *kernel,
             Self::Vector(image) => image.kernel(name).ok_or_else(|| missing("kernel", name))?,
         };
-        let parameters = (code.parameters().iter())
-            .map(|parameter| Parameter { size: parameter.size, alignment: parameter.alignment })
-            .collect();
-        let max_dynamic_shared = (SHARED_PER_BLOCK - code.static_shared()).into();
-        Ok(Arc::new(CpuKernel { code, parameters, max_dynamic_shared, uses: Arc::default() }))
+        Ok(Arc::new(CpuKernel::new(code, None)))
     }
 
     fn variable(&self, _device: usize, name: &CStr) -> Result<Variable> {
@@ -65,27 +54,60 @@ impl Module for CpuModule {
     }
 
     fn kernel_names(&self, _device: usize) -> Result<Vec<CString>> {
-        Err(Error::new(ErrorKind::Unsupported, "the cpu back end loads no code objects"))
+        Err(Error::new(ErrorKind::Unsupported, "only a code object lists its kernels"))
     }
 }
 
-fn missing(what: &str, name: &CStr) -> Error {
+pub(super) fn unusable(error: hipshare_grid::Error) -> Error {
+    Error::new(ErrorKind::NoCode, error.to_string())
+}
+
+pub(super) fn check_warp_size(image: &Image, warp_size: u32) -> Result<()> {
+    if ![0, warp_size].contains(&image.warp_size) {
+        let message = format!(
+            "this code asked for its warp size when it was compiled, and was told {}; to run it with warps of \
+                 {warp_size}, compile it with HIPSHARE_CPU_WARP_SIZE={warp_size} too",
+            image.warp_size
+        );
+        return Err(Error::new(ErrorKind::NoCode, message));
+    }
+    Ok(())
+}
+
+pub(super) fn missing(what: &str, name: &CStr) -> Error {
     let message =
         format!("the device code has no {what} {name:?}; is it hidden from the device pass by an #if?");
     Error::new(ErrorKind::NotFound, message)
 }
 
-struct CpuKernel {
+pub(super) struct CpuKernel {
     code: hipshare_grid::Kernel,
     parameters: Vec<Parameter>,
     max_dynamic_shared: AtomicUsize,
-    /// Each queued launch has a reference. It is set once the kernel has been retired.
-    uses: Arc<AtomicBool>,
+    /// Each queued launch has a reference.
+    uses: Arc<Uses>,
+}
+
+struct Uses {
+    is_retired: AtomicBool,
+    /// That of a code object.
+    _library: Option<Arc<Library>>,
 }
 
 /// Keeps a kernel's library from being unloaded.
 pub(super) struct Use {
-    _reference: Arc<AtomicBool>,
+    _reference: Arc<Uses>,
+}
+
+impl CpuKernel {
+    pub fn new(code: hipshare_grid::Kernel, library: Option<Arc<Library>>) -> Self {
+        let parameters = (code.parameters().iter())
+            .map(|parameter| Parameter { size: parameter.size, alignment: parameter.alignment })
+            .collect();
+        let max_dynamic_shared = (SHARED_PER_BLOCK - code.static_shared()).into();
+        let uses = Arc::new(Uses { is_retired: false.into(), _library: library });
+        Self { code, parameters, max_dynamic_shared, uses }
+    }
 }
 
 impl Kernel for CpuKernel {
@@ -122,7 +144,7 @@ impl Kernel for CpuKernel {
     }
 
     fn retire(&self) {
-        self.uses.store(true, Ordering::Relaxed);
+        self.uses.is_retired.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         while Arc::strong_count(&self.uses) > 1 {
             std::thread::sleep(Duration::from_micros(100));
@@ -135,8 +157,8 @@ fn own(kernel: &dyn Kernel) -> &CpuKernel {
     (kernel as &dyn Any).downcast_ref().expect("a kernel of the cpu back end")
 }
 
-/// The code of a kernel of this back end.
-pub(super) fn code(kernel: &dyn Kernel) -> hipshare_grid::Kernel {
+/// The code of a kernel of the cpu back end, which lasts as long as the kernel.
+pub fn code(kernel: &dyn Kernel) -> hipshare_grid::Kernel {
     own(kernel).code
 }
 
@@ -144,7 +166,7 @@ pub(super) fn code(kernel: &dyn Kernel) -> hipshare_grid::Kernel {
 pub(super) fn begin_use(kernel: &dyn Kernel) -> Result<Use> {
     let uses = own(kernel).uses.clone();
     fence(Ordering::SeqCst);
-    if uses.load(Ordering::Relaxed) {
+    if uses.is_retired.load(Ordering::Relaxed) {
         return Err(Error::new(ErrorKind::NoCode, "the library that has this kernel has been unloaded"));
     }
     Ok(Use { _reference: uses })

@@ -6,6 +6,7 @@ mod device;
 mod executor;
 mod huge;
 mod kernel;
+mod library;
 mod pages;
 mod queue;
 mod settings;
@@ -25,6 +26,8 @@ use self::block::{CpuBlock, Mappings};
 use self::capacity::{Capacity, Others};
 use self::device::Device;
 use self::kernel::CpuModule;
+pub use self::kernel::code;
+use self::library::LibraryModule;
 use self::queue::{CpuFence, CpuProgram, CpuQueue};
 use self::settings::Settings;
 use crate::{
@@ -209,7 +212,8 @@ impl Backend for Cpu {
         Ok(Arc::new(unsafe { CpuModule::load(image, self.warp_size)? }))
     }
 
-    unsafe fn load_object(&self, _code: Vec<u8>) -> Result<Arc<dyn Module>> {
-        Err(crate::Error::new(crate::ErrorKind::Unsupported, "the cpu back end loads no code objects"))
+    unsafe fn load_object(&self, code: Vec<u8>) -> Result<Arc<dyn Module>> {
+        // SAFETY: the caller vouches for the code.
+        Ok(Arc::new(unsafe { LibraryModule::load(&code, self.warp_size)? }))
     }
 }

@@ -1,11 +1,13 @@
 //! Kernels that know their names, and the memory that their arguments point into.
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
 use delegate::delegate;
-use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result, Variable};
+use hipshare_os::sync::Mutex;
+use hipshare_runtime::backend::{Address, Kernel, KernelInfo, Module, Parameter, Result, Variable, cpu_code};
 
 use super::op::Touch;
 use super::{probes, schedule};
@@ -13,11 +15,13 @@ use crate::journal::report;
 use crate::memory::pageable::is_pageable;
 use crate::memory::table;
 use crate::record::{Finding, Kind};
-use crate::site::Site;
+use crate::site::{self, Site};
 use crate::uses::Extent;
 
 /// How many different pointers of one launch are followed.
 const MOST_POINTERS: usize = 32;
+/// How many unloaded code objects keep their lines.
+const MOST_UNLOADED: usize = 256;
 
 /// A kernel, as the program wrote it.
 #[derive(PartialEq, Eq)]
@@ -31,17 +35,33 @@ pub(crate) struct Source {
 
 pub(crate) struct NamingModule {
     pub inner: Arc<dyn Module>,
-    /// What `inner` was loaded from.
-    pub code: Address,
+    /// A code object's library, as [`site::store_library`] has named it.
+    pub library: Option<String>,
+}
+
+impl Drop for NamingModule {
+    /// A place is an address until it is reported, so an unloaded code object keeps its addresses for a time.
+    fn drop(&mut self) {
+        static UNLOADED: Mutex<VecDeque<Arc<dyn Module>>> = Mutex::new(VecDeque::new());
+        if self.library.is_some() {
+            let mut unloaded = UNLOADED.lock();
+            unloaded.push_front(self.inner.clone());
+            let oldest = unloaded.remove(MOST_UNLOADED);
+            // Closing it takes the loader's lock.
+            drop(unloaded);
+            drop(oldest);
+        }
+    }
 }
 
 impl Module for NamingModule {
     fn kernel(&self, device: usize, name: &CStr) -> Result<Arc<dyn Kernel>> {
         let inner = self.inner.kernel(device, name)?;
-        // SAFETY: the code outlives the module that was loaded from it.
-        let code = unsafe { hipshare_grid::Kernel::find(self.code as *const c_void, name) };
-        let (name, stub) = code.map_or((name.to_string_lossy(), 0), |code| (code.name().into(), code.stub()));
-        let source = Source { name: name.into(), stub, signals: code.is_none_or(|code| code.signals()) };
+        let code = cpu_code(&*inner);
+        if let Some(library) = &self.library {
+            site::name_library(code.stub(), library);
+        }
+        let source = Source { name: code.name().into(), stub: code.stub(), signals: code.signals() };
         Ok(Arc::new(Named { inner, source: Arc::new(source) }))
     }
 

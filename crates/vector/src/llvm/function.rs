@@ -219,6 +219,10 @@ impl Value {
         llvm!(LLVMSetLinkage(self.0, LLVMLinkage::LLVMAvailableExternallyLinkage));
     }
 
+    pub fn put_in_section(self, name: &str) {
+        llvm!(LLVMSetSection(self.0, super::module::c_string(name).as_ptr()));
+    }
+
     pub fn leave_group(self) {
         llvm!(LLVMSetComdat(self.0, std::ptr::null_mut()));
     }

@@ -78,10 +78,10 @@ functions! {
     LLVMRemoveEnumAttributeAtIndex LLVMRemoveStringAttributeAtIndex LLVMReplaceAllUsesWith
     LLVMReplaceMDNodeOperandWith LLVMRunPasses LLVMSetAlignment LLVMSetComdat LLVMSetCurrentDebugLocation2
     LLVMSetDataLayout LLVMSetFastMathFlags LLVMSetGlobalConstant LLVMSetInitializer LLVMSetLinkage
-    LLVMSetMetadata LLVMSetOperand LLVMSetSubprogram LLVMSetSuccessor LLVMSetTarget LLVMSetThreadLocal
-    LLVMSetValueName2 LLVMSetVisibility LLVMSetVolatile LLVMStoreSizeOfType LLVMStructGetTypeAtIndex
-    LLVMTypeOf LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext
-    LLVMWriteBitcodeToMemoryBuffer
+    LLVMSetMetadata LLVMSetOperand LLVMSetSection LLVMSetSubprogram LLVMSetSuccessor LLVMSetTarget
+    LLVMSetThreadLocal LLVMSetValueName2 LLVMSetVisibility LLVMSetVolatile LLVMStoreSizeOfType
+    LLVMStructGetTypeAtIndex LLVMTypeOf LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule
+    LLVMVoidTypeInContext LLVMWriteBitcodeToMemoryBuffer
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 
 pub struct Module(pub(super) LLVMModuleRef);
 
-fn c_string(text: &str) -> CString {
+pub(super) fn c_string(text: &str) -> CString {
     CString::new(text).expect("names have no zero byte")
 }
 
@@ -39,6 +39,11 @@ impl Module {
 
     pub fn copy(&self) -> Self {
         Self(llvm!(LLVMCloneModule(self.0)))
+    }
+
+    /// Its triple.
+    pub fn target(&self) -> String {
+        llvm!(std::ffi::CStr::from_ptr(LLVMGetTarget(self.0))).to_string_lossy().into_owned()
     }
 
     pub fn text(&self) -> String {

@@ -3,6 +3,7 @@
 mod assembly;
 mod copies;
 mod inline;
+mod intrinsics;
 mod overtaking;
 mod refuse;
 mod retarget;
@@ -32,6 +33,7 @@ pub fn prepare(bitcode: &[u8], options: &Options) -> Result<Module> {
     for function in module.definitions() {
         refuse::check_layouts(function)?;
         assembly::replace(&module, function);
+        intrinsics::replace(&module, function);
         tolerate::tolerate(&module, function);
     }
     if options.for_debugger {

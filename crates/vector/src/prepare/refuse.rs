@@ -65,6 +65,11 @@ fn objection(instruction: Value, options: &Options) -> Option<String> {
     } else if ["__ocml_", "__ockl_"].iter().any(|prefix| name.starts_with(prefix)) {
         return Some(format!("hipshare does not have {name}, which belongs to ROCm's device libraries"));
     }
+    if options.is_code_object {
+        return Some(format!(
+            "{name} is not defined; if another file defines it, compile both with -fgpu-rdc and link them"
+        ));
+    }
     (!options.separate).then(|| format!("the device code of this file does not define {name}; if another file does, compile both with -fgpu-rdc"))
 }
 

@@ -17,6 +17,7 @@
 #include <type_traits>
 
 #include "arguments.h"
+#include "listing.h"
 #include "rows.h"
 #include "shared.h"
 
@@ -105,6 +106,9 @@ struct Kernel {
     send(Sender<typename Unrestricted<Value>::type>(
         const_cast<typename Unrestricted<Value>::type&>(values))...);
   }
+
+  // In a code object this stands for `launch`, and never runs.
+  static HIPSHARE_INLINE_ void list(Value&...) { list_kernel<Source::__hipshare_stub(), &descriptor>(); }
 
   template <class... Senders>
   static HIPSHARE_INLINE_ void send(Senders&&... senders) {
