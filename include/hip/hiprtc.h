@@ -1,7 +1,8 @@
-// Compiling kernels at run time. Declared so that programs build; the calls fail.
+// Compiling kernels at run time.
 #pragma once
 
 #include "api/base.h"
+#include "api/link_types.h"
 
 typedef struct _hiprtcProgram* hiprtcProgram;
 typedef struct ihiprtcLinkState* hiprtcLinkState;
@@ -22,59 +23,62 @@ typedef enum hiprtcResult {
   HIPRTC_ERROR_LINKING = 100,
 } hiprtcResult;
 
-typedef enum hiprtcJIT_option {
-  HIPRTC_JIT_MAX_REGISTERS = 0,
-  HIPRTC_JIT_THREADS_PER_BLOCK = 1,
-  HIPRTC_JIT_WALL_TIME = 2,
-  HIPRTC_JIT_INFO_LOG_BUFFER = 3,
-  HIPRTC_JIT_INFO_LOG_BUFFER_SIZE_BYTES = 4,
-  HIPRTC_JIT_ERROR_LOG_BUFFER = 5,
-  HIPRTC_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
-  HIPRTC_JIT_OPTIMIZATION_LEVEL = 7,
-  HIPRTC_JIT_TARGET_FROM_HIPCONTEXT = 8,
-  HIPRTC_JIT_TARGET = 9,
-  HIPRTC_JIT_FALLBACK_STRATEGY = 10,
-  HIPRTC_JIT_GENERATE_DEBUG_INFO = 11,
-  HIPRTC_JIT_LOG_VERBOSE = 12,
-  HIPRTC_JIT_GENERATE_LINE_INFO = 13,
-  HIPRTC_JIT_CACHE_MODE = 14,
-  HIPRTC_JIT_NEW_SM3X_OPT = 15,
-  HIPRTC_JIT_FAST_COMPILE = 16,
-  HIPRTC_JIT_GLOBAL_SYMBOL_NAMES = 17,
-  HIPRTC_JIT_GLOBAL_SYMBOL_ADDRESS = 18,
-  HIPRTC_JIT_GLOBAL_SYMBOL_COUNT = 19,
-  HIPRTC_JIT_LTO = 20,
-  HIPRTC_JIT_FTZ = 21,
-  HIPRTC_JIT_PREC_DIV = 22,
-  HIPRTC_JIT_PREC_SQRT = 23,
-  HIPRTC_JIT_FMA = 24,
-  HIPRTC_JIT_NUM_OPTIONS = 25,
-  HIPRTC_JIT_IR_TO_ISA_OPT_EXT = 10000,
-  HIPRTC_JIT_IR_TO_ISA_OPT_COUNT_EXT = 10001,
-} hiprtcJIT_option;
+#define hiprtcJIT_option hipJitOption
+#define HIPRTC_JIT_MAX_REGISTERS hipJitOptionMaxRegisters
+#define HIPRTC_JIT_THREADS_PER_BLOCK hipJitOptionThreadsPerBlock
+#define HIPRTC_JIT_WALL_TIME hipJitOptionWallTime
+#define HIPRTC_JIT_INFO_LOG_BUFFER hipJitOptionInfoLogBuffer
+#define HIPRTC_JIT_INFO_LOG_BUFFER_SIZE_BYTES hipJitOptionInfoLogBufferSizeBytes
+#define HIPRTC_JIT_ERROR_LOG_BUFFER hipJitOptionErrorLogBuffer
+#define HIPRTC_JIT_ERROR_LOG_BUFFER_SIZE_BYTES hipJitOptionErrorLogBufferSizeBytes
+#define HIPRTC_JIT_OPTIMIZATION_LEVEL hipJitOptionOptimizationLevel
+#define HIPRTC_JIT_TARGET_FROM_HIPCONTEXT hipJitOptionTargetFromContext
+#define HIPRTC_JIT_TARGET hipJitOptionTarget
+#define HIPRTC_JIT_FALLBACK_STRATEGY hipJitOptionFallbackStrategy
+#define HIPRTC_JIT_GENERATE_DEBUG_INFO hipJitOptionGenerateDebugInfo
+#define HIPRTC_JIT_LOG_VERBOSE hipJitOptionLogVerbose
+#define HIPRTC_JIT_GENERATE_LINE_INFO hipJitOptionGenerateLineInfo
+#define HIPRTC_JIT_CACHE_MODE hipJitOptionCacheMode
+#define HIPRTC_JIT_NEW_SM3X_OPT hipJitOptionSm3xOpt
+#define HIPRTC_JIT_FAST_COMPILE hipJitOptionFastCompile
+#define HIPRTC_JIT_GLOBAL_SYMBOL_NAMES hipJitOptionGlobalSymbolNames
+#define HIPRTC_JIT_GLOBAL_SYMBOL_ADDRESS hipJitOptionGlobalSymbolAddresses
+#define HIPRTC_JIT_GLOBAL_SYMBOL_COUNT hipJitOptionGlobalSymbolCount
+#define HIPRTC_JIT_LTO hipJitOptionLto
+#define HIPRTC_JIT_FTZ hipJitOptionFtz
+#define HIPRTC_JIT_PREC_DIV hipJitOptionPrecDiv
+#define HIPRTC_JIT_PREC_SQRT hipJitOptionPrecSqrt
+#define HIPRTC_JIT_FMA hipJitOptionFma
+#define HIPRTC_JIT_POSITION_INDEPENDENT_CODE hipJitOptionPositionIndependentCode
+#define HIPRTC_JIT_MIN_CTA_PER_SM hipJitOptionMinCTAPerSM
+#define HIPRTC_JIT_MAX_THREADS_PER_BLOCK hipJitOptionMaxThreadsPerBlock
+#define HIPRTC_JIT_OVERRIDE_DIRECT_VALUES hipJitOptionOverrideDirectiveValues
+#define HIPRTC_JIT_NUM_OPTIONS hipJitOptionNumOptions
+#define HIPRTC_JIT_IR_TO_ISA_OPT_EXT hipJitOptionIRtoISAOptExt
+#define HIPRTC_JIT_IR_TO_ISA_OPT_COUNT_EXT hipJitOptionIRtoISAOptCountExt
 
-typedef enum hiprtcJITInputType {
-  HIPRTC_JIT_INPUT_CUBIN = 0,
-  HIPRTC_JIT_INPUT_PTX = 1,
-  HIPRTC_JIT_INPUT_FATBINARY = 2,
-  HIPRTC_JIT_INPUT_OBJECT = 3,
-  HIPRTC_JIT_INPUT_LIBRARY = 4,
-  HIPRTC_JIT_INPUT_NVVM = 5,
-  HIPRTC_JIT_NUM_LEGACY_INPUT_TYPES = 6,
-  HIPRTC_JIT_INPUT_LLVM_BITCODE = 100,
-  HIPRTC_JIT_INPUT_LLVM_BUNDLED_BITCODE = 101,
-  HIPRTC_JIT_INPUT_LLVM_ARCHIVES_OF_BUNDLED_BITCODE = 102,
-  HIPRTC_JIT_NUM_INPUT_TYPES = 9,
-} hiprtcJITInputType;
+#define hiprtcJITInputType hipJitInputType
+#define HIPRTC_JIT_INPUT_CUBIN hipJitInputCubin
+#define HIPRTC_JIT_INPUT_PTX hipJitInputPtx
+#define HIPRTC_JIT_INPUT_FATBINARY hipJitInputFatBinary
+#define HIPRTC_JIT_INPUT_OBJECT hipJitInputObject
+#define HIPRTC_JIT_INPUT_LIBRARY hipJitInputLibrary
+#define HIPRTC_JIT_INPUT_NVVM hipJitInputNvvm
+#define HIPRTC_JIT_NUM_LEGACY_INPUT_TYPES hipJitNumLegacyInputTypes
+#define HIPRTC_JIT_INPUT_LLVM_BITCODE hipJitInputLLVMBitcode
+#define HIPRTC_JIT_INPUT_LLVM_BUNDLED_BITCODE hipJitInputLLVMBundledBitcode
+#define HIPRTC_JIT_INPUT_LLVM_ARCHIVES_OF_BUNDLED_BITCODE hipJitInputLLVMArchivesOfBundledBitcode
+#define HIPRTC_JIT_INPUT_SPIRV hipJitInputSpirv
+#define HIPRTC_JIT_NUM_INPUT_TYPES hipJitNumInputTypes
 
 HIPSHARE_BEGIN_C
 
 const char* hiprtcGetErrorString(hiprtcResult result);
 hiprtcResult hiprtcVersion(int* major, int* minor);
 hiprtcResult hiprtcAddNameExpression(hiprtcProgram program, const char* name_expression);
-hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int num_options, const char** options);
+hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int num_options, const char* const* options);
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* src, const char* name, int num_headers,
-                                 const char** headers, const char** include_names);
+                                 const char* const* headers, const char* const* include_names);
 hiprtcResult hiprtcDestroyProgram(hiprtcProgram* program);
 hiprtcResult hiprtcGetLoweredName(hiprtcProgram program, const char* name_expression,
                                   const char** lowered_name);

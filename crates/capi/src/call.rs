@@ -48,11 +48,14 @@ pub fn run_unobserved(name: &'static str, body: impl FnOnce() -> Result<()>) -> 
     match catch_unwind(AssertUnwindSafe(|| check_not_forked().and_then(|()| body()))) {
         Ok(Ok(())) => hipSuccess,
         Ok(Err(error)) => report(name, &error),
-        Err(_) => report(
-            name,
-            &error!(Unknown, "hipshare has a bug, described on standard error; please report it"),
-        ),
+        Err(_) => report(name, &bug()),
     }
+}
+
+/// The error for a panic.
+#[cold]
+pub fn bug() -> Error {
+    error!(Unknown, "hipshare has a bug, described on standard error; please report it")
 }
 
 /// Fails in a child that was forked after a runtime had started.
@@ -81,13 +84,18 @@ fn report(name: &str, error: &Error) -> hipError_t {
     if error.code() == Code::NotReady {
         return code;
     }
-    if *LOGGING {
-        tell(format_args!("{name}: {}: {error}", status::name(code).unwrap_or_default().to_string_lossy()));
-    }
     LAST_CODE.set(code);
+    explain(name, &status::name(code).unwrap_or_default().to_string_lossy(), error);
+    code
+}
+
+/// Logs a failure, and makes it the thread's last message.
+pub fn explain(name: &str, code: &str, error: &Error) {
+    if *LOGGING {
+        tell(format_args!("{name}: {code}: {error}"));
+    }
     let message = CString::new(format!("{name}: {error}")).unwrap_or_default();
     let _ = LAST_MESSAGE.try_with(|last| last.replace(message));
-    code
 }
 
 entry! {

@@ -30,6 +30,7 @@ mod pointers;
 mod pools;
 mod process;
 mod properties;
+mod rtc;
 mod sharing;
 pub mod status;
 mod streams;

@@ -84,10 +84,17 @@ impl Observed {
     #[cold]
     pub fn leave(self) {
         let failure = swap_failure(None);
-        let _ = catch_unwind(AssertUnwindSafe(|| self.report(failure.as_ref())));
+        let code = failure.as_ref().map_or(hipSuccess, |error| error.code() as hipError_t);
+        let result = status::name(code).and_then(|name| name.to_str().ok()).unwrap_or_default();
+        self.leave_with(result, failure.as_ref());
     }
 
-    fn report(self, failure: Option<&Error>) {
+    /// The same, for a call that returns no `hipError_t`.
+    pub fn leave_with(self, result: &str, failure: Option<&Error>) {
+        let _ = catch_unwind(AssertUnwindSafe(|| self.report(result, failure)));
+    }
+
+    fn report(self, result: &str, failure: Option<&Error>) {
         if let (None, Some((token, way))) = (failure, self.passed) {
             let bytes = match token {
                 Token::At(place) => place.get("").ok(),
@@ -97,8 +104,6 @@ impl Observed {
                 Shared::Token(bytes).passed(way);
             }
         }
-        let code = failure.map_or(hipSuccess, |error| error.code() as hipError_t);
-        let result = status::name(code).and_then(|name| name.to_str().ok()).unwrap_or_default();
         let outputs = |fields: &mut dyn Fields| match (failure, &self.output) {
             (Some(error), _) => fields.text("message", error),
             (None, Some(Output::Address(place))) => {

@@ -28,6 +28,18 @@ pub fn started() -> Option<&'static Runtime> {
     RUNTIME.get().copied().filter(|_| !hipshare_os::fork::in_child())
 }
 
+/// The process's back end, if that is known without starting a runtime.
+pub fn backend() -> Option<Kind> {
+    let running = RUNTIME.get().map(|runtime| runtime.backend().kind());
+    running
+        .or_else(|| required().next())
+        .or_else(|| hipshare_runtime::variable("HIPSHARE_BACKEND")?.parse().ok())
+}
+
+fn required() -> impl Iterator<Item = Kind> {
+    Kind::ALL.into_iter().zip(&REQUIRED).filter(|(_, flag)| flag.load(Relaxed)).map(|(kind, _)| kind)
+}
+
 #[cold]
 fn start() -> Result<&'static Runtime> {
     static STARTING: Mutex<()> = Mutex::new(());
@@ -48,8 +60,7 @@ fn open() -> Result<&'static Runtime> {
     let settings = Settings::from_environment()?;
     hipshare_trace::start()?;
     observer::install(crate::observed::observer);
-    let mut required =
-        Kind::ALL.into_iter().zip(&REQUIRED).filter(|(_, flag)| flag.load(Relaxed)).map(|(kind, _)| kind);
+    let mut required = required();
     let (first, second) = (required.next(), required.next());
     if let (Some(one), Some(other)) = (first, second) {
         return Err(mixed(one, other));

@@ -1,10 +1,14 @@
 //! Code objects, which hold kernels apart from any program, and compiling them at run time. Internal to hipshare.
 
+mod cache;
 mod client;
+mod command;
 mod foreign;
 mod object;
 mod program;
+pub mod protocol;
 
 pub use client::{compile, link};
+pub use command::{BESIDE_LIBRARY, IN_PREFIX};
 pub use object::{Content, LARGEST, Object, Refusal, VERSION};
 pub use program::{Compiled, Error, Program, Result, Target, Text};

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
+use std::mem::take;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,6 +26,9 @@ static ON: AtomicBool = AtomicBool::new(true);
 /// Whether a runtime has started, and so the environment has had its last word.
 static STARTED: AtomicBool = AtomicBool::new(false);
 static RECORDER: Mutex<Option<Recorder>> = Mutex::new(None);
+/// hiprtc's calls that ended before there was a file. They start no runtime, and may take most of a program's time.
+static COMPILED: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+const MOST_COMPILED: usize = 1 << 20;
 
 thread_local! {
     /// The thread's id, once the file has its name; else 0.
@@ -78,7 +82,9 @@ pub fn start() -> Result<()> {
     ON.store(recorder.is_some(), Relaxed);
     STARTED.store(true, Relaxed);
     // The call that starts the runtime may be the one that never returns.
-    attempt(&mut recorder, |recorder| recorder.thread().map(drop));
+    attempt(&mut recorder, |recorder| {
+        recorder.thread().and_then(|_| recorder.log.append(&take(&mut *COMPILED.lock())))
+    });
     Ok(())
 }
 
@@ -134,6 +140,11 @@ pub(crate) fn record(head: Head<'_>, fill: Describe<'_>) {
     if !STARTED.load(Relaxed) {
         let _ = EARLY.try_with(|early| match head.kind {
             Kind::Enter => encode(&mut early.borrow_mut(), head, thread_id(), fill),
+            Kind::Leave if head.name.starts_with("HIPRTC_") && COMPILED.lock().len() < MOST_COMPILED => {
+                let mut call = early.take();
+                encode(&mut call, head, thread_id(), fill);
+                COMPILED.lock().extend(call);
+            }
             _ => early.borrow_mut().clear(),
         });
         return;

@@ -16,6 +16,29 @@ mirror! {
         hipJitOptionInfoLogBufferSizeBytes = 4,
         hipJitOptionErrorLogBuffer = 5,
         hipJitOptionErrorLogBufferSizeBytes = 6,
+        hipJitOptionNumOptions = 29,
+        hipJitOptionIRtoISAOptExt = 10000,
+    }
+
+    enum hipJitInputType {
+        hipJitInputLLVMBitcode = 100,
+        hipJitInputSpirv = 103,
+    }
+
+    enum hiprtcResult {
+        HIPRTC_SUCCESS = 0,
+        HIPRTC_ERROR_OUT_OF_MEMORY = 1,
+        HIPRTC_ERROR_PROGRAM_CREATION_FAILURE = 2,
+        HIPRTC_ERROR_INVALID_INPUT = 3,
+        HIPRTC_ERROR_INVALID_PROGRAM = 4,
+        HIPRTC_ERROR_INVALID_OPTION = 5,
+        HIPRTC_ERROR_COMPILATION = 6,
+        HIPRTC_ERROR_BUILTIN_OPERATION_FAILURE = 7,
+        HIPRTC_ERROR_NO_NAME_EXPRESSIONS_AFTER_COMPILATION = 8,
+        HIPRTC_ERROR_NO_LOWERED_NAMES_BEFORE_COMPILATION = 9,
+        HIPRTC_ERROR_NAME_EXPRESSION_NOT_VALID = 10,
+        HIPRTC_ERROR_INTERNAL_ERROR = 11,
+        HIPRTC_ERROR_LINKING = 100,
     }
 
     struct dim3 {

@@ -69,7 +69,9 @@ mod tests {
             streams::facts,
             crate::status::facts,
         ];
-        let mut source = String::from("#include <hip/hip_deprecated.h>\n#include <hip/hip_runtime_api.h>\n");
+        let mut source = String::from(
+            "#include <hip/hip_deprecated.h>\n#include <hip/hip_runtime_api.h>\n#include <hip/hiprtc.h>\n",
+        );
         for (expression, value) in modules.iter().flat_map(|list| list()) {
             source += &format!("static_assert({expression} == {value});\n");
         }

@@ -3,11 +3,9 @@
 //! To implement a function, delete its line and give its `entry!` the same version. None of these reads its
 //! arguments, and in C's calling convention the caller clears them away, so none declares any.
 
-use std::ffi::{c_char, c_uint, c_void};
+use std::ffi::{c_char, c_void};
 
 use crate::call;
-
-const HIPRTC_ERROR_INTERNAL_ERROR: c_uint = 11;
 
 macro_rules! unsupported {
     // For a function that cannot return a `hipError_t`, and leaves it as the thread's last error.
@@ -40,36 +38,10 @@ unsupported! {
     "hip_4.2" hipLaunchCooperativeKernel
     "hip_4.2" hipLaunchCooperativeKernelMultiDevice
     "hip_5.2" hipLaunchCooperativeKernel_spt
-    "hip_6.4" hipLinkAddData
-    "hip_6.4" hipLinkAddFile
-    "hip_6.4" hipLinkComplete
-    "hip_6.4" hipLinkCreate
-    "hip_6.4" hipLinkDestroy
     "hip_5.5" hipModuleLaunchCooperativeKernel
     "hip_5.5" hipModuleLaunchCooperativeKernelMultiDevice
     "hip_4.2" hipProfilerStart
     "hip_4.2" hipProfilerStop
-}
-
-unsupported! {
-    -> c_uint = HIPRTC_ERROR_INTERNAL_ERROR;
-    "hip_4.2" hiprtcAddNameExpression
-    "hip_4.2" hiprtcCompileProgram
-    "hip_4.2" hiprtcCreateProgram
-    "hip_4.2" hiprtcDestroyProgram
-    "hip_5.3" hiprtcGetBitcode
-    "hip_5.3" hiprtcGetBitcodeSize
-    "hip_4.2" hiprtcGetCode
-    "hip_4.2" hiprtcGetCodeSize
-    "hip_4.2" hiprtcGetLoweredName
-    "hip_4.2" hiprtcGetProgramLog
-    "hip_4.2" hiprtcGetProgramLogSize
-    "hip_4.2" hiprtcLinkAddData
-    "hip_4.2" hiprtcLinkAddFile
-    "hip_4.2" hiprtcLinkComplete
-    "hip_4.2" hiprtcLinkCreate
-    "hip_4.2" hiprtcLinkDestroy
-    "hip_4.2" hiprtcVersion
 }
 
 unsupported! {
@@ -78,7 +50,6 @@ unsupported! {
     "hip_4.5" amd_dbgapi_get_git_hash
     "hip_4.2" hipApiName
     "hip_4.2" hipGetCmdName
-    "hip_4.2" hiprtcGetErrorString
 }
 
 unsupported! {
