@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use hipshare_compiler::{LIBRARY, Result, files};
+use hipshare_compiler::{LIBRARY, RTC_LIBRARIES, Result, files};
 
 include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
 static LIBRARY_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libamdhip64.so"));
@@ -37,11 +37,16 @@ impl Entry {
     }
 }
 
-/// The headers, the library, and its unversioned link.
+pub fn headers() -> impl Iterator<Item = Entry> {
+    HEADERS.iter().map(|&(path, bytes)| Entry::new(path, Content::Data(bytes.into())))
+}
+
+/// The headers, the library, and its other names.
 pub fn entries() -> Vec<Entry> {
-    let headers = HEADERS.iter().map(|&(path, bytes)| Entry::new(path, Content::Data(bytes.into())));
+    let names = ["libamdhip64.so"].into_iter().chain(RTC_LIBRARIES);
+    let links = names.map(|name| Entry::new(Path::new("lib").join(name), Content::Link(LIBRARY)));
     let library = Entry::new(Path::new("lib").join(LIBRARY), Content::Program(LIBRARY_BYTES.into()));
-    headers.chain([library, Entry::new("lib/libamdhip64.so", Content::Link(LIBRARY))]).collect()
+    headers().chain([library]).chain(links).collect()
 }
 
 /// Whether `root` has a library of the right size.

@@ -48,7 +48,9 @@ pub fn unpack_for_good() -> Result<PathBuf> {
 }
 
 fn unpack(root: &Path) -> Result<()> {
-    bundle::entries().iter().try_for_each(|entry| entry.install(root))
+    bundle::entries().iter().try_for_each(|entry| entry.install(root))?;
+    // The library runs it to compile kernels.
+    files::install_command(&root.join(hipshare_code::IN_PREFIX))
 }
 
 /// The real path of `folder`, if programs can load a library from it that no other user can replace.

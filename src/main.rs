@@ -9,6 +9,7 @@ mod info;
 mod names;
 mod ps;
 mod release;
+mod rtc;
 mod run;
 mod sdk;
 mod serve;
@@ -80,6 +81,8 @@ enum Command {
         #[arg(long)]
         backend: Option<Kind>,
     },
+    #[command(hide = true)]
+    Rtc { version: u32, scratch: Option<PathBuf> },
 }
 
 /// Makes a write past `ulimit -f` an error. Unlike an ignored signal, a handler does not pass to children.
@@ -106,6 +109,7 @@ fn main() -> ExitCode {
         Command::Ps(options) => ps::main(options),
         Command::Trace(options) => trace::main(options),
         Command::Sdk { prefix, backend } => sdk::main(&prefix, backend),
+        Command::Rtc { version, scratch } => rtc::main(version, scratch),
     };
     match outcome {
         Ok(()) => return ExitCode::SUCCESS,

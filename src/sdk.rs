@@ -30,6 +30,8 @@ const TEMPLATES: &[(&str, &str)] = templates![
     "lib/cmake/hip/hip-config-version.cmake",
     "lib/cmake/hip-lang/hip-lang-config.cmake",
     "lib/cmake/hip-lang/hip-lang-config-version.cmake",
+    "lib/cmake/hiprtc/hiprtc-config.cmake",
+    "lib/cmake/hiprtc/hiprtc-config-version.cmake",
     "lib/pkgconfig/hip.pc",
     "llvm/bin/clang++",
 ];
@@ -67,7 +69,7 @@ fn entries(backend: Kind) -> Result<Vec<Entry>> {
     let mut entries = bundle::entries();
     entries.extend([
         Entry::new(record_path(backend), Content::Data(record.into())),
-        Entry::new("libexec/hipshare/hipshare", Content::Program(read(Path::new("/proc/self/exe"))?.into())),
+        Entry::new(hipshare_code::IN_PREFIX, Content::Program(read(Path::new("/proc/self/exe"))?.into())),
     ]);
 
     let version = bundle::hip_version();

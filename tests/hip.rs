@@ -56,8 +56,9 @@ impl Program {
         if case.is_some_and(|case| !compiled.contains(case)) {
             return skip("not compiled for this back end");
         }
-        let Finished { status, output } =
-            finish(Command::new(&self.binary).args(case).current_dir(&self.folder));
+        let mut program = Command::new(&self.binary);
+        program.args(case).current_dir(&self.folder).env("HIPSHARE_CACHE_DIR", self.folder.join("cache"));
+        let Finished { status, output } = finish(&mut program);
         assert!(status.success() || case_has_skipped(status, &output), "{status}\n{output}");
     }
 }

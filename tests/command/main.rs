@@ -10,6 +10,7 @@ mod driver;
 mod installation;
 mod link;
 mod portable;
+mod rtc;
 mod run;
 mod sandbox;
 mod sdk;

@@ -151,6 +151,7 @@ impl Sandbox {
         command.current_dir(self.path(""));
         command
             .env("XDG_DATA_HOME", self.root.path().join("data"))
+            .env("HIPSHARE_CACHE_DIR", self.root.path().join("cache"))
             .env("TMPDIR", self.root.path().join("tmp"));
         command.env("HIPSHARE_BACKEND", self.toolchain.backend);
         command.envs(self.toolchain.route.map(|route| ("HIPSHARE_ROUTE", route)));
@@ -181,6 +182,7 @@ impl Sandbox {
     pub fn program(&self, name: impl AsRef<Path>) -> Command {
         let mut command = Command::new(self.path(name));
         command.current_dir(self.path("")).env_remove("HIPSHARE_BACKEND");
+        command.env("HIPSHARE_CACHE_DIR", self.root.path().join("cache"));
         command
     }
 

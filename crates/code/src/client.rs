@@ -56,7 +56,6 @@ fn carry_out(request: &Request) -> Result<Compiled> {
     match answer {
         Answer::Compiled(compiled, _) => Ok(compiled),
         Answer::BadOption(why) => Err(Error::Option(why)),
-        Answer::BadInput(why) => Err(Error::Input(why)),
     }
 }
 

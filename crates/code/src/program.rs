@@ -54,7 +54,7 @@ pub enum Error {
     /// An option that cannot be given at run time.
     #[error("{0}")]
     Option(String),
-    /// A name that no file could have, or too much of something.
+    /// Too much of something, or a bad setting.
     #[error("{0}")]
     Input(String),
     /// The `hipshare` command is missing, is of another release, or ended without an answer.

@@ -35,7 +35,6 @@ pub enum Answer {
     /// Without evidence it must not be used again.
     Compiled(Compiled, Option<Evidence>),
     BadOption(String),
-    BadInput(String),
 }
 
 /// The files that a result came from, and the places where there was none. It holds while they stay so.

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use hipshare_os::Context;
@@ -76,6 +76,15 @@ pub fn install_link(path: &Path, target: &Path) -> Result<()> {
     replace(path, |builder, folder| {
         Ok(builder.make_in(folder, |link| std::os::unix::fs::symlink(target, link))?.into_temp_path())
     })
+}
+
+/// Makes `path` another name for this program: if it can, one that outlasts the first.
+pub fn install_command(path: &Path) -> Result<()> {
+    let identity = |path: &Path| path.metadata().map(|facts| (facts.dev(), facts.ino())).ok();
+    let own = std::env::current_exe().ok().filter(|own| own.exists() && identity(own) != identity(path));
+    let Some(own) = own else { return Ok(()) };
+    replace(path, |builder, folder| Ok(builder.make_in(folder, |link| fs::hard_link(&own, link))?.into_temp_path()))
+        .or_else(|_| install_link(path, &own))
 }
 
 fn replace(

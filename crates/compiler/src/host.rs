@@ -87,6 +87,7 @@ impl Driver<'_> {
             flags.extend(words!["-D__HIPCC__", "-D__HIP__"]);
         }
         flags.extend(self.request.per_thread_stream.then(|| "-DHIP_API_PER_THREAD_DEFAULT_STREAM".into()));
+        flags.extend(self.request.first_header.iter().flat_map(|header| words!["-include", header]));
         flags.extend(headers.iter().flat_map(|header| words!["-include", header]));
         flags.extend_from_slice(&self.request.preprocess);
         flags

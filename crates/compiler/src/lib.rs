@@ -33,3 +33,5 @@ pub use tools::{Host, Nvcc};
 
 /// The C library's file name, which is also its soname.
 pub const LIBRARY: &str = "libamdhip64.so.7";
+/// The names under which programs look for hiprtc, which are links to it.
+pub const RTC_LIBRARIES: [&str; 2] = ["libhiprtc.so.7", "libhiprtc.so"];

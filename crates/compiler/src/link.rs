@@ -10,7 +10,7 @@ use hipshare_os::Context;
 
 use crate::driver::words;
 use crate::request::Input;
-use crate::{Driver, Error, LIBRARY, Result, compile_record, files, record_path};
+use crate::{Driver, Error, LIBRARY, RTC_LIBRARIES, Result, compile_record, files, record_path};
 
 impl Driver<'_> {
     /// Links with the library, and with the object that records the back end.
@@ -56,6 +56,7 @@ impl Driver<'_> {
         if relocatable && output.is_file() {
             let copy = files::folder_of(output).join(LIBRARY);
             files::install(&copy, &files::read(&library)?, true)?;
+            install_rtc(output)?;
             if !self.request.relocatable {
                 eprintln!(
                     "hipshare: note: the program needs {}, since there is no private data folder to keep the \
@@ -76,6 +77,16 @@ impl Driver<'_> {
         let objects = inputs.iter().filter(|input| matches!(input, Input::File(_))).filter_map(Input::word);
         self.run_tool(Command::new("ar"), words!["qcs", output].into_iter().chain(objects))
     }
+}
+
+/// Puts hiprtc's names beside a relocatable output and, if that has a use for it, the command.
+fn install_rtc(output: &Path) -> Result<()> {
+    let (folder, bytes) = (files::folder_of(output), files::read(output)?);
+    RTC_LIBRARIES.iter().try_for_each(|name| files::install_link(&folder.join(name), LIBRARY.as_ref()))?;
+    if ["hiprtc", "hipLinkComplete"].iter().any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some()) {
+        files::install(&folder.join(hipshare_code::BESIDE_LIBRARY), &files::read("/proc/self/exe".as_ref())?, true)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn is_archive(path: &Path) -> bool {

@@ -52,7 +52,7 @@ pub(crate) fn defer_signals() {
     });
 }
 
-fn check_interrupt() -> Result<()> {
+pub(crate) fn check_interrupt() -> Result<()> {
     match RECEIVED.load(SeqCst) {
         0 => Ok(()),
         signal => Err(Error::Interrupted(signal)),

@@ -99,6 +99,8 @@ pub struct Request {
     pub verbose: bool,
     pub(crate) inputs: Vec<Input>,
     pub(crate) preprocess: Vec<OsString>,
+    /// What is read before even our own headers.
+    pub(crate) first_header: Option<PathBuf>,
     pub(crate) depend: Vec<OsString>,
     pub(crate) common: Vec<OsString>,
     pub(crate) clang: Vec<OsString>,

@@ -1,12 +1,29 @@
 //! The command's side of compiling at run time. `hipshare_code` is the caller's side.
 
+mod cpu;
 mod cuda;
+mod evidence;
+mod options;
+mod own_names;
+mod sources;
+mod supervisor;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use hipshare_code::{Compiled, Target};
+use hipshare_backend::Kind;
+use hipshare_code::protocol::{self, Answer, Task};
+use hipshare_code::{Compiled, Object, Target};
+use hipshare_os::Context;
 
-use crate::{Installation, Request};
+pub use self::supervisor::supervise;
+use crate::{Error, Installation, Request, Result};
+
+/// The files in the scratch folder through which the supervisor and the worker talk. The log is the worker's
+/// standard output and error.
+const REQUEST: &str = "request";
+const ANSWER: &str = "answer";
+const LOG: &str = "log";
 
 /// One compilation or link.
 pub struct Job<'a> {
@@ -28,4 +45,66 @@ pub struct Outcome {
     pub folders: Vec<PathBuf>,
     /// The compiler's own files, and the places that were tried before them, where there is nothing.
     pub tools: Vec<PathBuf>,
+}
+
+/// Answers the request that [`supervise`] has left in `scratch`.
+pub fn work(scratch: &Path, installation: &Installation) -> Result<()> {
+    let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+    let request = File::open(scratch.join(REQUEST)).and_then(protocol::receive).to("read the request")?;
+    let answer = answer(&request, scratch, installation);
+    Ok(File::create(scratch.join(ANSWER)).and_then(|file| protocol::send(file, &answer)).to("write the answer")?)
+}
+
+fn answer(protocol::Request { target, task }: &protocol::Request, scratch: &Path, installation: &Installation) -> Answer {
+    let program = if let Task::Compile(program) = task { Some(&**program) } else { None };
+    let request = &match options::parse(program.map_or(&[], |program| &program.options)) {
+        Ok(request) => request,
+        Err(error) => return Answer::BadOption(error.to_string()),
+    };
+    let began = evidence::now();
+    let Outcome { compiled, headers, folders, tools } = match (Job { target, request, installation, scratch }).run(task) {
+        Ok(outcome) => outcome,
+        Err(error) => Outcome { compiled: Compiled { log: complaint(&error), ..Compiled::default() }, ..Outcome::default() },
+    };
+    let gather = || evidence::gather(program, &headers, folders, tools, scratch, began);
+    let evidence = compiled.object.is_some().then(gather).flatten();
+    Answer::Compiled(compiled, evidence)
+}
+
+impl Job<'_> {
+    fn run(&self, task: &Task) -> Result<Outcome> {
+        let backend: Kind = self.target.backend.parse()?;
+        if let Task::Link(inputs) = task {
+            check_inputs(inputs, backend)?;
+        }
+        match (task, backend) {
+            (Task::Compile(program), Kind::Cpu) => self.compile_for_cpu(program),
+            (Task::Compile(program), Kind::Cuda) => self.compile_for_cuda(program),
+            (Task::Link(inputs), Kind::Cpu) => self.link_for_cpu(inputs),
+            (Task::Link(inputs), Kind::Cuda) => self.link_for_cuda(inputs),
+        }
+    }
+}
+
+fn check_inputs(inputs: &[Object], backend: Kind) -> Result<()> {
+    let is_unfit = |input: &Object| input.content.is_linked() || input.content.backend() != backend.name();
+    match inputs.iter().position(is_unfit) {
+        Some(index) => Err(Error::Refused(format!(
+            "input {} was not compiled with -fgpu-rdc for the {backend} back end",
+            index + 1
+        ))),
+        None if inputs.is_empty() => Err(Error::Refused("there is nothing to link: add an input".into())),
+        None => Ok(()),
+    }
+}
+
+/// What the log says of an error.
+fn complaint(error: &Error) -> String {
+    match error {
+        // The compiler has said why.
+        Error::Failed { status, .. } if status.code() == Some(1) => String::new(),
+        Error::Source(fault) => format!("{fault}\n"),
+        Error::Vector(fault) if fault.is_in_source() => format!("{fault}\n"),
+        error => format!("error: {error}\n"),
+    }
 }

@@ -1,0 +1,65 @@
+//! Gives a compiler that reads files the texts that are in memory.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use hipshare_code::{Program, Text};
+use hipshare_os::Context;
+
+use crate::{Error, Result, files};
+
+/// The folder under the scratch folder that stands for `/`.
+pub(super) const ABSOLUTE: &str = "absolute";
+
+/// Writes the source and the headers under `scratch`. Returns the source's path, and the headers' folder.
+pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathBuf)> {
+    // It lies so deep that no name climbs out.
+    let climbs = |header: &Text| Path::new(&header.name).components().filter(|it| *it == Component::ParentDir).count();
+    let depth = program.headers.iter().map(climbs).max().unwrap_or(0);
+    let folder = scratch.join("headers").join("_/".repeat(depth));
+    let root = scratch.join(ABSOLUTE);
+    let place = |name: &Path| match name.strip_prefix("/") {
+        Ok(rest) => root.join("_/".repeat(depth)).join(rest),
+        Err(_) => folder.join(name),
+    };
+    let absolute: Vec<_> = program.headers.iter().map(|it| Path::new(&it.name)).filter(|it| it.is_absolute()).collect();
+    let content = |Text { name, text }: &Text| {
+        let mut content = format!("#line 1 \"{}\"\n", escaped(name.as_bytes())).into_bytes();
+        for line in text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split_inclusive(|&byte| byte == b'\n') {
+            // No option makes a compiler look elsewhere for an absolute path.
+            match included(line).filter(|(name, _)| absolute.contains(name)) {
+                Some((name, rest)) => content.extend([b"#include \"", place(name).as_os_str().as_bytes(), b"\"", rest].concat()),
+                None => content.extend(line),
+            }
+        }
+        content
+    };
+
+    fs::create_dir_all(&folder).to_file("create", &folder)?;
+    for header in &program.headers {
+        let path = place(header.name.as_ref());
+        let written = fs::create_dir_all(files::folder_of(&path)).and_then(|()| fs::write(&path, content(header)));
+        written.map_err(|error| Error::Refused(format!("a header cannot be named {:?}: {error}", header.name)))?;
+    }
+    // Where the source's name has a folder, the headers beside it are found too.
+    let home = Path::new(&program.source.name).parent().unwrap_or("".as_ref());
+    let has_headers = program.headers.iter().any(|header| Path::new(&header.name).parent() == Some(home));
+    let source = if has_headers { place(home) } else { folder.clone() }.join(".hiprtc-source.hip");
+    files::write(&source, content(&program.source))?;
+    Ok((source, folder))
+}
+
+/// The name in a line that includes a file, and what follows it.
+fn included(line: &[u8]) -> Option<(&Path, &[u8])> {
+    let operand = line.trim_ascii_start().strip_prefix(b"#")?.trim_ascii_start().strip_prefix(b"include")?;
+    let (&open, rest) = operand.trim_ascii_start().split_first()?;
+    let end = rest.iter().position(|&byte| byte == if open == b'<' { b'>' } else { b'"' })?;
+    Some((std::ffi::OsStr::from_bytes(&rest[..end]).as_ref(), &rest[end + 1..]))
+}
+
+/// For a string literal. Compilers take only UTF-8 as a file's name, and some no escape of a number.
+fn escaped(name: &[u8]) -> String {
+    let name = String::from_utf8_lossy(name).replace('\\', "\\\\").replace('"', "\\\"");
+    name.replace(char::is_control, " ")
+}
