@@ -51,8 +51,8 @@ fn cmake_finds_the_package_with_hipcc_as_its_compiler() {
     }
     with_each_toolchain(|sandbox| {
         prepare(sandbox);
-        let project = "project(app C CXX)\nfind_package(hip 6.0 REQUIRED)\n\
-                       add_executable(app main.c square.cpp)\ntarget_link_libraries(app hip::device)\n";
+        let project = "project(app C CXX)\nfind_package(hip 6.0 REQUIRED)\nfind_package(hiprtc REQUIRED)\n\
+                       add_executable(app main.c square.cpp)\ntarget_link_libraries(app hip::device hiprtc::hiprtc)\n";
         build_with_cmake(sandbox, project, "-DCMAKE_CXX_COMPILER=hipcc");
         sandbox.check_square("build/app");
     });

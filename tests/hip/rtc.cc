@@ -75,6 +75,7 @@ CASE(a_source_has_the_language_its_headers_and_its_options) {
 #include <../../../../../../../../../../proc/two.h>
 #include "/proc/three.h"
 #include <disk.h>
+#include <math.h>
 #include <type_traits>
 static_assert(std::is_same<int, int>::value && __cplusplus > 201703 && HIP_VERSION_MAJOR == 7, "");
 #ifndef __HIPCC_RTC__
@@ -82,8 +83,9 @@ static_assert(std::is_same<int, int>::value && __cplusplus > 201703 && HIP_VERSI
 #endif
 #warning take care
 )" + storing("ONE + TWO + THREE + FOUR + DISK + int(__half2float(__float2half(hipCrealf(make_hipFloatComplex(4, 0)))))"),
-                  {"#include \"near.h\"", "#define ONE 1", "#define TWO 20", "#define THREE 300"},
-                  {"deep/er/one.h", "deep/er/near.h", "../../../../../../../../../../proc/two.h", "/proc/three.h"});
+                  {"#include \"near.h\"", "#define ONE 1", "#define TWO 20", "#define THREE MATH", "#define MATH 300"},
+                  {"deep/er/one.h", "deep/er/near.h", "../../../../../../../../../../proc/two.h", "/proc/three.h",
+                   "math.h"});
   // The second comes from the cache. No other call has been made yet.
   for (int time = 0; time < 2; ++time) {
     RTC_OK(program.compile({"-I rtc headers", "-D", "FOUR=4000", "-std=c++20", "", "-ffp-contract=off"}));

@@ -31,7 +31,7 @@ impl Job<'_> {
         let mut request = self.request.clone();
         request.inputs.push(Input::Source(Source { path, language: "hip".into() }));
         let [before, builtin] = ["before.h", "hiprtc_runtime.h"].map(|name| self.scratch.join(name));
-        let mut own = words!["-I", folder];
+        let mut own = words!["-iquote", &folder, "-idirafter", &folder];
         if !program.options.iter().any(|option| option == NO_BUILTIN_HEADER) {
             own.extend(words!["-D__HIPCC_RTC__", "-include", &builtin]);
         }

@@ -44,14 +44,16 @@ fn split(option: &OsStr) -> Vec<&OsStr> {
     if takes_value { vec![flag, value] } else { vec![whole] }
 }
 
-/// NVRTC's ways to name an architecture.
+/// NVRTC's ways to name an architecture, and the cpu back end's name for its device.
 fn respell(word: &OsStr) -> OsString {
     let text = word.to_string_lossy();
     let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
     match flag {
         "--gpu-architecture" | "-arch" | "--offload-arch" => {
-            format!("--offload-arch{}", value.replace("compute_", "sm_")).into()
+            format!("--offload-arch{}", value.replace("compute_", "sm_").replace("x86_64", "native")).into()
         }
+        "x86_64" => "native".into(),
+        _ if flag.starts_with("compute_") => text.replace("compute_", "sm_").into(),
         _ => word.into(),
     }
 }

@@ -1,5 +1,6 @@
 //! Gives a compiler that reads files the texts that are in memory.
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -9,26 +10,25 @@ use hipshare_os::Context;
 
 use crate::{Error, Result, files};
 
-/// The folder under the scratch folder that stands for `/`.
-pub(super) const ABSOLUTE: &str = "absolute";
+/// The folders under the scratch folder for relative names, and for absolute ones.
+pub(super) const FOLDERS: [&str; 2] = ["relative/", "absolute/"];
 
 /// Writes the source and the headers under `scratch`. Returns the source's path, and the headers' folder.
 pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathBuf)> {
     // It lies so deep that no name climbs out.
     let climbs = |header: &Text| Path::new(&header.name).components().filter(|it| *it == Component::ParentDir).count();
     let depth = program.headers.iter().map(climbs).max().unwrap_or(0);
-    let folder = scratch.join("headers").join("_/".repeat(depth));
-    let root = scratch.join(ABSOLUTE);
+    let [folder, root] = FOLDERS.map(|name| scratch.join(name).join("_/".repeat(depth)));
     let place = |name: &Path| match name.strip_prefix("/") {
-        Ok(rest) => root.join("_/".repeat(depth)).join(rest),
+        Ok(rest) => root.join(rest),
         Err(_) => folder.join(name),
     };
-    let absolute: Vec<_> = program.headers.iter().map(|it| Path::new(&it.name)).filter(|it| it.is_absolute()).collect();
+    let names: HashSet<_> = program.headers.iter().map(|it| Path::new(&it.name)).collect();
     let content = |Text { name, text }: &Text| {
         let mut content = format!("#line 1 \"{}\"\n", escaped(name.as_bytes())).into_bytes();
         for line in text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split_inclusive(|&byte| byte == b'\n') {
-            // No option makes a compiler look elsewhere for an absolute path.
-            match included(line).filter(|(name, _)| absolute.contains(name)) {
+            // No option finds an absolute name elsewhere, or has the user's <math.h> hide the system's only from them.
+            match included(line).filter(|(name, _)| names.contains(name)) {
                 Some((name, rest)) => content.extend([b"#include \"", place(name).as_os_str().as_bytes(), b"\"", rest].concat()),
                 None => content.extend(line),
             }
@@ -50,12 +50,13 @@ pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathB
     Ok((source, folder))
 }
 
-/// The name in a line that includes a file, and what follows it.
+/// The name in a line that includes a file by an absolute name or in angle brackets, and what follows it.
 fn included(line: &[u8]) -> Option<(&Path, &[u8])> {
     let operand = line.trim_ascii_start().strip_prefix(b"#")?.trim_ascii_start().strip_prefix(b"include")?;
     let (&open, rest) = operand.trim_ascii_start().split_first()?;
     let end = rest.iter().position(|&byte| byte == if open == b'<' { b'>' } else { b'"' })?;
-    Some((std::ffi::OsStr::from_bytes(&rest[..end]).as_ref(), &rest[end + 1..]))
+    let name = Path::new(std::ffi::OsStr::from_bytes(&rest[..end]));
+    (open == b'<' || name.is_absolute()).then(|| (name, &rest[end + 1..]))
 }
 
 /// For a string literal. Compilers take only UTF-8 as a file's name, and some no escape of a number.
