@@ -3,6 +3,7 @@
 mod input;
 mod ledger;
 mod messages;
+mod modules;
 mod peers;
 mod tensors;
 mod tokens;
@@ -11,11 +12,12 @@ mod tokens;
 pub type Target = fn(&[u8]);
 
 /// Each target, with its name.
-pub const TARGETS: [(&str, Target); 5] = [
+pub const TARGETS: [(&str, Target); 6] = [
     ("tokens", tokens::run),
     ("messages", messages::run),
     ("tensors", tensors::run),
     ("ledger", ledger::run),
+    ("modules", modules::run),
     ("rewriter", rewriter),
 ];
 

@@ -39,6 +39,11 @@ fn ledger() {
 }
 
 #[test]
+fn modules() {
+    replay("modules", 300);
+}
+
+#[test]
 fn rewriter() {
     replay("rewriter", 300);
 }

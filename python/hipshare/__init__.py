@@ -6,6 +6,7 @@ Importing this starts nothing, so even on a GPU a process may fork until its fir
 from hipshare import _pickles as _pickles  # a first pickle may come too late to import it
 from hipshare._arrays import share
 from hipshare._channels import Receiver, Sender
+from hipshare._modules import Kernel, Module, compile_module, load_module
 from hipshare._native import (
     Error,
     ExpiredError,
@@ -28,6 +29,8 @@ __all__ = [
     "ExpiredError",
     "Frame",
     "Item",
+    "Kernel",
+    "Module",
     "NotFoundError",
     "PeerExitedError",
     "Pool",
@@ -39,6 +42,8 @@ __all__ = [
     "attach",
     "attach_async",
     "backend",
+    "compile_module",
+    "load_module",
     "publish",
     "release",
     "serve",

@@ -9,6 +9,7 @@ mod compile;
 mod driver;
 mod installation;
 mod link;
+mod modules;
 mod portable;
 mod run;
 mod sandbox;

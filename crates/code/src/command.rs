@@ -22,6 +22,8 @@ use crate::{Error, Result};
 pub const IN_PREFIX: &str = "libexec/hipshare/hipshare";
 /// Its name beside the library of a relocatable program.
 pub const BESIDE_LIBRARY: &str = "hipshare-rtc";
+/// Where pip puts it, from the Python package's folder. The environment need not be on `PATH`.
+const FROM_PYTHON: &str = "../../../../bin/hipshare";
 
 /// The starts of the variables that steer a compiler. It is given no others, so the cache's key has them all.
 const STEERING: &str = "PATH= LD_LIBRARY_PATH= HOME= CPATH= C_INCLUDE_PATH= CPLUS_INCLUDE_PATH= LIBRARY_PATH= \
@@ -116,7 +118,7 @@ fn locate() -> Result<(PathBuf, Metadata)> {
     let own = OWN_FILE.as_deref().unwrap_or("/".as_ref());
     // Anyone can put a file beside a program in /tmp.
     let owners = [Some(0), Some(rustix::process::geteuid().as_raw()), own.metadata().ok().map(|it| it.uid())];
-    let near = [own.with_file_name(BESIDE_LIBRARY), own.with_file_name("..").join(IN_PREFIX)]
+    let near = [own.with_file_name(BESIDE_LIBRARY), own.with_file_name("..").join(IN_PREFIX), own.with_file_name(FROM_PYTHON)]
         .into_iter()
         .filter(|path| path.symlink_metadata().is_ok_and(|facts| owners.contains(&Some(facts.uid()))));
     let folders = env::var_os("PATH").unwrap_or_default();

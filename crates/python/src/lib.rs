@@ -10,6 +10,7 @@ mod error;
 mod follow;
 mod keep;
 mod message;
+mod module;
 mod plain;
 mod pool;
 mod queue;
@@ -54,6 +55,8 @@ mod _native {
     use crate::keep::{Keeper, Turn, claim, is_kept, release, socket_folder};
     #[pymodule_export]
     use crate::message::Outgoing;
+    #[pymodule_export]
+    use crate::module::{Kernel, Module};
     #[pymodule_export]
     use crate::pool::{Pool, carve, device_uuid};
     #[pymodule_export]
