@@ -73,7 +73,9 @@ HIPSHARE_ANYWHERE_ hip_bfloat16 operator-(hip_bfloat16 a) {
   return a;
 }
 
+#ifndef __CUDACC_RTC__
 inline std::ostream& operator<<(std::ostream& stream, const hip_bfloat16& a) { return stream << float(a); }
+#endif
 
 namespace std {
 HIPSHARE_ANYWHERE_ constexpr bool isinf(hip_bfloat16 a) { return (a.data & 0x7fff) == 0x7f80; }

@@ -6,7 +6,7 @@
 #endif
 
 // Code that was ported from CUDA may define __CUDACC__ or __CUDA_ARCH__ for itself.
-#if defined(__NVCC__) && defined(__CUDACC__) && !defined(__HIPSHARE_CPU__)
+#if (defined(__NVCC__) || defined(__CUDACC_RTC__)) && defined(__CUDACC__) && !defined(__HIPSHARE_CPU__)
 #define HIPSHARE_NVCC_ 1
 #endif
 

@@ -4,6 +4,7 @@
 #ifdef __cplusplus
 
 #include <limits>
+#include <type_traits>
 
 #include "detail/library/fp8_rounding.h"
 #include "hip_bf16.h"

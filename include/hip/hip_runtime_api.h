@@ -4,6 +4,11 @@
 // returns hipErrorNotSupported.
 #pragma once
 
+// NVRTC has no host, and needs only the types that kernels take.
+#ifdef __CUDACC_RTC__
+#include "api/texture_types.h"
+#include "surface_types.h"
+#else
 #include "api/arrays.h"
 #include "api/contexts.h"
 #include "api/copies.h"
@@ -26,4 +31,5 @@
 #ifdef __cplusplus
 #include "api/overloads.h"
 #include "hip_vector_types.h"
+#endif
 #endif

@@ -7,14 +7,14 @@ use hipshare_backend::Kind;
 use crate::flags::is_among;
 use crate::{Error, Request, Result, Route, gcc};
 
-const MACROS_AND_HEADERS: &str = "-D* -U* -I* -i*";
+pub(crate) const MACROS_AND_HEADERS: &str = "-D* -U* -I* -i*";
 /// These allow other results than the exact ones, so leaving them out is never wrong.
-const LOOSE_MATHS: &str = "-ffast-math -Ofast -funsafe-math-optimizations -ffinite-math-only -fassociative-math \
+pub(crate) const LOOSE_MATHS: &str = "-ffast-math -Ofast -funsafe-math-optimizations -ffinite-math-only -fassociative-math \
     -freciprocal-math -fno-signed-zeros -fno-trapping-math -fno-math-errno -ffp-contract=fast -ffp-contract=on";
 /// These take that back, so giving them to more code is never wrong.
-const EXACT_MATHS: &str = "-fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only -ffp-contract=off \
+pub(crate) const EXACT_MATHS: &str = "-fno-fast-math -fno-unsafe-math-optimizations -fno-finite-math-only -ffp-contract=off \
     -frounding-math -ftrapping-math";
-const NO_EFFECT_ON_RESULTS: &str =
+pub(crate) const NO_EFFECT_ON_RESULTS: &str =
     "-W* -funroll-* -fno-unroll-* -finline* -fno-inline* -fno-stack-protector -fcf-protection*";
 /// nvcc would give the device other types than the host has.
 const LAYOUTS: &str = "-funsigned-char -fno-signed-char -fshort-enums -fshort-wchar -fpack-struct*";
@@ -52,7 +52,7 @@ impl Request {
         Ok(())
     }
 
-    fn fit_to_nvcc(&mut self) -> Result<()> {
+    pub(crate) fn fit_to_nvcc(&mut self) -> Result<()> {
         self.device_only = gcc::translate(&self.device_only);
         self.device_only.retain(|flag| !is_among(flag, NO_EFFECT_ON_RESULTS));
         let is_possible = |flag: &OsStr| {
@@ -83,16 +83,15 @@ impl Request {
         flags
     }
 
+    /// The flags for every step that apply to device code, in g++'s words.
+    pub(crate) fn device_flags(&self) -> Vec<OsString> {
+        gcc::translate(&[self.without_host_only(&self.common), self.device_only.clone()].concat())
+    }
+
     /// nvcc's flags for the arithmetic of device code.
     pub(crate) fn nvcc_maths(&self) -> Vec<&'static str> {
-        let flags =
-            gcc::translate(&[self.without_host_only(&self.common), self.device_only.clone()].concat());
-        let holds = |on: &str, off: &str| {
-            flags
-                .iter()
-                .rfind(|flag| is_among(flag, on) || is_among(flag, off))
-                .is_some_and(|last| is_among(last, on))
-        };
+        let flags = self.device_flags();
+        let holds = |on, off| holds(&flags, on, off);
         let wanted = [
             ("--use_fast_math", holds("-ffast-math -Ofast", "-fno-fast-math -fno-unsafe-math-optimizations")),
             ("--fmad=false", holds("-ffp-contract=off", "-ffp-contract=fast -ffp-contract=on")),
@@ -100,6 +99,11 @@ impl Request {
         ];
         wanted.into_iter().filter_map(|(flag, is_wanted)| is_wanted.then_some(flag)).collect()
     }
+}
+
+/// Whether one of `on` is among `flags`, with none of `off` after it.
+pub(crate) fn holds(flags: &[OsString], on: &str, off: &str) -> bool {
+    flags.iter().rfind(|flag| is_among(flag, on) || is_among(flag, off)).is_some_and(|last| is_among(last, on))
 }
 
 #[cfg(test)]

@@ -47,7 +47,7 @@ impl Toolkit {
 }
 
 /// For each GPU, the newest known architecture that it runs.
-fn nearest(gpus: &[u32], known: &[u32]) -> Vec<u32> {
+pub(crate) fn nearest(gpus: &[u32], known: &[u32]) -> Vec<u32> {
     let best = |&gpu: &u32| known.iter().copied().filter(|&number| number <= gpu).max().unwrap_or(gpu);
     if gpus.is_empty() { vec![WIDELY_RUN] } else { gpus.iter().map(best).collect() }
 }

@@ -67,11 +67,7 @@ pub struct Nvcc {
 impl Nvcc {
     /// The one that `HIPSHARE_NVCC` names, else that on `PATH`, else that of a CUDA toolkit.
     pub fn find() -> Result<Self> {
-        let in_toolkit = || {
-            let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
-            let toolkits = named.chain(["/usr/local/cuda".into()]).filter(|toolkit| !toolkit.is_empty());
-            toolkits.map(|toolkit| Path::new(&toolkit).join("bin/nvcc")).find(|path| is_program(path))
-        };
+        let in_toolkit = || toolkits().map(|toolkit| toolkit.join("bin/nvcc")).find(|path| is_program(path));
         let path = chosen("HIPSHARE_NVCC")?.or_else(|| on_path("nvcc")).or_else(in_toolkit).ok_or_else(|| {
             Error::Refused(
                 "found no nvcc on PATH, in CUDA_HOME or CUDA_PATH, or in /usr/local/cuda: install NVIDIA's CUDA \
@@ -95,6 +91,12 @@ impl Nvcc {
         let text = ask(&self.path, "--list-gpu-arch")?;
         Ok(text.lines().filter_map(|line| line.strip_prefix("compute_")?.parse().ok()).collect())
     }
+}
+
+/// The folders in which a CUDA toolkit may be.
+pub(crate) fn toolkits() -> impl Iterator<Item = PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
+    named.chain(["/usr/local/cuda".into()]).filter(|toolkit| !toolkit.is_empty()).map(PathBuf::from)
 }
 
 /// The program that `variable` names, if it is set.

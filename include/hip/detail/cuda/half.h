@@ -23,11 +23,16 @@ struct alignas(4) __half2_raw {
   template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value>::type>
   __host__ __device__ __half2_raw(T both);
 };
+#ifdef __CUDACC_RTC__
+// NVRTC has no pop_macro, so it is given a copy in which the definition has that name.
+#include <cuda_fp16.h>
+#else
 #pragma push_macro("__half2_raw")
 #define __half2_raw __cuda_half2_raw _Pragma("pop_macro(\"__half2_raw\")")
 #include "ported_hide.h"
 #include <cuda_fp16.h>
 #include "ported_show.h"
+#endif
 
 template <class T, class>
 __host__ __device__ __half2_raw::__half2_raw(T both) {

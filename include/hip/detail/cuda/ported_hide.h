@@ -1,4 +1,5 @@
 // Ported programs have macros for names that HIP lacks and CUDA's headers use. This hides them until ported_show.h.
+#ifndef __CUDACC_RTC__
 #pragma push_macro("__shfl_sync")
 #undef __shfl_sync
 #pragma push_macro("__shfl_up_sync")
@@ -17,3 +18,4 @@
 #undef __ldcs
 #pragma push_macro("__trap")
 #undef __trap
+#endif

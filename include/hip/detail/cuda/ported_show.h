@@ -1,4 +1,5 @@
 // Undoes ported_hide.h.
+#ifndef __CUDACC_RTC__
 #pragma pop_macro("__shfl_sync")
 #pragma pop_macro("__shfl_up_sync")
 #pragma pop_macro("__shfl_down_sync")
@@ -8,3 +9,4 @@
 #pragma pop_macro("__ldcg")
 #pragma pop_macro("__ldcs")
 #pragma pop_macro("__trap")
+#endif

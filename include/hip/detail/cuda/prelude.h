@@ -1,7 +1,9 @@
 // What nvcc reads before every source file, just after its own cuda_runtime.h.
 #pragma once
 
+#ifndef __CUDACC_RTC__
 #include "hooks.h"
+#endif
 
 // nvcc also passes this file on when it compiles plain C or C++.
 #ifdef __CUDACC__
@@ -9,7 +11,7 @@
 #define __HIP_DEVICE_COMPILE__ 1
 #endif
 
-#if __CUDACC_VER_MAJOR__ < 13
+#if __CUDACC_VER_MAJOR__ < 13 && !defined(__CUDACC_RTC__)
 // nvcc 12's stubs launch with cudaLaunchKernel, which a program that also uses cudart must keep. They alone pass
 // the kernel as a `char*`, and so choose this overload. It is a template so as to lose to cudart's for a 0, which
 // nvcc writes in code that is never compiled.

@@ -71,17 +71,25 @@ HIPSHARE_VECTOR_FAMILIES_(HIPSHARE_FAMILY_)
 template <class T, unsigned length>
 struct HIP_vector_type;
 
+// NVRTC 12 has no anonymous structs, and so no `data`.
+#if defined(__CUDACC_RTC__) && __CUDACC_VER_MAJOR__ < 13
+#define HIPSHARE_ELEMENTS_(...) T __VA_ARGS__;
+#else
+#define HIPSHARE_ELEMENTS_(...) \
+  union {                       \
+    __extension__ struct {      \
+      T __VA_ARGS__;            \
+    };                          \
+    Native_vec_ data;           \
+  };
+#endif
+
 #define HIPSHARE_LIST_(...) __VA_ARGS__
 // `...` is the members of some vector `v`.
 #define HIPSHARE_COMMON_(length, members, ...)                                                                 \
   typedef T value_type;                                                                                        \
   typedef typename __hipshare::native_vector<T, length>::type Native_vec_;                                     \
-  union {                                                                                                      \
-    __extension__ struct {                                                                                     \
-      T HIPSHARE_LIST_ members;                                                                                \
-    };                                                                                                         \
-    Native_vec_ data;                                                                                          \
-  };                                                                                                           \
+  HIPSHARE_ELEMENTS_ members                                                                                   \
   HIP_vector_type() = default;                                                                                 \
   HIPSHARE_WITH_CUDA_(length, members, __VA_ARGS__)                                                            \
   HIPSHARE_ANYWHERE_ T& operator[](size_t i) { return reinterpret_cast<T*>(this)[i]; }                         \
@@ -128,6 +136,7 @@ struct alignas(4 * sizeof(T)) HIP_vector_type<T, 4> {
 };
 
 #undef HIPSHARE_WITH_CUDA_
+#undef HIPSHARE_ELEMENTS_
 #undef HIPSHARE_LIST_
 #undef HIPSHARE_COMMON_
 #undef HIPSHARE_FROM_ONE_

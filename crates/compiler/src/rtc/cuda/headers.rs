@@ -1,0 +1,56 @@
+//! The standard headers, which NVRTC lacks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hipshare_os::Context;
+
+use crate::{Result, files};
+
+/// The headers for which `include/hip/detail/nvrtc` has a file.
+const OURS: [(&str, &str); 2] = [
+    ("assert.h", "assert.h cassert"),
+    ("c_library.h", "cmath cstddef cstdio cstdlib cstring math.h stddef.h stdio.h stdlib.h string.h"),
+];
+/// Those that the toolkit's libcu++ has, in a namespace of its own. `name=other` is one that it calls otherwise.
+const LIBCUDACXX: &str = "algorithm=__algorithm_ array bit cfloat climits complex concepts cstdint float.h=cfloat \
+    functional iterator limits limits.h=climits memory numbers numeric optional ratio span stdint.h=cstdint tuple \
+    type_traits utility variant version";
+/// NVRTC has the first two built in. Our headers name the others, and use them only on the host.
+const EMPTY: &str = "initializer_list new iosfwd ostream thread";
+
+/// Writes them to a new folder, which is to be searched first. Each is empty while the built-in header is read, and
+/// afterwards yields to a program's own of the same name. Returns the toolkit's files that it looked for.
+pub fn write_standard(folder: &Path, toolkit: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    fs::create_dir(folder).to_file("create", folder)?;
+    let write = |name: &str, body: &str| {
+        let own = format!("#elif __has_include_next(<{name}>)\n#include_next <{name}>");
+        files::write(&folder.join(name), format!("#ifdef HIPSHARE_BUILT_IN_\n{own}\n#else\n{body}\n#endif\n"))
+    };
+    for (file, names) in OURS {
+        for name in names.split(' ') {
+            write(name, &format!("#include <hip/detail/nvrtc/{file}>"))?;
+        }
+    }
+    for entry in LIBCUDACXX.split(' ') {
+        let (name, theirs) = entry.split_once('=').unwrap_or((entry, entry));
+        let body = format!(
+            "#if !__has_include(<cuda/std/{theirs}>)\n\
+             #error <{name}> needs the libcu++ of a recent CUDA toolkit, beside NVRTC: install conda's cuda-cccl\n\
+             #endif\n\
+             #include <hip/detail/nvrtc/libcudacxx.h>\n\
+             #include <cuda/std/{theirs}>"
+        );
+        write(name, &body)?;
+    }
+    for name in EMPTY.split(' ') {
+        write(name, "")?;
+    }
+    // hip/detail/cuda/half.h has the reason.
+    let places: Vec<_> = toolkit.iter().map(|folder| folder.join("cuda_fp16.h")).collect();
+    if let Some(half) = places.iter().find_map(|place| fs::read(place).ok()) {
+        let renamed = String::from_utf8_lossy(&half).replacen("} __half2_raw;", "} __cuda_half2_raw;", 1);
+        files::write(&folder.join("cuda_fp16.h"), renamed)?;
+    }
+    Ok(places)
+}

@@ -1,0 +1,78 @@
+//! Links with nvJitLink.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ptr;
+
+use hipshare_code::{Compiled, Content, Object};
+
+use super::library::{Handle, Library, call, check, fetch, text};
+use super::number_of;
+use crate::rtc::{Job, Outcome};
+use crate::{Error, Result};
+
+/// `nvJitLinkInputType`.
+const CUBIN: c_int = 1;
+const PTX: c_int = 2;
+const FAT_BINARY: c_int = 4;
+
+impl Job<'_> {
+    /// The inputs are all for this back end.
+    pub fn link_for_cuda(&self, inputs: &[Object]) -> Result<Outcome> {
+        let library = Library::open("nvJitLink", "nvJitLinkCreate", "libnvjitlink")?;
+        let architecture = self.architecture_to_link(inputs)?;
+        let option = CString::new(format!("-arch=sm_{architecture}")).unwrap_or_default();
+        let mut handle = ptr::null_mut();
+        // SAFETY: each call gets what nvJitLink.h declares, and the library copies the inputs.
+        let compiled = unsafe {
+            let mut status = call!(
+                library, "nvJitLinkCreate", &mut handle => *mut Handle, 1 => u32,
+                &option.as_ptr() => *const *const c_char
+            );
+            if status != 0 {
+                return Err(Error::Refused(format!(
+                    "{} cannot link for sm_{architecture} (status {status}): install a CUDA toolkit that has it",
+                    library.path.display()
+                )));
+            }
+            for (index, input) in inputs.iter().enumerate() {
+                let (kind, code) = match input.code.as_slice() {
+                    code @ [0x7f, b'E', b'L', b'F', ..] => (CUBIN, code.to_vec()),
+                    code @ [0x50, 0xed, 0x55, 0xba, ..] => (FAT_BINARY, code.to_vec()),
+                    code => (PTX, [code.strip_suffix(&[0]).unwrap_or(code), &[0]].concat()),
+                };
+                let name = format!("input {}\0", index + 1);
+                if status == 0 {
+                    status = call!(
+                        library, "nvJitLinkAddData", handle => Handle, kind => c_int, code.as_ptr() => *const u8,
+                        code.len() => usize, name.as_ptr() => *const u8
+                    );
+                }
+            }
+            if status == 0 {
+                status = call!(library, "nvJitLinkComplete", handle => Handle);
+            }
+            let log = text(&fetch(&library, "nvJitLinkGetErrorLog", handle)?);
+            if log.is_empty() {
+                check(status, "nvJitLink")?;
+            }
+            // An undefined symbol is in the log, and may leave the status at 0.
+            let is_linked = status == 0 && !log.contains("error");
+            let code = is_linked.then(|| fetch(&library, "nvJitLinkGetLinkedCubin", handle)).transpose()?;
+            let object = code.map(|code| Object { content: Content::Nvidia, code });
+            Compiled { object, log, ..Compiled::default() }
+        };
+        Ok(Outcome { compiled, tools: library.tried, ..Outcome::default() })
+    }
+
+    /// The device's, unless an input needs more, or needs its variant such as `90a`.
+    fn architecture_to_link(&self, inputs: &[Object]) -> Result<String> {
+        let target_of = |input: &Object| {
+            const DIRECTIVE: &[u8] = b"\n.target sm_";
+            let rest = &input.code[memchr::memmem::find(&input.code, DIRECTIVE)? + DIRECTIVE.len()..];
+            Some(rest.iter().take_while(|byte| byte.is_ascii_alphanumeric()).map(|&byte| char::from(byte)).collect())
+        };
+        let all = inputs.iter().filter_map(target_of).chain(self.architecture().map(String::from));
+        all.max_by_key(|name: &String| (number_of(name), name.len()))
+            .ok_or_else(|| Error::Refused("there is no GPU to link for, and no input names one".into()))
+    }
+}
