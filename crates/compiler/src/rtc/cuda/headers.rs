@@ -19,6 +19,11 @@ const LIBCUDACXX: &str = "algorithm=__algorithm_ array bit cfloat climits comple
 /// NVRTC has the first two built in. Our headers name the others, and use them only on the host.
 const EMPTY: &str = "initializer_list new iosfwd ostream thread";
 
+/// What `hip_runtime.h` brings to other compilers. A source that misses a name is given one group more at a time,
+/// since the last are slow to read, and it may define some of their names itself.
+pub const IMPLIED: [&str; 3] =
+    ["cmath", "cstdint climits cfloat", "type_traits utility limits array tuple functional"];
+
 /// Writes them to a new folder, which is to be searched first. Each is empty while the built-in header is read, and
 /// afterwards yields to a program's own of the same name. Returns the toolkit's files that it looked for.
 pub fn write_standard(folder: &Path, toolkit: &[PathBuf]) -> Result<Vec<PathBuf>> {

@@ -32,8 +32,19 @@ impl Job<'_> {
         folders.extend(system_folders.into_iter().chain(toolkit));
         words.extend([&standard].into_iter().chain(&folders).map(|folder| joined("-I", folder)));
 
-        let attempt = nvrtc.compile(&source, &words, &program.name_expressions)?;
-        let mut compiled = Compiled { log: as_clang_writes(&attempt.log()?), ..Compiled::default() };
+        let mut attempt = nvrtc.compile(&source, &words, &program.name_expressions)?;
+        for group in headers::IMPLIED {
+            if !attempt.lacks_names() {
+                break;
+            }
+            // After the built-in header, which is first, and before the program's own.
+            words.splice(1..1, group.split(' ').map(|name| joined("--pre-include=", standard.join(name))));
+            let next = nvrtc.compile(&source, &words, &program.name_expressions)?;
+            if next.errors() < attempt.errors() {
+                attempt = next;
+            }
+        }
+        let mut compiled = Compiled { log: as_clang_writes(&attempt.log), ..Compiled::default() };
         if attempt.succeeded && fails_on_warnings && compiled.log.contains(": warning #") {
             compiled.log += "error: -Werror makes these warnings errors\n";
         } else if attempt.succeeded {

@@ -20,6 +20,7 @@ pub struct Attempt<'a> {
     library: &'a Library,
     handle: Handle,
     pub succeeded: bool,
+    pub log: String,
     /// The headers that it read.
     pub headers: Vec<PathBuf>,
 }
@@ -45,7 +46,7 @@ impl Nvrtc {
 
     /// Compiles a file, and instantiates what the expressions name.
     pub fn compile(&self, source: &Path, options: &[OsString], expressions: &[String]) -> Result<Attempt<'_>> {
-        let (name, text) = (c_string(source)?, c_string(OsStr::from_bytes(&files::read(source)?))?);
+        let (name, content) = (c_string(source)?, c_string(OsStr::from_bytes(&files::read(source)?))?);
         // With these its front end writes the path of each header to standard error, indented by its depth.
         let tracing = ["-Xcudafe", "-H"].map(OsString::from);
         let options = options.iter().chain(&tracing).map(c_string).collect::<Result<Vec<_>>>()?;
@@ -55,7 +56,7 @@ impl Nvrtc {
         // SAFETY: each call gets what nvrtc.h declares, and every string outlives its call.
         let status = unsafe {
             let status = call!(
-                library, "nvrtcCreateProgram", &mut handle => *mut Handle, text.as_ptr() => *const c_char,
+                library, "nvrtcCreateProgram", &mut handle => *mut Handle, content.as_ptr() => *const c_char,
                 name.as_ptr() => *const c_char, 0 => c_int, 0 => usize, 0 => usize
             );
             check(status, "nvrtcCreateProgram")?;
@@ -75,19 +76,25 @@ impl Nvrtc {
         let trace = files::read(&trace)?;
         let named = trace.split(|&byte| byte == b'\n').map(|line| OsStr::from_bytes(line.trim_ascii_start()));
         let headers = named.map(PathBuf::from).filter(|path| path.is_file()).collect();
-        Ok(Attempt { library, handle, succeeded: status == 0, headers })
+        // SAFETY: the handle is a program.
+        let log = text(&unsafe { fetch(library, "nvrtcGetProgramLog", handle)? });
+        Ok(Attempt { library, handle, succeeded: status == 0, log, headers })
     }
 }
 
 impl Attempt<'_> {
-    pub fn log(&self) -> Result<String> {
-        // SAFETY: the handle is a program.
-        Ok(text(&unsafe { fetch(self.library, "nvrtcGetProgramLog", self.handle)? }))
+    pub fn lacks_names(&self) -> bool {
+        !self.succeeded && ["\" is undefined", "\"std\" has no member"].iter().any(|it| self.log.contains(it))
+    }
+
+    /// How many there are. One that ends the compilation hides any number.
+    pub fn errors(&self) -> usize {
+        if self.log.contains(": catastrophic error") { usize::MAX } else { self.log.matches(": error").count() }
     }
 
     /// The cubin, or else PTX that ends in a NUL.
     pub fn code(&self, is_cubin: bool) -> Result<Vec<u8>> {
-        // SAFETY: as above.
+        // SAFETY: the handle is a program.
         unsafe { fetch(self.library, if is_cubin { "nvrtcGetCUBIN" } else { "nvrtcGetPTX" }, self.handle) }
     }
 

@@ -9,8 +9,8 @@ use crate::device_flags::{EXACT_MATHS, LOOSE_MATHS, MACROS_AND_HEADERS, NO_EFFEC
 use crate::flags::is_among;
 use crate::{Error, Request, Result};
 
-const ALWAYS: &str = "--device-as-default-execution-space --device-int128 --builtin-move-forward=false \
-    --pre-include=hip/detail/nvrtc/built_in.h";
+const ALWAYS: &str = "--pre-include=hip/detail/nvrtc/built_in.h --device-as-default-execution-space --device-int128 \
+    --builtin-move-forward=false";
 const MACROS: &str = "__HIP_PLATFORM_AMD__ __HIPSHARE_CUDA__ __HIPCC__ __HIP__ __HIPCC_RTC__ \
     __NV_NO_VECTOR_DEPRECATION_DIAG";
 /// These are NVRTC's way in any case, or steer the making of host code or of messages.
