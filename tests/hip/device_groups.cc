@@ -24,6 +24,8 @@ CASE(blocks_and_grids_know_their_ranks_and_sizes) IN_KERNEL(dim3(2, 3, 2), dim3(
   EXPECT(grid.size() == 768 &&
          grid.thread_rank() == rank + 64 * (blockIdx.x + 2 * blockIdx.y + 6 * blockIdx.z));
   EXPECT(grid.num_blocks() == 12 && !grid.is_valid());
+  const cg::multi_grid_group grids = cg::this_multi_grid();
+  EXPECT(grids.num_grids() == 1 && grids.size() == 768 && !grids.is_valid() && block.is_valid());
 }
 
 CASE(a_block_and_its_tiles_synchronise_as_any_group) IN_KERNEL(3, 128) {
@@ -82,6 +84,38 @@ CASE(tiles_and_scattered_lanes_reduce) IN_KERNEL(2, 96) {
   EXPECT(cg::reduce(some, 1u << (rank - first), cg::bit_or<unsigned>()) == ((rank - first) % 3 ? 0x6db6 : 0x9249));
 }
 
+CASE(tiles_and_scattered_lanes_scan) IN_KERNEL(2, 72) {
+  const int rank = threadIdx.x, own = rank % 16, first = rank - own;
+  const auto tile = cg::tiled_partition<16>(cg::this_thread_block());
+  EXPECT(cg::inclusive_scan(tile, own) == own * (own + 1) / 2);
+  EXPECT(cg::exclusive_scan(tile, 2.5) == 2.5 * own);
+  const auto span = [](int2 a, int2 b) { return make_int2(a.x, b.y); };
+  EXPECT(cg::inclusive_scan(tile, make_int2(rank, rank), span) == make_int2(first, rank));
+  EXPECT(cg::exclusive_scan(tile, -rank, cg::less<int>()) == (own ? 1 - rank : 0x7fffffff));
+  EXPECT(cg::exclusive_scan(tile, 1ll * rank, cg::greater<long long>()) == (own ? rank - 1 : INT64_MIN));
+  EXPECT(cg::exclusive_scan(tile, 1.f * rank, cg::greater<float>()) == (own ? rank - 1.f : -INFINITY));
+  EXPECT(cg::exclusive_scan(tile, ~(1u << own), cg::bit_and<unsigned>()) == ~0u << own);
+  const auto some = cg::binary_partition(tile, own % 3 == 0);
+  EXPECT(cg::exclusive_scan(some, 1u) == some.thread_rank());
+}
+
+CASE(groups_copy_together_before_a_barrier) IN_KERNEL(1, 64) {
+  __shared__ int words[200];
+  const cg::thread_block block = cg::this_thread_block();
+  int *from = ZEROS(int), rank = threadIdx.x;
+  for (int i = rank; i < 200; i += 64) from[i] = 0x01010101 * (i % 100 + 1), words[i] = 0;
+  block.sync();
+  cg::memcpy_async(block, words, 150, from, 200);
+  block.barrier_wait(block.barrier_arrive());
+  for (int i = rank; i < 200; i += 64) EXPECT(words[199 - i] == (i < 50 ? 0 : from[199 - i]));
+  // Each tile copies 11 bytes to an odd address.
+  const auto tile = cg::tiled_partition<8>(block);
+  char* to = ZEROS(char) + 1024 + 16 * tile.meta_group_rank() + 1;
+  cg::memcpy_async(tile, to, reinterpret_cast<char*>(words), 11);
+  tile.sync();
+  EXPECT(to[-1] == 0 && to[0] == 1 && to[7] == 2 && to[10] == 3 && to[11] == 0);
+}
+
 // Which threads are coalesced is up to the device, but together they must hand out each ticket once.
 CASE(coalesced_threads_share_one_atomic) IN_KERNEL(1, 192) {
   int *next = ZEROS(int), *taken = next + 1;
@@ -104,7 +138,7 @@ CASE(threads_in_different_branches_are_not_coalesced) IN_KERNEL(1, 64) {
 
 __global__ void wait_for_the_grid() { cg::this_grid().sync(); }
 
-CASE(synchronising_a_grid_of_several_blocks_fails_the_kernel) {
+CASE(synchronising_an_ordinary_grid_of_several_blocks_fails_the_kernel) {
   wait_for_the_grid<<<1, 64>>>();
   OK(hipDeviceSynchronize());
   wait_for_the_grid<<<2, 1>>>();

@@ -90,7 +90,7 @@ CASE(a_launch_records_its_events_or_does_nothing) {
   CHECK(time >= 0 && arguments.threads() == 8);
 }
 
-CASE(a_configuration_may_carry_hints_but_no_cooperation) {
+CASE(a_configuration_may_carry_attributes) {
   Arguments arguments;
   hipLaunchAttribute attribute{};
   attribute.id = hipLaunchAttributeCooperative;
@@ -98,8 +98,8 @@ CASE(a_configuration_may_carry_hints_but_no_cooperation) {
   const HIP_LAUNCH_CONFIG driver{1, 1, 2, 1, 1, 1, 0, nullptr, &attribute, 1};
   OK(hipLaunchKernelExC(&config, kTally, arguments.listed));
   OK(hipDrvLaunchKernelEx(&driver, tally_handle(), nullptr, arguments.extra));
-  attribute.val.cooperative = 1;
-  FAILS(hipErrorNotSupported, hipLaunchKernelExC(&config, kTally, arguments.listed));
+  attribute.id = hipLaunchAttributeMax;
+  FAILS(kInvalid, hipLaunchKernelExC(&config, kTally, arguments.listed));
   FAILS(kInvalid, hipLaunchKernelExC(nullptr, kTally, arguments.listed));
   CHECK(arguments.threads() == 14);
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::{
-    Address, Arguments, Condition, Fence, Fill, HostFunction, Kernel, Processor, Program, Shape, Space,
+    Address, Arguments, Condition, Fence, Fill, HostFunction, Kernel, Member, Processor, Program, Shape, Space,
     Transfer, Word, Work,
 };
 
@@ -28,6 +28,8 @@ pub enum Command<'a> {
         kernel: &'a Arc<dyn Kernel>,
         shape: Shape,
         arguments: *const *const c_void,
+        /// Only for a cooperative launch on several devices, which no graph has.
+        member: Option<Member<'a>>,
     },
     Copy(&'a Transfer, Urgency),
     Fill(&'a Fill, Urgency),
@@ -105,7 +107,7 @@ impl Command<'_> {
     /// As for [`crate::Queue::submit`].
     pub unsafe fn to_work(self) -> Option<Work> {
         Some(match self {
-            Self::Launch { kernel, shape, arguments } => {
+            Self::Launch { kernel, shape, arguments, member: None } => {
                 // SAFETY: the caller's promise.
                 let arguments = Arc::new(unsafe { Arguments::copy(kernel.parameters(), arguments) });
                 Work::Kernel { kernel: kernel.clone(), shape, arguments }
@@ -123,7 +125,7 @@ impl Work {
     pub fn command(&self) -> Command<'_> {
         match self {
             Self::Kernel { kernel, shape, arguments } => {
-                Command::Launch { kernel, shape: *shape, arguments: arguments.as_ptr() }
+                Command::Launch { kernel, shape: *shape, arguments: arguments.as_ptr(), member: None }
             }
             Self::Copy(transfer) => Command::Copy(transfer, Urgency::Queued),
             Self::Fill(fill) => Command::Fill(fill, Urgency::Queued),

@@ -13,6 +13,7 @@ mod error;
 pub mod machine;
 mod memory;
 mod queue;
+mod team;
 mod visible;
 mod word;
 mod work;
@@ -32,6 +33,7 @@ pub use memory::{
     Access, Address, Advice, Block, Foreign, GRANULARITY, HostKind, Location, MemoryInfo, Processor,
 };
 pub use queue::{CaptureRule, Fence, ForeignWork, Program, Queue};
+pub use team::{Member, Team};
 pub use word::{Comparison, Condition, Word};
 pub use work::{
     Arguments, Fill, HostFunction, Kernel, KernelInfo, Module, Node, Parameter, Shape, Side, Space, Transfer,

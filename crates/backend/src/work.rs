@@ -63,6 +63,20 @@ pub struct Shape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: usize,
+    /// Whether all its blocks run at once, and so can wait for each other.
+    pub cooperative: bool,
+}
+
+impl Shape {
+    /// How many it has, if it is within a device's limits.
+    pub fn blocks(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).product()
+    }
+
+    /// Those of all its blocks, if it is cooperative.
+    pub(crate) fn threads(&self) -> u64 {
+        self.blocks() * u64::from(self.block.iter().product::<u32>())
+    }
 }
 
 /// A bitwise copy of a launch's arguments.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{c_int, c_uint, c_void};
 
 use hipshare_runtime::Code;
+use hipshare_runtime::backend::Shape;
 
 use crate::call::Result;
 use crate::functions::by_handle;
@@ -22,11 +23,18 @@ const BUFFER_SIZE: usize = 2;
 const END: usize = 3;
 /// How many bytes `hipSetupArgument` takes for one launch.
 const MOST_ARGUMENT_BYTES: usize = 64 << 10;
-const NO_EVENTS: [hipEvent_t; 2] = [std::ptr::null_mut(); 2];
 
 thread_local! {
     /// What `hipSetupArgument` has been given since the last launch.
     static PACKED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// What only some ways to launch have.
+#[derive(Clone, Copy, Default)]
+struct Extras {
+    /// Each that is not null is recorded, on its side of the kernel.
+    events: [hipEvent_t; 2],
+    cooperative: bool,
 }
 
 /// How a launch is given its arguments.
@@ -64,15 +72,13 @@ impl Arguments {
     }
 }
 
-/// Launches a kernel, with a record of each event that is not null on either side of it.
-///
 /// # Safety
 /// `arguments` are the kernel's.
 unsafe fn launch(
     configuration: Configuration,
     stub: Stub,
     arguments: Arguments,
-    events: [hipEvent_t; 2],
+    Extras { events, cooperative }: Extras,
 ) -> Result<()> {
     let (runtime, stream) = thread::stream(configuration.stream)?;
     let kernel = CODE.kernel(runtime.kernels, stub as usize, stream.device())?;
@@ -85,8 +91,9 @@ unsafe fn launch(
         }
     };
     let events = events.map(|event| (!event.is_null()).then(|| handle(event)));
+    let shape = Shape { cooperative, ..configuration.shape() };
     // SAFETY: the caller's promise; what the kernel does is the C program's business.
-    unsafe { runtime.kernels.launch_between(events, stream, &kernel, configuration.shape(), arguments) }
+    unsafe { runtime.kernels.launch_between(events, stream, &kernel, shape, arguments) }
 }
 
 /// [`launch`], with the codes of the calls that take a `hipFunction_t`.
@@ -97,10 +104,10 @@ unsafe fn launch_function(
     configuration: Configuration,
     function: hipFunction_t,
     [listed, extra]: [Pointers; 2],
-    events: [hipEvent_t; 2],
+    extras: Extras,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let launched = unsafe { launch(configuration, function, Arguments::either(listed, extra)?, events) };
+    let launched = unsafe { launch(configuration, function, Arguments::either(listed, extra)?, extras) };
     launched.map_err(|error| by_handle(error).recode(Code::InvalidConfiguration, Code::InvalidValue))
 }
 
@@ -116,29 +123,34 @@ fn in_blocks(threads: [u32; 3], block: [u32; 3]) -> Result<[dim3; 2]> {
     Ok([std::array::from_fn(|axis| threads[axis] / block[axis]), block].map(|[x, y, z]| dim3 { x, y, z }))
 }
 
-/// Refuses an attribute that is more than a hint.
+/// Reads the one attribute that is more than a hint.
 ///
 /// # Safety
 /// `attributes` is null, or has `count` elements.
-unsafe fn check_attributes(attributes: *const hipLaunchAttribute, count: c_uint) -> Result<()> {
+unsafe fn read_attributes(attributes: *const hipLaunchAttribute, count: c_uint) -> Result<Extras> {
     ensure!(count == 0 || !attributes.is_null(), InvalidValue, "the pointer to the attributes is null");
+    let mut extras = Extras::default();
     for index in 0..count as usize {
         // SAFETY: the caller's promise, and the identifier says which member holds the value.
         let (id, cooperative) =
             unsafe { ((*attributes.add(index)).id, || (*attributes.add(index)).value.cooperative) };
         match id {
-            hipLaunchAttributeCooperative if cooperative() != 0 => {
-                bail!(
-                    NotSupported,
-                    "hipshare has no cooperative launch; split the kernel where the grid synchronises"
-                )
-            }
-            hipLaunchAttributeAccessPolicyWindow..=hipLaunchAttributeSynchronizationPolicy
+            hipLaunchAttributeCooperative => extras.cooperative = cooperative() != 0,
+            hipLaunchAttributeAccessPolicyWindow
+            | hipLaunchAttributeSynchronizationPolicy
             | hipLaunchAttributePriority..=hipLaunchAttributeMemSyncDomain => {}
             _ => bail!(InvalidValue, "{id} is no hipLaunchAttributeID"),
         }
     }
-    Ok(())
+    Ok(extras)
+}
+
+/// Checks the flags of a launch on several devices, and how many those are.
+pub fn check_devices(count: i64, flags: c_uint) -> Result<usize> {
+    let most = runtime()?.devices.count();
+    check_flags(flags, hipCooperativeLaunchMultiDeviceNoPreSync | hipCooperativeLaunchMultiDeviceNoPostSync)?;
+    ensure!((1..=most as i64).contains(&count), InvalidValue, "there must be 1 to {most} launches, not {count}");
+    Ok(count as usize)
 }
 
 fn with_packed<T>(action: impl FnOnce(&mut Vec<u8>) -> T) -> Result<T> {
@@ -158,8 +170,9 @@ macro_rules! launches_in_threads {
                 $(check_flags($flags, hipExtAnyOrderLaunch)?;)?
                 let [grid, block] = in_blocks([tx, ty, tz], [bx, by, bz])?;
                 let configuration = Configuration { grid, block, shared, stream };
+                let extras = Extras { events: [start, stop], cooperative: false };
                 // SAFETY: HIP's callers pass the kernel's arguments.
-                unsafe { launch_function(configuration, function, [listed, extra], [start, stop]) }
+                unsafe { launch_function(configuration, function, [listed, extra], extras) }
             }
         )*}
     };
@@ -179,8 +192,9 @@ entry! {
     ) {
         check_flags(flags as c_uint, hipExtAnyOrderLaunch)?;
         let configuration = Configuration { grid, block, shared, stream };
+        let extras = Extras { events: [start, stop], cooperative: false };
         // SAFETY: HIP's callers pass the kernel's arguments.
-        unsafe { launch(configuration, stub, Arguments::Listed(arguments), [start, stop]) }
+        unsafe { launch(configuration, stub, Arguments::Listed(arguments), extras) }
     }
 
     "hip_6.5" unsafe fn hipLaunchKernelExC(config: In<hipLaunchConfig_t>, stub: Stub, arguments: Pointers) {
@@ -188,8 +202,8 @@ entry! {
         let hipLaunchConfig_t { gridDim: grid, blockDim: block, dynamicSmemBytes: shared, stream, .. } = all;
         // SAFETY: HIP's callers count their attributes, and pass the kernel's arguments.
         unsafe {
-            check_attributes(all.attrs, all.numAttrs)?;
-            Configuration { grid, block, shared, stream }.launch(stub, arguments)
+            let extras = read_attributes(all.attrs, all.numAttrs)?;
+            launch(Configuration { grid, block, shared, stream }, stub, Arguments::Listed(arguments), extras)
         }
     }
 
@@ -200,7 +214,7 @@ entry! {
         let (grid, block) = (dim3 { x, y, z }, dim3 { x: bx, y: by, z: bz });
         let configuration = Configuration { grid, block, shared: shared as usize, stream };
         // SAFETY: HIP's callers pass the kernel's arguments.
-        unsafe { launch_function(configuration, function, [listed, extra], NO_EVENTS) }
+        unsafe { launch_function(configuration, function, [listed, extra], Extras::default()) }
     }
 
     "hip_6.5" unsafe fn hipDrvLaunchKernelEx(
@@ -214,26 +228,15 @@ entry! {
             stream: all.hStream,
         };
         // SAFETY: HIP's callers count their attributes, and pass the kernel's arguments.
-        unsafe {
-            check_attributes(all.attrs, all.numAttrs)?;
-            launch_function(configuration, function, [listed, extra], NO_EVENTS)
-        }
+        unsafe { launch_function(configuration, function, [listed, extra], read_attributes(all.attrs, all.numAttrs)?) }
     }
 
     "hip_4.2" unsafe fn hipExtLaunchMultiKernelMultiDevice(
         launches: In<hipLaunchParams>, count: c_int, flags: c_uint,
     ) {
-        let runtime = runtime()?;
-        let known = hipCooperativeLaunchMultiDeviceNoPreSync | hipCooperativeLaunchMultiDeviceNoPostSync;
-        check_flags(flags, known)?;
-        let most = runtime.devices.count();
-        ensure!(
-            (1..=most as c_int).contains(&count),
-            InvalidValue,
-            "there must be 1 to {most} launches, not {count}"
-        );
+        let (runtime, count) = (runtime()?, check_devices(count.into(), flags)?);
         // SAFETY: the caller gives the array's length.
-        let launches: Vec<_> = unsafe { launches.list(count as usize, "the launches")? }.collect();
+        let launches: Vec<_> = unsafe { launches.list(count, "the launches")? }.collect();
         let streams =
             launches.iter().map(|one| Ok(thread::stream(one.stream)?.1)).collect::<Result<Vec<_>>>()?;
         let join_unless = |flag| if flags & flag == 0 { runtime.streams.join(&streams) } else { Ok(()) };
@@ -269,6 +272,6 @@ entry! {
         let packed = with_packed(std::mem::take)?;
         let arguments = Arguments::Packed(packed.as_ptr().cast(), packed.len());
         // SAFETY: HIP's callers have set up the kernel's arguments.
-        unsafe { launch(Configuration::pop()?, stub, arguments, NO_EVENTS) }
+        unsafe { launch(Configuration::pop()?, stub, arguments, Extras::default()) }
     }
 }

@@ -12,6 +12,7 @@ mod entry;
 mod call;
 mod constants;
 mod contexts;
+mod cooperative;
 mod copies;
 mod devices;
 mod events;

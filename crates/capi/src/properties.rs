@@ -71,6 +71,12 @@ pub fn properties(info: &DeviceInfo) -> hipDeviceProp_t {
         asyncEngineCount: 2,
         deviceOverlap: 1,
         concurrentKernels: 1,
+        cooperativeLaunch: 1,
+        cooperativeMultiDeviceLaunch: 1,
+        cooperativeMultiDeviceUnmatchedFunc: 1,
+        cooperativeMultiDeviceUnmatchedGridDim: 1,
+        cooperativeMultiDeviceUnmatchedBlockDim: 1,
+        cooperativeMultiDeviceUnmatchedSharedMem: 1,
         canMapHostMemory: 1,
         unifiedAddressing: 1,
         streamPrioritiesSupported: 1,
@@ -105,6 +111,9 @@ pub fn old_properties(info: &DeviceInfo) -> hipDeviceProp_tR0000 {
         maxGridSize clockRate clockInstructionRate memoryClockRate memoryBusWidth l2CacheSize major minor
         multiProcessorCount pciDomainID pciBusID pciDeviceID textureAlignment texturePitchAlignment
         concurrentKernels canMapHostMemory managedMemory concurrentManagedAccess pageableMemoryAccess isLargeBar arch
+        cooperativeLaunch cooperativeMultiDeviceLaunch cooperativeMultiDeviceUnmatchedFunc
+        cooperativeMultiDeviceUnmatchedGridDim cooperativeMultiDeviceUnmatchedBlockDim
+        cooperativeMultiDeviceUnmatchedSharedMem
     }
 }
 
@@ -120,6 +129,12 @@ fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int
         hipDeviceAttributeComputeCapabilityMinor => all.minor,
         hipDeviceAttributeConcurrentKernels => all.concurrentKernels,
         hipDeviceAttributeConcurrentManagedAccess => all.concurrentManagedAccess,
+        hipDeviceAttributeCooperativeLaunch => all.cooperativeLaunch,
+        hipDeviceAttributeCooperativeMultiDeviceLaunch => all.cooperativeMultiDeviceLaunch,
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedFunc => all.cooperativeMultiDeviceUnmatchedFunc,
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedGridDim => all.cooperativeMultiDeviceUnmatchedGridDim,
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedBlockDim => all.cooperativeMultiDeviceUnmatchedBlockDim,
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedSharedMem => all.cooperativeMultiDeviceUnmatchedSharedMem,
         hipDeviceAttributeDeviceOverlap => all.deviceOverlap,
         hipDeviceAttributeDmaBufSupported => info.exports_ranges.into(),
         hipDeviceAttributeGPUDirectRDMASupported | hipDeviceAttributeGPUDirectRDMAWithHipVMMSupported => {

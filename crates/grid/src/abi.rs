@@ -25,8 +25,8 @@ pub struct Descriptor {
     /// Zero if the kernel may signal to other work while it runs, or wait for its signals: through `volatile`
     /// memory, a fence, an exchange, or an atomic by whose result a loop may wait.
     pub is_silent: u8,
-    /// Zero if the kernel's source, or that of a function which it may call, has a `/` or a `%`.
-    pub never_divides: u8,
+    /// See [`NEVER_DIVIDES`] and [`HAS_LOCAL_SHARED`].
+    pub traits: u8,
     pub stub: *const c_void,
     pub name: *const c_char,
     pub parameters: *const Parameter,
@@ -39,6 +39,11 @@ pub struct Descriptor {
     /// the thread that promoted a block ends. Needs AVX2, and x indices below [`ROW_LIMIT`].
     pub row: Option<unsafe extern "C" fn(Arguments, u32)>,
 }
+
+/// Neither the kernel's source, nor that of a function which it may call, has a `/` or a `%`.
+pub const NEVER_DIVIDES: u8 = 1;
+/// Its file has `__shared__` variables in thread-local storage, of which the library knows nothing.
+pub const HAS_LOCAL_SHARED: u8 = 2;
 
 /// The most blocks along x for which a global index fits in an `int` whatever the block's size.
 pub const ROW_LIMIT: u32 = 1 << 20;
@@ -92,13 +97,30 @@ pub mod kind {
     /// Asks, in a [`super::WarpRequest`]'s ballot, for the lanes that have run ahead of the callers to a warp
     /// function, or to the end of a branch whose order is below the operand.
     pub const STRAYS: u32 = 17;
+    /// A [`super::GridRequest`].
+    pub const GRID: u32 = 18;
     /// Not made by kernels: the host thread enters its fibers, and a fiber has done its work.
     pub const ENTER: u32 = u32::MAX;
     pub const EXIT: u32 = u32::MAX - 1;
 }
 
+/// The values of [`GridRequest::operation`]. The first four give the number of grids in the launch.
+pub mod operation {
+    pub const GRIDS: u32 = 0;
+    /// The halves of the grid's barrier. Each follows a barrier of the block.
+    pub const ARRIVE: u32 = 1;
+    pub const WAIT: u32 = 2;
+    /// Waits for the other grids. The first block does so, between two of the grid's barriers.
+    pub const MEET: u32 = 3;
+    /// This grid's place among them, the threads of those before it, and the threads of all.
+    pub const RANK: u32 = 4;
+    pub const THREADS_BEFORE: u32 = 5;
+    pub const THREADS: u32 = 6;
+}
+
 /// The head of what a thread asks its scheduler for. The kind says what follows it.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Request {
     pub kind: u32,
     pub line: u32,
@@ -142,6 +164,15 @@ pub struct WarpRequest {
     /// Out: the lanes that took part, and those that voted yes or matched.
     pub members: u64,
     pub ballot: u64,
+}
+
+/// About the whole of a cooperative launch.
+#[repr(C)]
+pub struct GridRequest {
+    pub head: Request,
+    pub operation: u32,
+    /// Out. It is zero in any other launch.
+    pub answer: u64,
 }
 
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 
-use crate::abi::{Descriptor, Parameter, VERSION};
+use crate::abi::{Descriptor, HAS_LOCAL_SHARED, Parameter, VERSION};
 use crate::image::{self, Compiled};
 
 /// Why a descriptor cannot be used.
@@ -88,6 +88,11 @@ impl Kernel {
     /// Whether it may signal to other work while it runs, or wait for its signals.
     pub fn signals(&self) -> bool {
         self.descriptor.is_silent == 0
+    }
+
+    /// Whether two of its blocks cannot take turns on one host thread.
+    pub(crate) fn has_local_shared(&self) -> bool {
+        self.descriptor.traits & HAS_LOCAL_SHARED != 0
     }
 
     /// The largest block that `__launch_bounds__` allows, or [`crate::MAX_THREADS`].

@@ -3,6 +3,7 @@
 //! [`run`] deals a grid's blocks out to the calling thread and to a pool of workers. Each runs a
 //! block as a plain loop over its threads, and promotes it to fibers when a thread first has to
 //! wait for another. A kernel from the vector compiler mostly has a form that runs whole blocks by itself.
+//! [`run_cooperative`] keeps all blocks resident, so that they can wait for each other.
 //! This crate knows nothing of streams, memory or HIP's error codes.
 
 pub mod abi;
@@ -18,16 +19,18 @@ mod lockstep;
 mod misuse;
 mod padded;
 mod pool;
+mod resident;
 mod runner;
 mod scratch;
 mod shared;
 mod spin;
 mod stacks;
+mod team;
 mod warp;
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use abi::Parameter;
@@ -37,6 +40,8 @@ pub use kernel::{Error, Kernel};
 use pool::Sharing;
 pub use pool::{parallel_for, workers};
 pub use shared::{SharedVariable, dynamic_shared, place_shared};
+use team::Cooperation;
+pub use team::Team;
 
 /// The bytes behind `extern __shared__`.
 pub const MAX_DYNAMIC_SHARED: usize = 64 << 10;
@@ -105,12 +110,27 @@ struct Job {
     has_absent: AtomicBool,
     /// The first fault, which ends the launch.
     fault: OnceLock<Fault>,
+    cooperation: Option<Cooperation>,
 }
 
 // SAFETY: `arguments` and what it points at are only read, and outlive the job.
 unsafe impl Sync for Job {}
 
 impl Job {
+    fn new(kernel: Kernel, &launch: &Launch, arguments: *const *const c_void, plain: bool) -> Self {
+        if kernel.compiled.is_none() {
+            division::claim(kernel.descriptor.traits & abi::NEVER_DIVIDES == 0);
+        }
+        let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
+        let variant = kernel.compiled.filter(|_| !plain).and_then(|compiled| compiled.variant(&launch));
+        let (is_stuck, has_absent, fault, cooperation) = Default::default();
+        Self { kernel, launch, arguments, strict_barriers, plain, variant, is_stuck, has_absent, fault, cooperation }
+    }
+
+    fn outcome(self) -> Result<(), Fault> {
+        self.fault.into_inner().inspect(hooks::tell).map_or(Ok(()), Err)
+    }
+
     /// A barrier opens without so many of its block's threads, which have returned.
     fn tell_absent(&self, absent: usize, barrier: &abi::Request) {
         if absent > 0 && !self.has_absent.load(Ordering::Relaxed) {
@@ -132,10 +152,7 @@ impl Job {
 /// that size and alignment. The kernel's own code runs unchecked.
 pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_void) -> Result<(), Fault> {
     let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why))?;
-    if kernel.compiled.is_none() {
-        division::claim(kernel.descriptor.never_divides == 0);
-    }
-    let plain = hooks::plain_threads(launch) / u64::from(launch.block.iter().product::<u32>());
+    let plain = plain_blocks(launch);
     // SAFETY: the caller's promise.
     let run = |blocks, plain| unsafe { run_part(kernel, launch, arguments, blocks, plain) };
     if plain >= blocks || plain < 2 || kernel.compiled.is_none_or(|compiled| compiled.polls != 0) {
@@ -148,6 +165,30 @@ pub unsafe fn run(kernel: Kernel, launch: &Launch, arguments: *const *const c_vo
     run(blocks - end..blocks, true)
 }
 
+/// Runs the grid with this rank in a team, so that its blocks can wait for each other and for the team's other
+/// grids. Each block takes memory until it ends, so there should be no more than some dozens for each worker.
+///
+/// # Safety
+/// As for [`run`].
+pub unsafe fn run_cooperative(
+    kernel: Kernel,
+    launch: &Launch,
+    arguments: *const *const c_void,
+    (team, rank): (Arc<Team>, usize),
+) -> Result<(), Fault> {
+    let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why)).inspect_err(|_| team.fail())?;
+    let shares = if kernel.has_local_shared() { blocks } else { blocks.min(workers() as u64) };
+    let mut job = Job::new(kernel, launch, arguments, plain_blocks(launch) >= blocks);
+    job.cooperation = Some(Cooperation::new(team, rank, blocks, shares));
+    resident::run(&job, job.cooperation.as_ref().expect("it was just set"));
+    job.outcome()
+}
+
+/// How many of a launch's blocks a checker wants to be plain.
+fn plain_blocks(launch: &Launch) -> u64 {
+    hooks::plain_threads(launch) / u64::from(launch.block.iter().product::<u32>())
+}
+
 /// # Safety
 /// As for [`run`].
 unsafe fn run_part(
@@ -157,18 +198,15 @@ unsafe fn run_part(
     part: Range<u64>,
     plain: bool,
 ) -> Result<(), Fault> {
-    let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
-    let variant = kernel.compiled.filter(|_| !plain).and_then(|compiled| compiled.variant(launch));
-    let (launch, (is_stuck, has_absent, fault)) = (*launch, Default::default());
-    let job = Job { kernel, launch, arguments, strict_barriers, plain, variant, is_stuck, has_absent, fault };
+    let job = Job::new(kernel, launch, arguments, plain);
     let in_order = kernel.compiled.is_some_and(|compiled| compiled.polls != 0);
     pool::share(part.end - part.start, Sharing { alone: plain, in_order }, &|blocks| {
-        hooks::around_blocks(&launch, &mut || {
+        hooks::around_blocks(launch, &mut || {
             if let Err(fault) = runner::run(&job, part.start + blocks.start..part.start + blocks.end) {
                 let _ = job.fault.set(fault);
             }
         });
         job.fault.get().is_none()
     });
-    job.fault.into_inner().inspect(hooks::tell).map_or(Ok(()), Err)
+    job.outcome()
 }

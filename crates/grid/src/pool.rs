@@ -121,7 +121,7 @@ static WAKE: PerProcess<Condvar> = PerProcess::new();
 /// Counts the tasks ever offered, for workers that poll.
 static OFFERS: AtomicU64 = AtomicU64::new(0);
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -184,6 +184,24 @@ pub fn share(count: u64, Sharing { alone, in_order }: Sharing, body: &Body<'_>) 
     }
 }
 
+/// Calls `body` on each of `count` new threads, and waits for them. If one cannot start, `refused` comes first.
+pub fn on_new_threads(count: u64, body: &(dyn Fn() + Sync), refused: impl FnOnce(std::io::Error)) {
+    // SAFETY: we wait for the threads below.
+    let body = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(body) };
+    let (context, mut threads) = (hooks::context(), Vec::new());
+    let help = move || {
+        hooks::enter(context);
+        body();
+        hooks::enter(0);
+    };
+    let start = |_| hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, help).map(|it| threads.push(it));
+    (0..count).try_for_each(start).unwrap_or_else(refused);
+    let mut panics: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().err()).collect();
+    if let Some(panic) = panics.pop() {
+        resume_unwind(panic);
+    }
+}
+
 /// Brings up to `wanted` more workers. Each that finds work brings two more, so the owner of a
 /// short task pays for one wake-up however many cores there are.
 fn recruit(mut pool: MutexGuard<'_, Pool>, wanted: usize) {
@@ -203,7 +221,7 @@ fn recruit(mut pool: MutexGuard<'_, Pool>, wanted: usize) {
     }
 }
 
-fn poll(done: impl Fn() -> bool) {
+pub fn poll(done: impl Fn() -> bool) {
     let mut began = None;
     while !done() && began.get_or_insert_with(Instant::now).elapsed() < POLL {
         thread::yield_now();

@@ -4,7 +4,7 @@
 //! makes a request, that block is *promoted*: the threads before it have ended, it keeps the fiber,
 //! and those after it each get a fiber of their own. A kernel whose warps are vectors needs only the first.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::c_void;
 use std::io::Write;
 use std::mem::MaybeUninit;
@@ -12,19 +12,22 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering;
 
-use crate::abi::{self, AssertionRequest, Link, Request, Variables, kind};
+use crate::abi::{self, AssertionRequest, GridRequest, Link, Request, Variables, kind};
 use crate::block::{Block, Thread};
 use crate::division::Division;
 use crate::fiber::{self, Fiber};
 use crate::image::{MAX_STATIC_SHARED, Run, State};
 use crate::scratch::Scratch;
 use crate::stacks::Stacks;
+use crate::team::Attendance;
 use crate::{DEFAULT_STACK, Fault, FaultKind, Job, dynamic_shared, hooks, misuse};
 
 /// The stack that vectors need beyond a thread's, for the registers that they spill.
 const SPILLS: usize = 4 << 20;
 /// How often its warps go round their waiting loops before other host threads get a turn.
 const VECTOR_PATIENCE: usize = 256;
+/// How many schedulers of each kind a host thread keeps: those for its share of a cooperative launch.
+const MOST_KEPT: usize = 32;
 
 /// What [`fiber::suspend`] is given. A host thread keeps it between launches, and it never moves,
 /// since fibers remember its address.
@@ -46,11 +49,15 @@ pub struct Scheduler {
     /// Set when the block's fibers were given up in mid-flight.
     abandoned: bool,
     fault: Option<Fault>,
+    /// The next two are for [`crate::resident`]. Where a parked block goes on, and as which thread.
+    parked: Option<(Fiber, [u32; 3])>,
+    pub attendance: Attendance,
 }
 
 thread_local! {
-    /// One with many stacks for threads, and one with a large stack for vectors.
-    static SCHEDULERS: [Cell<Option<Box<Scheduler>>>; 2] = const { [Cell::new(None), Cell::new(None)] };
+    /// Those with many stacks for threads, and those with a large stack for vectors.
+    #[expect(clippy::vec_box, reason = "a scheduler never moves")]
+    static SCHEDULERS: RefCell<[Vec<Box<Scheduler>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
 }
 
 /// A scheduler with room for the job, which is `kept` if that will do.
@@ -82,33 +89,54 @@ fn scheduler_for(job: &Job, kept: Option<Box<Scheduler>>) -> Result<Box<Schedule
 
 /// Runs some of a job's blocks, numbered with x varying fastest.
 pub fn run(job: &Job, blocks: Range<u64>) -> Result<(), Fault> {
-    let slot = usize::from(job.variant.is_some());
-    let scheduler = scheduler_for(job, SCHEDULERS.try_with(|kept| kept[slot].take()).ok().flatten())?;
-    let (overran, sizes) = (hooks::overran_shared(), [job.kernel.static_shared(), job.launch.dynamic_shared]);
-    if let (Some(scratch), Some(_)) = (&scheduler.scratch, overran) {
-        scratch.lay_canaries(sizes);
-    }
-    let scheduler = Box::into_raw(scheduler);
     let _division = job.kernel.compiled.is_none().then(Division::allow_zero);
-    // SAFETY: the scheduler is ours alone, and its fibers are all free.
-    let mut scheduler = unsafe {
+    finish(run_on(prepare(job)?, job, blocks), job)
+}
+
+fn shared_sizes(job: &Job) -> [usize; 2] {
+    [job.kernel.static_shared(), job.launch.dynamic_shared]
+}
+
+/// A scheduler for some of a job's blocks.
+pub fn prepare(job: &Job) -> Result<Box<Scheduler>, Fault> {
+    let kept = SCHEDULERS.try_with(|kept| kept.borrow_mut()[usize::from(job.variant.is_some())].pop());
+    let mut scheduler = scheduler_for(job, kept.ok().flatten())?;
+    if let (Some(scratch), Some(_)) = (&scheduler.scratch, hooks::overran_shared()) {
+        scratch.lay_canaries(shared_sizes(job));
+    }
+    scheduler.attendance = Attendance::default();
+    Ok(scheduler)
+}
+
+/// Runs the blocks on a scheduler that was prepared for this job, or goes on with the one that is parked there.
+pub fn run_on(scheduler: Box<Scheduler>, job: &Job, blocks: Range<u64>) -> Box<Scheduler> {
+    let scheduler = Box::into_raw(scheduler);
+    // SAFETY: the scheduler is ours alone.
+    unsafe {
         run_blocks(scheduler, job, blocks);
         Box::from_raw(scheduler)
-    };
-    if let (Some(scratch), Some(overran)) = (&scheduler.scratch, overran)
-        && !scratch.has_canaries(sizes)
+    }
+}
+
+/// Says how a scheduler's blocks have ended, and keeps it for others.
+pub fn finish(mut scheduler: Box<Scheduler>, job: &Job) -> Result<(), Fault> {
+    if let (Some(scratch), Some(overran)) = (&scheduler.scratch, hooks::overran_shared())
+        && !scratch.has_canaries(shared_sizes(job))
     {
         overran();
     }
     let fault = scheduler.fault.take();
-    if !scheduler.abandoned {
-        let _ = SCHEDULERS.try_with(|kept| kept[slot].set(Some(scheduler)));
-    }
+    let _ = SCHEDULERS.try_with(|kept| {
+        let kept = &mut kept.borrow_mut()[usize::from(job.variant.is_some())];
+        if !scheduler.abandoned && !scheduler.is_parked() && kept.len() < MOST_KEPT {
+            kept.push(scheduler);
+        }
+    });
     fault.map_or(Ok(()), Err)
 }
 
 /// # Safety
-/// No reference to the scheduler may exist, and none of its fibers may be in a kernel.
+/// No reference to the scheduler may exist, and none of its fibers may be in another job.
 unsafe fn run_blocks(scheduler: *mut Scheduler, job: &Job, mut blocks: Range<u64>) {
     let launch = &job.launch;
     let [width, height, _] = launch.grid.map(u64::from);
@@ -131,10 +159,10 @@ unsafe fn run_blocks(scheduler: *mut Scheduler, job: &Job, mut blocks: Range<u64
         while !blocks.is_empty() && !(*scheduler).abandoned && job.fault.get().is_none() {
             let (x, rest) = (blocks.start % width, blocks.start / width);
             *variables.block_index = [x, rest % height, rest / height].map(|index| index as u32);
-            *variables.link =
-                Link { suspend: Some(fiber::suspend), scheduler: scheduler.cast(), promoted: 0 };
+            (*scheduler).promoted &= (*scheduler).is_parked();
+            let promoted = (*scheduler).promoted.into();
+            *variables.link = Link { suspend: Some(fiber::suspend), scheduler: scheduler.cast(), promoted };
             (*scheduler).row = (width - x).min(blocks.end - blocks.start) as u32;
-            (*scheduler).promoted = false;
             fiber::suspend(scheduler.cast(), &mut Request { kind: kind::ENTER, line: 0, file: ptr::null() });
             blocks.start += u64::from((*variables.block_index)[0]) + 1 - x;
         }
@@ -220,6 +248,10 @@ unsafe extern "C" fn serve(address: *mut Scheduler, request: *mut Request, fiber
         match (*request).kind {
             kind::ENTER => {
                 scheduler.host = fiber;
+                if let Some((parked, index)) = scheduler.parked.take() {
+                    *scheduler.variables().thread_index = index;
+                    return parked;
+                }
                 if scheduler.spare == Fiber::NONE {
                     scheduler.spare = Fiber::new(scheduler.stacks.take(), address.cast());
                 }
@@ -235,13 +267,14 @@ unsafe extern "C" fn serve(address: *mut Scheduler, request: *mut Request, fiber
                 None => fiber,
             },
             kind::UNMET => scheduler.diverge(&misuse::of_unmet(&*request.cast())),
+            kind::GRID => scheduler.answer(&mut *request.cast(), fiber),
             // What it waits for may never come, now that another block has failed.
             kind::SPIN | kind::POLL if scheduler.job().fault.get().is_some() => scheduler.abandon(None),
             kind::SPIN if scheduler.job().variant.is_some() => {
                 let (job, state) = (&*scheduler.job, scheduler.variables().thread_index.cast::<State>());
                 scheduler.block.spin.turn(job, 1, VECTOR_PATIENCE);
                 (*state).is_stuck = job.is_stuck.load(Ordering::Relaxed).into();
-                fiber
+                scheduler.after_spin(fiber)
             }
             // A vector's lanes call through pointers one at a time, perhaps to a function of another file.
             kind::STEP..=kind::POLLED if scheduler.job().variant.is_some() => fiber,
@@ -251,7 +284,7 @@ unsafe extern "C" fn serve(address: *mut Scheduler, request: *mut Request, fiber
                     scheduler.promote(address.cast());
                 }
                 match scheduler.block.advance(&*scheduler.job, kind, request, fiber) {
-                    Some(next) => resume(next, scheduler.variables().thread_index),
+                    Some(next) => scheduler.after_spin(resume(next, scheduler.variables().thread_index)),
                     None => scheduler.end_block(),
                 }
             }
@@ -274,6 +307,8 @@ impl Scheduler {
             host: Fiber::NONE,
             abandoned: false,
             fault: None,
+            parked: None,
+            attendance: Attendance::default(),
         })
     }
 
@@ -306,6 +341,32 @@ impl Scheduler {
         unsafe { self.block.begin(&*self.job, thread, || Fiber::new(self.stacks.take(), address)) };
         // The thread stays on the plain loop's fiber, which takes the thread's in exchange.
         self.spare = self.block.current().fiber;
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.parked.is_some()
+    }
+
+    /// Leaves the block, which is to go on with `next`.
+    fn park(&mut self, next: Fiber) -> Fiber {
+        // SAFETY: the variables are this thread's.
+        self.parked = Some((next, unsafe { *self.variables().thread_index }));
+        self.host
+    }
+
+    fn after_spin(&mut self, next: Fiber) -> Fiber {
+        if std::mem::take(&mut self.block.spin.gives_way) { self.park(next) } else { next }
+    }
+
+    fn answer(&mut self, request: &mut GridRequest, asker: Fiber) -> Fiber {
+        // SAFETY: the job is borrowed as in `Self::job`.
+        let cooperation = unsafe { &*self.job }.cooperation.as_ref();
+        request.answer = cooperation.map_or(0, |cooperation| self.attendance.answer(cooperation, request));
+        if self.attendance.wait.is_none() {
+            return asker;
+        }
+        self.block.spin.restart();
+        self.park(asker)
     }
 
     fn end_block(&mut self) -> Fiber {

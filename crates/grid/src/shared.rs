@@ -29,6 +29,8 @@ struct Arena {
     /// What is left of the last.
     free: Range<usize>,
     dynamic: Option<*mut u8>,
+    /// The start and size of each variable, wherever it is.
+    placed: Vec<(*mut u8, usize)>,
 }
 
 thread_local! {
@@ -40,6 +42,11 @@ fn with_arena(work: impl FnOnce(&mut Arena) -> io::Result<*mut u8>) -> io::Resul
 }
 
 impl Arena {
+    /// So many bytes of the dynamic memory, and then the variables.
+    fn pieces(&self, dynamic: usize) -> impl Iterator<Item = (*mut u8, usize)> {
+        self.dynamic.map(|start| (start, dynamic)).into_iter().chain(self.placed.iter().copied())
+    }
+
     fn take(&mut self, size: usize, alignment: usize) -> io::Result<*mut u8> {
         if self.free.start.next_multiple_of(alignment) + size > self.free.end {
             let chunk = Padded::reserve(CHUNK.max(size + alignment))?;
@@ -56,10 +63,12 @@ impl Arena {
 pub fn place_shared(variable: SharedVariable<'_>) -> io::Result<*mut u8> {
     // A GPU aligns a variable to its size, up to 16 bytes, and programs carve arrays of bytes into wider types.
     let aligned = |most: usize| variable.alignment.max(variable.size.next_power_of_two().min(most));
-    match hooks::place_shared(SharedVariable { alignment: aligned(16), ..variable }) {
-        Some(start) => Ok(start),
-        None => with_arena(|arena| arena.take(variable.size, aligned(LINE))),
-    }
+    let guarded = hooks::place_shared(SharedVariable { alignment: aligned(16), ..variable });
+    with_arena(|arena| {
+        let start = guarded.map_or_else(|| arena.take(variable.size, aligned(LINE)), Ok)?;
+        arena.placed.push((start, variable.size));
+        Ok(start)
+    })
 }
 
 /// This thread's memory behind `extern __shared__`, which never moves. The first call also makes room for variables.
@@ -71,4 +80,31 @@ pub fn dynamic_shared() -> io::Result<*mut u8> {
         };
         Ok(*arena.dynamic.insert(start))
     })
+}
+
+/// The size of all this thread's variables.
+pub(crate) fn placed_bytes() -> usize {
+    ARENA.with_borrow(|arena| arena.placed.iter().map(|&(_, size)| size).sum())
+}
+
+/// Copies this thread's variables and so many bytes of its dynamic memory, for another block to use them.
+pub(crate) fn save(dynamic: usize, saved: &mut Vec<u8>) {
+    saved.clear();
+    ARENA.with_borrow(|arena| {
+        for (start, size) in arena.pieces(dynamic) {
+            // SAFETY: the memory is this thread's, on which no kernel is running.
+            saved.extend_from_slice(unsafe { std::slice::from_raw_parts(start, size) });
+        }
+    });
+}
+
+/// Undoes [`save`]. Variables that were placed since then stay as they are.
+pub(crate) fn restore(dynamic: usize, mut saved: &[u8]) {
+    ARENA.with_borrow(|arena| {
+        for (start, size) in arena.pieces(dynamic) {
+            let Some(bytes) = saved.split_off(..size) else { return };
+            // SAFETY: as in `save`.
+            unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), size) };
+        }
+    });
 }

@@ -44,6 +44,8 @@ pub struct Kernel {
 pub struct Traits {
     pub signals: bool,
     pub divides: bool,
+    /// Whether its file has `__shared__` variables that stay in thread-local storage.
+    pub has_local_shared: bool,
     /// Zero if files share their device code.
     pub file: u32,
 }
@@ -103,6 +105,7 @@ impl Kernel {
             " struct __hipshare_source {",
             format!(" enum : unsigned {{ __hipshare_signals = {},", u8::from(traits.signals)),
             format!(" __hipshare_divides = {}, __hipshare_file = {}u,", u8::from(traits.divides), traits.file),
+            format!(" __hipshare_local_shared = {},", u8::from(traits.has_local_shared)),
             " __hipshare_bounds = ::__hipshare::cpu::launch_bounds",
             bounds,
             " }; static constexpr ::__hipshare::cpu::Shape __hipshare_shape() { return ::__hipshare::cpu::Shape::",

@@ -10,18 +10,28 @@ use crate::variable::Variables;
 /// How much of a scope is searched for what rules an automatic reference out.
 const MOST_SEARCHED: usize = 20_000;
 
-/// Renames the variables that are declared with `__shared__` at `marker`, which then only lend their types, and gives
-/// their names to references. A template, or a variable with an initialiser, stays as it is.
-pub fn rewrite(tokens: &Tokens, edits: &mut Edits, marker: usize, in_namespace: bool) {
-    let Some(Variables { range, names, .. }) = Variables::read(tokens, marker) else { return };
+/// The variables that are declared with `__shared__` at `marker`, unless they must stay in thread-local storage: a
+/// template, an anonymous union, or one with an initialiser.
+fn movable(tokens: &Tokens, marker: usize) -> Option<Variables> {
+    let variables = Variables::read(tokens, marker)?;
+    let Variables { range, names, .. } = &variables;
     let is_plain = |(name, end): &(Range<usize>, usize)| {
         let mut rest = tokens.level(name.end).take_while(|at| at < end);
         name.len() == 1 && !tokens.is(name.end, "(") && !rest.any(|at| matches!(tokens.text(at), b"=" | b"{"))
     };
     let is_unfit = |at| matches!(tokens.text(at), b"if" | b"else" | b"template");
-    if names.is_empty() || !names.iter().all(is_plain) || (range.start..marker).any(is_unfit) {
-        return;
-    }
+    let stays = names.is_empty() || !names.iter().all(is_plain) || (range.start..marker).any(is_unfit);
+    (!stays).then_some(variables)
+}
+
+pub fn any_stays_local(tokens: &Tokens) -> bool {
+    (0..tokens.len()).any(|at| tokens.is(at, "__shared__") && movable(tokens, at).is_none())
+}
+
+/// Renames the variables that are declared with `__shared__` at `marker`, which then only lend their types, and gives
+/// their names to references.
+pub fn rewrite(tokens: &Tokens, edits: &mut Edits, marker: usize, in_namespace: bool) {
+    let Some(Variables { range, names, .. }) = movable(tokens, marker) else { return };
 
     // In a template, g++ cannot take the `decltype` of a local pointer that has this.
     for at in range.clone().filter(|&at| matches!(tokens.text(at), b"__restrict__" | b"__restrict")) {

@@ -57,6 +57,7 @@ struct Walk<'t, 'a> {
     casts_pointers: bool,
     /// Whether any that a kernel may call does.
     functions_divide: bool,
+    has_local_shared: bool,
 }
 
 pub fn rewrite(tokens: &Tokens, options: Options) -> Result<Outcome, Error> {
@@ -92,6 +93,7 @@ fn walk_once<'t, 'a>(
         merged: Merged::default(),
         casts_pointers: false,
         functions_divide: options.shares_device_code || functions_divide(tokens),
+        has_local_shared: options.shares_device_code || shared::any_stays_local(tokens),
     };
     for at in 0..tokens.len() {
         walk.visit(at)?;
@@ -236,7 +238,8 @@ impl Walk<'_, '_> {
             let signals = signals.are_in(self.tokens, marker..self.tokens.partner(kernel.body));
             let file = self.linkage.as_ref().map_or(0, Linkage::file);
             let divides = self.functions_divide || divides(self.tokens, kernel.body);
-            kernel.rewrite(self.tokens, &mut self.edits, may_wait, Traits { signals, divides, file });
+            let traits = Traits { signals, divides, has_local_shared: self.has_local_shared, file };
+            kernel.rewrite(self.tokens, &mut self.edits, may_wait, traits);
             self.enter_device_code(marker, kernel.body);
             self.unwaiting_kernels.extend((!may_wait).then_some(kernel.body));
         }

@@ -42,6 +42,7 @@ pub enum Code {
     HostMemoryAlreadyRegistered = 712,
     HostMemoryNotRegistered = 713,
     LaunchFailure = 719,
+    CooperativeLaunchTooLarge = 720,
     NotSupported = 801,
     StreamCaptureUnsupported = 900,
     StreamCaptureInvalidated = 901,

@@ -16,6 +16,7 @@ pub(crate) type RwLock<const RANK: u32, T> = lock_api::RwLock<Ranked<sync::RawRw
 pub(crate) type SpinMutex<T> = lock_api::Mutex<Ranked<Spin, SPINNING>, T>;
 pub(crate) type SpinGuard<'a, T> = lock_api::MutexGuard<'a, Ranked<Spin, SPINNING>, T>;
 
+/// A graph's launch, or a cooperative one on several devices.
 pub(crate) const GRAPH_LAUNCH: u32 = 0;
 pub(crate) const GRAPH_STORE: u32 = 1;
 /// The table of executable graphs, or one of their compiled programs or lists of launches.

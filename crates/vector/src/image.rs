@@ -67,7 +67,7 @@ pub fn define(module: &Module, kernels: &[Kernel], warp_size: Option<u32>, separ
             Value::i32(VERSION),
             Type::int(16).constant(most_threads.unwrap_or(0).into()),
             Type::int(8).constant((!signals).into()),
-            // `never_divides`, which this route does not claim.
+            // Its traits, which only the portable route has.
             Type::int(8).constant(0),
             *function,
             text(&plain_name(&symbol)),

@@ -40,6 +40,8 @@ pub enum Primitive {
     Ballot,
     /// Takes those lanes, a word, and the lane whose word is wanted. An idle lane's is zero.
     Shuffle,
+    /// Takes an [`hipshare_grid::abi::operation`], and gives the answer. No thread of the block has to run for that.
+    Grid,
     /// Says that the loop around it may be waiting.
     Pause,
     /// Ends a turn of a loop that does wait, and says whether the warp's other lanes should overtake.
@@ -60,6 +62,7 @@ impl Primitive {
             "__hipshare_count" => Self::Count,
             "__hipshare_ballot" => Self::Ballot,
             "__hipshare_shuffle" => Self::Shuffle,
+            "__hipshare_grid" => Self::Grid,
             _ => return None,
         })
     }

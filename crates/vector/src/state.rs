@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use hipshare_grid::abi::{AssertionRequest, Link, Request, Variables, kind};
+use hipshare_grid::abi::{AssertionRequest, GridRequest, Link, Request, Variables, kind};
 use hipshare_grid::image::State;
 
 use crate::llvm::{Builder, Linkage, Module, Type, Value};
@@ -53,6 +53,14 @@ pub fn request(builder: &Builder, request: Value, kind: u32, site: Option<(Value
     let link = |offset| builder.load(pointer, field(builder, offset_of!(State, link) + offset));
     let (suspend, scheduler) = (link(offset_of!(Link, suspend)), link(offset_of!(Link, scheduler)));
     builder.call_pointer(Type::void().function(&[pointer; 2]), suspend, &[scheduler, request]);
+}
+
+/// Makes a [`GridRequest`], and gives its answer.
+pub fn ask_grid(builder: &Builder, operation: Value, site: (Value, Value)) -> Value {
+    let room = room_for::<GridRequest>(builder);
+    fill(builder, room, &[(offset_of!(GridRequest, operation), operation)]);
+    request(builder, room, kind::GRID, Some(site));
+    builder.load(Type::int(64), builder.offset(room, offset_of!(GridRequest, answer) as i64))
 }
 
 /// Gives bodies to the functions that end a launch.

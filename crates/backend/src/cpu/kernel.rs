@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::time::Duration;
 
 use hipshare_grid::image::Image;
-use hipshare_grid::{DEFAULT_STACK, FaultKind, Launch, MAX_DYNAMIC_SHARED};
+use hipshare_grid::{DEFAULT_STACK, FaultKind, Launch, MAX_DYNAMIC_SHARED, Team};
 
 use super::device::{
     BLOCKS_PER_MULTIPROCESSOR, Device, SHARED_PER_BLOCK, SHARED_PER_MULTIPROCESSOR,
@@ -150,21 +150,29 @@ pub(super) fn begin_use(kernel: &dyn Kernel) -> Result<Use> {
     Ok(Use { _reference: uses })
 }
 
-/// Runs a whole grid.
+/// Runs a whole grid, which may have this rank in a team of several.
 ///
 /// # Safety
 /// `arguments` suit the kernel, and the addresses that it uses are valid.
 pub(super) unsafe fn run(
     device: &Device,
     code: hipshare_grid::Kernel,
-    Shape { grid, block, dynamic_shared }: Shape,
+    shape @ Shape { grid, block, dynamic_shared, cooperative }: Shape,
     arguments: &Arguments,
+    member: Option<(Arc<Team>, usize)>,
 ) -> Result<()> {
     // Host code needs far more stack than the sizes that programs ask of a GPU.
     let stack = device.limit(Limit::Stack).max(DEFAULT_STACK);
     let launch = Launch { grid, block, dynamic_shared, warp_size: device.settings.warp_size, stack };
+    let alone = || cooperative.then(|| (Arc::new(Team::new(vec![shape.threads()])), 0));
     // SAFETY: as the caller promises.
-    unsafe { hipshare_grid::run(code, &launch, arguments.as_ptr()) }.map_err(|fault| {
+    let outcome = unsafe {
+        match member.or_else(alone) {
+            Some(member) => hipshare_grid::run_cooperative(code, &launch, arguments.as_ptr(), member),
+            None => hipshare_grid::run(code, &launch, arguments.as_ptr()),
+        }
+    };
+    outcome.map_err(|fault| {
         let kind = match fault.kind {
             FaultKind::Assertion => ErrorKind::Assertion,
             FaultKind::Resources => ErrorKind::LaunchResources,

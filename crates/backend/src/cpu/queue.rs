@@ -151,12 +151,13 @@ impl Queue for CpuQueue {
         // SAFETY: the caller vouches for the arguments, and for every address until the work is done.
         unsafe {
             match command {
-                Command::Launch { kernel, shape, arguments } => {
+                Command::Launch { kernel, shape, arguments, member } => {
                     let (code, used) = (kernel::code(&**kernel), kernel::begin_use(&**kernel)?);
                     let arguments = Arguments::copy(kernel.parameters(), arguments);
+                    let member = member.map(|member| (member.team.grids.clone(), member.rank));
                     let work = move |device: &Device| {
                         let _used = used;
-                        kernel::run(device, code, shape, &arguments)
+                        kernel::run(device, code, shape, &arguments, member)
                     };
                     self.executor.push(work).map(drop)
                 }
@@ -304,7 +305,7 @@ impl CpuProgram {
                 match work {
                     Work::Kernel { kernel, shape, arguments } => {
                         outcome =
-                            outcome.and(kernel::run(device, kernel::code(&**kernel), *shape, arguments));
+                            outcome.and(kernel::run(device, kernel::code(&**kernel), *shape, arguments, None));
                     }
                     Work::Copy(transfer) => bytes::copy(transfer),
                     Work::Fill(fill) => bytes::fill(fill),

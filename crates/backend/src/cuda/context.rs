@@ -8,6 +8,7 @@ use hipshare_os::sync::{Mutex, OnceCell};
 use hipshare_os::{Fd, fork, thread};
 
 use super::bounce::Bounce;
+use super::fence::CudaFence;
 use super::foreign::Waiter;
 use super::status::Status;
 use super::streams::Stock;
@@ -29,6 +30,8 @@ pub(super) struct Context {
     pub standing_export: OnceLock<Fd>,
     pub waiter: OnceCell<&'static Waiter>,
     pub word_kernels: OnceLock<Result<word::Kernels>>,
+    /// Follows its latest grid that may wait for other devices.
+    pub last_team: OnceCell<CudaFence>,
 }
 
 impl Context {
@@ -178,6 +181,7 @@ impl Contexts {
             standing_export: OnceLock::new(),
             waiter: OnceCell::default(),
             word_kernels: OnceLock::new(),
+            last_team: OnceCell::default(),
         }))
     }
 }

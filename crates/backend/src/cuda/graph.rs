@@ -1,19 +1,20 @@
 //! Programs, as the driver's own graphs.
 
 use std::any::Any;
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 use std::ptr;
 use std::sync::Arc;
 
 use super::context::Context;
 use super::status::Status;
-use super::sys::{Driver, FillNode, Handle, HostNode, KernelNode};
+use super::sys::{AttributeValue, Driver, FillNode, Handle, HostNode, KernelNode};
 use super::{callback, module, transfer};
 use crate::{HostFunction, Kernel, Node, Program, Result, Work};
 
 const ACTION: &str = "build a graph";
 /// The only mode of a user object: nothing waits for its destructor.
 const NO_DESTRUCTOR_SYNC: c_uint = 1;
+const COOPERATIVE: c_int = 2;
 
 pub(super) struct CudaProgram {
     context: &'static Context,
@@ -87,7 +88,12 @@ impl Graph {
                         arguments: arguments.as_ptr(),
                         unused: [0; 3],
                     };
-                    (driver.cuGraphAddKernelNode_v2)(node, graph, after, count, &launch)
+                    match (driver.cuGraphAddKernelNode_v2)(node, graph, after, count, &launch) {
+                        Status::SUCCESS if shape.cooperative => {
+                            (driver.cuGraphKernelNodeSetAttribute)(*node, COOPERATIVE, &AttributeValue(1, [0; _]))
+                        }
+                        status => status,
+                    }
                 }
                 Work::Copy(transfer) => {
                     let copy = transfer::describe(transfer);

@@ -19,6 +19,7 @@ mod stalls;
 mod status;
 mod streams;
 mod sys;
+mod team;
 mod transfer;
 mod word;
 

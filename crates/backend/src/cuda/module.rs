@@ -12,7 +12,7 @@ use super::context::{Context, Contexts};
 use super::stalls;
 use super::status::Status;
 use super::sys::Handle;
-use crate::{Error, ErrorKind, Kernel, KernelInfo, Module, Parameter, Result, Variable};
+use crate::{Address, Error, ErrorKind, Kernel, KernelInfo, Module, Parameter, Result, Variable};
 
 /// What nvcc registers.
 #[repr(C)]
@@ -169,7 +169,7 @@ impl Module for CudaModule {
             local: get(Attribute::Local)? as usize,
         };
         Ok(Arc::new(CudaKernel {
-            _library: self.0.clone(),
+            library: self.0.clone(),
             context,
             function,
             parameters: parameters(context, kernel)?,
@@ -222,7 +222,7 @@ fn parameters(context: &'static Context, kernel: Handle) -> Result<Vec<Parameter
 }
 
 pub(super) struct CudaKernel {
-    _library: Arc<Library>,
+    library: Arc<Library>,
     context: &'static Context,
     function: Handle,
     parameters: Vec<Parameter>,
@@ -230,10 +230,28 @@ pub(super) struct CudaKernel {
     max_dynamic_shared: AtomicUsize,
 }
 
+#[inline]
+fn own(kernel: &dyn Kernel) -> &CudaKernel {
+    (kernel as &dyn Any).downcast_ref().expect("a kernel of the cuda back end")
+}
+
 /// The driver's function for a kernel of this back end.
 #[inline]
 pub(super) fn function(kernel: &dyn Kernel) -> Handle {
-    (kernel as &dyn Any).downcast_ref::<CudaKernel>().expect("a kernel of the cuda back end").function
+    own(kernel).function
+}
+
+/// The variable with this linker name in a kernel's module, if that has one.
+pub(super) fn global(kernel: &dyn Kernel, name: &CStr) -> Result<Option<Address>> {
+    let CudaKernel { library, context, .. } = own(kernel);
+    // SAFETY: the library is live, and the driver writes an address and a size.
+    let found = context.fetch("find a device variable", |driver, out| unsafe {
+        (driver.cuLibraryGetGlobal)(out, &mut 0, library.handle, name.as_ptr())
+    });
+    match found {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
 }
 
 impl Kernel for CudaKernel {

@@ -9,7 +9,7 @@ use super::graph::CudaProgram;
 use super::status::Status;
 use super::sys::{Driver, Handle};
 use super::word::Step;
-use super::{bounce, callback, module, stalls, streams, transfer};
+use super::{bounce, callback, module, stalls, streams, team, transfer};
 use crate::{Command, Fence, HostFunction, Program, Queue, Result, Space, Transfer, Urgency, bytes};
 
 const AT_LEAST: c_uint = 0;
@@ -154,7 +154,10 @@ impl Queue for CudaQueue {
         // the driver copies the arguments.
         unsafe {
             match command {
-                Command::Launch { kernel, shape, arguments } => {
+                Command::Launch { kernel, shape, arguments, member } if shape.cooperative => {
+                    team::launch(context, stream, &**kernel, shape, arguments, member)
+                }
+                Command::Launch { kernel, shape, arguments, .. } => {
                     let function = module::function(&**kernel);
                     let ([gx, gy, gz], [bx, by, bz], shared) =
                         (shape.grid, shape.block, shape.dynamic_shared as c_uint);

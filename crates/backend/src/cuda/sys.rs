@@ -97,6 +97,10 @@ pub(super) struct KernelNode {
     pub unused: [usize; 3],
 }
 
+/// `CUlaunchAttributeValue`, with an `int` in it.
+#[repr(C, align(8))]
+pub(super) struct AttributeValue(pub c_int, pub [c_int; 15]);
+
 /// `CUDA_MEMSET_NODE_PARAMS`.
 #[repr(C)]
 pub(super) struct FillNode {
@@ -204,6 +208,9 @@ entry_points! {
     cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *const *const c_void, usize
     );
+    cuLaunchCooperativeKernel(
+        Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *const *const c_void
+    );
     cuMemcpyAsync(Address, Address, usize, Handle);
     cuMemcpyHtoDAsync_v2(Address, Address, usize, Handle);
     cuMemcpyDtoHAsync_v2(Address, Address, usize, Handle);
@@ -240,6 +247,7 @@ entry_points! {
     cuGraphCreate(*mut Handle, c_uint);
     cuGraphDestroy(Handle);
     cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
+    cuGraphKernelNodeSetAttribute(Handle, c_int, *const AttributeValue);
     cuGraphAddMemcpyNode(*mut Handle, Handle, *const Handle, usize, *const Copy3d, Handle);
     cuGraphAddMemsetNode(*mut Handle, Handle, *const Handle, usize, *const FillNode, Handle);
     cuGraphAddHostNode(*mut Handle, Handle, *const Handle, usize, *const HostNode);

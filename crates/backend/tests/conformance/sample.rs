@@ -119,7 +119,7 @@ pub struct Add(pub Arc<dyn Kernel>);
 
 impl Add {
     pub const WORDS: usize = 5 * 64;
-    const SHAPE: Shape = Shape { grid: [5, 1, 1], block: [64, 1, 1], dynamic_shared: 0 };
+    const SHAPE: Shape = Shape { grid: [5, 1, 1], block: [64, 1, 1], dynamic_shared: 0, cooperative: false };
 
     pub fn new(rig: &Rig) -> Self {
         Self(module(rig).kernel(0, c"add").unwrap())
@@ -130,6 +130,7 @@ impl Add {
         // SAFETY: the arguments are the declared ones, and the tests keep the words alive.
         unsafe {
             queue.submit(Command::Launch {
+                member: None,
                 kernel: &self.0,
                 shape: Self::SHAPE,
                 arguments: arguments.as_ptr(),

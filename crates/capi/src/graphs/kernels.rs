@@ -23,7 +23,7 @@ pub(super) fn kernel_task(launch: hipKernelNodeParams) -> Result<Task> {
     ensure!(!launch.func.is_null(), InvalidValue, "the kernel is null");
     let kernel = CODE.kernel(runtime.kernels, launch.func as usize, device)?;
     let [grid, block] = [launch.gridDim, launch.blockDim].map(|dim3 { x, y, z }| [x, y, z]);
-    let shape = Shape { grid, block, dynamic_shared: launch.sharedMemBytes as usize };
+    let shape = Shape { grid, block, dynamic_shared: launch.sharedMemBytes as usize, cooperative: false };
     // Callers leave `extra` uninitialised when they list the arguments.
     let extra = if launch.kernelParams.is_null() { launch.extra } else { std::ptr::null_mut() };
     let unpacked;

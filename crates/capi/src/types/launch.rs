@@ -59,6 +59,19 @@ mirror! {
         stream: hipStream_t,
     }
 
+    struct hipFunctionLaunchParams {
+        function: hipFunction_t,
+        gridDimX: c_uint,
+        gridDimY: c_uint,
+        gridDimZ: c_uint,
+        blockDimX: c_uint,
+        blockDimY: c_uint,
+        blockDimZ: c_uint,
+        sharedMemBytes: c_uint,
+        hStream: hipStream_t,
+        kernelParams: *mut *mut c_void,
+    }
+
     enum hipAccessProperty {
         hipAccessPropertyNormal = 0,
         hipAccessPropertyStreaming = 1,

@@ -37,9 +37,6 @@ unsupported! {
     "hip_4.3" hipExternalMemoryGetMappedBuffer
     "hip_4.3" hipImportExternalMemory
     "hip_4.3" hipImportExternalSemaphore
-    "hip_4.2" hipLaunchCooperativeKernel
-    "hip_4.2" hipLaunchCooperativeKernelMultiDevice
-    "hip_5.2" hipLaunchCooperativeKernel_spt
     "hip_7.2" hipLibraryGetKernel
     "hip_7.2" hipLibraryGetKernelCount
     "hip_7.2" hipLibraryLoadData
@@ -53,8 +50,6 @@ unsupported! {
     "hip_4.2" hipModuleGetFunction
     "hip_7.1" hipModuleGetFunctionCount
     "hip_4.2" hipModuleGetGlobal
-    "hip_5.5" hipModuleLaunchCooperativeKernel
-    "hip_5.5" hipModuleLaunchCooperativeKernelMultiDevice
     "hip_4.2" hipModuleLoad
     "hip_4.2" hipModuleLoadData
     "hip_4.2" hipModuleLoadDataEx

@@ -20,7 +20,7 @@ use crate::uses::Extent;
 const MOST_POINTERS: usize = 32;
 
 /// A kernel, as the program wrote it.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Source {
     pub name: String,
     /// A function that has the line of its definition.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hipshare_os::sync::Mutex;
 use hipshare_runtime::backend::{Command, Queue, Result, Space, Urgency};
 
-use super::code::Named;
+use super::code::{Named, Source};
 use super::fence::{CheckedFence, Mark};
 use super::op::{Node, Op, Purpose, Touch};
 use super::transfers::{self, Staging};
@@ -148,13 +148,16 @@ impl CheckedQueue {
         // SAFETY: as the caller promises. It stays while a copy uses pageable memory that has not been staged.
         unsafe {
             let plan = match command {
-                Command::Launch { kernel, shape, arguments } => {
+                Command::Launch { kernel, shape, arguments, member } => {
                     let named = Named::of(&**kernel);
-                    let plan = plan(Purpose::Kernel(named.source.clone()), named.touches(arguments));
+                    // The grids of a team may wait for each other.
+                    let signalling = |_| Arc::new(Source { signals: true, ..(*named.source).clone() });
+                    let source = member.map_or_else(|| named.source.clone(), signalling);
+                    let plan = plan(Purpose::Kernel(source), named.touches(arguments));
                     if node.is_none() {
                         named.check_pointers(arguments, site);
                     }
-                    return self.hold(plan, None, Command::Launch { kernel: &named.inner, shape, arguments });
+                    return self.hold(plan, None, Command::Launch { kernel: &named.inner, shape, arguments, member });
                 }
                 Command::Copy(transfer, _) => {
                     let plan = plan(Purpose::Bytes, transfers::copy_touches(transfer, site)?);

@@ -1,8 +1,9 @@
-//! A kernel node's attributes. They are checked and kept, and no back end is given them.
+//! A kernel node's attributes. They are checked and kept, and only `cooperative` has an effect.
 
-use hipshare_backend::Address;
+use hipshare_backend::{Address, Work};
 
-use super::{Graphs, NodeKind};
+use super::{Graphs, NodeKind, Task};
+use crate::capture::Action;
 use crate::handle::NodeHandle;
 use crate::{Result, ensure};
 
@@ -31,6 +32,14 @@ pub struct KernelAttributes {
     pub window: AccessWindow,
     pub cooperative: i32,
     pub priority: i32,
+}
+
+impl KernelAttributes {
+    /// Those of a new node, which may have been captured from a cooperative launch.
+    pub(super) fn of(task: &Task) -> Self {
+        let is_cooperative = matches!(task.action, Action::Work(Work::Kernel { shape, .. }) if shape.cooperative);
+        Self { cooperative: is_cooperative.into(), ..Self::default() }
+    }
 }
 
 impl Graphs {

@@ -17,6 +17,7 @@ use super::snapshot::{Snapshot, reverse};
 use super::uses::Uses;
 use super::{Graphs, NodeKind};
 use crate::capture::Action;
+use crate::collections::Map;
 use crate::handle::EventHandle;
 use crate::lock::{GRAPH_EXEC, LEAF, Mutex};
 use crate::streams::Stream;
@@ -61,6 +62,8 @@ struct Flat<'a> {
     objects: Vec<Arc<Finalizer>>,
     /// The device of the first kernel.
     device: Option<usize>,
+    /// The device of each node that has the cooperative attribute, by its index.
+    cooperative: Map<usize, usize>,
 }
 
 impl<'a> Flat<'a> {
@@ -78,6 +81,9 @@ impl<'a> Flat<'a> {
         for node in &snapshot.nodes {
             let start =
                 self.push((node.enabled && node.child.is_none()).then_some(&node.task.action), Vec::new());
+            if let (Some(device), true) = (node.task.homes[0], node.attributes.cooperative != 0) {
+                self.cooperative.insert(start, device);
+            }
             let end = node.child.as_deref().map(|child| self.add(child, Some(start)));
             spans.push((start, end.map_or(start, |leaves| self.push(None, leaves))));
             self.device = self.device.or(node.task.homes[0].filter(|_| node.task.kind == NodeKind::Kernel));
@@ -122,7 +128,7 @@ impl<'a> Flat<'a> {
         Ok(order)
     }
 
-    fn steps(&self) -> Result<Vec<Step>> {
+    fn steps(&self, graphs: &Graphs) -> Result<Vec<Step>> {
         let (mut steps, mut nodes) = (Vec::new(), Vec::new());
         // For each node, the step and the place in it of what its dependents must follow.
         let mut places: Vec<Option<(usize, usize)>> = vec![None; self.after.len()];
@@ -130,7 +136,7 @@ impl<'a> Flat<'a> {
             steps.extend((!nodes.is_empty()).then(|| Step::Run(Piece { nodes, ..Piece::default() })));
         };
         for index in self.schedule()? {
-            let work = match self.actions[index] {
+            let mut work = match self.actions[index] {
                 Some(Action::Work(work)) => work.clone(),
                 Some(action @ &(Action::Record(event) | Action::Wait(event))) => {
                     close(&mut steps, std::mem::take(&mut nodes));
@@ -140,6 +146,12 @@ impl<'a> Flat<'a> {
                 }
                 _ => Work::Nothing,
             };
+            if let Work::Kernel { kernel, shape, .. } = &mut work {
+                shape.cooperative = self.cooperative.contains_key(&index);
+                if shape.cooperative {
+                    graphs.kernels.check_resident(self.cooperative[&index], &**kernel, *shape)?;
+                }
+            }
             let earlier = self.after[index].iter().filter_map(|&earlier| places[earlier]);
             let mut after: Vec<_> =
                 earlier.filter(|place| place.0 == steps.len()).map(|place| place.1).collect();
@@ -174,7 +186,7 @@ impl Plan {
     pub(super) fn new(graphs: &'static Graphs, snapshot: &Snapshot, frees_on_launch: bool) -> Result<Self> {
         let mut flat = Flat::default();
         flat.add(snapshot, None);
-        let (steps, device) = (flat.steps()?, flat.device.unwrap_or(snapshot.device));
+        let (steps, device) = (flat.steps(graphs)?, flat.device.unwrap_or(snapshot.device));
         let needs = Needs::of(
             &graphs.graph_memory,
             flat.actions.iter().flatten().copied(),

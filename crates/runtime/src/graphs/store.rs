@@ -110,7 +110,7 @@ impl Store {
         after: &[NodeHandle],
     ) -> Result<NodeHandle> {
         let members = &mut self.graphs.get_mut(graph)?.nodes;
-        let (attributes, dependencies, dependents) = Default::default();
+        let (attributes, (dependencies, dependents)) = (KernelAttributes::of(&task), Default::default());
         let node = self.nodes.insert(Node { graph, task, attributes, dependencies, dependents });
         members.insert(node);
         self.node_count += 1;

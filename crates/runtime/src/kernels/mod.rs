@@ -1,5 +1,6 @@
 //! Kernels: finding them, checking a launch against its device, and queuing it.
 
+mod cooperative;
 mod occupancy;
 mod registry;
 
@@ -7,6 +8,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use hipshare_backend::{Command, Kernel, Shape};
+pub use cooperative::TeamGrid;
 pub use occupancy::Fullest;
 pub use registry::{Image, Registry, unpack_arguments};
 
@@ -41,7 +43,7 @@ impl Kernels {
         // SAFETY: the caller's promise, and the check finds any null pointer.
         unsafe {
             self.check_launch(stream.device(), &**kernel, shape, arguments)?;
-            self.streams.submit(stream, Command::Launch { kernel, shape, arguments }).map(drop)
+            self.streams.submit(stream, Command::Launch { kernel, shape, arguments, member: None }).map(drop)
         }
     }
 
@@ -78,7 +80,7 @@ impl Kernels {
         &self,
         device: usize,
         kernel: &dyn Kernel,
-        Shape { grid, block, dynamic_shared }: Shape,
+        shape @ Shape { grid, block, dynamic_shared, cooperative }: Shape,
         arguments: *const *const c_void,
     ) -> Result<()> {
         let (limits, needs) = (self.devices.info(device), kernel.info());
@@ -119,6 +121,6 @@ impl Kernels {
             InvalidValue,
             "the kernel takes {count} arguments; pass a pointer to each"
         );
-        Ok(())
+        if cooperative { self.check_resident(device, kernel, shape) } else { Ok(()) }
     }
 }

@@ -18,6 +18,9 @@ fn describe(command: Command<'_>, fields: &mut dyn Fields) {
             fields.sizes("grid", shape.grid);
             fields.sizes("block", shape.block);
             fields.number("shared", shape.dynamic_shared as u64);
+            if shape.cooperative {
+                fields.text("launch", &"cooperative");
+            }
         }
         Command::Copy(Transfer { to, from, extent }, _) => {
             fields.number("bytes", extent.iter().product::<usize>() as u64);

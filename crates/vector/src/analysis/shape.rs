@@ -125,6 +125,7 @@ impl Rules<'_> {
                 }
                 Primitive::Lane => Some(Line::new(1, self.width, Wrap::Aligned)),
                 Primitive::Shuffle => self.is_uniform(instruction.operand(2)).then_some(uniform),
+                Primitive::Grid => self.is_uniform(instruction.operand(0)).then_some(uniform),
                 _ => Some(uniform),
             };
         }

@@ -51,6 +51,9 @@ pub fn lower(module: &Module, flow: &Flow, stops: &[(Value, u32)], shared: &Layo
                     None => builder().offset(state::shared_memory(&builder()), offset),
                 })
             }
+            (Some(Primitive::Grid), _) => {
+                Some(state::ask_grid(&builder(), instruction.operand(0), primitives::site(instruction)))
+            }
             (Some(Primitive::Apart), _) => continue,
             (Some(primitive), Some(requests)) => requests.wait(&builder(), primitive, instruction),
             _ => continue,

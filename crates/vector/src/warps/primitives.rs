@@ -29,6 +29,7 @@ impl Widener<'_> {
             Primitive::Ballot => Wide::uniform(self.votes(call.operand(1), 64)),
             Primitive::Shuffle => self.shuffle(call),
             Primitive::Barrier | Primitive::Count => self.barrier(call),
+            Primitive::Grid => self.ask_grid(call),
             Primitive::Poll => self.poll(call),
             Primitive::Pause => Wide::varying(Vec::new()),
         }
@@ -142,6 +143,16 @@ impl Widener<'_> {
         resume::suspend(&self.b, self.barriers.len());
         self.flags.clear();
         Wide::uniform(self.context.count_after(&self.b))
+    }
+
+    fn ask_grid(&mut self, call: Value) -> Wide {
+        let ((file, line), operation) = (primitives::site(call), call.operand(0));
+        let site = (self.constant_or_zero(file), self.constant_or_zero(line));
+        let ask = |this: &mut Self, operation| state::ask_grid(&this.b, operation, site);
+        match self.uniform(operation) {
+            Some(operation) => Wide::uniform(ask(self, operation)),
+            None => Wide::varying(self.each_lane(&[operation], call.ty(), |this, _, own| ask(this, own[0]))),
+        }
     }
 
     /// Lanes that have left the loop may hold what the others wait for. Any other may, if the launch stands still.

@@ -36,7 +36,8 @@ enum class Kind : unsigned {
   count,
   rejoin,
   refusal = 16,
-  strays
+  strays,
+  grid
 };
 
 // What a thread asks of its scheduler. The kind says which struct this is the head of.
@@ -60,6 +61,12 @@ struct WarpRequest {
   void* result;
   void (*combine)(void* result, const void* value);
   unsigned long long members, ballot;  // Out.
+};
+
+struct GridRequest {
+  Request head;
+  unsigned operation;
+  unsigned long long answer;  // Out.
 };
 
 struct AssertionRequest {
@@ -92,7 +99,8 @@ struct Descriptor {
   unsigned version;
   unsigned short max_threads;  // Zero without __launch_bounds__.
   bool is_silent;              // False if it may signal to other work while it runs, or wait for its signals.
-  bool never_divides;
+  bool never_divides : 1;
+  bool has_local_shared : 1;  // Whether its file has __shared__ variables in thread-local storage.
   Stub stub;
   const char* name;
   const Parameter* parameters;

@@ -4,7 +4,8 @@
 //
 //   void scale(float* __hipshare_0) {
 //     struct __hipshare_source {
-//       enum : unsigned { __hipshare_signals = 0, __hipshare_divides = 0, __hipshare_file = 7u, __hipshare_bounds = 0 };
+//       enum : unsigned { __hipshare_signals = 0, __hipshare_divides = 0, __hipshare_file = 7u,
+//                         __hipshare_local_shared = 0, __hipshare_bounds = 0 };
 //       static constexpr Shape __hipshare_shape() { return Shape::flat; }
 //       static constexpr const char* __hipshare_name() { return "scale"; }
 //       static constexpr __hipshare_type __hipshare_stub() { return &scale; }
@@ -123,6 +124,7 @@ const Descriptor<decltype(Source::__hipshare_stub())> Kernel<Source, Value...>::
     Source::__hipshare_bounds <= 0xffff ? unsigned{Source::__hipshare_bounds} : 0,
     !Source::__hipshare_signals,
     !Source::__hipshare_divides,
+    Source::__hipshare_local_shared != 0,
     Source::__hipshare_stub(),
     Source::__hipshare_name(),
     parameters,

@@ -81,6 +81,12 @@ HIPSHARE_INLINE_ unsigned count(bool predicate, Site site) {
   return request.count;
 }
 
+HIPSHARE_INLINE_ unsigned long long ask_grid(unsigned operation, Site site) {
+  GridRequest request = {request_at(site, Kind::grid), operation, 0};
+  suspend(request.head);
+  return request.answer;
+}
+
 struct Meeting : WarpRequest {
   HIPSHARE_INLINE_ Meeting(Kind kind, Mask lanes, Site site, unsigned argument, unsigned bytes = 0,
                            const void* in = nullptr, void* out = nullptr,

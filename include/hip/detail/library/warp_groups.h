@@ -54,7 +54,7 @@ class coalesced_group : public thread_group {
 
  private:
   HIPSHARE_DEVICE_ coalesced_group(unsigned long long lanes, unsigned meta_rank, unsigned meta_size)
-      : thread_group(count_of(lanes & lowest(__lane_id())), count_of(lanes), lanes),
+      : thread_group(Span::warp, count_of(lanes & lowest(__lane_id())), count_of(lanes), lanes),
         meta_rank_(meta_rank),
         meta_size_(meta_size) {}
 

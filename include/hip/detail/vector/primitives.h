@@ -9,6 +9,7 @@ __device__ unsigned long long __hipshare_ballot(unsigned long long lanes, bool p
                                                 unsigned line);
 __device__ unsigned __hipshare_shuffle(unsigned long long lanes, unsigned word, unsigned source, const char* file,
                                        unsigned line);
+__device__ unsigned long long __hipshare_grid(unsigned operation, const char* file, unsigned line);
 __device__ void __hipshare_pause();
 [[noreturn]] __device__ void __hipshare_assert(const char* file, unsigned line, const char* expression);
 [[noreturn]] __device__ void __hipshare_trap(const char* file, unsigned line);

@@ -38,6 +38,10 @@ HIPSHARE_INLINE_ unsigned count(bool predicate, Site site) {
   return __hipshare_count(predicate, site.file, site.line);
 }
 
+HIPSHARE_INLINE_ unsigned long long ask_grid(unsigned operation, Site site) {
+  return __hipshare_grid(operation, site.file, site.line);
+}
+
 // A mask without the caller counts as none.
 HIPSHARE_INLINE_ unsigned long long group(Mask mask) { return mask.lanes >> __lane_id() & 1 ? mask.lanes : ~0ull; }
 
