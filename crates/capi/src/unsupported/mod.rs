@@ -35,11 +35,6 @@ unsupported! {
     "hip_4.3" hipExternalMemoryGetMappedBuffer
     "hip_4.3" hipImportExternalMemory
     "hip_4.3" hipImportExternalSemaphore
-    "hip_4.2" hipLaunchCooperativeKernel
-    "hip_4.2" hipLaunchCooperativeKernelMultiDevice
-    "hip_5.2" hipLaunchCooperativeKernel_spt
-    "hip_5.5" hipModuleLaunchCooperativeKernel
-    "hip_5.5" hipModuleLaunchCooperativeKernelMultiDevice
     "hip_4.2" hipProfilerStart
     "hip_4.2" hipProfilerStop
 }
