@@ -37,10 +37,11 @@ struct Cell {
   __device__ ~Cell() {}
 };
 
+extern __shared__ int third[];
+
 __global__ void reverse(int* out) {
   __shared__ Cell first[64];
   __shared__ int second[64];
-  extern __shared__ int third[];
   first[threadIdx.x].value = threadIdx.x, second[threadIdx.x] = 100, third[threadIdx.x] = 1000;
   __syncthreads();
   out[threadIdx.x] = first[63 - threadIdx.x].value + second[0] + third[0];

@@ -46,6 +46,9 @@ impl Driver<'_> {
         let mut flags = self.compile_flags(unit.source);
         if is_code_object {
             flags.extend(CODE_OBJECT.iter().map(OsString::from));
+            // Otherwise clang puts the host's constructors in one section with those of `__shared__` variables.
+            let is_able = self.host.clang_major().is_some_and(|major| major >= 19);
+            flags.extend(is_able.then(|| "-fseparate-named-sections".into()));
         }
         if stage == Stage::Preprocess {
             let files = words!["-E", "-x", "c++", &unit.source.path, "-o", &unit.output];

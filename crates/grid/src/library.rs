@@ -110,7 +110,8 @@ unsafe extern "C" fn place_shared(
 ) -> *mut u8 {
     // SAFETY: the generated code passes a string literal.
     let name = unsafe { CStr::from_ptr(name) };
-    shared::place_for_library(SharedVariable { name, size: size.max(1), alignment }, used).unwrap_or_default()
+    shared::place_shared(SharedVariable { name, size: size.max(1), alignment }, Some(used))
+        .unwrap_or_default()
 }
 
 extern "C" fn dynamic_shared() -> *mut u8 {

@@ -49,8 +49,25 @@ struct Arena {
     chunks: Chunks,
     used: usize,
     dynamic: Option<*mut u8>,
+    /// The start and size of each variable that is not in the next.
+    placed: Vec<(*mut u8, usize)>,
     /// A thread runs one block at a time, so all code objects have the same memory, and none leaves any behind.
     for_libraries: Chunks,
+    /// The most bytes of that which any has used.
+    most_for_library: usize,
+}
+
+impl Arena {
+    /// So many bytes of the dynamic memory, and then the variables.
+    fn pieces(&self, dynamic: usize) -> impl Iterator<Item = (*mut u8, usize)> {
+        let of_libraries = self.for_libraries.0.iter().scan(self.most_for_library, |rest, chunk| {
+            let size = chunk.size().min(*rest);
+            *rest -= size;
+            Some((chunk.start(), size))
+        });
+        let dynamic = self.dynamic.map(|start| (start, dynamic));
+        dynamic.into_iter().chain(self.placed.iter().copied()).chain(of_libraries)
+    }
 }
 
 thread_local! {
@@ -61,27 +78,23 @@ fn with_arena(work: impl FnOnce(&mut Arena) -> io::Result<*mut u8>) -> io::Resul
     ARENA.try_with(|arena| work(&mut arena.borrow_mut())).map_err(io::Error::other)?
 }
 
-/// `take` is given the alignment, unless a checker has the memory.
-fn place(
-    variable: SharedVariable<'_>,
-    take: impl FnOnce(&mut Arena, usize) -> io::Result<*mut u8>,
-) -> io::Result<*mut u8> {
+/// Memory for a variable, which lasts as long as this thread. A code object gives the count of the bytes that it has
+/// had on this thread.
+pub fn place_shared(variable: SharedVariable<'_>, of_library: Option<&mut usize>) -> io::Result<*mut u8> {
     // A GPU aligns a variable to its size, up to 16 bytes, and programs carve arrays of bytes into wider types.
     let aligned = |most: usize| variable.alignment.max(variable.size.next_power_of_two().min(most));
-    match hooks::place_shared(SharedVariable { alignment: aligned(16), ..variable }) {
-        Some(start) => Ok(start),
-        None => with_arena(|arena| take(arena, aligned(LINE))),
-    }
-}
-
-/// Memory for a variable, which lasts as long as this thread.
-pub fn place_shared(variable: SharedVariable<'_>) -> io::Result<*mut u8> {
-    place(variable, |arena, alignment| arena.chunks.take(&mut arena.used, variable.size, alignment))
-}
-
-/// The same for a code object, which counts the bytes that it has `used` on this thread.
-pub(crate) fn place_for_library(variable: SharedVariable<'_>, used: &mut usize) -> io::Result<*mut u8> {
-    place(variable, |arena, alignment| arena.for_libraries.take(used, variable.size, alignment))
+    let guarded = hooks::place_shared(SharedVariable { alignment: aligned(16), ..variable });
+    with_arena(|arena| {
+        if let (None, Some(used)) = (guarded, of_library) {
+            let start = arena.for_libraries.take(used, variable.size, aligned(LINE))?;
+            arena.most_for_library = arena.most_for_library.max(*used);
+            return Ok(start);
+        }
+        let start =
+            guarded.map_or_else(|| arena.chunks.take(&mut arena.used, variable.size, aligned(LINE)), Ok)?;
+        arena.placed.push((start, variable.size));
+        Ok(start)
+    })
 }
 
 /// This thread's memory behind `extern __shared__`, which never moves. The first call also makes room for variables.
@@ -93,4 +106,31 @@ pub fn dynamic_shared() -> io::Result<*mut u8> {
         };
         Ok(*arena.dynamic.insert(start))
     })
+}
+
+/// The size of all this thread's variables.
+pub(crate) fn placed_bytes() -> usize {
+    ARENA.with_borrow(|arena| arena.pieces(0).map(|(_, size)| size).sum())
+}
+
+/// Copies this thread's variables and so many bytes of its dynamic memory, for another block to use them.
+pub(crate) fn save(dynamic: usize, saved: &mut Vec<u8>) {
+    saved.clear();
+    ARENA.with_borrow(|arena| {
+        for (start, size) in arena.pieces(dynamic) {
+            // SAFETY: the memory is this thread's, on which no kernel is running.
+            saved.extend_from_slice(unsafe { std::slice::from_raw_parts(start, size) });
+        }
+    });
+}
+
+/// Undoes [`save`]. Variables that were placed since then stay as they are.
+pub(crate) fn restore(dynamic: usize, mut saved: &[u8]) {
+    ARENA.with_borrow(|arena| {
+        for (start, size) in arena.pieces(dynamic) {
+            let Some(bytes) = saved.split_off(..size.min(saved.len())) else { return };
+            // SAFETY: as in `save`.
+            unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        }
+    });
 }

@@ -40,7 +40,7 @@ pub use handle::{
     PhysicalHandle, PoolHandle, StreamHandle,
 };
 pub use hipshare_backend as backend;
-pub use kernels::{Fullest, Image, Kernels, Registry, refused_object, unpack_arguments};
+pub use kernels::{Fullest, Image, Kernels, Registry, TeamGrid, refused_object, unpack_arguments};
 pub use memory::{
     Export, Hints, ImportOptions, Located, Memory, MemoryKind, PoolAttribute, PoolKind, PoolOptions, Sharing,
 };

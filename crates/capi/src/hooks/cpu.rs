@@ -79,7 +79,7 @@ entry! {
         // SAFETY: the generated code passes a string literal.
         let name = unsafe { CStr::from_ptr(name) };
         let variable = hipshare_grid::SharedVariable { name, size: size.max(1), alignment };
-        hipshare_grid::place_shared(variable).unwrap_or_default()
+        hipshare_grid::place_shared(variable, None).unwrap_or_default()
     }
 
     "hipshare_1" fn __hipshareDynamicShared() -> *mut u8 { hipshare_grid::dynamic_shared().unwrap_or_default() }

@@ -24,7 +24,7 @@ const MOST_POINTERS: usize = 32;
 const MOST_UNLOADED: usize = 256;
 
 /// A kernel, as the program wrote it.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Source {
     pub name: String,
     /// A function that has the line of its definition.
