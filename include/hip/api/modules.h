@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launch.h"
+#include "link_types.h"
 
 // Keys in the `extra` list of a launch.
 #define HIP_LAUNCH_PARAM_BUFFER_POINTER ((void*)0x01)
@@ -51,56 +52,6 @@ typedef struct HIP_LAUNCH_CONFIG_st {
   hipLaunchAttribute* attrs;
   unsigned int numAttrs;
 } HIP_LAUNCH_CONFIG;
-
-typedef enum hipJitOption {
-  hipJitOptionMaxRegisters = 0,
-  hipJitOptionThreadsPerBlock = 1,
-  hipJitOptionWallTime = 2,
-  hipJitOptionInfoLogBuffer = 3,
-  hipJitOptionInfoLogBufferSizeBytes = 4,
-  hipJitOptionErrorLogBuffer = 5,
-  hipJitOptionErrorLogBufferSizeBytes = 6,
-  hipJitOptionOptimizationLevel = 7,
-  hipJitOptionTargetFromContext = 8,
-  hipJitOptionTarget = 9,
-  hipJitOptionFallbackStrategy = 10,
-  hipJitOptionGenerateDebugInfo = 11,
-  hipJitOptionLogVerbose = 12,
-  hipJitOptionGenerateLineInfo = 13,
-  hipJitOptionCacheMode = 14,
-  hipJitOptionSm3xOpt = 15,
-  hipJitOptionFastCompile = 16,
-  hipJitOptionGlobalSymbolNames = 17,
-  hipJitOptionGlobalSymbolAddresses = 18,
-  hipJitOptionGlobalSymbolCount = 19,
-  hipJitOptionLto = 20,
-  hipJitOptionFtz = 21,
-  hipJitOptionPrecDiv = 22,
-  hipJitOptionPrecSqrt = 23,
-  hipJitOptionFma = 24,
-  hipJitOptionPositionIndependentCode = 25,
-  hipJitOptionMinCTAPerSM = 26,
-  hipJitOptionMaxThreadsPerBlock = 27,
-  hipJitOptionOverrideDirectiveValues = 28,
-  hipJitOptionNumOptions = 29,
-  hipJitOptionIRtoISAOptExt = 10000,
-  hipJitOptionIRtoISAOptCountExt = 10001,
-} hipJitOption;
-
-typedef enum hipJitInputType {
-  hipJitInputCubin = 0,
-  hipJitInputPtx = 1,
-  hipJitInputFatBinary = 2,
-  hipJitInputObject = 3,
-  hipJitInputLibrary = 4,
-  hipJitInputNvvm = 5,
-  hipJitNumLegacyInputTypes = 6,
-  hipJitInputLLVMBitcode = 100,
-  hipJitInputLLVMBundledBitcode = 101,
-  hipJitInputLLVMArchivesOfBundledBitcode = 102,
-  hipJitInputSpirv = 103,
-  hipJitNumInputTypes = 10,
-} hipJitInputType;
 
 typedef enum hipJitCacheMode {
   hipJitCacheOptionNone = 0,
@@ -157,17 +108,25 @@ hipError_t hipModuleGetFunctionCount(unsigned int* count, hipModule_t mod);
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image);
 hipError_t hipModuleLoadDataEx(hipModule_t* module, const void* image, unsigned int num_options,
                                hipJitOption* options, void** option_values);
-hipError_t hipLibraryLoadData(hipLibrary_t* library, const void* code, hipJitOption** jit_options,
+hipError_t hipModuleEnumerateFunctions(hipFunction_t* functions, unsigned int count, hipModule_t module);
+hipError_t hipLibraryLoadData(hipLibrary_t* library, const void* code, hipJitOption* jit_options,
                               void** jit_options_values, unsigned int num_jit_options,
-                              hipLibraryOption** library_options, void** library_option_values,
+                              hipLibraryOption* library_options, void** library_option_values,
                               unsigned int num_library_options);
-hipError_t hipLibraryLoadFromFile(hipLibrary_t* library, const char* file_name, hipJitOption** jit_options,
+hipError_t hipLibraryLoadFromFile(hipLibrary_t* library, const char* file_name, hipJitOption* jit_options,
                                   void** jit_options_values, unsigned int num_jit_options,
-                                  hipLibraryOption** library_options, void** library_option_values,
+                                  hipLibraryOption* library_options, void** library_option_values,
                                   unsigned int num_library_options);
 hipError_t hipLibraryUnload(hipLibrary_t library);
+hipError_t hipLibraryGetModule(hipModule_t* module, hipLibrary_t library);
 hipError_t hipLibraryGetKernel(hipKernel_t* kernel, hipLibrary_t library, const char* name);
 hipError_t hipLibraryGetKernelCount(unsigned int* count, hipLibrary_t library);
+hipError_t hipLibraryEnumerateKernels(hipKernel_t* kernels, unsigned int count, hipLibrary_t library);
+hipError_t hipLibraryGetGlobal(void** pointer, size_t* bytes, hipLibrary_t library, const char* name);
+hipError_t hipLibraryGetManaged(void** pointer, size_t* bytes, hipLibrary_t library, const char* name);
+hipError_t hipKernelGetFunction(hipFunction_t* function, hipKernel_t kernel);
+hipError_t hipKernelGetLibrary(hipLibrary_t* library, hipKernel_t kernel);
+hipError_t hipKernelGetName(const char** name, hipKernel_t kernel);
 hipError_t hipLinkAddData(hipLinkState_t state, hipJitInputType type, void* data, size_t size,
                           const char* name, unsigned int num_options, hipJitOption* options,
                           void** option_values);

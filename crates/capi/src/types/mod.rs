@@ -37,8 +37,11 @@ pub type hipFunction_t = Handle;
 pub type hipGraph_t = Handle;
 pub type hipGraphExec_t = Handle;
 pub type hipGraphNode_t = Handle;
+pub type hipKernel_t = Handle;
+pub type hipLibrary_t = Handle;
 pub type hipMemGenericAllocationHandle_t = Handle;
 pub type hipMemPool_t = Handle;
+pub type hipModule_t = Handle;
 pub type hipStream_t = Handle;
 pub type hipUserObject_t = Handle;
 
@@ -66,7 +69,9 @@ mod tests {
             streams::facts,
             crate::status::facts,
         ];
-        let mut source = String::from("#include <hip/hip_deprecated.h>\n#include <hip/hip_runtime_api.h>\n");
+        let mut source = String::from(
+            "#include <hip/hip_deprecated.h>\n#include <hip/hip_runtime_api.h>\n#include <hip/hiprtc.h>\n",
+        );
         for (expression, value) in modules.iter().flat_map(|list| list()) {
             source += &format!("static_assert({expression} == {value});\n");
         }
