@@ -26,7 +26,7 @@ pub const BESIDE_LIBRARY: &str = "hipshare-rtc";
 /// The starts of the variables that steer a compiler. It is given no others, so the cache's key has them all.
 const STEERING: &str = "PATH= LD_LIBRARY_PATH= HOME= CPATH= C_INCLUDE_PATH= CPLUS_INCLUDE_PATH= LIBRARY_PATH= \
     COMPILER_PATH= GCC_EXEC_PREFIX= SOURCE_DATE_EPOCH= CLANG_ CCC_ NIX_ CONDA_BUILD_SYSROOT= CUDA_HOME= CUDA_PATH= \
-    HIPSHARE_CXX= HIPSHARE_ROUTE= HIPSHARE_CPU_WARP_SIZE= HIPSHARE_NV";
+    CONDA_PREFIX= VIRTUAL_ENV= HIPSHARE_CXX= HIPSHARE_ROUTE= HIPSHARE_CPU_WARP_SIZE= HIPSHARE_NV";
 /// These only say where its temporary files go.
 const FOR_SCRATCH: [&str; 2] = ["TMPDIR", "XDG_RUNTIME_DIR"];
 

@@ -10,13 +10,11 @@ use super::number_of;
 use crate::rtc::{Job, Outcome};
 use crate::{Error, Result};
 
-/// `nvJitLinkInputType`.
-const CUBIN: c_int = 1;
+/// `NVJITLINK_INPUT_PTX`.
 const PTX: c_int = 2;
-const FAT_BINARY: c_int = 4;
 
 impl Job<'_> {
-    /// The inputs are all for this back end.
+    /// The inputs are all PTX.
     pub fn link_for_cuda(&self, inputs: &[Object]) -> Result<Outcome> {
         let library = Library::open("nvJitLink", "nvJitLinkCreate", "libnvjitlink")?;
         let architecture = self.architecture_to_link(inputs)?;
@@ -35,15 +33,11 @@ impl Job<'_> {
                 )));
             }
             for (index, input) in inputs.iter().enumerate() {
-                let (kind, code) = match input.code.as_slice() {
-                    code @ [0x7f, b'E', b'L', b'F', ..] => (CUBIN, code.to_vec()),
-                    code @ [0x50, 0xed, 0x55, 0xba, ..] => (FAT_BINARY, code.to_vec()),
-                    code => (PTX, [code.strip_suffix(&[0]).unwrap_or(code), &[0]].concat()),
-                };
+                let code = [input.code.strip_suffix(&[0]).unwrap_or(&input.code), &[0]].concat();
                 let name = format!("input {}\0", index + 1);
                 if status == 0 {
                     status = call!(
-                        library, "nvJitLinkAddData", handle => Handle, kind => c_int, code.as_ptr() => *const u8,
+                        library, "nvJitLinkAddData", handle => Handle, PTX => c_int, code.as_ptr() => *const u8,
                         code.len() => usize, name.as_ptr() => *const u8
                     );
                 }
