@@ -9,6 +9,7 @@ mod compile;
 mod driver;
 mod installation;
 mod link;
+mod modules;
 mod portable;
 mod rtc;
 mod run;
