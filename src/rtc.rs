@@ -11,7 +11,9 @@ use crate::bundle;
 /// It runs itself again, with a `scratch` folder, to do the work.
 pub fn main(version: u32, scratch: Option<PathBuf>) -> Result<()> {
     if version != VERSION {
-        return Err(Error::Refused(format!("the request has format {version}, and this release knows {VERSION}")));
+        return Err(Error::Refused(format!(
+            "the request has format {version}, and this release knows {VERSION}"
+        )));
     }
     let Some(root) = scratch else {
         let mut worker = Command::new("/proc/self/exe");

@@ -58,7 +58,8 @@ fn the_cache_serves_only_what_still_holds() {
     let source = "#include <part/a.h>\n#if __has_include(\"b.h\")\n#warning tested\n#endif\n";
     let runs = |wanted: &str, variables: &[(&str, &str)]| {
         sandbox.write("runs", "");
-        let log = compile(&sandbox, source).env("HIPSHARE_COMMAND", &counting).envs(variables.to_vec()).succeeds();
+        let log =
+            compile(&sandbox, source).env("HIPSHARE_COMMAND", &counting).envs(variables.to_vec()).succeeds();
         assert!(log.contains(wanted), "{log}");
         sandbox.read("runs").len()
     };

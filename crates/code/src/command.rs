@@ -118,9 +118,13 @@ fn locate() -> Result<(PathBuf, Metadata)> {
     let own = OWN_FILE.as_deref().unwrap_or("/".as_ref());
     // Anyone can put a file beside a program in /tmp.
     let owners = [Some(0), Some(rustix::process::geteuid().as_raw()), own.metadata().ok().map(|it| it.uid())];
-    let near = [own.with_file_name(BESIDE_LIBRARY), own.with_file_name("..").join(IN_PREFIX), own.with_file_name(FROM_PYTHON)]
-        .into_iter()
-        .filter(|path| path.symlink_metadata().is_ok_and(|facts| owners.contains(&Some(facts.uid()))));
+    let near = [
+        own.with_file_name(BESIDE_LIBRARY),
+        own.with_file_name("..").join(IN_PREFIX),
+        own.with_file_name(FROM_PYTHON),
+    ]
+    .into_iter()
+    .filter(|path| path.symlink_metadata().is_ok_and(|facts| owners.contains(&Some(facts.uid()))));
     let folders = env::var_os("PATH").unwrap_or_default();
     let on_path =
         env::split_paths(&folders).filter(|it| it.is_absolute()).map(|folder| folder.join("hipshare"));

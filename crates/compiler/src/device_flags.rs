@@ -103,7 +103,10 @@ impl Request {
 
 /// Whether one of `on` is among `flags`, with none of `off` after it.
 pub(crate) fn holds(flags: &[OsString], on: &str, off: &str) -> bool {
-    flags.iter().rfind(|flag| is_among(flag, on) || is_among(flag, off)).is_some_and(|last| is_among(last, on))
+    flags
+        .iter()
+        .rfind(|flag| is_among(flag, on) || is_among(flag, off))
+        .is_some_and(|last| is_among(last, on))
 }
 
 #[cfg(test)]

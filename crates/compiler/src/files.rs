@@ -83,8 +83,10 @@ pub fn install_command(path: &Path) -> Result<()> {
     let identity = |path: &Path| path.metadata().map(|facts| (facts.dev(), facts.ino())).ok();
     let own = std::env::current_exe().ok().filter(|own| own.exists() && identity(own) != identity(path));
     let Some(own) = own else { return Ok(()) };
-    replace(path, |builder, folder| Ok(builder.make_in(folder, |link| fs::hard_link(&own, link))?.into_temp_path()))
-        .or_else(|_| install_link(path, &own))
+    replace(path, |builder, folder| {
+        Ok(builder.make_in(folder, |link| fs::hard_link(&own, link))?.into_temp_path())
+    })
+    .or_else(|_| install_link(path, &own))
 }
 
 fn replace(

@@ -83,8 +83,15 @@ impl Driver<'_> {
 fn install_rtc(output: &Path) -> Result<()> {
     let (folder, bytes) = (files::folder_of(output), files::read(output)?);
     RTC_LIBRARIES.iter().try_for_each(|name| files::install_link(&folder.join(name), LIBRARY.as_ref()))?;
-    if ["hiprtc", "hipLinkComplete"].iter().any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some()) {
-        files::install(&folder.join(hipshare_code::BESIDE_LIBRARY), &files::read("/proc/self/exe".as_ref())?, true)?;
+    if ["hiprtc", "hipLinkComplete"]
+        .iter()
+        .any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some())
+    {
+        files::install(
+            &folder.join(hipshare_code::BESIDE_LIBRARY),
+            &files::read("/proc/self/exe".as_ref())?,
+            true,
+        )?;
     }
     Ok(())
 }

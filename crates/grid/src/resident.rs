@@ -94,7 +94,9 @@ impl Host<'_> {
                 std::thread::yield_now();
             } else {
                 let limit = if is_left_to_us { WORKERS_DUE } else { Duration::MAX };
-                team.wait(limit, || self.residents.iter().any(|it| self.can_run(it)) || self.fault().is_some());
+                team.wait(limit, || {
+                    self.residents.iter().any(|it| self.can_run(it)) || self.fault().is_some()
+                });
             }
             self.fault().map_or(Ok(()), Err)?;
         }

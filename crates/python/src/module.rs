@@ -28,7 +28,8 @@ impl Module {
         exports: Vec<String>,
     ) -> PyResult<Self> {
         let (device, (name, text)) = (find_device(py, device)?, source);
-        let source = headers.into_iter().fold(Source::new(&name, text), |all, (name, text)| all.header(&name, text));
+        let source =
+            headers.into_iter().fold(Source::new(&name, text), |all, (name, text)| all.header(&name, text));
         let source = options.into_iter().fold(source, Source::option);
         let source = exports.iter().fold(source, |all, name| all.export(name));
         py.detach(|| hipshare::Module::compile(device, &source)).map(Self).map_err(raise)

@@ -7,7 +7,10 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use hipshare::ErrorKind::{Device as DeviceFault, Invalid, NotFound, Timeout, Unavailable};
-use hipshare::{Backend, DType, Device, ErrorKind, Launch, Module, Pool, Receiver, Sender, Source, Stream, Tensor, WhenFull};
+use hipshare::{
+    Backend, DType, Device, ErrorKind, Launch, Module, Pool, Receiver, Sender, Source, Stream, Tensor,
+    WhenFull,
+};
 
 use crate::sandbox::Expect;
 use crate::support::{checkout, command_path};
@@ -41,12 +44,14 @@ fn alone(body: impl FnOnce(Device) -> hipshare::Result<()>) {
         return body(Device::new(0).unwrap()).unwrap();
     }
     let folder = tempfile::tempdir().unwrap();
-    let places = ["HIPSHARE_CACHE_DIR", "XDG_DATA_HOME"].map(|variable| (variable, folder.path().join(variable)));
+    let places =
+        ["HIPSHARE_CACHE_DIR", "XDG_DATA_HOME"].map(|variable| (variable, folder.path().join(variable)));
     again("main").env("HIPSHARE_COMMAND", command_path()).envs(places).succeeds();
 }
 
 fn source() -> Source {
-    let source = Source::new("count.hip", SOURCE).header("step.h", "#define STEP (1 + EXTRA)").option("-DEXTRA=1");
+    let source =
+        Source::new("count.hip", SOURCE).header("step.h", "#define STEP (1 + EXTRA)").option("-DEXTRA=1");
     source.export("count<int>").export("counts::launches")
 }
 
@@ -68,7 +73,13 @@ fn a_kernel_takes_its_place_among_the_work_on_tensors_that_processes_share() {
         if let Ok(channel) = env::var("TEST_CHANNEL") {
             let frame = Receiver::subscribe(&channel, LONG)?.receive(LONG)?.tensor;
             // SAFETY: both tensors have a word for each thread.
-            unsafe { module.kernel("twice")?.launch(&stream, Launch::new([1], [4]), &[(&frame).into(), (&out).into()])? };
+            unsafe {
+                module.kernel("twice")?.launch(
+                    &stream,
+                    Launch::new([1], [4]),
+                    &[(&frame).into(), (&out).into()],
+                )?
+            };
             assert_eq!(words(&out), [214, 210, 206, 202]);
             return Ok(());
         }
@@ -149,7 +160,8 @@ fn stored(name: &str) -> PathBuf {
 fn objects_of_the_first_format_run_on_their_back_end_and_are_refused_on_the_other() {
     alone(|device| {
         let (on_cpu, on_cuda) = (&["vector", "portable"][..], &["cuda"][..]);
-        let (own, others) = if device.backend() == Backend::Cpu { (on_cpu, on_cuda) } else { (on_cuda, on_cpu) };
+        let (own, others) =
+            if device.backend() == Backend::Cpu { (on_cpu, on_cuda) } else { (on_cuda, on_cpu) };
         let (stream, tensor) = (device.default_stream()?, Pool::new(device)?.empty(DType::I32, &[64])?);
         // SAFETY: the files are our own, and their kernels stay within 64 words.
         unsafe {
@@ -164,7 +176,11 @@ fn objects_of_the_first_format_run_on_their_back_end_and_are_refused_on_the_othe
                 module.kernel("mix")?.launch(&stream, launch, &[(&tensor).into(), 9f32.into()])?;
                 assert_eq!(words(&tensor), Vec::from_iter((0..64).map(|at| 2016 + 3 * (63 - at))));
                 assert_eq!(module.read_variable("launches", LONG)?, 41i32.to_ne_bytes());
-                module.kernel("rotate")?.launch(&stream, Launch::new([4], [1]).cooperative(), &[(&tensor).into()])?;
+                module.kernel("rotate")?.launch(
+                    &stream,
+                    Launch::new([4], [1]).cooperative(),
+                    &[(&tensor).into()],
+                )?;
                 assert_eq!(words(&tensor)[4..8], [1, 2, 3, 0]);
             }
         }

@@ -52,7 +52,8 @@ impl Job<'_> {
                 }
                 Err(error) => error,
             };
-            let has_learnt = matches!(error, Error::Failed { .. }) && names.learn(&read_log(self.scratch), &folders);
+            let has_learnt =
+                matches!(error, Error::Failed { .. }) && names.learn(&read_log(self.scratch), &folders);
             if !has_learnt || tries == MOST_TRIES {
                 return Err(error);
             }
@@ -79,7 +80,8 @@ impl Driver<'_> {
         let request = self.fitted_request(None)?;
         let own = words!["-v", "-M", "-MG", "-x", "c++", "/dev/null"];
         let flags = [self.with(&request).common_flags(), request.preprocess.clone(), own].concat();
-        let said = self.with_arguments(self.host.command(), flags)?.output().to_file("run", &self.host.path)?;
+        let said =
+            self.with_arguments(self.host.command(), flags)?.output().to_file("run", &self.host.path)?;
         let (mut folders, mut programs, mut is_in_list) = (Vec::new(), Vec::new(), false);
         let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
         for line in said.stderr.split(|&byte| byte == b'\n') {
@@ -89,7 +91,8 @@ impl Driver<'_> {
             } else if let Some(rest) = line.strip_prefix(b" ") {
                 match is_in_list {
                     true => folders.push(path(rest)),
-                    false => programs.extend(rest.split(|byte| b" \"".contains(byte)).find(|it| !it.is_empty()).map(path)),
+                    false => programs
+                        .extend(rest.split(|byte| b" \"".contains(byte)).find(|it| !it.is_empty()).map(path)),
                 }
             }
         }
@@ -103,7 +106,8 @@ fn tools_of(route: &Route, host: &Host) -> Vec<PathBuf> {
     let names = ["clang++", "g++", "as", "ld"].map(OsString::from).into_iter().chain(numbered);
     let names: Vec<_> = names.chain(env::var_os("HIPSHARE_CXX")).collect();
     let folders = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    let places = env::split_paths(&folders).flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+    let places =
+        env::split_paths(&folders).flat_map(|folder| names.iter().map(move |name| folder.join(name)));
     let llvm: Option<&Path> = if let Route::Vector(clang) = route { Some(&clang.llvm) } else { None };
     places.chain(llvm.map(Into::into)).chain([host.path.clone()]).collect()
 }

@@ -51,8 +51,11 @@ pub(super) fn gather(
         program.options.iter().try_for_each(|option| scan(option.as_bytes(), None))?;
         program.name_expressions.iter().try_for_each(|expression| scan(expression.as_bytes(), None))?;
         // Such as a plug-in.
-        let values = program.options.iter().filter_map(|it| it.as_bytes().rsplit(|&byte| byte == b'=').next());
-        paths.extend(values.map(|value| PathBuf::from(OsStr::from_bytes(value))).filter(|path| path.is_file()));
+        let values =
+            program.options.iter().filter_map(|it| it.as_bytes().rsplit(|&byte| byte == b'=').next());
+        paths.extend(
+            values.map(|value| PathBuf::from(OsStr::from_bytes(value))).filter(|path| path.is_file()),
+        );
     }
 
     // A header may have been found by any of these names, and a new file in any of the folders could hide it.

@@ -52,20 +52,30 @@ pub fn work(scratch: &Path, installation: &Installation) -> Result<()> {
     let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
     let request = File::open(scratch.join(REQUEST)).and_then(protocol::receive).to("read the request")?;
     let answer = answer(&request, scratch, installation);
-    Ok(File::create(scratch.join(ANSWER)).and_then(|file| protocol::send(file, &answer)).to("write the answer")?)
+    Ok(File::create(scratch.join(ANSWER))
+        .and_then(|file| protocol::send(file, &answer))
+        .to("write the answer")?)
 }
 
-fn answer(protocol::Request { target, task }: &protocol::Request, scratch: &Path, installation: &Installation) -> Answer {
+fn answer(
+    protocol::Request { target, task }: &protocol::Request,
+    scratch: &Path,
+    installation: &Installation,
+) -> Answer {
     let program = if let Task::Compile(program) = task { Some(&**program) } else { None };
     let request = &match options::parse(program.map_or(&[], |program| &program.options)) {
         Ok(request) => request,
         Err(error) => return Answer::BadOption(error.to_string()),
     };
     let began = evidence::now();
-    let Outcome { compiled, headers, folders, tools } = match (Job { target, request, installation, scratch }).run(task) {
-        Ok(outcome) => outcome,
-        Err(error) => Outcome { compiled: Compiled { log: complaint(&error), ..Compiled::default() }, ..Outcome::default() },
-    };
+    let Outcome { compiled, headers, folders, tools } =
+        match (Job { target, request, installation, scratch }).run(task) {
+            Ok(outcome) => outcome,
+            Err(error) => Outcome {
+                compiled: Compiled { log: complaint(&error), ..Compiled::default() },
+                ..Outcome::default()
+            },
+        };
     let gather = || evidence::gather(program, &headers, folders, tools, scratch, began);
     let evidence = compiled.object.is_some().then(gather).flatten();
     Answer::Compiled(compiled, evidence)

@@ -18,10 +18,13 @@ const REFUSED: &str = "@* -E -S -c -fsyntax-only -emit-* --emit-* --genco -### -
 
 pub(super) fn parse(options: &[OsString]) -> Result<Request> {
     let words: Vec<_> = options.iter().flat_map(|option| split(option)).map(respell).collect();
-    let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty() && !is_among(word, DROPPED)).collect();
+    let words: Vec<_> =
+        words.into_iter().filter(|word| !word.is_empty() && !is_among(word, DROPPED)).collect();
     let refuse = |word: &OsStr, why: &str| Err(Error::Refused(format!("{} {why}", word.display())));
     let is_for_llvm = |index: usize| index > 0 && words[index - 1] == "-mllvm";
-    if let Some(index) = (0..words.len()).find(|&index| is_among(&words[index], REFUSED) && !is_for_llvm(index)) {
+    if let Some(index) =
+        (0..words.len()).find(|&index| is_among(&words[index], REFUSED) && !is_for_llvm(index))
+    {
         return refuse(&words[index], "changes what is made or where, which hiprtc decides: leave it out");
     }
     let request = Request::parse(words)?;
@@ -39,8 +42,8 @@ fn split(option: &OsStr) -> Vec<&OsStr> {
     let bytes = option.as_bytes().trim_ascii_start();
     let (flag, value) = bytes.split_at(bytes.iter().position(|&byte| byte == b' ').unwrap_or(bytes.len()));
     let [whole, flag, value] = [bytes, flag, value.trim_ascii_start()].map(OsStr::from_bytes);
-    let takes_value =
-        classify(&flag.to_string_lossy()).1 || is_among(flag, "--std --offload-arch --gpu-architecture -arch");
+    let takes_value = classify(&flag.to_string_lossy()).1
+        || is_among(flag, "--std --offload-arch --gpu-architecture -arch");
     if takes_value { vec![flag, value] } else { vec![whole] }
 }
 

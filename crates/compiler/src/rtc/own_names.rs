@@ -20,7 +20,8 @@ impl OwnNames {
     pub fn learn(&mut self, log: &str, folders: &[PathBuf]) -> bool {
         let known = self.clone();
         for (note, quoted) in log.lines().zip(log.lines().skip(1)) {
-            let Some((place, _)) = note.split_once(": note: previous").or(note.split_once(": note: old")) else {
+            let Some((place, _)) = note.split_once(": note: previous").or(note.split_once(": note: old"))
+            else {
                 continue;
             };
             if !folders.iter().any(|folder| Path::new(place).starts_with(folder)) {
@@ -38,7 +39,8 @@ impl OwnNames {
 
     /// What is read before any header. The C++ library undefines some functions' macros and then names them.
     pub fn before(&self) -> String {
-        let stand_in = |name| format!("namespace __hiprtc {{ void {name}(struct none); }}\nusing namespace __hiprtc;\n");
+        let stand_in =
+            |name| format!("namespace __hiprtc {{ void {name}(struct none); }}\nusing namespace __hiprtc;\n");
         let rename = |name| format!("#define {name} __hiprtc_{name}\n");
         self.functions.iter().map(stand_in).chain(self.all().map(rename)).collect()
     }
@@ -46,7 +48,10 @@ impl OwnNames {
     /// What is read after the built-in one. What the source's `std` lacks is still found in the real one.
     pub fn after(&self) -> String {
         let own_std = "namespace __hiprtc_std { using namespace ::std; }\n#define std __hiprtc_std\n";
-        self.all().map(|name| format!("#undef {name}\n")).chain(self.has_std.then(|| own_std.into())).collect()
+        self.all()
+            .map(|name| format!("#undef {name}\n"))
+            .chain(self.has_std.then(|| own_std.into()))
+            .collect()
     }
 
     fn all(&self) -> impl Iterator<Item = &String> {
@@ -58,8 +63,10 @@ impl OwnNames {
 fn declared(line: &str) -> Option<(&str, char)> {
     line.split_inclusive([';', '(', ',', '[', '{']).find_map(|part| {
         let sign = part.chars().next_back()?;
-        let name = part.trim_end_matches([';', '(', ',', '[', '{', ' ', '\t']).rsplit([' ', '\t', '*']).next()?;
-        let is_name = name.starts_with(char::is_alphabetic) && name.chars().all(|it| it.is_alphanumeric() || it == '_');
+        let name =
+            part.trim_end_matches([';', '(', ',', '[', '{', ' ', '\t']).rsplit([' ', '\t', '*']).next()?;
+        let is_name =
+            name.starts_with(char::is_alphabetic) && name.chars().all(|it| it.is_alphanumeric() || it == '_');
         is_name.then_some((name, sign))
     })
 }

@@ -16,7 +16,8 @@ pub(super) const FOLDERS: [&str; 2] = ["relative/", "absolute/"];
 /// Writes the source and the headers under `scratch`. Returns the source's path, and the headers' folder.
 pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathBuf)> {
     // It lies so deep that no name climbs out.
-    let climbs = |header: &Text| Path::new(&header.name).components().filter(|it| *it == Component::ParentDir).count();
+    let climbs =
+        |header: &Text| Path::new(&header.name).components().filter(|it| *it == Component::ParentDir).count();
     let depth = program.headers.iter().map(climbs).max().unwrap_or(0);
     let [folder, root] = FOLDERS.map(|name| scratch.join(name).join("_/".repeat(depth)));
     let place = |name: &Path| match name.strip_prefix("/") {
@@ -26,10 +27,14 @@ pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathB
     let names: HashSet<_> = program.headers.iter().map(|it| Path::new(&it.name)).collect();
     let content = |Text { name, text }: &Text| {
         let mut content = format!("#line 1 \"{}\"\n", escaped(name.as_bytes())).into_bytes();
-        for line in text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split_inclusive(|&byte| byte == b'\n') {
+        for line in
+            text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split_inclusive(|&byte| byte == b'\n')
+        {
             // No option finds an absolute name elsewhere, or has the user's <math.h> hide the system's only from them.
             match included(line).filter(|(name, _)| names.contains(name)) {
-                Some((name, rest)) => content.extend([b"#include \"", place(name).as_os_str().as_bytes(), b"\"", rest].concat()),
+                Some((name, rest)) => {
+                    content.extend([b"#include \"", place(name).as_os_str().as_bytes(), b"\"", rest].concat())
+                }
                 None => content.extend(line),
             }
         }
@@ -39,8 +44,11 @@ pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathB
     fs::create_dir_all(&folder).to_file("create", &folder)?;
     for header in &program.headers {
         let path = place(header.name.as_ref());
-        let written = fs::create_dir_all(files::folder_of(&path)).and_then(|()| fs::write(&path, content(header)));
-        written.map_err(|error| Error::Refused(format!("a header cannot be named {:?}: {error}", header.name)))?;
+        let written =
+            fs::create_dir_all(files::folder_of(&path)).and_then(|()| fs::write(&path, content(header)));
+        written.map_err(|error| {
+            Error::Refused(format!("a header cannot be named {:?}: {error}", header.name))
+        })?;
     }
     // Where the source's name has a folder, the headers beside it are found too.
     let home = Path::new(&program.source.name).parent().unwrap_or("".as_ref());

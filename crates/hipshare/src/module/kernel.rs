@@ -31,13 +31,20 @@ impl Launch {
     pub fn new<const GRID: usize, const BLOCK: usize>(blocks: [u32; GRID], threads: [u32; BLOCK]) -> Self {
         const { assert!(1 <= GRID && GRID <= 3 && 1 <= BLOCK && BLOCK <= 3, "a launch has one to three axes") };
         let axes = |sizes: &[u32]| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1));
-        Self(Shape { grid: axes(&blocks), block: axes(&threads), dynamic_shared: 0 })
+        Self(Shape { grid: axes(&blocks), block: axes(&threads), dynamic_shared: 0, cooperative: false })
     }
 
     /// Gives each block this many bytes of `extern __shared__` memory.
     #[must_use]
     pub fn shared_memory(self, bytes: usize) -> Self {
         Self(Shape { dynamic_shared: bytes, ..self.0 })
+    }
+
+    /// Has all its blocks run at once, so that they can wait for each other with `grid.sync()`. There can then be no
+    /// more than [`Kernel::resident_blocks`].
+    #[must_use]
+    pub fn cooperative(self) -> Self {
+        Self(Shape { cooperative: true, ..self.0 })
     }
 }
 

@@ -9,8 +9,8 @@ mod unloading;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use hipshare_backend::{Command, Kernel, Shape};
 pub use cooperative::TeamGrid;
+use hipshare_backend::{Command, Kernel, Shape};
 pub use modules::refused_object;
 pub use occupancy::Fullest;
 pub use registry::{Image, Registry, unpack_arguments};

@@ -57,7 +57,8 @@ impl Library {
         // The first releases of nvJitLink have only the numbered names.
         let numbered = format!("__{name}_{}_0", self.major);
         // SAFETY: the caller vouches for the type, and the library stays open.
-        let found = unsafe { self.handle.get(name.as_bytes()).or_else(|_| self.handle.get(numbered.as_bytes())) };
+        let found =
+            unsafe { self.handle.get(name.as_bytes()).or_else(|_| self.handle.get(numbered.as_bytes())) };
         found.map(|function| *function).map_err(|cause| Error::Refused(format!("{cause}: install it again")))
     }
 
@@ -81,7 +82,8 @@ impl Library {
 
     /// The folders that may have the headers of its toolkit. pip's packages for CUDA 12 have one each.
     pub fn header_folders(&self) -> Vec<PathBuf> {
-        let mut above = self.path.ancestors().skip_while(|folder| !FOLDERS.iter().any(|end| folder.ends_with(end)));
+        let mut above =
+            self.path.ancestors().skip_while(|folder| !FOLDERS.iter().any(|end| folder.ends_with(end)));
         let prefix = above.find(|folder| !folder.ends_with("x86_64-linux-gnu")).and_then(Path::parent);
         let folders = ["include", "include/cccl", "../cuda_runtime/include", "../cuda_cccl/include"];
         prefix.map(|prefix| folders.map(|folder| prefix.join(folder)).into()).unwrap_or_default()
@@ -104,7 +106,10 @@ fn prefixes() -> Vec<PathBuf> {
 
 fn starting_with(folder: &Path, start: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_name().as_bytes().starts_with(start.as_bytes())).map(|entry| entry.path()).collect()
+    entries
+        .filter(|entry| entry.file_name().as_bytes().starts_with(start.as_bytes()))
+        .map(|entry| entry.path())
+        .collect()
 }
 
 /// What each function of these libraries returns, which is 0 for success.

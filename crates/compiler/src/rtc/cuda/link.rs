@@ -63,7 +63,12 @@ impl Job<'_> {
         let target_of = |input: &Object| {
             const DIRECTIVE: &[u8] = b"\n.target sm_";
             let rest = &input.code[memchr::memmem::find(&input.code, DIRECTIVE)? + DIRECTIVE.len()..];
-            Some(rest.iter().take_while(|byte| byte.is_ascii_alphanumeric()).map(|&byte| char::from(byte)).collect())
+            Some(
+                rest.iter()
+                    .take_while(|byte| byte.is_ascii_alphanumeric())
+                    .map(|&byte| char::from(byte))
+                    .collect(),
+            )
         };
         let all = inputs.iter().filter_map(target_of).chain(self.architecture().map(String::from));
         all.max_by_key(|name: &String| (number_of(name), name.len()))

@@ -16,13 +16,17 @@ use crate::{Error, Result};
 
 impl Job<'_> {
     pub fn compile_for_cuda(&self, program: &Program) -> Result<Outcome> {
-        let Options { mut words, mut folders, system_folders, fails_on_warnings } = Options::new(self.request)?;
+        let Options { mut words, mut folders, system_folders, fails_on_warnings } =
+            Options::new(self.request)?;
         let nvrtc = Nvrtc::open()?;
         let architecture = choose(self.architecture(), &nvrtc)?;
         let is_linkable = self.request.separate_device_code;
         let is_cubin = architecture.starts_with("sm_") && !is_linkable;
         // What is to be linked needs no machine code yet.
-        words.push(joined("-arch=", if is_cubin { architecture } else { architecture.replace("sm_", "compute_") }));
+        words.push(joined(
+            "-arch=",
+            if is_cubin { architecture } else { architecture.replace("sm_", "compute_") },
+        ));
 
         let (source, in_memory) = sources::write(program, self.scratch)?;
         let (standard, toolkit) = (self.scratch.join("standard"), nvrtc.0.header_folders());
@@ -50,7 +54,8 @@ impl Job<'_> {
         } else if attempt.succeeded {
             let mut code = attempt.code(is_cubin)?;
             code.pop_if(|last| is_linkable && *last == 0);
-            compiled.object = Some(Object { content: if is_linkable { Content::Ptx } else { Content::Nvidia }, code });
+            compiled.object =
+                Some(Object { content: if is_linkable { Content::Ptx } else { Content::Nvidia }, code });
             let names = program.name_expressions.iter().map(|expression| attempt.lowered_name(expression));
             compiled.lowered_names = names.collect::<Result<_>>()?;
         }

@@ -45,7 +45,12 @@ impl Nvrtc {
     }
 
     /// Compiles a file, and instantiates what the expressions name.
-    pub fn compile(&self, source: &Path, options: &[OsString], expressions: &[String]) -> Result<Attempt<'_>> {
+    pub fn compile(
+        &self,
+        source: &Path,
+        options: &[OsString],
+        expressions: &[String],
+    ) -> Result<Attempt<'_>> {
         let (name, content) = (c_string(source)?, c_string(OsStr::from_bytes(&files::read(source)?))?);
         // With these its front end writes the path of each header to standard error, indented by its depth.
         let tracing = ["-Xcudafe", "-H"].map(OsString::from);
@@ -62,8 +67,7 @@ impl Nvrtc {
             check(status, "nvrtcCreateProgram")?;
             for expression in expressions {
                 let expression = c_string(expression)?;
-                let status =
-                    call!(library, "nvrtcAddNameExpression", handle => Handle, expression.as_ptr() => *const c_char);
+                let status = call!(library, "nvrtcAddNameExpression", handle => Handle, expression.as_ptr() => *const c_char);
                 check(status, "nvrtcAddNameExpression")?;
             }
             with_errors_in(&trace, || {
@@ -89,7 +93,11 @@ impl Attempt<'_> {
 
     /// How many there are. One that ends the compilation hides any number.
     pub fn errors(&self) -> usize {
-        if self.log.contains(": catastrophic error") { usize::MAX } else { self.log.matches(": error").count() }
+        if self.log.contains(": catastrophic error") {
+            usize::MAX
+        } else {
+            self.log.matches(": error").count()
+        }
     }
 
     /// The cubin, or else PTX that ends in a NUL.
@@ -113,8 +121,9 @@ impl Attempt<'_> {
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
-    CString::new(text.as_ref().as_bytes())
-        .map_err(|_| Error::Refused("NVRTC takes no NUL byte in a source, an option or a name: remove it".into()))
+    CString::new(text.as_ref().as_bytes()).map_err(|_| {
+        Error::Refused("NVRTC takes no NUL byte in a source, an option or a name: remove it".into())
+    })
 }
 
 /// Runs `work` while this process's standard error is a new file.

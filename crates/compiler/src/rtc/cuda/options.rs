@@ -53,20 +53,33 @@ impl Options {
         if let Some(flag) = flags.iter().find(|flag| !is_possible(flag)).or(internal) {
             return Err(impossible(flag));
         }
-        let mut options = Self { fails_on_warnings: holds(&flags, "-Werror", "-Wno-error"), ..Self::default() };
+        let mut options =
+            Self { fails_on_warnings: holds(&flags, "-Werror", "-Wno-error"), ..Self::default() };
         options.add(ALWAYS.split(' '));
-        let for_device = request.device_only.iter().filter(|flag| is_among(flag, MACROS_AND_HEADERS)).cloned();
-        options.take_preprocessing(request.without_host_only(&request.preprocess).into_iter().chain(for_device))?;
+        let for_device =
+            request.device_only.iter().filter(|flag| is_among(flag, MACROS_AND_HEADERS)).cloned();
+        options.take_preprocessing(
+            request.without_host_only(&request.preprocess).into_iter().chain(for_device),
+        )?;
         options.take_warnings(&flags);
         options.add(request.nvcc_maths());
 
-        let is_old = |name: &String| ["98", "03", "0x", "11", "1y", "14", "1z", "17"].iter().any(|end| name.ends_with(end));
-        options.add([if request.cxx_standard.as_ref().is_none_or(is_old) { "-std=c++17" } else { "-std=c++20" }]);
+        let is_old = |name: &String| {
+            ["98", "03", "0x", "11", "1y", "14", "1z", "17"].iter().any(|end| name.ends_with(end))
+        };
+        options.add([if request.cxx_standard.as_ref().is_none_or(is_old) {
+            "-std=c++17"
+        } else {
+            "-std=c++20"
+        }]);
         options.add(holds(&flags, "-g -g1 -g2 -g3 -ggdb* -gdwarf*", "-g0").then_some("-lineinfo"));
         options.add(request.separate_device_code.then_some("-rdc=true"));
         options.add(request.clang.iter().any(|flag| flag == "-Rpass=inline").then_some("-opt-info=inline"));
-        let most_threads = |flag: &OsString| flag.to_str()?.strip_prefix("--gpu-max-threads-per-block=").map(String::from);
-        options.add(request.hip.iter().rev().find_map(most_threads).map(|most| format!("-Xptxas=--maxntid={most}")));
+        let most_threads =
+            |flag: &OsString| flag.to_str()?.strip_prefix("--gpu-max-threads-per-block=").map(String::from);
+        options.add(
+            request.hip.iter().rev().find_map(most_threads).map(|most| format!("-Xptxas=--maxntid={most}")),
+        );
         Ok(options)
     }
 
@@ -80,7 +93,8 @@ impl Options {
             MACROS.split(' ').map(|name| (name.as_bytes().to_vec(), format!("-D{name}").into())).collect();
         while let Some(flag) = flags.next() {
             let known = ["-D", "-U", "-I", "-iquote", "-isystem", "-idirafter", "-include"];
-            let Some(name) = known.into_iter().find(|name| flag.as_bytes().starts_with(name.as_bytes())) else {
+            let Some(name) = known.into_iter().find(|name| flag.as_bytes().starts_with(name.as_bytes()))
+            else {
                 if is_among(&flag, NEEDLESS) {
                     continue;
                 }
@@ -92,7 +106,8 @@ impl Options {
             };
             match name {
                 "-D" | "-U" => {
-                    let macro_name = value.as_bytes().split(|byte| b"=(".contains(byte)).next().unwrap_or_default();
+                    let macro_name =
+                        value.as_bytes().split(|byte| b"=(".contains(byte)).next().unwrap_or_default();
                     macros.insert(macro_name.to_vec(), joined(name, &value));
                 }
                 "-include" => self.add([joined("--pre-include=", &value)]),
@@ -107,7 +122,9 @@ impl Options {
     fn take_warnings(&mut self, flags: &[OsString]) {
         self.add(flags.iter().any(|flag| flag == "-w").then_some("-w"));
         for (names, numbers) in WARNINGS {
-            let each = |start: &str| names.split(' ').map(|name| format!("{start}{name}")).collect::<Vec<_>>().join(" ");
+            let each = |start: &str| {
+                names.split(' ').map(|name| format!("{start}{name}")).collect::<Vec<_>>().join(" ")
+            };
             let (on, off, error) = (each("-W"), each("-Wno-"), each("-Werror="));
             if holds(flags, &error, &format!("{off} {}", each("-Wno-error="))) {
                 self.add([format!("--diag-error={numbers}")]);
