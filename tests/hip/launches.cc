@@ -67,6 +67,8 @@ CASE(a_launch_in_threads_takes_whole_blocks) {
     return hipExtModuleLaunchKernel(tally_handle(), threads, 1, 1, 32, 1, 1, 0, nullptr, arguments.listed,
                                     nullptr);
   };
+  FAILS(hipErrorInvalidValue,
+        hipExtModuleLaunchKernel(tally_handle(), 1, 1, 1, 1025, 1, 1, 0, nullptr, arguments.listed, nullptr));
   OK(launch(96));
   OK(launch(7));
   FAILS(hipErrorNotSupported, launch(33));

@@ -111,8 +111,12 @@ unsafe fn launch_function(
     launched.map_err(|error| by_handle(error).recode(Code::InvalidConfiguration, Code::InvalidValue))
 }
 
-/// The grid and the block of a launch whose size is given in threads.
-fn in_blocks(threads: [u32; 3], block: [u32; 3]) -> Result<[dim3; 2]> {
+/// The grid and the block of a launch whose size is given in threads. A block is cut down to the launch, once it has
+/// been checked.
+fn in_blocks(stream: hipStream_t, threads: [u32; 3], block: [u32; 3]) -> Result<[dim3; 2]> {
+    let (runtime, stream) = thread::stream(stream)?;
+    let checked = runtime.kernels.check_block(stream.device(), block);
+    checked.map_err(|error| error.recode(Code::InvalidConfiguration, Code::InvalidValue))?;
     let block: [u32; 3] = std::array::from_fn(|axis| block[axis].min(threads[axis]));
     ensure!(!block.contains(&0), InvalidValue, "{threads:?} threads in blocks of {block:?} are no launch");
     ensure!(
@@ -172,7 +176,7 @@ macro_rules! launches_in_threads {
                 $($flags: u32)?
             ) {
                 $(check_flags($flags, hipExtAnyOrderLaunch)?;)?
-                let [grid, block] = in_blocks([tx, ty, tz], [bx, by, bz])?;
+                let [grid, block] = in_blocks(stream, [tx, ty, tz], [bx, by, bz])?;
                 let configuration = Configuration { grid, block, shared, stream };
                 let extras = Extras { events: [start, stop], cooperative: false };
                 // SAFETY: HIP's callers pass the kernel's arguments.

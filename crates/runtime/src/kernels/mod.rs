@@ -81,6 +81,20 @@ impl Kernels {
         record(events[1])
     }
 
+    /// Fails if no kernel of the device can have such blocks.
+    #[inline]
+    pub fn check_block(&self, device: usize, block: [u32; 3]) -> Result<()> {
+        let limits = self.devices.info(device);
+        let most = limits.max_threads_per_block;
+        ensure!(
+            within(block, limits.max_block) && block.iter().product::<u32>() <= most,
+            InvalidConfiguration,
+            "a block of {block:?} threads is not allowed; each size must be from 1 to {:?}, and {most} in all",
+            limits.max_block
+        );
+        Ok(())
+    }
+
     /// # Safety
     /// `arguments` is null, or has an element for each of the kernel's parameters.
     pub(crate) unsafe fn check_launch(
@@ -91,21 +105,13 @@ impl Kernels {
         arguments: *const *const c_void,
     ) -> Result<()> {
         let (limits, needs) = (self.devices.info(device), kernel.info());
-        let within =
-            |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|axis| (1..=most[axis]).contains(&sizes[axis]));
         ensure!(
             within(grid, limits.max_grid),
             InvalidConfiguration,
             "a grid of {grid:?} blocks is not allowed; each size must be from 1 to {:?}",
             limits.max_grid
         );
-        let most = limits.max_threads_per_block;
-        ensure!(
-            within(block, limits.max_block) && block.iter().product::<u32>() <= most,
-            InvalidConfiguration,
-            "a block of {block:?} threads is not allowed; each size must be from 1 to {:?}, and {most} in all",
-            limits.max_block
-        );
+        self.check_block(device, block)?;
         ensure!(
             block.iter().product::<u32>() <= needs.max_threads_per_block,
             LaunchFailure,
@@ -130,4 +136,9 @@ impl Kernels {
         );
         if cooperative { self.check_resident(device, kernel, shape) } else { Ok(()) }
     }
+}
+
+#[inline]
+fn within(sizes: [u32; 3], most: [u32; 3]) -> bool {
+    (0..3).all(|axis| (1..=most[axis]).contains(&sizes[axis]))
 }
