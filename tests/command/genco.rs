@@ -47,7 +47,10 @@ impl Loaded {
         let address = words.as_mut_ptr();
         let arguments = [(&raw const address).cast()];
         // SAFETY: each kernel takes a pointer to a word for each thread, and ends before the words go.
-        unsafe { queue.submit(Command::Launch { kernel, shape, arguments: arguments.as_ptr() }) }.unwrap();
+        unsafe {
+            queue.submit(Command::Launch { kernel, shape, arguments: arguments.as_ptr(), member: None })
+        }
+        .unwrap();
         queue.synchronize().unwrap();
         words
     }
