@@ -80,7 +80,9 @@ impl Driver<'_> {
         let mut reading =
             Reading { unit, source, headers: &[PRELUDE], warp_size: hipshare_backend::cpu_warp_size()? };
         if stage == Stage::Preprocess {
-            return self.run_host([self.host_pass(reading), words!["-E", "-o", &unit.output]].concat());
+            let is_for_device = self.request.is_code_object && self.request.depend.is_empty();
+            let pass = if is_for_device { self.device_pass(reading) } else { self.host_pass(reading) };
+            return self.run_host([pass, words!["-E", "-o", &unit.output]].concat());
         }
         let Survey { knows_warp_size, unit_id, .. } = self.survey(&mut reading)?;
         let [host_code, device_code, placeholder, host_log, device_log] =
@@ -127,10 +129,17 @@ impl Driver<'_> {
         let mut reading =
             Reading { unit, source, headers: &[PRELUDE], warp_size: hipshare_backend::cpu_warp_size()? };
         let Survey { text, knows_warp_size, unit_id } = self.survey(&mut reading)?;
-        let pass = [self.device_pass(reading), self.dependency_flags(unit), unit_id, bitcode_to(&bitcode)];
+        let pass = [self.device_pass(reading), unit_id, bitcode_to(&bitcode)];
         let (loaded, compiled) =
             side_by_side(|| hipshare_vector::load(&clang.llvm), || self.run_host(pass.concat()));
-        compiled.and(Ok(loaded?))?;
+        compiled?;
+        loaded?;
+        if !self.request.depend.is_empty() {
+            // clang lists dependencies in its host pass alone.
+            self.run_host(
+                [self.host_pass(reading), words!["-w", "-E", "-o", unit.folder.join("host.ii")]].concat(),
+            )?;
+        }
 
         let code = Linkable::read(&files::read(&bitcode)?)?;
         let lowered_names = unit.lowered_names(|number| code.take_name(number))?;

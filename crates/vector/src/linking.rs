@@ -36,7 +36,7 @@ impl Linkable {
         self.0.bitcode()
     }
 
-    /// The linker name of what a name expression names, if that is a kernel or a variable of the device's.
+    /// The linker name of what a name expression names, if that is a function or a variable.
     pub fn take_name(&self, number: usize) -> Option<String> {
         let function = self.0.function(&format!("{NAME}{number}"))?;
         let mut named = function
@@ -50,7 +50,7 @@ impl Linkable {
         if named.is_local() && named.is_defined() {
             named.set_linkage(Linkage::LLVMExternalLinkage);
         }
-        (named.is_variable() || named.is_kernel()).then(|| named.name())
+        Some(named.name())
     }
 
     /// Records that the code has been told its warp size.
