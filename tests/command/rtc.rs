@@ -122,3 +122,18 @@ fn a_relocatable_program_takes_the_command_along() {
     compile(&sandbox, "int x;").env("PATH", "/nowhere").fails_with("needs the hipshare command");
     compile(&sandbox, "int x;").env("HIPSHARE_COMMAND", "/bin/false").fails_with("gave no answer");
 }
+
+#[test]
+fn calls_before_the_runtime_starts_are_traced() {
+    let sandbox = Sandbox::new();
+    let source = "#include <hip/hip_runtime_api.h>\n#include <hip/hiprtc.h>\n\
+                  int main(void) { hiprtcVersion(0, 0); return hipInit(0); }";
+    sandbox.write("early.c", source);
+    sandbox.hipshare("run early.c").env("HIPSHARE_TRACE", "trace").succeeds();
+    sandbox.hipshare("trace trace -o out.json").succeeds();
+    let timeline = sandbox.read("out.json");
+    assert!(
+        timeline.contains("hiprtcVersion") && timeline.contains("HIPRTC_ERROR_INVALID_INPUT"),
+        "{timeline}"
+    );
+}

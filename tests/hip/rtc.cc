@@ -125,7 +125,8 @@ template <class A, class B> struct is_same { static const int value = 0; };
 template <class A> struct is_same<A, A> { static const int value = 5; };
 template <class T> struct complex { T mine; };
 }
-extern "C" __global__ void div(int* out) { *out = std::is_same<int64_t, long long>::value + std::complex<int>{30}.mine; }
+__device__ int index = 30;
+extern "C" __global__ void div(int* out) { *out = std::is_same<int64_t, long long>::value + std::complex<int>{index}.mine; }
 )");
   RTC_OK(program.compile());
   CHECK(result_of(program.code().data(), "div") == 35);

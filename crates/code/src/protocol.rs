@@ -1,6 +1,8 @@
 //! What passes between a caller and `hipshare rtc`: one request and one answer, on the command's standard streams.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::Metadata;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -38,12 +40,28 @@ pub enum Answer {
 }
 
 /// The files that a result came from, and the places where there was none. It holds while they stay so.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub files: Vec<(OsString, Option<Stamp>)>,
+    pub gaps: BTreeMap<OsString, Gaps>,
+}
+
+/// What a folder must go on lacking. While it has this stamp, it does.
 #[derive(Serialize, Deserialize)]
-pub struct Evidence(pub Vec<(std::ffi::OsString, Option<Stamp>)>);
+pub struct Gaps {
+    pub stamp: Option<Stamp>,
+    pub names: Vec<OsString>,
+}
 
 impl Evidence {
     pub(crate) fn holds(&self) -> bool {
-        self.0.iter().all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
+        let still_lacks = |(folder, gaps): (&OsString, &Gaps)| {
+            let folder = Path::new(folder);
+            let is_unchanged = folder.metadata().is_ok_and(|facts| Some(Stamp::from(&facts)) == gaps.stamp);
+            is_unchanged || gaps.names.iter().all(|name| !folder.join(name).exists())
+        };
+        self.files.iter().all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
+            && self.gaps.iter().all(still_lacks)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The device code of a code object before it is compiled: what its name expressions name, and joining several.
 
-use crate::llvm::{Kind, Linkage, Module, Value};
+use crate::llvm::{Kind, Linkage, Module, Op, Value};
 use crate::{Error, Result, readable};
 
 /// With its number, the function that `hip/detail/cpu/names.h` makes of a name expression.
@@ -44,7 +44,7 @@ impl Linkable {
             .flat_map(Value::operands)
             .find(|it| it.is_constant() && it.ty().kind() == Kind::Pointer)?;
         while !named.is_function() && !named.is_variable() {
-            named = *named.operands().first().filter(|_| named.op().is_cast())?;
+            named = *named.operands().first().filter(|_| named.op() != Op::Gep)?;
         }
         function.make_local();
         if named.is_local() && named.is_defined() {

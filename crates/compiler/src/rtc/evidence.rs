@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hipshare_code::Program;
-use hipshare_code::protocol::{Evidence, Stamp};
+use hipshare_code::protocol::{Evidence, Gaps, Stamp};
 use memchr::memmem::{find, find_iter};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -32,14 +32,14 @@ pub(super) fn gather(
     let mut paths: BTreeSet<_> = headers.iter().cloned().chain(tools).collect();
     let mut names = BTreeSet::new();
     let mut scan = |text: &[u8], folder: Option<&Path>| {
-        for (name, is_test) in includes(text) {
-            // A name in quotes is sought beside its file first. Where a macro gives it, it may be any.
+        for name in includes(text) {
+            // A name may be sought beside its file first. Where a macro gives it, it may be any.
             match (name, folder) {
                 (Some(name), Some(folder)) => drop(paths.insert(folder.join(name))),
                 (None, Some(folder)) => folders.push(folder.into()),
                 (_, None) => {}
             }
-            names.extend(name.filter(|_| is_test).map(Path::to_path_buf));
+            names.extend(name.map(Path::to_path_buf));
         }
         UNREPEATABLE.iter().all(|name| find(text, name.as_bytes()).is_none()).then_some(())
     };
@@ -69,14 +69,35 @@ pub(super) fn gather(
         paths.extend(names.iter().map(|name| folder.join(name)));
     }
 
-    let outside = paths.iter().filter(|path| !path.starts_with(scratch));
-    let places: BTreeSet<_> = outside.map(|path| first_missing(path)).collect();
-    let stamped = |path: &Path| {
-        let (stamp, link) = (Stamp::of(path), path.symlink_metadata().ok().filter(|it| it.is_symlink()));
-        let mut stamps = stamp.into_iter().chain(link.as_ref().map(Stamp::from));
-        stamps.all(|stamp| is_before(stamp.changed, began)).then(|| (path.into(), stamp))
-    };
-    places.into_iter().map(stamped).collect::<Option<_>>().map(Evidence)
+    stamp(
+        paths.iter().filter(|path| !path.starts_with(scratch)).map(|path| first_missing(path)).collect(),
+        began,
+    )
+}
+
+fn stamp(paths: BTreeSet<&Path>, began: (i64, i64)) -> Option<Evidence> {
+    let is_settled = |stamp: &Stamp| is_before(stamp.changed, began);
+    let mut evidence = Evidence::default();
+    for path in paths {
+        let link = path.symlink_metadata().ok().filter(|facts| facts.is_symlink()).as_ref().map(Stamp::from);
+        if path.exists() {
+            let stamp = Stamp::of(path);
+            stamp.iter().chain(&link).all(is_settled).then_some(())?;
+            evidence.files.push((path.into(), stamp));
+            continue;
+        }
+        // A link's folder does not change when its target appears.
+        let (folder, name) = match path.parent().zip(path.file_name()) {
+            Some(parts) if link.is_none() => parts,
+            _ => (Path::new(""), path.as_os_str()),
+        };
+        let new = || Gaps {
+            stamp: folder.metadata().ok().as_ref().map(Stamp::from).filter(is_settled),
+            names: Vec::new(),
+        };
+        evidence.gaps.entry(folder.into()).or_insert_with(new).names.push(name.into());
+    }
+    Some(evidence)
 }
 
 /// A file that changed within the tick of its clock could change again, and keep its stamp.
@@ -91,8 +112,8 @@ fn first_missing(path: &Path) -> &Path {
     missing.last().unwrap_or(path)
 }
 
-/// The operand of each `#include "…"`, and of each `__has_include`, which is a test. `None` stands for a macro.
-fn includes(text: &[u8]) -> impl Iterator<Item = (Option<&Path>, bool)> {
+/// The operand of each `#include` and `__has_include`. `None` stands for a macro.
+fn includes(text: &[u8]) -> impl Iterator<Item = Option<&Path>> {
     find_iter(text, "include").filter_map(|start| {
         let before = text[..start].trim_ascii_end();
         let is_test = before.ends_with(b"__has_");
@@ -100,12 +121,11 @@ fn includes(text: &[u8]) -> impl Iterator<Item = (Option<&Path>, bool)> {
         let rest = rest.strip_prefix(b"_next").unwrap_or(rest).trim_ascii_start();
         let rest = rest.strip_prefix(b"(").unwrap_or(rest).trim_ascii_start();
         match rest.split_first().filter(|_| is_test || before.ends_with(b"#"))? {
-            (b'<', _) if !is_test => None,
             (b'<' | b'"', rest) => {
                 let name = rest.split(|byte| b"\">\n".contains(byte)).next()?;
-                Some((Some(Path::new(OsStr::from_bytes(name))), is_test))
+                Some(Some(Path::new(OsStr::from_bytes(name))))
             }
-            _ => Some((None, is_test)),
+            _ => Some(None),
         }
     })
 }

@@ -37,10 +37,10 @@ impl OwnNames {
         *self != known
     }
 
-    /// What is read before any header. The C++ library undefines some functions' macros and then names them.
+    /// What is read before any header. The C++ library undefines some functions' macros and then names them, so
+    /// each has a class for a stand-in, which the source's function or variable will hide.
     pub fn before(&self) -> String {
-        let stand_in =
-            |name| format!("namespace __hiprtc {{ void {name}(struct none); }}\nusing namespace __hiprtc;\n");
+        let stand_in = |name| format!("struct {name};\n");
         let rename = |name| format!("#define {name} __hiprtc_{name}\n");
         self.functions.iter().map(stand_in).chain(self.all().map(rename)).collect()
     }
