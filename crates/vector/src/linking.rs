@@ -44,7 +44,7 @@ impl Linkable {
             .flat_map(Value::operands)
             .find(|it| it.is_constant() && it.ty().kind() == Kind::Pointer)?;
         while !named.is_function() && !named.is_variable() {
-            named = *named.operands().first().filter(|_| named.op().is_cast())?;
+            named = *named.operands().first()?;
         }
         function.make_local();
         if named.is_local() && named.is_defined() {
