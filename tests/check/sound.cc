@@ -1,6 +1,7 @@
 // Correct programs that look like mistakes, and programs for the command's flags.
 #include "mistakes.hh"
 
+#include <hip/hip_cooperative_groups.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/time.h>
@@ -13,6 +14,35 @@ __global__ void fill(int* values, int count, int value) {
 }
 __global__ void add(int* total) { atomicAdd(total, 1); }
 __global__ void copy(int* to, const int* from) { to[threadIdx.x] = from[threadIdx.x]; }
+
+// Each block reads, through its own shared memory, what the last block of the last grid has written.
+__global__ void read_the_last(int* values) {
+  __shared__ int own[32];
+  const auto all = cooperative_groups::this_multi_grid();
+  own[threadIdx.x] = values[all.thread_rank()] = all.thread_rank();
+  all.sync();
+  const int last = values[all.size() - 1];
+  all.sync();
+  values[own[threadIdx.x]] = last;
+}
+
+CASE(sound_blocks_and_grids_wait_for_each_other) {
+  simulate_devices(2);
+  int* values = pinned_ints(2 * 5 * 32);
+  void* arguments[] = {&values};
+  hipLaunchParams grids[2];
+  for (int device : {0, 1}) {
+    OK(hipSetDevice(device));
+    grids[device] = {reinterpret_cast<void*>(read_the_last), 5, 32, arguments, 0, new_stream()};
+  }
+  // Only the first launches from a place are watched.
+  for (int launch = 0; launch < 4; ++launch) {
+    OK(hipLaunchCooperativeKernelMultiDevice(grids, 2, 0));
+    OK(hipDeviceSynchronize());
+    for (int i = 0; i < 2 * 5 * 32; ++i) CHECK(values[i] == 2 * 5 * 32 - 1);
+  }
+  OK(hipHostFree(values));
+}
 
 CASE(sound_streams_work_on_parts_of_one_page) {
   int *values = device_ints(400), *host = pinned_ints(400);

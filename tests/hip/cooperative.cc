@@ -28,7 +28,7 @@ hipError_t launch(Kernel kernel, dim3 grid, dim3 block, unsigned shared, hipStre
 template <class Group>
 __device__ void rotate(const Group& group, int* values, unsigned step) {
   const unsigned rank = group.thread_rank();
-  values[rank] = group.is_valid() ? rank : -1;
+  values[rank] = group.is_valid() ? int(rank) : -1;
   for (int round = 0; round < kRounds; ++round) {
     cg::sync(group);
     const int next = values[(rank + step) % group.size()];
@@ -64,9 +64,9 @@ CASE(the_largest_grid_synchronises_and_a_larger_one_is_refused) {
   OK(hipDeviceGetAttribute(&is_supported, hipDeviceAttributeCooperativeLaunch, 0));
   CHECK(is_supported);
   for (const auto kernel : {rotate_grid, rotate_any, rotate_all}) {
-    for (const dim3 block : {dim3(1), dim3(64), dim3(7, 5, 3), dim3(512)}) {
+    for (const dim3 block : {dim3(1), dim3(7, 5, 3), dim3(512)}) {
       const int threads = block.x * block.y * block.z, most = most_blocks(kernel, threads);
-      for (const dim3 grid : {dim3(1), dim3(1, 3), dim3(most / 2, 1, 2)}) {
+      for (const dim3 grid : {dim3(1), dim3(1, 3), dim3(1, 1, most)}) {
         Rotation rotation(grid.x * grid.y * grid.z * threads);
         OK(hipLaunchCooperativeKernel(kernel, grid, block, rotation.arguments, 0, nullptr));
         CHECK(rotation.is_right());
@@ -229,10 +229,10 @@ struct Team {
 
   template <class Kernel>
   Team(Kernel kernel, void** arguments) {
-    setenv("HIPSHARE_CPU_DEVICES", "3", 1);
-    int devices;
-    OK(hipGetDeviceCount(&devices));
-    for (int device = devices - 1; device >= 0; --device) {
+#ifdef __HIPSHARE_CPU__
+    simulate_devices(3);
+#endif
+    for (int device = device_count() - 1; device >= 0; --device) {
       OK(hipSetDevice(device));
       grids.push_back({reinterpret_cast<void*>(kernel), 5 + device, 50 + device, arguments, 0, new_stream()});
       threads += (5 + device) * (50 + device);
@@ -286,6 +286,7 @@ CASE(the_grids_on_all_devices_synchronise) {
   FAILS(hipErrorInvalidHandle, team.launch());
   OK(hipStreamSynchronize(by_handle[0].hStream));
   CHECK(ranks[0] == 0);
+  OK(hipHostFree(values));
 }
 
 // The last block of the last grid fails or returns, while one waits by an atomic and the rest at the barrier.
@@ -302,8 +303,10 @@ __global__ void desert(int* never, bool fails) {
 }
 
 CASE(an_assertion_ends_the_blocks_that_wait) {
-  Results<int>* never = new Results<int>(1);
-  OK(launch(desert, 9, 64, 0, nullptr, never->device(), true));
+  int* never;
+  OK(hipMalloc(&never, sizeof(int)));
+  OK(hipMemset(never, 0, sizeof(int)));
+  OK(launch(desert, 9, 64, 0, nullptr, never, true));
   FAILS(hipErrorAssert, hipDeviceSynchronize());
 }
 

@@ -1,5 +1,6 @@
 #include "support/harness.hh"
 #include "support/in_kernel.hh"
+#include "support/results.hh"
 
 #include <hip/hip_cooperative_groups.h>
 
@@ -134,6 +135,25 @@ CASE(threads_in_different_branches_are_not_coalesced) IN_KERNEL(1, 64) {
   } else {
     EXPECT(!cg::coalesced_threads().any(threadIdx.x % 2));
   }
+}
+
+// On the portable route such a variable is the host thread's own, so that each block needs a thread.
+__global__ void keep_a_union(int* seen) {
+  static __shared__ union {
+    unsigned block;
+    float unused;
+  };
+  block = blockIdx.x;
+  cg::this_grid().sync();
+  seen[blockIdx.x] = block;
+}
+
+CASE(each_block_of_a_cooperative_launch_keeps_an_anonymous_union) {
+  Results<int> seen(9);
+  int* device = seen.device();
+  void* arguments[] = {&device};
+  OK(hipLaunchCooperativeKernel(keep_a_union, 9, 32, arguments, 0, nullptr));
+  CHECK(seen.are([](int block) { return block; }));
 }
 
 __global__ void wait_for_the_grid() { cg::this_grid().sync(); }

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use crate::{
-    Address, Arguments, Condition, Fence, Fill, HostFunction, Kernel, Member, Processor, Program, Shape, Space,
-    Transfer, Word, Work,
+    Address, Arguments, Condition, Fence, Fill, HostFunction, Kernel, Member, Processor, Program, Shape,
+    Space, Transfer, Word, Work,
 };
 
 /// How long the caller of a copy or fill is prepared to stay.

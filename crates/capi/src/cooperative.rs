@@ -42,7 +42,11 @@ unsafe fn launch_team<T: Copy>(
 ) -> Result<()> {
     let count = check_devices(count, flags)?;
     let grid = |(configuration, stub, arguments): (Configuration, _, _)| {
-        ensure!(!configuration.stream.is_null(), InvalidHandle, "each launch needs a stream, not the null one");
+        ensure!(
+            !configuration.stream.is_null(),
+            InvalidHandle,
+            "each launch needs a stream, not the null one"
+        );
         find(configuration, stub, arguments).map_err(as_bad_stream)
     };
     let unjoined = [hipCooperativeLaunchMultiDeviceNoPreSync, hipCooperativeLaunchMultiDeviceNoPostSync];

@@ -54,7 +54,12 @@ impl Configuration {
     #[inline]
     pub fn shape(&self) -> Shape {
         let axes = |dim3 { x, y, z }| [x, y, z];
-        Shape { grid: axes(self.grid), block: axes(self.block), dynamic_shared: self.shared, cooperative: false }
+        Shape {
+            grid: axes(self.grid),
+            block: axes(self.block),
+            dynamic_shared: self.shared,
+            cooperative: false,
+        }
     }
 
     /// Launches the kernel with this stub.

@@ -149,7 +149,11 @@ unsafe fn read_attributes(attributes: *const hipLaunchAttribute, count: c_uint) 
 pub fn check_devices(count: i64, flags: c_uint) -> Result<usize> {
     let most = runtime()?.devices.count();
     check_flags(flags, hipCooperativeLaunchMultiDeviceNoPreSync | hipCooperativeLaunchMultiDeviceNoPostSync)?;
-    ensure!((1..=most as i64).contains(&count), InvalidValue, "there must be 1 to {most} launches, not {count}");
+    ensure!(
+        (1..=most as i64).contains(&count),
+        InvalidValue,
+        "there must be 1 to {most} launches, not {count}"
+    );
     Ok(count as usize)
 }
 

@@ -132,9 +132,15 @@ fn attribute(info: &DeviceInfo, attribute: hipDeviceAttribute_t) -> Result<c_int
         hipDeviceAttributeCooperativeLaunch => all.cooperativeLaunch,
         hipDeviceAttributeCooperativeMultiDeviceLaunch => all.cooperativeMultiDeviceLaunch,
         hipDeviceAttributeCooperativeMultiDeviceUnmatchedFunc => all.cooperativeMultiDeviceUnmatchedFunc,
-        hipDeviceAttributeCooperativeMultiDeviceUnmatchedGridDim => all.cooperativeMultiDeviceUnmatchedGridDim,
-        hipDeviceAttributeCooperativeMultiDeviceUnmatchedBlockDim => all.cooperativeMultiDeviceUnmatchedBlockDim,
-        hipDeviceAttributeCooperativeMultiDeviceUnmatchedSharedMem => all.cooperativeMultiDeviceUnmatchedSharedMem,
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedGridDim => {
+            all.cooperativeMultiDeviceUnmatchedGridDim
+        }
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedBlockDim => {
+            all.cooperativeMultiDeviceUnmatchedBlockDim
+        }
+        hipDeviceAttributeCooperativeMultiDeviceUnmatchedSharedMem => {
+            all.cooperativeMultiDeviceUnmatchedSharedMem
+        }
         hipDeviceAttributeDeviceOverlap => all.deviceOverlap,
         hipDeviceAttributeDmaBufSupported => info.exports_ranges.into(),
         hipDeviceAttributeGPUDirectRDMASupported | hipDeviceAttributeGPUDirectRDMAWithHipVMMSupported => {

@@ -12,6 +12,8 @@ pub enum FaultKind {
     Trap,
     /// The launch is past a limit, or there is no memory for its stacks.
     Resources,
+    /// Another grid of its team has failed.
+    Stopped,
 }
 
 /// What ended a launch early. Blocks that had not started by then never run.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::{Fault, Launch, SharedVariable};
+use crate::{Fault, FaultKind, Launch, SharedVariable};
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
@@ -50,7 +50,8 @@ pub(crate) fn plain_threads(launch: &Launch) -> u64 {
 }
 
 pub(crate) fn tell(fault: &Fault) {
-    if let Some(hooks) = HOOKS.get() {
+    // The grid that stopped this one tells why.
+    if let Some(hooks) = HOOKS.get().filter(|_| fault.kind != FaultKind::Stopped) {
         (hooks.fault)(fault);
     }
 }

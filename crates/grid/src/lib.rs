@@ -30,8 +30,8 @@ mod warp;
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use abi::Parameter;
 pub use fault::{Fault, FaultKind};
@@ -124,7 +124,18 @@ impl Job {
         let strict_barriers = STRICT_BARRIERS.load(Ordering::Relaxed);
         let variant = kernel.compiled.filter(|_| !plain).and_then(|compiled| compiled.variant(&launch));
         let (is_stuck, has_absent, fault, cooperation) = Default::default();
-        Self { kernel, launch, arguments, strict_barriers, plain, variant, is_stuck, has_absent, fault, cooperation }
+        Self {
+            kernel,
+            launch,
+            arguments,
+            strict_barriers,
+            plain,
+            variant,
+            is_stuck,
+            has_absent,
+            fault,
+            cooperation,
+        }
     }
 
     fn outcome(self) -> Result<(), Fault> {
@@ -176,7 +187,8 @@ pub unsafe fn run_cooperative(
     arguments: *const *const c_void,
     (team, rank): (Arc<Team>, usize),
 ) -> Result<(), Fault> {
-    let blocks = launch.blocks().map_err(|why| Fault::resources(kernel, &why)).inspect_err(|_| team.fail())?;
+    let blocks =
+        launch.blocks().map_err(|why| Fault::resources(kernel, &why)).inspect_err(|_| team.fail())?;
     let shares = if kernel.has_local_shared() { blocks } else { blocks.min(workers() as u64) };
     let mut job = Job::new(kernel, launch, arguments, plain_blocks(launch) >= blocks);
     job.cooperation = Some(Cooperation::new(team, rank, blocks, shares));

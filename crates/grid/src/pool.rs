@@ -194,7 +194,8 @@ pub fn on_new_threads(count: u64, body: &(dyn Fn() + Sync), refused: impl FnOnce
         body();
         hooks::enter(0);
     };
-    let start = |_| hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, help).map(|it| threads.push(it));
+    let start =
+        |_| hipshare_os::thread::spawn("hipshare-grid", WORKER_STACK, help).map(|it| threads.push(it));
     (0..count).try_for_each(start).unwrap_or_else(refused);
     let mut panics: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().err()).collect();
     if let Some(panic) = panics.pop() {

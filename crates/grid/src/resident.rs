@@ -94,7 +94,9 @@ impl Host<'_> {
                 std::thread::yield_now();
             } else {
                 let limit = if is_left_to_us { WORKERS_DUE } else { Duration::MAX };
-                team.wait(limit, || self.residents.iter().any(|it| self.can_run(it)) || self.fault().is_some());
+                team.wait(limit, || {
+                    self.residents.iter().any(|it| self.can_run(it)) || self.fault().is_some()
+                });
             }
             self.fault().map_or(Ok(()), Err)?;
         }
@@ -149,7 +151,7 @@ impl Host<'_> {
         let name = || self.job.kernel.name();
         if self.cooperation.team.has_failed() {
             let message = format!("kernel {} was stopped, since its launch failed on another device", name());
-            return Some(Fault { kind: FaultKind::Trap, message });
+            return Some(Fault { kind: FaultKind::Stopped, message });
         }
         let mut waits = self.residents.iter().filter_map(|it| Some((it.number, it.wait()?)));
         let (number, wait) = waits.find(|(_, wait)| self.barrier(wait).never_opens(wait.turn))?;

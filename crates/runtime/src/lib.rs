@@ -39,7 +39,7 @@ pub use handle::{
     EventHandle, ExecHandle, GraphHandle, NodeHandle, ObjectHandle, PhysicalHandle, PoolHandle, StreamHandle,
 };
 pub use hipshare_backend as backend;
-pub use kernels::{Fullest, TeamGrid, Image, Kernels, Registry, unpack_arguments};
+pub use kernels::{Fullest, Image, Kernels, Registry, TeamGrid, unpack_arguments};
 pub use memory::{
     Export, Hints, ImportOptions, Located, Memory, MemoryKind, PoolAttribute, PoolKind, PoolOptions, Sharing,
 };

@@ -176,7 +176,7 @@ pub(super) unsafe fn run(
         let kind = match fault.kind {
             FaultKind::Assertion => ErrorKind::Assertion,
             FaultKind::Resources => ErrorKind::LaunchResources,
-            FaultKind::Divergence | FaultKind::Trap => ErrorKind::WorkFailed,
+            FaultKind::Divergence | FaultKind::Trap | FaultKind::Stopped => ErrorKind::WorkFailed,
         };
         Error::new(kind, fault.message)
     })

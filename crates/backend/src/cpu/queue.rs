@@ -304,8 +304,13 @@ impl CpuProgram {
             unsafe {
                 match work {
                     Work::Kernel { kernel, shape, arguments } => {
-                        outcome =
-                            outcome.and(kernel::run(device, kernel::code(&**kernel), *shape, arguments, None));
+                        outcome = outcome.and(kernel::run(
+                            device,
+                            kernel::code(&**kernel),
+                            *shape,
+                            arguments,
+                            None,
+                        ));
                     }
                     Work::Copy(transfer) => bytes::copy(transfer),
                     Work::Fill(fill) => bytes::fill(fill),

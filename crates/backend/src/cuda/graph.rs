@@ -89,9 +89,11 @@ impl Graph {
                         unused: [0; 3],
                     };
                     match (driver.cuGraphAddKernelNode_v2)(node, graph, after, count, &launch) {
-                        Status::SUCCESS if shape.cooperative => {
-                            (driver.cuGraphKernelNodeSetAttribute)(*node, COOPERATIVE, &AttributeValue(1, [0; _]))
-                        }
+                        Status::SUCCESS if shape.cooperative => (driver.cuGraphKernelNodeSetAttribute)(
+                            *node,
+                            COOPERATIVE,
+                            &AttributeValue(1, [0; _]),
+                        ),
                         status => status,
                     }
                 }

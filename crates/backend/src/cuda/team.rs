@@ -22,8 +22,9 @@ fn turns(context: &Context) -> Result<Address> {
     static TURNS: OnceCell<Address> = OnceCell::new();
     // SAFETY: the driver writes the address of memory that is ours.
     let allocate = || unsafe {
-        let address = context
-            .fetch(ACTION, |driver, out| (driver.cuMemHostAlloc)(out, size_of::<Turns>(), PORTABLE_AND_MAPPED))?;
+        let address = context.fetch(ACTION, |driver, out| {
+            (driver.cuMemHostAlloc)(out, size_of::<Turns>(), PORTABLE_AND_MAPPED)
+        })?;
         (address as *mut Turns).write([0; _]);
         Ok(address)
     };
@@ -34,7 +35,16 @@ fn turns(context: &Context) -> Result<Address> {
 fn describe(Member { team, rank }: Member<'_>, turns: Address) -> [u64; 8] {
     let (grids, devices) = (team.devices.len(), team.devices.iter().map(|device| 1 << device).sum());
     let [before, all] = [rank, grids].map(|rank| team.grids.threads_before(rank));
-    [grids as u64, rank as u64, before, all, team.devices[rank] as u64, devices, turns as u64, team.serial << 32]
+    [
+        grids as u64,
+        rank as u64,
+        before,
+        all,
+        team.devices[rank] as u64,
+        devices,
+        turns as u64,
+        team.serial << 32,
+    ]
 }
 
 /// # Safety
@@ -52,7 +62,9 @@ pub(super) unsafe fn launch(
     unsafe {
         let launch = || {
             let launch = context.driver.cuLaunchCooperativeKernel;
-            context.with(|_| launch(function, gx, gy, gz, bx, by, bz, shared, stream, arguments)).check(ACTION)
+            context
+                .with(|_| launch(function, gx, gy, gz, bx, by, bz, shared, stream, arguments))
+                .check(ACTION)
         };
         let Some(member) = member else { return launch() };
         // Only code that asks about its team has the variable.

@@ -157,7 +157,11 @@ impl CheckedQueue {
                     if node.is_none() {
                         named.check_pointers(arguments, site);
                     }
-                    return self.hold(plan, None, Command::Launch { kernel: &named.inner, shape, arguments, member });
+                    return self.hold(
+                        plan,
+                        None,
+                        Command::Launch { kernel: &named.inner, shape, arguments, member },
+                    );
                 }
                 Command::Copy(transfer, _) => {
                     let plan = plan(Purpose::Bytes, transfers::copy_touches(transfer, site)?);

@@ -37,7 +37,8 @@ pub struct KernelAttributes {
 impl KernelAttributes {
     /// Those of a new node, which may have been captured from a cooperative launch.
     pub(super) fn of(task: &Task) -> Self {
-        let is_cooperative = matches!(task.action, Action::Work(Work::Kernel { shape, .. }) if shape.cooperative);
+        let is_cooperative =
+            matches!(task.action, Action::Work(Work::Kernel { shape, .. }) if shape.cooperative);
         Self { cooperative: is_cooperative.into(), ..Self::default() }
     }
 }

@@ -7,8 +7,8 @@ mod registry;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use hipshare_backend::{Command, Kernel, Shape};
 pub use cooperative::TeamGrid;
+use hipshare_backend::{Command, Kernel, Shape};
 pub use occupancy::Fullest;
 pub use registry::{Image, Registry, unpack_arguments};
 
