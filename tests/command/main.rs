@@ -10,6 +10,7 @@ mod driver;
 mod installation;
 mod link;
 mod modules;
+mod nvrtc;
 mod portable;
 mod rtc;
 mod run;

@@ -41,3 +41,8 @@ struct tuple_size<HIP_vector_type<T, length>> : __hip_internal::tuple_size<HIP_v
 template <size_t i, class T, unsigned length>
 struct tuple_element<i, HIP_vector_type<T, length>> : __hip_internal::tuple_element<i, HIP_vector_type<T, length>> {};
 }  // namespace std
+
+#if __HIPRTC_PTRDIFF_T_IS_LONG_LONG__
+typedef long long __hiprtc_ptrdiff_t;
+#define ptrdiff_t __hiprtc_ptrdiff_t
+#endif

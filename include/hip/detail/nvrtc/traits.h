@@ -1,9 +1,15 @@
 // The parts of the standard library that our own headers use. AMD's hiprtc has such a namespace under this name.
 #pragma once
 
+#include "gnu.h"
+
 namespace __hip_internal {
 
 using std::initializer_list;
+using ::int16_t, ::int32_t, ::uint16_t, ::uint32_t, ::uint8_t;
+typedef signed char int8_t;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
 
 template <class T, T constant>
 struct integral_constant {
@@ -25,6 +31,8 @@ template <class T> struct remove_reference<T&&> { typedef T type; };
 template <class, class> struct is_same : false_type {};
 template <class T> struct is_same<T, T> : true_type {};
 template <class Base, class T> struct is_base_of : bool_constant<__is_base_of(Base, T)> {};
+template <class T> struct is_standard_layout : bool_constant<__is_standard_layout(T)> {};
+template <class T> struct is_trivial : bool_constant<__is_trivial(T)> {};
 
 template <class T, class... Types> struct is_among : false_type {};
 template <class T, class First, class... Rest>
