@@ -12,14 +12,16 @@ use crate::{bundle, choose_backend, data, show};
 const HELP: &str = "\
 Compile and link, with hipcc's arguments
 
-Usage: hipshare cc [--backend cpu|cuda] [--relocatable] ARGS...
+Usage: hipshare cc [--backend cpu|cuda] [--genco] [--relocatable] ARGS...
 
 Options:
       --backend cpu|cuda    Where kernels run [default: HIPSHARE_BACKEND, else cpu]
+      --genco               Make a code object for hipModuleLoad, of the device code alone
       --relocatable         Put the library beside the output, so that the two can be copied elsewhere
       --offload-arch=sm_NN  The NVIDIA GPU to compile for [default: this machine's]
       --offload-arch=x86-64[-v3|-v4]
-                            The processors that get vector code [default: this machine's; all if relocatable]
+                            The processors that get vector code [default: this machine's; all with
+                            --genco or --relocatable]
       --version             Print the versions of HIP, hipshare and the host compiler
   -h, --help                Print help
 

@@ -38,20 +38,23 @@ fn places(report: &str) -> Vec<(String, Vec<&str>)> {
 
 /// Every program in a file must be caught at its marked lines, and for nothing else, and its twin must pass.
 fn catches_each_mistake(toolchain: Toolchain, file: &str, flags: &str) {
-    let sandbox = Sandbox::with(toolchain);
-    let text = build(&sandbox, file, flags);
+    catches_each_mistake_in(&Sandbox::with(toolchain), file, flags);
+}
+
+fn catches_each_mistake_in(sandbox: &Sandbox, file: &str, flags: &str) {
+    let text = build(sandbox, file, flags);
     let lines: Vec<_> = (1..).zip(text.lines()).collect();
     let programs: Vec<_> = lines.chunk_by(|_, (_, line)| !line.starts_with("namespace ")).skip(1).collect();
     assert_eq!(programs.len(), text.matches("\nCASE(").count());
     for program in programs {
         let (name, kind) = program[0].1["namespace ".len()..].split_once(" {  // ").unwrap();
-        let twin = check(&sandbox, "", name).env("FIXED", "1").succeeds();
+        let twin = check(sandbox, "", name).env("FIXED", "1").succeeds();
         assert!(twin.contains("no mistakes"), "{twin}");
         if kind == "host-access" && twin.contains(NO_KEYS) {
             skip(&format!("{name} needs memory protection keys"));
             continue;
         }
-        let Finished { status, output } = finish(&mut check(&sandbox, "", name));
+        let Finished { status, output } = finish(&mut check(sandbox, "", name));
         let titles: Vec<_> =
             output.lines().filter(|line| line.contains("error: ") || line.contains("warning: ")).collect();
         let is_expected = |title: &&str| title.contains(&format!(": {kind}"));
@@ -97,6 +100,16 @@ fn missing_waits_are_caught_at_their_lines() {
     // Each route has its own way to tell which kernels signal.
     for toolchain in [Toolchain::PORTABLE, Toolchain::VECTOR].into_iter().filter(|it| it.is_installed()) {
         catches_each_mistake(toolchain, "races.cc", "-O2");
+    }
+}
+
+#[test]
+fn mistakes_in_code_objects_are_caught_at_their_lines() {
+    for toolchain in [Toolchain::PORTABLE, Toolchain::VECTOR].into_iter().filter(|it| it.is_installed()) {
+        let sandbox = Sandbox::with(toolchain);
+        let source = checkout().join("tests/check/modules.cc");
+        sandbox.hipshare("cc --genco -O1 -o kernels.co").arg(source).succeeds();
+        catches_each_mistake_in(&sandbox, "modules.cc", "-O0");
     }
 }
 

@@ -7,6 +7,7 @@ mod bench;
 mod check;
 mod compile;
 mod driver;
+mod genco;
 mod installation;
 mod link;
 mod modules;

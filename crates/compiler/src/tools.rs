@@ -50,6 +50,11 @@ impl Host {
         Ok(Self { path, version, family })
     }
 
+    /// The major version, if it is clang.
+    pub(crate) fn clang_major(&self) -> Option<u32> {
+        self.version.split_once("clang version ")?.1.split('.').next()?.parse().ok()
+    }
+
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.env(NESTED, "1");
