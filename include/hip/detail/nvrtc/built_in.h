@@ -30,16 +30,6 @@
 namespace std {
 // Those of hip_bfloat16.
 using __hip_internal::isinf, __hip_internal::isnan, __hip_internal::iszero;
-
-// For structured bindings.
-template <class>
-struct tuple_size;
-template <size_t, class>
-struct tuple_element;
-template <class T, unsigned length>
-struct tuple_size<HIP_vector_type<T, length>> : __hip_internal::tuple_size<HIP_vector_type<T, length>> {};
-template <size_t i, class T, unsigned length>
-struct tuple_element<i, HIP_vector_type<T, length>> : __hip_internal::tuple_element<i, HIP_vector_type<T, length>> {};
 }  // namespace std
 
 #if __HIPRTC_PTRDIFF_T_IS_LONG_LONG__

@@ -1,15 +1,14 @@
 // <cmath>, <cstddef>, <cstdio>, <cstdlib>, <cstring> and their C names for NVRTC, which has the functions built in.
 #pragma once
 
-#ifndef offsetof
-#define offsetof(type, member) (static_cast<size_t>(__INTADDR__(&static_cast<type*>(nullptr)->member)))
-#endif
+#undef offsetof
+#define offsetof __builtin_offsetof
 
 #ifndef INFINITY
 #define INFINITY __builtin_inff()
-#define NAN __builtin_nanf("")
-#define HUGE_VALF __builtin_huge_valf()
-#define HUGE_VAL __builtin_huge_val()
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
+#define HUGE_VALF __builtin_inff()
+#define HUGE_VAL __builtin_inf()
 #endif
 
 #define M_E 2.718281828459045

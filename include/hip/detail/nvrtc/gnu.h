@@ -17,12 +17,13 @@
 #define __ATOMIC_ACQ_REL 4
 #define __ATOMIC_SEQ_CST 5
 
-#define __builtin_huge_valf() __builtin_bit_cast(float, 0x7f800000)
-#define __builtin_huge_val() __builtin_bit_cast(double, 0x7ff0ll << 48)
-#define __builtin_inff __builtin_huge_valf
-#define __builtin_inf __builtin_huge_val
-#define __builtin_nanf(payload) __builtin_bit_cast(float, 0x7fc00000)
-#define __builtin_nan(payload) __builtin_bit_cast(double, 0x7ff8ll << 48)
+constexpr float __builtin_inff() { return __builtin_bit_cast(float, 0x7f800000); }
+constexpr double __builtin_inf() { return __builtin_bit_cast(double, 0x7ff0ll << 48); }
+constexpr float __builtin_huge_valf() { return __builtin_inff(); }
+constexpr double __builtin_huge_val() { return __builtin_inf(); }
+constexpr float __builtin_nanf(const char*) { return __builtin_bit_cast(float, 0x7fc00000); }
+constexpr double __builtin_nan(const char*) { return __builtin_bit_cast(double, 0x7ff8ll << 48); }
+#define __builtin_offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
 #define __builtin_memcpy memcpy
 #define __builtin_memset memset
 #define __builtin_trap __trap

@@ -8,7 +8,8 @@ use hipshare_os::Context;
 use crate::{Result, files};
 
 /// The headers for which `include/hip/detail/nvrtc` has a file.
-const OURS: [(&str, &str); 2] = [
+const OURS: [(&str, &str); 3] = [
+    ("bindings.h", "hipshare_bindings.h"),
     ("assert.h", "assert.h cassert"),
     ("c_library.h", "cmath cstddef cstdio cstdlib cstring math.h stddef.h stdio.h stdlib.h string.h"),
 ];
@@ -22,7 +23,7 @@ const EMPTY: &str = "initializer_list new iosfwd ostream thread";
 /// What `hip_runtime.h` brings to other compilers. A source that misses a name is given one group more at a time,
 /// since the last are slow to read, and it may define some of their names itself.
 pub const IMPLIED: [&str; 3] =
-    ["cmath", "cstdint climits cfloat", "type_traits utility limits array tuple functional"];
+    ["cmath", "cstdint climits cfloat", "type_traits utility limits array functional hipshare_bindings.h"];
 
 /// Writes them to a new folder, which is to be searched first. Each is empty while the built-in header is read, and
 /// afterwards yields to a program's own of the same name. Returns the toolkit's files that it looked for.
@@ -39,13 +40,8 @@ pub fn write_standard(folder: &Path, toolkit: &[PathBuf]) -> Result<Vec<PathBuf>
     }
     for entry in LIBCUDACXX.split(' ') {
         let (name, theirs) = entry.split_once('=').unwrap_or((entry, entry));
-        let body = format!(
-            "#if !__has_include(<cuda/std/{theirs}>)\n\
-             #error <{name}> needs the libcu++ of a recent CUDA toolkit, beside NVRTC: install conda's cuda-cccl\n\
-             #endif\n\
-             #include <hip/detail/nvrtc/libcudacxx.h>\n\
-             #include <cuda/std/{theirs}>"
-        );
+        let body =
+            format!("#define HIPSHARE_WANTED_ \"cuda/std/{theirs}\"\n#include <hip/detail/nvrtc/libcudacxx.h>");
         write(name, &body)?;
     }
     for name in EMPTY.split(' ') {

@@ -88,7 +88,8 @@ impl Nvrtc {
 
 impl Attempt<'_> {
     pub fn lacks_names(&self) -> bool {
-        !self.succeeded && ["\" is undefined", "\"std\" has no member"].iter().any(|it| self.log.contains(it))
+        let signs = ["\" is undefined", "\"std\" has no member", "no components to bind to"];
+        !self.succeeded && signs.iter().any(|sign| self.log.contains(sign))
     }
 
     /// How many there are. One that ends the compilation hides any number.
