@@ -11,6 +11,7 @@ mod genco;
 mod installation;
 mod link;
 mod modules;
+mod nvrtc;
 mod portable;
 mod rtc;
 mod run;
