@@ -17,6 +17,10 @@ pub trait Queue: Send + Sync {
     fn is_idle(&self) -> Result<bool>;
     /// Waits for all the work queued so far, and reports a fault in it.
     fn synchronize(&self) -> Result<()>;
+    /// Reports a fault that [`Self::is_idle`] does not, in the work that is done. It does not wait.
+    fn take_fault(&self) -> Result<()> {
+        Ok(())
+    }
     /// False while a question or a fence would spoil a capture that another library has begun.
     fn may_be_asked(&self) -> bool {
         true

@@ -304,6 +304,11 @@ impl Buffer {
     pub(crate) fn finish(&self, writes: bool, deadline: Deadline) -> Result<()> {
         self.ahead_of(User::Anyone, writes)?.into_iter().try_for_each(|queue| stream::finish(queue, deadline))
     }
+
+    /// Reports a kernel that failed on a stream that writes it, and has ended already.
+    pub(crate) fn take_fault(&self) -> Result<()> {
+        self.here()?.memory.users.take_fault()
+    }
 }
 
 /// [`Buffer::ahead_of`] anyone, for each device that has busy streams. Each stream is asked once, however many of the

@@ -131,13 +131,13 @@ pub(crate) fn drain(queue: Queue) -> Result<()> {
 
 fn finish_by(queue: Queue, wait_for: impl FnOnce(&Event) -> Result<()>) -> Result<()> {
     let runtime = runtime()?;
-    if runtime.waits.query_stream(queue)? {
-        return Ok(());
+    if !runtime.waits.query_stream(queue)? {
+        let mark = Event::of_kind(Device(queue.device()), EventKind::Plain)?;
+        runtime.events.record(mark.handle()?, queue)?;
+        wait_for(&mark)?;
+        runtime.waits.query_stream(queue)?;
     }
-    let mark = Event::of_kind(Device(queue.device()), EventKind::Plain)?;
-    runtime.events.record(mark.handle()?, queue)?;
-    wait_for(&mark)?;
-    Ok(runtime.waits.query_stream(queue).map(drop)?)
+    Ok(queue.take_fault()?)
 }
 
 /// A point in a stream. One that was never recorded is done.

@@ -92,6 +92,7 @@ impl Tensor {
         traced!("Tensor::read", [tensor: self], {
             self.check_size(bytes.len())?;
             self.buffer.finish(false, Deadline::after(timeout))?;
+            self.buffer.take_fault()?;
             let copier = self.device().copier()?;
             // SAFETY: the destination is a slice of this size, and the call waits.
             let fetch = |to: &mut [u8]| unsafe {

@@ -73,6 +73,13 @@ impl Users {
         }
     }
 
+    pub(crate) fn take_fault(&self) -> Result<()> {
+        self.0.lock().iter().try_for_each(|user| match user {
+            (User::Ours(queue), true) => Ok(queue.take_fault()?),
+            _ => Ok(()),
+        })
+    }
+
     /// The streams that `user` must come after. They are behind all the work that it could race with.
     pub(crate) fn ahead_of(&self, user: User, writes: bool, device: Device) -> Result<Vec<Queue>> {
         let runtime = runtime()?;

@@ -28,7 +28,7 @@ __global__ void count(Number* out, Number first, bool descends) {
   if (threadIdx.x == 0) counts::launches += 1;
 }
 extern "C" __global__ void twice(const int* in, int* out) { out[threadIdx.x] = 2 * in[threadIdx.x]; }
-extern "C" __global__ void fail(int value) { assert(value == 0); }
+extern "C" __global__ void fail(int* out) { assert(*out == 0); }
 "#;
 
 /// This test again, in a role.
@@ -137,9 +137,15 @@ fn mistakes_are_errors_with_their_cause() {
             assert_eq!(words(&out), [3]);
             let launches = object.linker_name("counts::launches").unwrap();
             assert_eq!(module.read_variable(launches, LONG)?, 1i32.to_ne_bytes());
-            module.kernel("fail")?.launch(&stream, one, &[1.into()])?;
+            module.kernel("fail")?.launch(&stream, one, &right[..1])?;
+            assert_eq!(stream.synchronize(LONG).unwrap_err().kind(), DeviceFault);
+            // A GPU is of no use after that.
+            if device.backend() == Backend::Cpu {
+                module.kernel("fail")?.launch(&stream, one, &right[..1])?;
+                while !stream.is_idle()? {}
+                assert_eq!(out.to_vec(LONG).unwrap_err().kind(), DeviceFault);
+            }
         }
-        assert_eq!(stream.synchronize(LONG).unwrap_err().kind(), DeviceFault);
         Ok(())
     });
 }

@@ -205,6 +205,10 @@ impl Queue for CpuQueue {
 
     fn synchronize(&self) -> Result<()> {
         self.executor.wait_for(self.executor.last_ticket());
+        self.take_fault()
+    }
+
+    fn take_fault(&self) -> Result<()> {
         self.executor.take_fault()
     }
 

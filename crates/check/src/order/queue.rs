@@ -248,6 +248,10 @@ impl Queue for CheckedQueue {
         })
     }
 
+    fn take_fault(&self) -> Result<()> {
+        self.inner.take_fault()
+    }
+
     fn native(&self) -> usize {
         self.inner.native()
     }

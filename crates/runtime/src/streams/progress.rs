@@ -216,6 +216,11 @@ impl Stream {
         Ok(())
     }
 
+    /// Reports a kernel's fault in the work that is done, for a caller that has waited in its own way.
+    pub fn take_fault(&self) -> Result<()> {
+        Ok(self.queue.take_fault()?)
+    }
+
     /// Brings [`Self::done`] up to date without waiting. A stream that stays busy shows its
     /// progress up to the previous poll.
     pub(crate) fn poll(&self) {

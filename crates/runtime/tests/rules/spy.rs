@@ -211,6 +211,7 @@ impl Queue for Spied<dyn Queue> {
         fn native() => usize;
         fn is_idle() -> Result<bool>;
         fn synchronize() -> Result<()>;
+        fn take_fault() -> Result<()>;
     }
 
     unsafe fn submit(&self, command: Command<'_>) -> Result<()> {

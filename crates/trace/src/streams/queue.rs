@@ -79,6 +79,10 @@ impl Queue for Traced {
         self.inner.synchronize()
     }
 
+    fn take_fault(&self) -> Result<()> {
+        self.inner.take_fault()
+    }
+
     fn may_be_asked(&self) -> bool {
         self.inner.may_be_asked()
     }
