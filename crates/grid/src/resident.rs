@@ -151,7 +151,7 @@ impl Host<'_> {
         let name = || self.job.kernel.name();
         if self.cooperation.team.has_failed() {
             let message = format!("kernel {} was stopped, since its launch failed on another device", name());
-            return Some(Fault { kind: FaultKind::Trap, message });
+            return Some(Fault { kind: FaultKind::Stopped, message });
         }
         let mut waits = self.residents.iter().filter_map(|it| Some((it.number, it.wait()?)));
         let (number, wait) = waits.find(|(_, wait)| self.barrier(wait).never_opens(wait.turn))?;
