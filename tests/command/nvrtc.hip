@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cmath>
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -36,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(64) library(float4* out, long* coun
   float sum = first + second + anywhere() + from_memory() + min(1, 2.5) + std::abs(x) + std::isnan(x);
   sum += __shfl_xor_sync(~0ull, x, 1) + __shfl_down(x, 1) + __popcll(__ballot_sync(~0ull, x > 0));
   sum += __low2float(__half2(x) + 1) + float(__hip_bfloat16(x)) + float(hip_bfloat16(x)) + float(__hip_fp8_e4m3(x));
-  sum += hipCabsf(make_hipFloatComplex(x, x));
+  sum += hipCabsf(make_hipFloatComplex(x, x)) + std::abs(std::pow(std::sqrt(std::complex<float>(x, 1)), x));
   const auto tile = cooperative_groups::tiled_partition<8>(cooperative_groups::this_thread_block());
   sum += cooperative_groups::reduce(tile, x, cooperative_groups::plus<float>());
   std::array<int, 2> numbers{1, 2};

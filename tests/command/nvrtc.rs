@@ -89,7 +89,7 @@ fn parts_are_linked_and_templates_are_named() {
     client.0.write("part.hip", "__device__ int part() { return 1; }");
     let caller = "__device__ int part();\n__global__ void caller(int* out) { *out = part(); printf(\"\\n\"); }";
     client.compile(caller, "").fails_with("part");
-    client.compile(caller, "-fgpu-rdc").fails_with("part");
+    client.compile(caller, "-fgpu-rdc").fails_with("'_Z4partv' in 'input 1'");
     client.compile(caller, "-fgpu-rdc part.hip").succeeds();
     assert!(client.made("caller"));
 }

@@ -27,6 +27,12 @@ constexpr double __builtin_nan(const char*) { return __builtin_bit_cast(double, 
 #define __builtin_memcpy memcpy
 #define __builtin_memset memset
 #define __builtin_trap __trap
+inline int __builtin_popcount(unsigned x) { return __popc(x); }
+inline int __builtin_popcountll(unsigned long long x) { return __popcll(x); }
+inline int __builtin_clz(unsigned x) { return __clz(x); }
+inline int __builtin_clzll(unsigned long long x) { return __clzll(x); }
+inline int __builtin_ctz(unsigned x) { return __clz(__brev(x)); }
+inline int __builtin_ctzll(unsigned long long x) { return __clzll(__brevll(x)); }
 
 typedef unsigned char uchar;
 typedef unsigned short ushort;

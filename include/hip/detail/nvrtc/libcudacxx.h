@@ -8,9 +8,12 @@ namespace std {
 using namespace ::cuda::std;
 }
 
-// It has an `offsetof` that is no constant.
-#undef offsetof
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 47  // That it defines macros again.
 #include HIPSHARE_WANTED_
+#pragma nv_diagnostic pop
 #undef HIPSHARE_WANTED_
+
+// Its own is no constant.
 #undef offsetof
 #define offsetof __builtin_offsetof

@@ -19,8 +19,11 @@ impl Job<'_> {
         let library = Library::open("nvJitLink", "nvJitLinkCreate", "libnvjitlink")?;
         let architecture = self.architecture_to_link(inputs)?;
         let option = CString::new(format!("-arch=sm_{architecture}")).unwrap_or_default();
+        let terminated = |code: &[u8]| [code.strip_suffix(&[0]).unwrap_or(code), &[0]].concat();
+        let names = (1..).map(|number| format!("input {number}\0"));
+        let named: Vec<_> = names.zip(inputs.iter().map(|input| terminated(&input.code))).collect();
         let mut handle = ptr::null_mut();
-        // SAFETY: each call gets what nvJitLink.h declares, and the library copies the inputs.
+        // SAFETY: each call gets what nvJitLink.h declares, and the inputs and their names outlive the last.
         let compiled = unsafe {
             let mut status = call!(
                 library, "nvJitLinkCreate", &mut handle => *mut Handle, 1 => u32,
@@ -32,9 +35,7 @@ impl Job<'_> {
                     library.path.display()
                 )));
             }
-            for (index, input) in inputs.iter().enumerate() {
-                let code = [input.code.strip_suffix(&[0]).unwrap_or(&input.code), &[0]].concat();
-                let name = format!("input {}\0", index + 1);
+            for (name, code) in &named {
                 if status == 0 {
                     status = call!(
                         library, "nvJitLinkAddData", handle => Handle, PTX => c_int, code.as_ptr() => *const u8,

@@ -74,7 +74,6 @@ impl Options {
         }]);
         options.add(holds(&flags, "-g -g1 -g2 -g3 -ggdb* -gdwarf*", "-g0").then_some("-lineinfo"));
         options.add(request.separate_device_code.then_some("-rdc=true"));
-        options.add(request.clang.iter().any(|flag| flag == "-Rpass=inline").then_some("-opt-info=inline"));
         let most_threads =
             |flag: &OsString| flag.to_str()?.strip_prefix("--gpu-max-threads-per-block=").map(String::from);
         options.add(
