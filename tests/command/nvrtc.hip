@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <complex>
 #include <cstddef>
@@ -23,7 +24,7 @@ struct Pair {
 };
 static_assert(offsetof(Pair, second) == 8 && sizeof(int64_t) == 8 && UINT16_MAX == 65535);
 static_assert(std::is_same_v<float3, HIP_vector_type<float, 3>> && sizeof(float3) == 12 && alignof(int4) == 16);
-static_assert(std::numeric_limits<float>::max() < INFINITY && HUGE_VAL == INFINITY && HIP_PI == M_PI);
+static_assert(std::numeric_limits<float>::max() == FLT_MAX && DBL_MAX < INFINITY && HIP_PI == M_PI);
 static_assert(std::is_same_v<decltype(std::sqrt(2)), double> && std::is_same_v<decltype(std::sqrt(2.f)), float>);
 static_assert(std::is_same_v<decltype(fmax(1.f, 2.)), double> && std::is_same_v<decltype(pow(2, 2)), double>);
 static_assert(std::is_same_v<decltype(__ballot(1)), unsigned long long>);
@@ -33,8 +34,7 @@ __host__ int on_the_host() { return 2; }
 int unmarked() { return on_the_host(); }
 
 extern "C" __global__ void __launch_bounds__(64) library(float4* out, long* count, float x) {
-  const auto [first, second] = make_float2(x, 2) * 2.f + 1.f;
-  float sum = first + second + anywhere() + from_memory() + min(1, 2.5) + std::abs(x) + std::isnan(x);
+  float sum = (make_float2(x, 2) * 2.f + 1.f).y + anywhere() + from_memory() + min(1, 2.5) + std::abs(x) + std::isnan(x);
   sum += __shfl_xor_sync(~0ull, x, 1) + __shfl_down(x, 1) + __popcll(__ballot_sync(~0ull, x > 0));
   sum += __low2float(__half2(x) + 1) + float(__hip_bfloat16(x)) + float(hip_bfloat16(x)) + float(__hip_fp8_e4m3(x));
   sum += hipCabsf(make_hipFloatComplex(x, x)) + std::abs(std::pow(std::sqrt(std::complex<float>(x, 1)), x));

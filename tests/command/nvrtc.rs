@@ -43,7 +43,8 @@ fn a_source_has_the_device_library_and_the_standard_names() {
     let Some(client) = Client::new() else { return };
     assert_eq!(client.compile(include_str!("nvrtc.hip"), "-DIN_HEADER=1").succeeds(), "");
     assert!(client.made("library"));
-    let unasked = "__global__ void k(uint64_t* a) { *a = std::is_same<int, int>::value + std::sqrt(M_PI); }";
+    let unasked = "__global__ void k(uint64_t* a, int2 v) { const auto [x, y] = v;\n\
+                   *a = std::is_same<int, int>::value + std::sqrt(M_PI) + x + y; }";
     assert_eq!(client.compile(unasked, "").succeeds(), "");
     let own = "typedef unsigned long uint64_t; namespace std { template <class T> struct is_same { T a; }; }\n\
                __global__ void k(std::is_same<uint64_t>* it, __half h) { it->a = float(h) < INFINITY; }";

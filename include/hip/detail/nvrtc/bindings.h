@@ -4,8 +4,14 @@
 #include <tuple>
 
 namespace std {
-template <class T, unsigned length>
-struct tuple_size<HIP_vector_type<T, length>> : __hip_internal::tuple_size<HIP_vector_type<T, length>> {};
-template <size_t i, class T, unsigned length>
-struct tuple_element<i, HIP_vector_type<T, length>> : __hip_internal::tuple_element<i, HIP_vector_type<T, length>> {};
+#define HIPSHARE_BIND_(qualifier)                                                              \
+  template <class T, unsigned length>                                                          \
+  struct tuple_size<qualifier HIP_vector_type<T, length>> : integral_constant<size_t, length> {}; \
+  template <size_t i, class T, unsigned length>                                                \
+  struct tuple_element<i, qualifier HIP_vector_type<T, length>> {                              \
+    typedef qualifier T type;                                                                  \
+  };
+HIPSHARE_BIND_()
+HIPSHARE_BIND_(const)
+#undef HIPSHARE_BIND_
 }  // namespace std

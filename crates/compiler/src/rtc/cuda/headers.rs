@@ -8,14 +8,15 @@ use hipshare_os::Context;
 use crate::{Result, files};
 
 /// The headers for which `include/hip/detail/nvrtc` has a file.
-const OURS: [(&str, &str); 4] = [
+const OURS: [(&str, &str); 5] = [
+    ("float.h", "cfloat float.h"),
     ("complex.h", "complex"),
     ("bindings.h", "hipshare_bindings.h"),
     ("assert.h", "assert.h cassert"),
     ("c_library.h", "cmath cstddef cstdio cstdlib cstring math.h stddef.h stdio.h stdlib.h string.h"),
 ];
 /// Those that the toolkit's libcu++ has, in a namespace of its own. `name=other` is one that it calls otherwise.
-const LIBCUDACXX: &str = "algorithm=__algorithm_ array bit cfloat climits concepts cstdint float.h=cfloat \
+const LIBCUDACXX: &str = "algorithm=__algorithm_ array bit climits concepts cstdint \
     functional iterator limits limits.h=climits memory numbers numeric optional ratio span stdint.h=cstdint tuple \
     type_traits utility variant version";
 /// NVRTC has the first two built in. Our headers name the others, and use them only on the host.
