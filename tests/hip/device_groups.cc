@@ -72,6 +72,7 @@ CASE(scattered_lanes_are_ranked_in_order) IN_KERNEL(1, 32) {
   const cg::coalesced_group four = cg::tiled_partition(group, 4);
   EXPECT(four.shfl(lane, 0) == lane / 12 * 12 && four.size() == (lane < 24 ? 4 : 3) &&
          four.meta_group_size() == 3);
+  EXPECT(cg::tiled_partition(group, 2 * warpSize).size() == 11);
 }
 
 CASE(tiles_and_scattered_lanes_reduce) IN_KERNEL(2, 96) {
@@ -137,7 +138,9 @@ CASE(threads_in_different_branches_are_not_coalesced) IN_KERNEL(1, 64) {
   }
 }
 
-// On the portable route such a variable is the host thread's own, so that each block needs a thread.
+#ifdef __HIPSHARE_CPU__
+// On the portable route such a variable is the host thread's own, so that each block needs a thread. nvcc does not
+// share it at all.
 __global__ void keep_a_union(int* seen) {
   static __shared__ union {
     unsigned block;
@@ -155,6 +158,7 @@ CASE(each_block_of_a_cooperative_launch_keeps_an_anonymous_union) {
   OK(hipLaunchCooperativeKernel(keep_a_union, 9, 32, arguments, 0, nullptr));
   CHECK(seen.are([](int block) { return block; }));
 }
+#endif
 
 __global__ void wait_for_the_grid() { cg::this_grid().sync(); }
 

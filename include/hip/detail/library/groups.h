@@ -41,6 +41,8 @@ HIPSHARE_DEVICE_ unsigned long long blocks_in_grid() { return 1ull * gridDim.x *
 
 namespace cooperative_groups {
 
+class coalesced_group;
+
 // What every group converts to.
 class thread_group {
  public:
@@ -90,6 +92,7 @@ class thread_group {
   unsigned long long lanes_;  // The members, if they share a warp. None for a block or a grid.
 
   friend class coalesced_group;
+  friend HIPSHARE_DEVICE_ coalesced_group tiled_partition(const thread_group&, unsigned);
 };
 
 class thread_block : public thread_group {

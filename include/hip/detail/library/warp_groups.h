@@ -107,7 +107,10 @@ HIPSHARE_DEVICE_ coalesced_group coalesced_threads(HIPSHARE_IF_CPU_(HIPSHARE_SIT
 }
 
 HIPSHARE_DEVICE_ coalesced_group tiled_partition(const thread_group& parent, unsigned count) {
-  return coalesced_group(parent, count);
+  // A group within a warp is its own only tile of any larger size.
+  const unsigned lanes = static_cast<unsigned>(warpSize);
+  const bool is_whole = parent.lanes_ != 0 && count > lanes && (count & (count - 1)) == 0;
+  return coalesced_group(parent, is_whole ? lanes : count);
 }
 
 HIPSHARE_DEVICE_ coalesced_group binary_partition(const coalesced_group& parent, bool predicate) {
