@@ -66,7 +66,16 @@ HIPSHARE_STEP_(++, 1)
 HIPSHARE_STEP_(--, -1)
 #undef HIPSHARE_STEP_
 
-// Comparisons need no operators: they go through the conversion to float.
+#define HIPSHARE_COMPARISON_(op) \
+  HIPSHARE_ANYWHERE_ bool operator op(hip_bfloat16 a, hip_bfloat16 b) { return float(a) op float(b); }
+HIPSHARE_COMPARISON_(==)
+HIPSHARE_COMPARISON_(!=)
+HIPSHARE_COMPARISON_(<)
+HIPSHARE_COMPARISON_(<=)
+HIPSHARE_COMPARISON_(>)
+HIPSHARE_COMPARISON_(>=)
+#undef HIPSHARE_COMPARISON_
+
 HIPSHARE_ANYWHERE_ hip_bfloat16 operator+(hip_bfloat16 a) { return a; }
 HIPSHARE_ANYWHERE_ hip_bfloat16 operator-(hip_bfloat16 a) {
   a.data ^= 0x8000;

@@ -54,6 +54,10 @@ HIPSHARE_DEVICE_ float amd_mixed_dot(__half2 a, __half2 b, float sum, bool clamp
   const float all = __low2float(a) * __low2float(b) + __high2float(a) * __high2float(b) + sum;
   return !clamps ? all : all > 1 ? 1 : all > 0 ? all : 0;
 }
+// Unlike the saturating functions, it lets a NaN through.
+HIPSHARE_DEVICE_ __half __clamp_01(__half x) {
+  return __half2float(x) < 0 ? __float2half(0) : __half2float(x) > 1 ? __float2half(1) : x;
+}
 // What __builtin_amdgcn_fdot2 stands for.
 HIPSHARE_DEVICE_ float __hipshare_fdot2(__half2 a, __half2 b, float sum, bool clamps) {
   return amd_mixed_dot(a, b, sum, clamps);

@@ -47,6 +47,7 @@ CASE(half_arithmetic_rounds_once) IN_KERNEL(1, 1) {
   EXPECT(float(big + one) == 2048 && float(__hadd(big, three)) == 2052 && float(three * three - one) == 8);
   EXPECT(__half_as_ushort(one / three) == 0x3555 && __hisinf(-big * big) == -1 &&
          float(__hsub_sat(one, three)) == 0);
+  EXPECT(float(__clamp_01(three)) == 1 && float(__clamp_01(__hneg(three))) == 0 && float(__clamp_01(__float2half(0.5f))) == 0.5f);
   // The product, 2049, is a tie, which the tiny addend breaks. Rounding to a float on the way would lose it.
   EXPECT(float(__hfma(three, half(683.0f), half(0x1p-24f))) == 2050);
   EXPECT(float(hsqrt(three * three)) == 3 && float(hrint(half(2.5f))) == 2 && float(hexp2(three)) == 8);
@@ -136,6 +137,7 @@ CASE(narrow_floats_add_atomically_and_shuffle) IN_KERNEL(1, 64) {
 CASE(the_older_bfloat16_computes_and_keeps_a_nan) IN_KERNEL(1, 1) {
   hip_bfloat16 a(opaque(1.5f));
   a *= hip_bfloat16(-4.0f);
+  EXPECT(operator<(a, -a) && operator==(a, a) && !operator>=(a, -a) && a < 0.5f);
   EXPECT(float(++a) == -5 && a < -a && (-a).data == 0x40a0);
   EXPECT(std::isnan(hip_bfloat16(__int_as_float(opaque(0x7f800001)))) &&
          std::isinf(hip_bfloat16(opaque(3.4e38f))));

@@ -11,6 +11,10 @@
 #define hipTextureType2DLayered 0xf2
 #define hipTextureTypeCubemapLayered 0xfc
 
+// The sizes of AMD's descriptors, in words of four bytes.
+#define HIP_IMAGE_OBJECT_SIZE_DWORD 12
+#define HIP_SAMPLER_OBJECT_SIZE_DWORD 8
+
 #define HIP_TRSA_OVERRIDE_FORMAT 0x1
 #define HIP_TRSF_READ_AS_INTEGER 0x1
 #define HIP_TRSF_NORMALIZED_COORDINATES 0x2

@@ -117,8 +117,8 @@ unsafe fn copy(program: Handle, part: Part, buffer: *mut c_char) -> Outcome {
     if buffer.is_null() {
         return Err(error!(InvalidValue, "the buffer is null").into());
     }
-    // SAFETY: the caller's promise.
     with(program, |state| {
+        // SAFETY: the caller's promise.
         part(state).map(|bytes| unsafe { buffer.copy_from(bytes.as_ptr().cast(), bytes.len()) })
     })
 }
