@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hipshare::ErrorKind::{Device as DeviceFault, Invalid, NotFound, Timeout, Unavailable};
 use hipshare::{
-    Backend, DType, Device, ErrorKind, Launch, Module, Pool, Receiver, Sender, Source, Stream, Tensor,
+    Backend, DType, Device, ErrorKind, Event, Launch, Module, Pool, Receiver, Sender, Source, Stream, Tensor,
     WhenFull,
 };
 
@@ -142,7 +142,8 @@ fn mistakes_are_errors_with_their_cause() {
             // A GPU is of no use after that.
             if device.backend() == Backend::Cpu {
                 module.kernel("fail")?.launch(&stream, one, &right[..1])?;
-                while !stream.is_idle()? {}
+                let end = Event::new(device)?;
+                end.record(&stream).and_then(|()| end.synchronize(LONG))?;
                 assert_eq!(out.to_vec(LONG).unwrap_err().kind(), DeviceFault);
             }
         }
