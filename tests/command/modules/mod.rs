@@ -159,7 +159,7 @@ fn compiling_with_no_command_says_what_is_missing() {
     again("main").env_remove("HIPSHARE_COMMAND").env("PATH", "/nowhere").succeeds();
 }
 
-fn stored(name: &str) -> PathBuf {
+pub fn stored(name: &str) -> PathBuf {
     checkout().join("tests/command/modules/version-1").join(name).with_extension("code")
 }
 

@@ -5,11 +5,15 @@ use std::os::fd::AsFd;
 use std::process::Command;
 use std::time::Duration;
 
-use hipshare::{DType, Device, Event, Pool, Receiver, Sender, Tensor, VirtualRange, WhenFull};
-use serde_json::json;
+use hipshare::{
+    DType, Device, Event, Launch, Module, Pool, Receiver, Sender, Stream, Tensor, VirtualRange, WhenFull,
+};
+use serde_json::{Value, json};
 
 use super::timeline::Timeline;
+use crate::modules::stored;
 use crate::sandbox::Expect;
+use crate::support::command_path;
 
 const LONG: Duration = Duration::from_secs(60);
 const ROLE: &str = "TEST_ROLE";
@@ -88,4 +92,42 @@ fn tensors_frames_and_sets_have_arrows() {
     );
     let late = &timeline.last("Receiver::receive").arguments;
     assert!(late["result"] == "Timeout" && late["message"].as_str().unwrap().contains("a frame"), "{late}");
+}
+
+/// Loads a module for each launch, so that a later kernel may lie where an earlier one did.
+fn launch_from_modules() -> hipshare::Result<()> {
+    let device = Device::new(0)?;
+    let path = stored(if device.backend() == hipshare::Backend::Cpu { "portable" } else { "cuda" });
+    let (stream, words) = (Stream::new(device)?, Pool::new(device)?.zeros(DType::I32, &[64])?);
+    let arguments = [(&words).into(), 1f32.into()];
+    let launches = [
+        ("mix", Launch::new([1], [64]).shared_memory(256), &arguments[..]),
+        ("rotate", Launch::new([4], [1]).cooperative(), &arguments[..1]),
+    ];
+    for (name, launch, arguments) in launches {
+        // SAFETY: the file is our own, and its kernels stay within 64 words.
+        let module = unsafe { Module::load(device, &path)? };
+        // SAFETY: as above.
+        unsafe { module.kernel(name)?.launch(&stream, launch, arguments)? };
+        stream.synchronize(LONG)?;
+        let listing =
+            Command::new(command_path()).args(["ps", "--json", &std::process::id().to_string()]).succeeds();
+        let listing: Value = serde_json::from_str(&listing).unwrap();
+        assert_eq!(listing["processes"][0]["memory"]["modules"]["count"], 1, "{listing}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_module_is_listed_and_its_kernels_have_their_names() {
+    if env::var_os(ROLE).is_some() {
+        return launch_from_modules().unwrap();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    again("launcher").env("HIPSHARE_TRACE", folder.path()).succeeds();
+    let timeline = Timeline::of(folder.path());
+    for (name, grid) in [("mix", "1 x 1 x 1"), ("rotate", "4 x 1 x 1")] {
+        let kernel = timeline.last(name);
+        assert_eq!((timeline.caller(kernel), &kernel.arguments["grid"]), ("Kernel::launch", &json!(grid)));
+    }
 }
