@@ -20,7 +20,8 @@ namespace ns {
 __device__ short inner[5];
 template <class T, int n>
 __global__ void add(T* out) {
-  *out += n;
+  // On the vector route the rounding is not device code.
+  *out += static_cast<T>(ceilf(__fadd_ru(n - 1, 1e-20f)));
 }
 template __global__ void add<int, 3>(int*);
 }  // namespace ns

@@ -34,7 +34,9 @@ impl Client {
     /// Whether the last result is a cubin that has `text`.
     fn made(&self, text: &str) -> bool {
         let Object { content, code } = Object::read_file(&self.0.path("code")).unwrap();
-        content == Content::Nvidia && code.starts_with(b"\x7fELF") && String::from_utf8_lossy(&code).contains(text)
+        content == Content::Nvidia
+            && code.starts_with(b"\x7fELF")
+            && String::from_utf8_lossy(&code).contains(text)
     }
 }
 
@@ -64,11 +66,22 @@ fn options_reach_nvrtc_or_are_refused_and_the_log_has_the_users_lines() {
                   __global__ void k() { unsigned unused = -1; }";
     let with = |line: &str| {
         let mut command = client.0.program("nvrtc");
-        command.args(["-Ia folder", "-includeforced.h", "-DGONE", "-UGONE", "-UBACK", "-DBACK=1, 2", "-std=c++20"]);
+        command.args([
+            "-Ia folder",
+            "-includeforced.h",
+            "-DGONE",
+            "-UGONE",
+            "-UBACK",
+            "-DBACK=1, 2",
+            "-std=c++20",
+        ]);
         command.args(client.compile(source, line).get_args());
         command
     };
-    assert_eq!(with("-O2 -g -Werror -ffast-math -munsafe-fp-atomics --gpu-max-threads-per-block=64").succeeds(), "");
+    assert_eq!(
+        with("-O2 -g -Werror -ffast-math -munsafe-fp-atomics --gpu-max-threads-per-block=64").succeeds(),
+        ""
+    );
     assert!(with("-Wconversion").succeeds().contains("mine.hip:6: warning"));
     with("-Wall -Werror").fails_with("never referenced");
     // The first of these is in the cache.
@@ -87,7 +100,8 @@ fn parts_are_linked_and_templates_are_named() {
     client.compile(template, "=absent<int>").fails_with("absent");
 
     client.0.write("part.hip", "__device__ int part() { return 1; }");
-    let caller = "__device__ int part();\n__global__ void caller(int* out) { *out = part(); printf(\"\\n\"); }";
+    let caller =
+        "__device__ int part();\n__global__ void caller(int* out) { *out = part(); printf(\"\\n\"); }";
     client.compile(caller, "").fails_with("part");
     client.compile(caller, "-fgpu-rdc").fails_with("part");
     client.compile(caller, "-fgpu-rdc part.hip").succeeds();

@@ -12,6 +12,7 @@ use std::thread::{self, ScopedJoinHandle};
 use hipshare_code::{Content, Object};
 use hipshare_os::Context;
 use hipshare_vector::{Device, Level, Linkable, Options};
+use memchr::memmem::find;
 use object::{Object as _, ObjectSymbol};
 
 use crate::cpu::{RUNTIME, comes_before_runtime};
@@ -22,6 +23,8 @@ use crate::{Compiled, Driver, Error, Request, Result, Stage, files, process, rec
 const PRELUDE: &str = "hip/detail/vector/prelude.h";
 /// In preprocessed text, what shows that a source has device code.
 const SIGNS: &[&str] = &["((global))", "<<<", "threadIdx", "blockIdx"];
+/// The one function of the host's that device code calls.
+const ROUNDING: &str = "__hipshare_directed";
 
 /// Both passes. The GPU is one whose compiler takes most built-in functions, but code is not told of it: the
 /// device is not that GPU, and a library that took it to be would choose for one here and another on the host.
@@ -173,7 +176,35 @@ impl Driver<'_> {
         driver.show_notes(&device);
         let object = folder.join("device.o");
         driver.generate(&device.into_parts(!request.has_flag(WHOLE_FILE_FLAGS))?, folder, &object)?;
-        driver.link_library(&[&files::read(&object)?], folder)
+        let object = files::read(&object)?;
+        match find(&object, ROUNDING.as_bytes()) {
+            Some(_) => driver.link_library(&[&object, &driver.compile_rounding(folder)?], folder),
+            None => driver.link_library(&[&object], folder),
+        }
+    }
+
+    /// An object file with [`ROUNDING`], which a program gets from its host pass.
+    fn compile_rounding(&self, folder: &Path) -> Result<Vec<u8>> {
+        let [source, object] = ["rounding.cc", "rounding.o"].map(|name| folder.join(name));
+        files::write(
+            &source,
+            format!("#include <hip/detail/library/host_rounding.h>\nauto* kept = {ROUNDING};"),
+        )?;
+        let headers = self.installation.root.join("include");
+        let own = words![
+            "-std=gnu++17",
+            "-O2",
+            "-fno-fast-math",
+            "-w",
+            "-isystem",
+            headers,
+            "-c",
+            source,
+            "-o",
+            &object
+        ];
+        self.run_host([self.common_flags(), own].concat())?;
+        files::read(&object)
     }
 
     fn show_notes(&self, device: &Device) {

@@ -236,7 +236,10 @@ impl Registry {
         let kernel =
             kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
         observer::notify(Observation::KernelLoaded(&kernel, &name));
-        unload::watch();
+        // Each call takes memory for good, and a code object has no destructor to ask.
+        if image.source.is_some_and(|(_, source)| source != 0) {
+            unload::watch();
+        }
         let mut symbols = self.0.write();
         // Another thread may have unloaded it meanwhile.
         symbols.registered.get(&stub).ok_or_else(unknown)?;

@@ -40,8 +40,9 @@ pub fn write_standard(folder: &Path, toolkit: &[PathBuf]) -> Result<Vec<PathBuf>
     }
     for entry in LIBCUDACXX.split(' ') {
         let (name, theirs) = entry.split_once('=').unwrap_or((entry, entry));
-        let body =
-            format!("#define HIPSHARE_WANTED_ \"cuda/std/{theirs}\"\n#include <hip/detail/nvrtc/libcudacxx.h>");
+        let body = format!(
+            "#define HIPSHARE_WANTED_ \"cuda/std/{theirs}\"\n#include <hip/detail/nvrtc/libcudacxx.h>"
+        );
         write(name, &body)?;
     }
     for name in EMPTY.split(' ') {

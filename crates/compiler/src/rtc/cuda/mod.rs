@@ -98,7 +98,8 @@ fn as_clang_writes(log: &str) -> String {
         Some(format!("{name}:{}: {message}", number.parse::<u32>().ok()?))
     };
     // These name an option that hiprtc does not have, and a file of ours.
-    let is_noise = |line: &str| line.starts_with("Remark: ") || line.contains(" detected in the compilation of ");
+    let is_noise =
+        |line: &str| line.starts_with("Remark: ") || line.contains(" detected in the compilation of ");
     let lines = log.split_inclusive('\n').filter(|line| !is_noise(line));
     lines.map(|line| respell(line).unwrap_or_else(|| line.into())).collect()
 }
