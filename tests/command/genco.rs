@@ -85,7 +85,7 @@ fn a_code_object_has_all_the_device_code_and_none_of_the_hosts() {
 }
 
 #[test]
-fn device_code_is_linked_and_what_is_missing_or_double_is_named() {
+fn device_code_is_linked_and_what_cannot_work_is_named() {
     with_each_toolchain(|sandbox| {
         sandbox.write("caller.hip", format!("#include <hip/hip_runtime.h>{CALLER}"));
         sandbox.write("callee.hip", CALLEE);
@@ -101,6 +101,8 @@ fn device_code_is_linked_and_what_is_missing_or_double_is_named() {
         link("caller.o").fails_with("twice");
         link("caller.o caller.o").fails_with("call");
         sandbox.hipshare("cc --genco -fgpu-rdc all.co").fails_with("linked already");
+        sandbox.write("dynamic.hip", "int seed();\n__device__ int value = seed();");
+        sandbox.hipshare("cc --genco dynamic.hip").fails_with("initializ");
         sandbox.hipshare("cc --genco caller.hip callee.hip -o all.co").fails_with("add -fgpu-rdc");
 
         if sandbox.toolchain == Toolchain::VECTOR {

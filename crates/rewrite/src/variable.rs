@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::Error;
 use crate::edits::{Edits, code};
 use crate::tokens::Tokens;
+use crate::{Error, Family};
 
 /// A declaration of one or more variables.
 pub struct Variables {
@@ -83,6 +83,25 @@ impl Variables {
             );
             edits.insert_after(self.range.end, registration);
         }
+    }
+
+    /// Has the compiler refuse an initialiser that needs a constructor, as hipcc does. A code object would not run it.
+    pub fn require_constant(&self, tokens: &Tokens, edits: &mut Edits, family: Family) {
+        let has_value = |(name, end): &(Range<usize>, usize)| {
+            let is_start = |at| matches!(tokens.text(at), b"=" | b"{" | b"(");
+            tokens.level(name.end).take_while(|at| at < end).any(is_start)
+                && !tokens.are(end - 2, &["{", "}"])
+        };
+        // To clang a cast of an address is no constant.
+        let casts =
+            self.range.clone().any(|at| tokens.are(at, &["*", ")"]) || tokens.is(at, "reinterpret_cast"));
+        let word = match family {
+            _ if self.specifier(tokens, "constexpr").is_some() || !self.names.iter().all(has_value) => return,
+            Family::Gcc => " __constinit ",
+            Family::Clang if casts => return,
+            Family::Clang => " __attribute__((require_constant_initialization)) ",
+        };
+        edits.insert_before(tokens.specifiers_start(tokens.template_heads(self.range.start).1), word);
     }
 
     /// Makes each `extern __shared__ T name[]` a reference to the host thread's buffer.

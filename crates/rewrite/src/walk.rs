@@ -278,6 +278,9 @@ impl Walk<'_, '_> {
         if let Some(variables) = variables {
             if self.in_namespace() {
                 variables.register(tokens, &mut self.edits, self.is_code_object);
+                if self.is_code_object {
+                    variables.require_constant(tokens, &mut self.edits, self.family);
+                }
             }
             self.declared = variables.names.first().map_or(marker, |(name, _)| name.start);
         } else if let Some(body) = tokens.function_body(marker) {
