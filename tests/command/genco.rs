@@ -101,7 +101,7 @@ fn device_code_is_linked_and_what_cannot_work_is_named() {
         link("caller.o").fails_with("twice");
         link("caller.o caller.o").fails_with("call");
         sandbox.hipshare("cc --genco -fgpu-rdc all.co").fails_with("linked already");
-        sandbox.write("dynamic.hip", "int seed();\n__device__ int value = seed();");
+        sandbox.write("dynamic.hip", "__host__ __device__ int seed();\n__device__ int value = seed();");
         sandbox.hipshare("cc --genco dynamic.hip").fails_with("initializ");
         sandbox.hipshare("cc --genco caller.hip callee.hip -o all.co").fails_with("add -fgpu-rdc");
 
