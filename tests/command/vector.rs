@@ -317,3 +317,13 @@ fn flags_for_the_host_do_not_change_what_kernels_give() {
         assert_eq!(sandbox.hipshare(&format!("run a.hip {flags}")).succeeds(), "4\n");
     });
 }
+
+#[test]
+fn passes_report_on_device_code() {
+    on_vector_route(|sandbox| {
+        let source = "__device__ int helper(int x) { return x + 1; }\n__global__ void k(int* out) { *out = helper(*out); }";
+        sandbox.write("a.hip", source);
+        let said = sandbox.hipshare("cc --genco -Rpass=inline a.hip -o a.co").succeeds();
+        assert!(said.lines().any(|line| line.contains("a.hip:2") && line.contains("helper")), "{said}");
+    });
+}

@@ -16,6 +16,7 @@ use object::{Object as _, ObjectSymbol};
 
 use crate::cpu::{RUNTIME, comes_before_runtime};
 use crate::driver::{Unit, words};
+use crate::flags::is_among;
 use crate::route::Clang;
 use crate::{Compiled, Driver, Error, Request, Result, Stage, files, process, record};
 
@@ -281,8 +282,14 @@ impl Driver<'_> {
         files::read(file)
     }
 
+    /// The vector compiler's options. Those for remarks are the whole process's, and are set here.
     fn options(&self, clang: &Clang, warp_size: u32, knows_warp_size: bool) -> Result<Options> {
         let request = self.request;
+        for flag in
+            request.clang.iter().filter(|flag| is_among(flag, "-Rpass=* -Rpass-missed=* -Rpass-analysis=*"))
+        {
+            hipshare_vector::report_passes(&flag.as_bytes()["-Rpass".len()..]);
+        }
         let mut levels = match &request.levels[..] {
             [] if request.relocatable => vec![Level::Avx512, Level::Avx2, Level::Baseline],
             [] => vec![Level::here()],

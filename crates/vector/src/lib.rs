@@ -24,7 +24,7 @@ use std::ops::RangeInclusive;
 
 pub use hipshare_grid::image::Level;
 pub use linking::Linkable;
-pub use llvm::load;
+pub use llvm::{load, report_passes};
 
 use crate::analysis::calls::Calls;
 use crate::analysis::{polls, signals};

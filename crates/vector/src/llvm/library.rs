@@ -111,12 +111,19 @@ pub fn load(path: &Path) -> Result<()> {
     // A loop is copied only if it is short, and vectors make every loop long.
     let mut options = vec![c"hipshare".as_ptr(), c"-unswitch-threshold=600".as_ptr()];
     options.extend((version() < 20).then_some(c"-scalarize-load-store".as_ptr()));
-    llvm!(llvm_sys::support::LLVMParseCommandLineOptions(
-        options.len() as i32,
-        options.as_ptr(),
-        c"".as_ptr()
-    ));
+    set_options(&options);
     Ok(())
+}
+
+/// Has the passes report on standard error, as clang's `-Rpass` followed by `request` does.
+pub fn report_passes(request: &[u8]) {
+    if let Ok(option) = std::ffi::CString::new([b"-pass-remarks", request].concat()) {
+        set_options(&[c"hipshare".as_ptr(), option.as_ptr()]);
+    }
+}
+
+fn set_options(words: &[*const std::ffi::c_char]) {
+    llvm!(llvm_sys::support::LLVMParseCommandLineOptions(words.len() as i32, words.as_ptr(), c"".as_ptr()));
 }
 
 fn version() -> u32 {

@@ -28,7 +28,7 @@ use llvm_sys::prelude::LLVMContextRef;
 pub use builder::Builder;
 pub use debug::Location;
 pub use function::Block;
-pub use library::load;
+pub use library::{load, report_passes};
 pub use llvm_sys::{LLVMAtomicRMWBinOp as Update, LLVMIntPredicate as Compare, LLVMLinkage as Linkage};
 pub use module::Module;
 pub use opcode::Op;
