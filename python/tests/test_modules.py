@@ -1,6 +1,9 @@
 import ctypes
 import gc
+import os
+import signal
 import subprocess
+import threading
 
 import hipshare
 import numpy as np
@@ -90,3 +93,13 @@ def test_mistakes_are_errors_with_their_cause(tmp_path):
         with pytest.raises(error, match=cause):
             scale.launch(size, 1, *arguments, False, None)
     assert read(words).tolist() == list(range(8))
+
+
+def test_a_compilation_answers_ctrl_c(tmp_path, monkeypatch, ctrl_c):
+    silent = tmp_path / "silent"
+    silent.write_text("#!/bin/sh\ncat >/dev/null\n")
+    silent.chmod(0o755)
+    monkeypatch.setenv("HIPSHARE_COMMAND", str(silent))
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        compiled()

@@ -53,7 +53,7 @@ fn entries(sandbox: &Sandbox) -> Vec<PathBuf> {
 #[test]
 fn the_cache_serves_only_what_still_holds() {
     let sandbox = with_program();
-    let counting = format!("echo >>runs; exec '{}' \"$@\"", command_path().display());
+    let counting = format!("echo >>runs; echo a warning >&2; exec '{}' \"$@\"", command_path().display());
     let counting = script(&sandbox, "counting", &counting);
     let source = "#include <part/a.h>\n#if __has_include(\"b.h\")\n#warning tested\n#endif\n";
     let runs = |wanted: &str, variables: &[(&str, &str)]| {
@@ -91,7 +91,38 @@ fn the_cache_serves_only_what_still_holds() {
 fn the_time_of_day_is_not_cached() {
     let sandbox = with_program();
     compile(&sandbox, "const char* when = __TIME__;").succeeds();
+    compile(&sandbox, "#if 0\n# embed <file>\n#endif").succeeds();
     assert!(!sandbox.path("cache").exists());
+}
+
+#[test]
+fn headers_that_are_swapped_during_a_compilation_are_not_cached() {
+    for swap in ["ln -sfn new second", "rm second; mv new second"] {
+        let sandbox = with_program();
+        sandbox.write("old/a.h", "#warning old\n");
+        sandbox.write("new/a.h", "#warning new\n");
+        sandbox.shell("ln -s old second").succeeds();
+        // The link is the last step, long after the header was read.
+        let text = format!(
+            "case \"$*\" in *-shared*) test -e swapped || {{ {swap}; : >swapped; }};; esac; exec g++ \"$@\""
+        );
+        let compiler = script(&sandbox, "swapping", &text);
+        for wanted in ["old", "new"] {
+            let mut command = compile(&sandbox, "#include <a.h>");
+            let log = command.env("HIPSHARE_CXX", &compiler).env_remove("HIPSHARE_ROUTE").succeeds();
+            assert!(log.contains(&format!("#warning {wanted}")), "{log}");
+        }
+    }
+}
+
+#[test]
+fn options_and_includes_mean_what_they_say() {
+    let sandbox = with_program();
+    sandbox.write("x86_64/a/b/empty.h", "");
+    sandbox.write("x86_64/shared.h", "static_assert(compute_mode == 7);");
+    sandbox.write("../tmp/shared.h", "#error a stranger's file");
+    let options = ["-D", "compute_mode=7", "-I", "x86_64/a/b", "-arch", "x86_64"];
+    compile(&sandbox, "#include \"../../shared.h\"").args(options).succeeds();
 }
 
 #[test]

@@ -256,6 +256,16 @@ CASE(a_managed_variable_is_managed_memory_that_cannot_be_freed) {
   FAILS(kInvalid, hipFree(tally));
 }
 
+__constant__ const int fixed[2] = {1, 2};
+__global__ void read_fixed(int* out) { *out = fixed[*out]; }
+
+CASE(a_const_variable_takes_a_copy) {
+  int sent[] = {3, 4}, back[2];
+  OK(hipMemcpyToSymbol(HIP_SYMBOL(fixed), sent, sizeof sent));
+  OK(hipMemcpyFromSymbol(back, HIP_SYMBOL(fixed), sizeof back));
+  CHECK(back[0] == 3 && back[1] == 4);
+}
+
 CASE(symbol_copies_stay_within_their_variable) {
   hipStream_t stream = new_stream();
   const int sent[] = {1, 2, 3};

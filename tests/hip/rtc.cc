@@ -96,9 +96,11 @@ static_assert(std::is_same<int, int>::value && __cplusplus > 201703 && HIP_VERSI
 
 CASE(name_expressions_give_kernels_and_variables) {
   Program program("namespace space { template <class T, int N> __global__ void size(int* out) { *out = sizeof(T) * N; }\n"
-                  "__device__ int counter = 7; }");
+                  "__device__ int counter = 7; } __constant__ const int table[2] = {1, 2}; static __device__ int own;\n"
+                  // To a linker, this name is special.
+                  "extern \"C\" __device__ __attribute__((noinline, used)) void _init(int* out) { *out = table[own]; }");
   const char *kernel, *variable, *again;
-  for (const char* expression : {"space::size<double, 3>", "&space::counter"}) {
+  for (const char* expression : {"space::size<double, 3>", "&space::counter", "&table", "&own"}) {
     RTC_OK(hiprtcAddNameExpression(program.handle, expression));
   }
   RTC_FAILS(HIPRTC_ERROR_NAME_EXPRESSION_NOT_VALID, hiprtcGetLoweredName(program.handle, "&space::counter", &again));
@@ -113,6 +115,19 @@ CASE(name_expressions_give_kernels_and_variables) {
   RTC_OK(program.compile({architecture.c_str()}));
   CHECK(program.log().empty() && std::string(variable) == "_ZN5space7counterE");
   CHECK(result_of(program.code().data(), kernel) == 24);
+
+  hipModule_t module;
+  OK(hipModuleLoadData(&module, program.code().data()));
+  for (const char* expression : {"&table", "&own"}) {
+    hipDeviceptr_t address;
+    int sent = 9, back = 0;
+    RTC_OK(hiprtcGetLoweredName(program.handle, expression, &variable));
+    OK(hipModuleGetGlobal(&address, nullptr, module, variable));
+    OK(hipMemcpyHtoD(address, &sent, sizeof sent));
+    OK(hipMemcpyDtoH(&back, address, sizeof back));
+    CHECK(back == sent);
+  }
+  OK(hipModuleUnload(module));
 }
 
 CASE(a_source_may_define_what_the_standard_libraries_do) {

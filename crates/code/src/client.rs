@@ -14,18 +14,21 @@ const MOST_ITEMS: usize = 1 << 16;
 /// The most bytes of them all, with the source.
 const LARGEST_REQUEST: usize = 1 << 30;
 
+/// Is asked now and then while the compiler runs, and ends it by saying no.
+pub type Wanted = fn() -> bool;
+
 /// Compiles a program. With `-fgpu-rdc` the object is one for [`link`].
-pub fn compile(program: &Program, target: &Target) -> Result<Compiled> {
+pub fn compile(program: &Program, target: &Target, is_wanted: Wanted) -> Result<Compiled> {
     check_count(program.headers.len(), "headers")?;
     check_count(program.options.len(), "options")?;
     check_count(program.name_expressions.len(), "name expressions")?;
-    carry_out(&Request { target: Borrowed(target), task: Task::Compile(Borrowed(program)) })
+    carry_out(&Request { target: Borrowed(target), task: Task::Compile(Borrowed(program)) }, is_wanted)
 }
 
 /// Links objects that were compiled with `-fgpu-rdc` into one that can be loaded.
 pub fn link(inputs: &[Object], target: &Target) -> Result<Compiled> {
     check_count(inputs.len(), "inputs")?;
-    carry_out(&Request { target: Borrowed(target), task: Task::Link(Borrowed(inputs)) })
+    carry_out(&Request { target: Borrowed(target), task: Task::Link(Borrowed(inputs)) }, || true)
 }
 
 fn check_count(count: usize, what: &str) -> Result<()> {
@@ -35,7 +38,7 @@ fn check_count(count: usize, what: &str) -> Result<()> {
     Ok(())
 }
 
-fn carry_out(request: &Request) -> Result<Compiled> {
+fn carry_out(request: &Request, is_wanted: Wanted) -> Result<Compiled> {
     let command = Command::find()?;
     let question = protocol::encode(&(protocol::VERSION, processor(), &command, request));
     if question.len() > LARGEST_REQUEST {
@@ -48,7 +51,7 @@ fn carry_out(request: &Request) -> Result<Compiled> {
     {
         return Ok(compiled);
     }
-    let answer = command.ask(request)?;
+    let answer = command.ask(request, is_wanted)?;
     if let (Some(entry), Answer::Compiled(_, Some(_))) = (entry, &answer) {
         // A cache that cannot be written only costs time.
         let _ = entry.write(&protocol::encode(&answer));

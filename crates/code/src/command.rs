@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Metadata};
+use std::fs;
 use std::net::Shutdown;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -13,10 +13,11 @@ use std::process;
 use std::sync::LazyLock;
 
 use hipshare_os::{Context, Fd};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use crate::protocol::{self, Answer, Request, Stamp};
-use crate::{Error, Result};
+use crate::{Error, Result, Wanted};
 
 /// Where an sdk and the data folder have the command.
 pub const IN_PREFIX: &str = "libexec/hipshare/hipshare";
@@ -31,6 +32,8 @@ const STEERING: &str = "PATH= LD_LIBRARY_PATH= HOME= CPATH= C_INCLUDE_PATH= CPLU
     CONDA_PREFIX= VIRTUAL_ENV= HIPSHARE_CXX= HIPSHARE_ROUTE= HIPSHARE_CPU_WARP_SIZE= HIPSHARE_NV";
 /// These only say where its temporary files go.
 const FOR_SCRATCH: [&str; 2] = ["TMPDIR", "XDG_RUNTIME_DIR"];
+
+const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 /// The library or program that has this code.
 static OWN_FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
@@ -48,26 +51,25 @@ static OWN_FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
 pub(crate) struct Command {
     #[serde(skip)]
     path: PathBuf,
-    stamp: Stamp,
+    stamp: Option<Stamp>,
     variables: Vec<(OsString, OsString)>,
     folder: Option<OsString>,
 }
 
 impl Command {
     pub fn find() -> Result<Self> {
-        let (path, facts) = locate()?;
+        let path = locate()?;
         let steers = |(name, _): &(OsString, OsString)| {
             let name = [name.as_bytes(), b"="].concat();
             STEERING.split(' ').any(|start| name.starts_with(start.as_bytes()))
         };
         let mut variables: Vec<_> = env::vars_os().filter(steers).collect();
         variables.sort();
-        // Each data folder that links to it changes that time.
-        let stamp = Stamp { changed: (0, 0), ..Stamp::from(&facts) };
+        let stamp = Stamp::of_command(&path);
         Ok(Self { path, stamp, variables, folder: env::current_dir().ok().map(Into::into) })
     }
 
-    pub fn ask(&self, request: &Request) -> Result<Answer> {
+    pub fn ask(&self, request: &Request, is_wanted: Wanted) -> Result<Answer> {
         // No `Fd` is kept, as a process that has only compiled may still fork, and start a runtime in the child.
         let pair = UnixStream::pair().and_then(|(ours, theirs)| {
             let copy = || Fd::give_away_copy(&theirs);
@@ -89,6 +91,11 @@ impl Command {
             .to_file("run", &self.path)?;
         // A command that does not listen says why.
         let _ = protocol::send(&socket, request);
+        while poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&GLANCE)).unwrap_or(0) == 0 {
+            if !is_wanted() {
+                let _ = socket.shutdown(Shutdown::Both);
+            }
+        }
         let answer = protocol::receive(&socket);
         let _ = socket.shutdown(Shutdown::Both);
         // The program may have reaped it.
@@ -103,10 +110,10 @@ impl Command {
     }
 }
 
-fn locate() -> Result<(PathBuf, Metadata)> {
+fn locate() -> Result<PathBuf> {
     let program = |path: PathBuf| {
-        let facts = path.metadata().ok().filter(|facts| facts.is_file() && facts.mode() & 0o111 != 0)?;
-        Some((Path::new(".").join(path), facts))
+        let can_run = path.metadata().is_ok_and(|facts| facts.is_file() && facts.mode() & 0o111 != 0);
+        can_run.then(|| Path::new(".").join(path))
     };
     if let Some(path) = env::var_os("HIPSHARE_COMMAND").filter(|path| !path.is_empty()) {
         return program(path.clone().into()).ok_or_else(|| {

@@ -8,7 +8,7 @@ mod object;
 mod program;
 pub mod protocol;
 
-pub use client::{compile, link};
+pub use client::{Wanted, compile, link};
 pub use command::{BESIDE_LIBRARY, IN_PREFIX};
 pub use object::{Content, LARGEST, Object, Refusal, VERSION};
 pub use program::{Compiled, Error, Program, Result, Target, Text};

@@ -18,7 +18,7 @@ pub const VERSION: u32 = 1;
 
 /// Starts a message, and so tells one from the complaint of a command that cannot answer.
 const MAGIC: [u8; 8] = *b"\x89HSRTC\r\n";
-const LONGEST_COMPLAINT: u64 = 4096;
+const LONGEST_COMPLAINT: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request<'a> {
@@ -42,6 +42,8 @@ pub enum Answer {
 /// The files that a result came from, and the places where there was none. It holds while they stay so.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Evidence {
+    /// The program that answered. The one that was run may be a script that stands for it.
+    pub command: Option<(OsString, Stamp)>,
     pub files: Vec<(OsString, Option<Stamp>)>,
     pub gaps: BTreeMap<OsString, Gaps>,
 }
@@ -60,7 +62,8 @@ impl Evidence {
             let is_unchanged = folder.metadata().is_ok_and(|facts| Some(Stamp::from(&facts)) == gaps.stamp);
             is_unchanged || gaps.names.iter().all(|name| !folder.join(name).exists())
         };
-        self.files.iter().all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
+        self.command.iter().all(|(path, stamp)| Stamp::of_command(path.as_ref()) == Some(*stamp))
+            && self.files.iter().all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
             && self.gaps.iter().all(still_lacks)
     }
 }
@@ -79,6 +82,11 @@ impl Stamp {
     /// `None` if there is nothing there, or a folder.
     pub fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().filter(|facts| !facts.is_dir()).as_ref().map(Self::from)
+    }
+
+    /// Without the time of change, which moves whenever a data folder links to the command.
+    pub fn of_command(path: &Path) -> Option<Self> {
+        Self::of(path).map(|stamp| Self { changed: (0, 0), ..stamp })
     }
 }
 
@@ -99,7 +107,7 @@ pub fn send(mut peer: impl Write, message: &impl Serialize) -> io::Result<()> {
     peer.write_all(&body)
 }
 
-/// Reads one message. Text in its place becomes the error.
+/// Reads one message. Text in its place becomes the error, and a warning before it is passed over.
 pub fn receive<T: DeserializeOwned>(mut peer: impl Read) -> io::Result<T> {
     let mut read = |size: u64| {
         let mut bytes = Vec::new();
@@ -107,11 +115,13 @@ pub fn receive<T: DeserializeOwned>(mut peer: impl Read) -> io::Result<T> {
         let _ = peer.by_ref().take(size).read_to_end(&mut bytes);
         bytes
     };
-    let start = read(16);
-    let Some(size) = start.strip_prefix(&MAGIC).and_then(|size| size.try_into().ok()) else {
-        let complaint = [start, read(LONGEST_COMPLAINT)].concat();
-        return Err(io::Error::other(String::from_utf8_lossy(&complaint).trim()));
-    };
-    postcard::from_bytes(&read(u64::from_le_bytes(size)))
-        .map_err(|_| io::Error::other("the message is cut off"))
+    let mut said = Vec::new();
+    while !said.ends_with(&MAGIC) {
+        match read(1).pop().filter(|_| said.len() < LONGEST_COMPLAINT) {
+            Some(byte) => said.push(byte),
+            None => return Err(io::Error::other(String::from_utf8_lossy(&said).trim())),
+        }
+    }
+    let size = read(8).try_into().map_or(0, u64::from_le_bytes);
+    postcard::from_bytes(&read(size)).map_err(|_| io::Error::other("the message is cut off"))
 }

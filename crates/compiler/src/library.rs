@@ -26,6 +26,8 @@ impl Driver<'_> {
         files::write(&exports, format!("{{ global: {SYMBOL}; local: *; }};"))?;
         // The start files have constructors, one of which sets the whole process's arithmetic for `-ffast-math`.
         let mut own = words!["-shared", "-nostartfiles", "-static-libgcc", "-w", "-o", &library, table];
+        // Otherwise a function named `_init` or `_fini` would be one.
+        own.push("-Wl,-init=__hipshare_none,-fini=__hipshare_none".into());
         own.extend(words!["-Wl,--as-needed,--gc-sections,-z,defs,--version-script", "-Xlinker", exports]);
         for (number, object) in objects.iter().enumerate() {
             let file = folder.join(format!("input{}.o", number + 1));

@@ -5,6 +5,7 @@
 //! mapping is made with [`Mapping`] or under [`fork::exclude`] with `MADV_DONTFORK`.
 
 mod clock;
+mod constants;
 mod error;
 pub mod exit;
 mod fail;
@@ -24,6 +25,7 @@ pub mod thread;
 pub mod unload;
 
 pub use clock::now;
+pub use constants::allow_writes;
 pub use error::{Context, SystemError, explain, is_out_of_descriptors};
 pub use fail::{fail_point, sabotaged};
 pub use fd::Fd;

@@ -32,7 +32,7 @@ impl Module {
             headers.into_iter().fold(Source::new(&name, text), |all, (name, text)| all.header(&name, text));
         let source = options.into_iter().fold(source, Source::option);
         let source = exports.iter().fold(source, |all, name| all.export(name));
-        py.detach(|| hipshare::Module::compile(device, &source)).map(Self).map_err(raise)
+        wait(py, None, |_| hipshare::Module::compile(device, &source)).map(Self)
     }
 
     #[staticmethod]

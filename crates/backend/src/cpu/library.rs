@@ -95,6 +95,7 @@ impl Module for LibraryModule {
 
     fn variable(&self, _device: usize, name: &CStr) -> Result<Variable> {
         let row = self.table.variable(name).ok_or_else(|| missing("variable", name))?;
+        hipshare_os::allow_writes(row.address..row.address + row.size);
         Ok(Variable { address: row.address, size: row.size, is_managed: row.is_managed != 0 })
     }
 

@@ -27,7 +27,7 @@ struct State {
 impl State {
     fn compile(&mut self) -> Outcome {
         let target = target_of(&self.program.options);
-        let (compiled, code) = match target.map(|target| code::compile(&self.program, &target)) {
+        let (compiled, code) = match target.map(|target| code::compile(&self.program, &target, || true)) {
             Ok(Ok(compiled)) => (compiled, HIPRTC_ERROR_COMPILATION),
             Ok(Err(error @ code::Error::Option(_))) => (refusal(error), HIPRTC_ERROR_INVALID_OPTION),
             Ok(Err(error @ code::Error::Input(_))) => (refusal(error), HIPRTC_ERROR_INVALID_INPUT),
@@ -57,22 +57,22 @@ fn refusal(cause: impl std::fmt::Display) -> Compiled {
     Compiled { log: format!("error: {cause}\n"), ..Compiled::default() }
 }
 
-/// An architecture that is named chooses its back end, and then no runtime is started.
+/// An architecture that is named alone chooses its back end, and then no runtime is started.
 fn target_of(options: &[OsString]) -> Result<Target> {
     let words: Vec<_> = options.iter().map(|option| option.to_string_lossy()).collect();
     let line = words.join("\n").replace("-arch\n", "-arch=").replace("-architecture\n", "-architecture=");
     let lists = line.lines().filter_map(|option| option.trim().split_once(['=', ' ']));
     let lists = lists.filter(|(flag, _)| ["--offload-arch", "--gpu-architecture", "-arch"].contains(flag));
     let names: Vec<_> = lists.flat_map(|(_, list)| list.split(',')).collect();
-    let has = |start| names.iter().any(|name| name.starts_with(start));
-    let names_gpu = has("sm_") || has("compute_");
-    let backend = match (names_gpu, has("x86"), process::backend()) {
+    let gpus = names.iter().filter(|name| name.starts_with("sm_") || name.starts_with("compute_")).count();
+    let backend = match (gpus > 0, names.iter().any(|name| name.starts_with("x86")), process::backend()) {
         (true, false, _) => Kind::Cuda,
         (false, true, _) => Kind::Cpu,
         (_, _, Some(own)) => own,
         (_, _, None) => process::runtime()?.backend().kind(),
     };
-    Ok(target(backend, !names_gpu))
+    // Of several, the device's is taken.
+    Ok(target(backend, gpus != 1))
 }
 
 /// HIP takes `&name` and `name` for the same expression.

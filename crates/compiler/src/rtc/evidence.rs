@@ -12,7 +12,7 @@ use memchr::memmem::{find, find_iter};
 use rustix::time::{ClockId, clock_gettime};
 
 /// These read the clock, or files that no compiler lists.
-const UNREPEATABLE: [&str; 6] = ["__DATE__", "__TIME__", "__TIMESTAMP__", "#embed", "__has_embed", ".incbin"];
+const UNREPEATABLE: [&str; 5] = ["__DATE__", "__TIME__", "__TIMESTAMP__", "__has_embed", ".incbin"];
 
 /// The time that a file would get if it were written now.
 pub(super) fn now() -> (i64, i64) {
@@ -41,7 +41,8 @@ pub(super) fn gather(
             }
             names.extend(name.map(Path::to_path_buf));
         }
-        UNREPEATABLE.iter().all(|name| find(text, name.as_bytes()).is_none()).then_some(())
+        let embeds = find_iter(text, "embed").any(|start| text[..start].trim_ascii_end().ends_with(b"#"));
+        (!embeds && UNREPEATABLE.iter().all(|name| find(text, name.as_bytes()).is_none())).then_some(())
     };
     for header in headers.iter().filter(|path| !path.starts_with(scratch) && path.exists()) {
         scan(&header.is_file().then(|| fs::read(header))?.ok()?, header.parent())?;
@@ -77,7 +78,21 @@ pub(super) fn gather(
 
 fn stamp(paths: BTreeSet<&Path>, began: (i64, i64)) -> Option<Evidence> {
     let is_settled = |stamp: &Stamp| is_before(stamp.changed, began);
-    let mut evidence = Evidence::default();
+    // A link or a folder on the way may have been put in another's place. A folder whose contents changed last has
+    // equal times.
+    let has_moved = |step: &Path| {
+        step.symlink_metadata().is_ok_and(|facts| {
+            let stamp = Stamp::from(&facts);
+            !is_settled(&stamp) && (facts.is_symlink() || stamp.changed != stamp.modified)
+        })
+    };
+    let steps: BTreeSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+    if steps.into_iter().any(has_moved) {
+        return None;
+    }
+    let own = std::env::current_exe().ok()?;
+    let mut evidence =
+        Evidence { command: Stamp::of_command(&own).map(|it| (own.into(), it)), ..Evidence::default() };
     for path in paths {
         let link = path.symlink_metadata().ok().filter(|facts| facts.is_symlink()).as_ref().map(Stamp::from);
         if path.exists() {

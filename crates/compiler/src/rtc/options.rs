@@ -10,6 +10,7 @@ pub(super) const NO_BUILTIN_HEADER: &str = "--hiprtc-no-builtin-header";
 
 /// These ask for what is done anyway, or are not for the compiler.
 const DROPPED: &str = "-hip-pch --hiprtc-no-builtin-header --cuda-device-only --offload-device-only";
+const ARCHITECTURE: &str = "--offload-arch --gpu-architecture -arch";
 /// These change the stage, write files or steer the command. A response file would be unknown to the cache.
 const REFUSED: &str = "@* -E -S -c -fsyntax-only -emit-* --emit-* --genco -### -x* -o* --output* -M* -P -C -CC -dM -dD \
     -Wp,* -Xpreprocessor -save-temps* --save-temps* -dump* -print-* --print-* -fdump-* -ftime-trace* -gsplit-dwarf* \
@@ -17,7 +18,7 @@ const REFUSED: &str = "@* -E -S -c -fsyntax-only -emit-* --emit-* --genco -### -
     --backend* --sdk* --relocatable -h --help --version -v";
 
 pub(super) fn parse(options: &[OsString]) -> Result<Request> {
-    let words: Vec<_> = options.iter().flat_map(|option| split(option)).map(respell).collect();
+    let words = respell(options.iter().flat_map(|option| split(option)));
     let words: Vec<_> =
         words.into_iter().filter(|word| !word.is_empty() && !is_among(word, DROPPED)).collect();
     let refuse = |word: &OsStr, why: &str| Err(Error::Refused(format!("{} {why}", word.display())));
@@ -42,21 +43,23 @@ fn split(option: &OsStr) -> Vec<&OsStr> {
     let bytes = option.as_bytes().trim_ascii_start();
     let (flag, value) = bytes.split_at(bytes.iter().position(|&byte| byte == b' ').unwrap_or(bytes.len()));
     let [whole, flag, value] = [bytes, flag, value.trim_ascii_start()].map(OsStr::from_bytes);
-    let takes_value = classify(&flag.to_string_lossy()).1
-        || is_among(flag, "--std --offload-arch --gpu-architecture -arch");
+    let takes_value = classify(&flag.to_string_lossy()).1 || flag == "--std" || is_among(flag, ARCHITECTURE);
     if takes_value { vec![flag, value] } else { vec![whole] }
 }
 
 /// NVRTC's ways to name an architecture, and the cpu back end's name for its device.
-fn respell(word: &OsStr) -> OsString {
-    let text = word.to_string_lossy();
-    let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
-    match flag {
-        "--gpu-architecture" | "-arch" | "--offload-arch" => {
-            format!("--offload-arch{}", value.replace("compute_", "sm_").replace("x86_64", "native")).into()
-        }
-        "x86_64" => "native".into(),
-        _ if flag.starts_with("compute_") => text.replace("compute_", "sm_").into(),
-        _ => word.into(),
+fn respell<'a>(mut words: impl Iterator<Item = &'a OsStr>) -> Vec<OsString> {
+    let mut respelt = Vec::new();
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy();
+        let (flag, joined) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
+        respelt.push(if is_among(flag.as_ref(), ARCHITECTURE) {
+            let value = joined.map(Into::into).or_else(|| Some(words.next()?.to_string_lossy()));
+            let value = value.unwrap_or_default().replace("compute_", "sm_").replace("x86_64", "native");
+            format!("--offload-arch={value}").into()
+        } else {
+            word.into()
+        });
     }
+    respelt
 }

@@ -10,16 +10,19 @@ use hipshare_os::Context;
 
 use crate::{Error, Result, files};
 
-/// The folders under the scratch folder for relative names, and for absolute ones.
-pub(super) const FOLDERS: [&str; 2] = ["relative/", "absolute/"];
+/// The folders under the scratch folder for relative names, and for absolute ones. They lie so deep that no
+/// `#include "../name"` finds a stranger's file among the temporary ones.
+pub(super) fn folders() -> [String; 2] {
+    ["relative/", "absolute/"].map(|name| name.to_owned() + &"_/".repeat(16))
+}
 
 /// Writes the source and the headers under `scratch`. Returns the source's path, and the headers' folder.
 pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathBuf)> {
-    // It lies so deep that no name climbs out.
+    // Nor does a header's name climb out.
     let climbs =
         |header: &Text| Path::new(&header.name).components().filter(|it| *it == Component::ParentDir).count();
     let depth = program.headers.iter().map(climbs).max().unwrap_or(0);
-    let [folder, root] = FOLDERS.map(|name| scratch.join(name).join("_/".repeat(depth)));
+    let [folder, root] = folders().map(|name| scratch.join(name).join("_/".repeat(depth)));
     let place = |name: &Path| match name.strip_prefix("/") {
         Ok(rest) => root.join(rest),
         Err(_) => folder.join(name),

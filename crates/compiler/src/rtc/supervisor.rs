@@ -83,6 +83,6 @@ pub(super) fn read_log(scratch: &Path) -> String {
 }
 
 fn without_scratch(log: &str, scratch: &Path) -> String {
-    let prefixes = super::sources::FOLDERS.into_iter().chain(["include/", ""]);
+    let prefixes = super::sources::folders().into_iter().chain(["include/", ""].map(String::from));
     prefixes.fold(log.into(), |log, inner| log.replace(&format!("{}/{inner}", scratch.display()), ""))
 }

@@ -7,6 +7,7 @@ use std::fmt;
 use hipshare_code::{Compiled, Object, Program, Target, Text};
 
 use crate::process::runtime;
+use crate::wait::check_interruption;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// HIP C++ with kernels in it, as hiprtc takes it. It needs no `#include` for the kernel language.
@@ -50,8 +51,9 @@ impl Source {
         traced!("Source::compile", [name], {
             let architecture = Some(runtime()?.devices.info(device.0).architecture.clone());
             let target = Target { backend: device.backend().name().into(), architecture };
-            let Compiled { object, log, lowered_names } =
-                hipshare_code::compile(&self.0, &target).map_err(refused)?;
+            let compiled = hipshare_code::compile(&self.0, &target, || check_interruption().is_ok());
+            check_interruption()?;
+            let Compiled { object, log, lowered_names } = compiled.map_err(refused)?;
             let object =
                 object.ok_or_else(|| error!(Invalid, "{name} does not compile:\n{}", log.trim_end()))?;
             let symbols = self.0.name_expressions.iter().cloned().zip(lowered_names).collect();

@@ -260,6 +260,7 @@ impl Registry {
         let Variable { address, size, is_managed } = match self.symbol(shadow) {
             Some(Symbol::Variable(image, name)) => image.module(kernels)?.variable(device, &name)?,
             Some(Symbol::InPlace { size, managed }) => {
+                hipshare_os::allow_writes(shadow..shadow + size);
                 Variable { address: shadow, size, is_managed: managed }
             }
             _ => bail!(
