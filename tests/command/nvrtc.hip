@@ -40,6 +40,8 @@ extern "C" __global__ void __launch_bounds__(64) library(float4* out, long* coun
   sum += hipCabsf(make_hipFloatComplex(x, x)) + std::abs(std::pow(std::sqrt(std::complex<float>(x, 1)), x));
   const auto tile = cooperative_groups::tiled_partition<8>(cooperative_groups::this_thread_block());
   sum += cooperative_groups::reduce(tile, x, cooperative_groups::plus<float>());
+  sum += cooperative_groups::exclusive_scan(tile, x, cooperative_groups::less<float>());
+  cooperative_groups::this_multi_grid().sync();
   std::array<int, 2> numbers{1, 2};
   std::swap(numbers[0], numbers[1]);
   atomicAdd(count, long(std::move(numbers)[0]));

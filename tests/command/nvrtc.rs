@@ -45,6 +45,8 @@ fn a_source_has_the_device_library_and_the_standard_names() {
     let Some(client) = Client::new() else { return };
     assert_eq!(client.compile(include_str!("nvrtc.hip"), "-DIN_HEADER=1").succeeds(), "");
     assert!(client.made("library"));
+    // The name by which the cuda back end tells a grid of its team.
+    assert!(client.made("_ZZN10__hipshare4teamEvE3own"));
     let unasked = "__global__ void k(uint64_t* a, int2 v) { const auto [x, y] = v;\n\
                    *a = std::is_same<int, int>::value + std::sqrt(M_PI) + x + y; }";
     assert_eq!(client.compile(unasked, "").succeeds(), "");
