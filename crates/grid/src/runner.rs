@@ -56,7 +56,6 @@ pub struct Scheduler {
 
 thread_local! {
     /// Those with many stacks for threads, and those with a large stack for vectors.
-    #[expect(clippy::vec_box, reason = "a scheduler never moves")]
     static SCHEDULERS: RefCell<[Vec<Box<Scheduler>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
 }
 
