@@ -66,10 +66,7 @@ fn with_no_private_folder_the_library_goes_beside_the_program() {
         assert!(homeless("cc -MD first.c -o first").contains("XDG_DATA_HOME"));
         assert_eq!(sandbox.program("first").succeeds(), "hipSuccess\n");
         assert_eq!(sandbox.read("first.d"), "first: first.c\n");
-        assert_eq!(
-            sandbox.list(""),
-            ["first", "first.c", "first.d", "libamdhip64.so.7", "libhiprtc.so", "libhiprtc.so.7", "open"]
-        );
+        assert_eq!(sandbox.list(""), ["first", "first.c", "first.d", "libamdhip64.so.7", "open"]);
         assert_eq!(sandbox.list("open").len() + sandbox.list("../tmp").len(), 0);
     }
 }

@@ -115,6 +115,8 @@ CASE(each_block_keeps_its_shared_memory) {
   }
 }
 
+__device__ int peek(const volatile int* word) { return *word; }
+
 // Each block waits for the next one's turn, and then for all, in a barrier of its own making.
 __global__ void count_down(int* turn, int* order) {
   if (threadIdx.x == 0) {
@@ -123,8 +125,7 @@ __global__ void count_down(int* turn, int* order) {
     order[blockIdx.x] = atomicAdd(turn, 1);
   }
   __syncthreads();
-  while (*static_cast<volatile int*>(turn) < int(gridDim.x)) {
-  }
+  for (int seen = 0; seen < int(gridDim.x);) seen = peek(turn);
 }
 
 CASE(blocks_may_wait_for_each_other_by_atomics) {

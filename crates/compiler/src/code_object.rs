@@ -52,6 +52,14 @@ impl Driver<'_> {
                 "--genco makes a code object of each source: add -fgpu-rdc to join them".into(),
             ));
         }
+        // Makefiles give `--genco` the program's libraries too.
+        let is_library = |path: &Path| path.extension().is_some_and(|end| end == "a" || end == "so");
+        if !request.inputs.iter().any(|input| match input {
+            Input::File(path) => !is_library(path),
+            input => matches!(input, Input::Source(_)),
+        }) {
+            return Err(Error::Refused("--genco needs a source, and takes nothing from libraries".into()));
+        }
         let (mut objects, mut first_output) = (Vec::new(), None);
         for input in &request.inputs {
             let (Input::Source(Source { path, .. }) | Input::File(path)) = input else { continue };
@@ -65,8 +73,7 @@ impl Driver<'_> {
                         Request { output: Some(output.clone()), relocatable: true, ..request.clone() };
                     self.with(&request).compile_source(source, &[], &toolkit)?.object
                 }
-                // Makefiles give `--genco` the program's libraries too.
-                _ if path.extension().is_some_and(|end| end == "a" || end == "so") => continue,
+                _ if is_library(path) => continue,
                 _ if is_one_output => Object::read_file(path)
                     .map_err(|why| Error::Refused(format!("cannot link {}: {why}", path.display())))?,
                 _ => {

@@ -79,21 +79,21 @@ impl Driver<'_> {
     }
 }
 
-/// Puts hiprtc's names beside a relocatable output and, if that has a use for it, the command.
+/// Puts hiprtc's names and the command beside a relocatable output that has a use for them.
 fn install_rtc(output: &Path) -> Result<()> {
     let (folder, bytes) = (files::folder_of(output), files::read(output)?);
-    RTC_LIBRARIES.iter().try_for_each(|name| files::install_link(&folder.join(name), LIBRARY.as_ref()))?;
     if ["hiprtc", "hipLinkComplete"]
         .iter()
-        .any(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_some())
+        .all(|name| memchr::memmem::find(&bytes, name.as_bytes()).is_none())
     {
-        files::install(
-            &folder.join(hipshare_code::BESIDE_LIBRARY),
-            &files::read("/proc/self/exe".as_ref())?,
-            true,
-        )?;
+        return Ok(());
     }
-    Ok(())
+    RTC_LIBRARIES.iter().try_for_each(|name| files::install_link(&folder.join(name), LIBRARY.as_ref()))?;
+    files::install(
+        &folder.join(hipshare_code::BESIDE_LIBRARY),
+        &files::read("/proc/self/exe".as_ref())?,
+        true,
+    )
 }
 
 pub(crate) fn is_archive(path: &Path) -> bool {

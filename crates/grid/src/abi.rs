@@ -25,7 +25,7 @@ pub struct Descriptor {
     /// Zero if the kernel may signal to other work while it runs, or wait for its signals: through `volatile`
     /// memory, a fence, an exchange, or an atomic by whose result a loop may wait.
     pub is_silent: u8,
-    /// See [`NEVER_DIVIDES`] and [`HAS_LOCAL_SHARED`].
+    /// See [`NEVER_DIVIDES`] and [`PLACES_SHARED`].
     pub traits: u8,
     pub stub: *const c_void,
     pub name: *const c_char,
@@ -42,8 +42,8 @@ pub struct Descriptor {
 
 /// Neither the kernel's source, nor that of a function which it may call, has a `/` or a `%`.
 pub const NEVER_DIVIDES: u8 = 1;
-/// Its file has `__shared__` variables in thread-local storage, of which the library knows nothing.
-pub const HAS_LOCAL_SHARED: u8 = 2;
+/// The library places all the `__shared__` variables of its file, and none is in thread-local storage.
+pub const PLACES_SHARED: u8 = 2;
 
 /// The most blocks along x for which a global index fits in an `int` whatever the block's size.
 pub const ROW_LIMIT: u32 = 1 << 20;

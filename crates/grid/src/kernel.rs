@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 
-use crate::abi::{Descriptor, HAS_LOCAL_SHARED, Parameter, VERSION};
+use crate::abi::{Descriptor, PLACES_SHARED, Parameter, VERSION};
 use crate::image::{self, Compiled};
 
 /// Why a descriptor cannot be used.
@@ -81,9 +81,10 @@ impl Kernel {
         self.descriptor.is_silent == 0
     }
 
-    /// Whether two of its blocks cannot take turns on one host thread.
-    pub(crate) fn has_local_shared(&self) -> bool {
-        self.descriptor.traits & HAS_LOCAL_SHARED != 0
+    /// Whether two of its blocks cannot take turns on one host thread. The portable route does not find every loop
+    /// in which one might wait for another.
+    pub(crate) fn needs_own_threads(&self) -> bool {
+        self.compiled.is_none() && (self.descriptor.traits & PLACES_SHARED == 0 || self.signals())
     }
 
     /// The largest block that `__launch_bounds__` allows, or [`crate::MAX_THREADS`].

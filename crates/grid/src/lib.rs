@@ -190,7 +190,7 @@ pub unsafe fn run_cooperative(
 ) -> Result<(), Fault> {
     let blocks =
         launch.blocks().map_err(|why| Fault::resources(kernel, &why)).inspect_err(|_| team.fail())?;
-    let shares = if kernel.has_local_shared() { blocks } else { blocks.min(workers() as u64) };
+    let shares = if kernel.needs_own_threads() { blocks } else { blocks.min(workers() as u64) };
     let mut job = Job::new(kernel, launch, arguments, plain_blocks(launch) >= blocks);
     job.cooperation = Some(Cooperation::new(team, rank, blocks, shares));
     resident::run(&job, job.cooperation.as_ref().expect("it was just set"));

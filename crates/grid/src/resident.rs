@@ -35,7 +35,7 @@ pub fn run(job: &Job, cooperation: &Cooperation) {
             fail(Fault::resources(job.kernel, &format!("no thread for a block ({error}); see `ulimit -u`")));
         });
     };
-    if job.kernel.has_local_shared() {
+    if job.kernel.needs_own_threads() {
         return on_new_threads(cooperation.shares);
     }
     pool::share(cooperation.shares, Sharing { alone: job.plain, in_order: true }, &|_| {
@@ -87,7 +87,7 @@ impl Host<'_> {
                 return Ok(());
             }
 
-            let is_left_to_us = cooperation.has_shares() && !job.kernel.has_local_shared();
+            let is_left_to_us = cooperation.has_shares() && !job.kernel.needs_own_threads();
             if is_left_to_us && (job.plain || cooperation.began.elapsed() >= WORKERS_DUE) {
                 self.take_share();
             } else if self.residents.iter().any(|it| !it.has_ended && it.wait().is_none()) {

@@ -67,6 +67,7 @@ fn check_fails<T: std::fmt::Debug>(result: hipshare::Result<T>, kind: ErrorKind,
 
 #[test]
 fn a_kernel_takes_its_place_among_the_work_on_tensors_that_processes_share() {
+    #[expect(clippy::zombie_processes, reason = "an error ends this process too")]
     alone(|device| {
         let (module, pool) = (Module::compile(device, &source())?, Pool::new(device)?);
         let (stream, out) = (Stream::new(device)?, pool.zeros(DType::I32, &[4])?);

@@ -66,19 +66,20 @@ pub(super) unsafe fn launch(
                 .with(|_| launch(function, gx, gy, gz, bx, by, bz, shared, stream, arguments))
                 .check(ACTION)
         };
-        let Some(member) = member else { return launch() };
         // Only code that asks about its team has the variable.
         let Some(variable) = module::global(kernel, VARIABLE)? else { return launch() };
         let write = |(index, word): (usize, u64)| {
             let address = variable + size_of::<u64>() * index;
             context.with(|driver| (driver.cuStreamWriteValue64_v2)(stream, address, word, 0)).check(ACTION)
         };
-        // Two teams would share the variable, and might each fill a device that the other waits for.
+        // Two launches would share the variable, and two teams might each fill a device that the other waits for.
         let last = fence::event(context.last_team.get_or_try_init(|| CudaFence::new(context, false))?);
         context.with(|driver| (driver.cuStreamWaitEvent)(stream, last, 0)).check(ACTION)?;
-        describe(member, turns(context)?).into_iter().enumerate().try_for_each(write)?;
+        if let Some(member) = member {
+            describe(member, turns(context)?).into_iter().enumerate().try_for_each(write)?;
+        }
         let launched = launch();
-        write((0, 0))?;
+        member.map(|_| write((0, 0))).transpose()?;
         context.with(|driver| (driver.cuEventRecord)(last, stream)).check(ACTION)?;
         launched
     }

@@ -100,7 +100,7 @@ struct Descriptor {
   unsigned short max_threads;  // Zero without __launch_bounds__.
   bool is_silent;              // False if it may signal to other work while it runs, or wait for its signals.
   bool never_divides : 1;
-  bool has_local_shared : 1;  // Whether its file has __shared__ variables in thread-local storage.
+  bool places_shared : 1;  // False if its file has __shared__ variables in thread-local storage.
   Stub stub;
   const char* name;
   const Parameter* parameters;

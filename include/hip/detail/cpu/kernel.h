@@ -128,7 +128,7 @@ const Descriptor<decltype(Source::__hipshare_stub())> Kernel<Source, Value...>::
     Source::__hipshare_bounds <= 0xffff ? unsigned{Source::__hipshare_bounds} : 0,
     !Source::__hipshare_signals,
     !Source::__hipshare_divides,
-    Source::__hipshare_local_shared != 0,
+    Source::__hipshare_local_shared == 0,
     Source::__hipshare_stub(),
     Source::__hipshare_name(),
     parameters,
