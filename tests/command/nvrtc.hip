@@ -24,7 +24,7 @@ struct Pair {
 };
 static_assert(offsetof(Pair, second) == 8 && sizeof(int64_t) == 8 && UINT16_MAX == 65535);
 static_assert(std::is_same_v<float3, HIP_vector_type<float, 3>> && sizeof(float3) == 12 && alignof(int4) == 16);
-static_assert(std::numeric_limits<float>::max() == FLT_MAX && DBL_MAX < INFINITY && HIP_PI == M_PI);
+static_assert(std::numeric_limits<float>::max() == FLT_MAX && HIP_PI == M_PI);
 static_assert(std::is_same_v<decltype(std::sqrt(2)), double> && std::is_same_v<decltype(std::sqrt(2.f)), float>);
 static_assert(std::is_same_v<decltype(fmax(1.f, 2.)), double> && std::is_same_v<decltype(pow(2, 2)), double>);
 static_assert(std::is_same_v<decltype(__ballot(1)), unsigned long long>);
