@@ -51,6 +51,11 @@ fn a_source_has_the_device_library_and_the_standard_names() {
     let own = "typedef unsigned long uint64_t; namespace std { template <class T> struct is_same { T a; }; }\n\
                __global__ void k(std::is_same<uint64_t>* it, __half h) { it->a = float(h) < INFINITY; }";
     assert_eq!(client.compile(own, "").succeeds(), "");
+    // A header of the program's replaces a standard one, though the result without it is in the cache.
+    let replaced = "#include <math.h>\nstatic_assert(M_PI > 3);";
+    client.compile(replaced, "-I/usr/include -Iown").succeeds();
+    client.0.write("own/math.h", "#define M_PI 3\n");
+    client.compile(replaced, "-I/usr/include -Iown").fails_with("mine.hip:2: error: static assertion");
 }
 
 #[test]

@@ -1,6 +1,9 @@
 // <float.h> for NVRTC.
 #pragma once
 
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 47  // That a recent libcu++ has defined these already.
+
 #define FLT_RADIX 2
 
 #define FLT_MANT_DIG 24
@@ -24,3 +27,5 @@
 #define DBL_TRUE_MIN 0x1p-1074
 #define DBL_MIN 0x1p-1022
 #define DBL_MAX 0x1.fffffffffffffp1023
+
+#pragma nv_diagnostic pop

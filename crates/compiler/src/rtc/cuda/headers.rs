@@ -22,18 +22,28 @@ const LIBCUDACXX: &str = "algorithm=__algorithm_ array bit climits concepts cstd
 /// NVRTC has the first two built in. Our headers name the others, and use them only on the host.
 const EMPTY: &str = "initializer_list new iosfwd ostream thread";
 
-/// What `hip_runtime.h` brings to other compilers. A source that misses a name is given one group more at a time,
-/// since the last are slow to read, and it may define some of their names itself.
-pub const IMPLIED: [&str; 3] =
-    ["cmath", "cstdint climits cfloat", "type_traits utility limits array functional hipshare_bindings.h"];
+/// What NVRTC says of a name that is missing from the global namespace, and from `std`.
+const UNDEFINED: &str = "\" is undefined";
+const NOT_IN_STD: &str = "\"std\" has no member";
+/// What `hip_runtime.h` brings to other compilers, and the errors that call for it. A source is given one group more
+/// at a time, since the last is slow to read, and the source may define some of their names itself.
+pub const IMPLIED: [(&str, [&str; 2]); 3] = [
+    ("cmath", [UNDEFINED, NOT_IN_STD]),
+    ("cstdint climits cfloat", [UNDEFINED, NOT_IN_STD]),
+    (
+        "type_traits utility limits array functional hipshare_bindings.h",
+        [NOT_IN_STD, "no components to bind to"],
+    ),
+];
 
 /// Writes them to a new folder, which is to be searched first. Each is empty while the built-in header is read, and
-/// afterwards yields to a program's own of the same name. Returns the toolkit's files that it looked for.
-pub fn write_standard(folder: &Path, toolkit: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// afterwards yields to one of its name in the program's `own` folders. Returns the toolkit's files that it looked for.
+pub fn write_standard(folder: &Path, own: &[PathBuf], toolkit: &[PathBuf]) -> Result<Vec<PathBuf>> {
     fs::create_dir(folder).to_file("create", folder)?;
-    let write = |name: &str, body: &str| {
-        let own = format!("#elif __has_include_next(<{name}>)\n#include_next <{name}>");
-        files::write(&folder.join(name), format!("#ifdef HIPSHARE_BUILT_IN_\n{own}\n#else\n{body}\n#endif\n"))
+    let write = |name: &str, ours: &str| {
+        let is_replaced = own.iter().any(|folder| folder.join(name).is_file());
+        let body = if is_replaced { &format!("#include_next <{name}>") } else { ours };
+        files::write(&folder.join(name), format!("#ifndef HIPSHARE_BUILT_IN_\n{body}\n#endif\n"))
     };
     for (file, names) in OURS {
         for name in names.split(' ') {

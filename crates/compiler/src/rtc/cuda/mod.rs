@@ -23,22 +23,21 @@ impl Job<'_> {
         let is_linkable = self.request.separate_device_code;
         let is_cubin = architecture.starts_with("sm_") && !is_linkable;
         // What is to be linked needs no machine code yet.
-        words.push(joined(
-            "-arch=",
-            if is_cubin { architecture } else { architecture.replace("sm_", "compute_") },
-        ));
+        let architecture = if is_cubin { architecture } else { architecture.replace("sm_", "compute_") };
+        words.push(joined("-arch=", architecture));
 
         let (source, in_memory) = sources::write(program, self.scratch)?;
         let (standard, toolkit) = (self.scratch.join("standard"), nvrtc.0.header_folders());
-        let half = headers::write_standard(&standard, &toolkit)?;
         folders.insert(0, in_memory);
+        let half = headers::write_standard(&standard, &folders, &toolkit)?;
+        folders.insert(0, standard.clone());
         folders.push(self.installation.root.join("include"));
         folders.extend(system_folders.into_iter().chain(toolkit));
-        words.extend([&standard].into_iter().chain(&folders).map(|folder| joined("-I", folder)));
+        words.extend(folders.iter().map(|folder| joined("-I", folder)));
 
         let mut attempt = nvrtc.compile(&source, &words, &program.name_expressions)?;
-        for group in headers::IMPLIED {
-            if !attempt.lacks_names() {
+        for (group, signs) in headers::IMPLIED {
+            if attempt.succeeded || !signs.iter().any(|sign| attempt.log.contains(sign)) {
                 break;
             }
             // After the built-in header, which is first, and before the program's own.

@@ -87,11 +87,6 @@ impl Nvrtc {
 }
 
 impl Attempt<'_> {
-    pub fn lacks_names(&self) -> bool {
-        let signs = ["\" is undefined", "\"std\" has no member", "no components to bind to"];
-        !self.succeeded && signs.iter().any(|sign| self.log.contains(sign))
-    }
-
     /// How many there are. One that ends the compilation hides any number.
     pub fn errors(&self) -> usize {
         if self.log.contains(": catastrophic error") {

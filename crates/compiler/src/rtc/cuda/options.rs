@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::device_flags::{EXACT_MATHS, LOOSE_MATHS, MACROS_AND_HEADERS, NO_EFFECT_ON_RESULTS, holds};
 use crate::flags::is_among;
@@ -110,7 +110,10 @@ impl Options {
                     macros.insert(macro_name.to_vec(), joined(name, &value));
                 }
                 "-include" => self.add([joined("--pre-include=", &value)]),
-                "-I" | "-iquote" => self.folders.push(value.into()),
+                // The C library's headers are of no use to NVRTC, and must not replace ours.
+                "-I" | "-iquote" if Path::new(&value) != Path::new("/usr/include") => {
+                    self.folders.push(value.into())
+                }
                 _ => self.system_folders.push(value.into()),
             }
         }
