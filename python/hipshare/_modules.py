@@ -100,7 +100,9 @@ def _argument(place: int, value: Any) -> Tensor | bytes:
     try:
         return share(value, copy=False)
     except ValueError as error:
-        remedy = "make it with a hipshare.Pool or under hipshare.torch.allocator(), or copy it with hipshare.share"
+        remedy = (
+            "make it with a hipshare.Pool or under hipshare.torch.allocator(), or copy it with hipshare.share"
+        )
         raise ValueError(f"argument {place} cannot be used where it is; {remedy}") from error
 
 

@@ -259,5 +259,9 @@ class Module:
 class Kernel:
     def resident_blocks(self, threads: int, shared_memory: int) -> int: ...
     def launch(
-        self, sizes: tuple[list[int], list[int]], values: list[Tensor | bytes], shared_memory: int, cooperative: bool
+        self,
+        sizes: tuple[list[int], list[int]],
+        values: list[Tensor | bytes],
+        shared_memory: int,
+        cooperative: bool,
     ) -> None: ...

@@ -61,7 +61,9 @@ def test_a_file_is_loaded_and_its_blocks_wait_for_each_other(pool, tmp_path):
       cooperative_groups::this_grid().sync();
       words[gridDim.x + blockIdx.x] = words[(blockIdx.x + 1) % gridDim.x];
     }""")
-    subprocess.run(["hipshare", "cc", "--backend", hipshare.backend(), "--genco", source, "-o", code], check=True)
+    subprocess.run(
+        ["hipshare", "cc", "--backend", hipshare.backend(), "--genco", source, "-o", code], check=True
+    )
     module = hipshare.load_module(code)
     assert module.kernel_names() == ["rotate"]
     rotate = module.kernel("rotate")

@@ -21,6 +21,7 @@ mod graphs;
 mod hooks;
 mod identity;
 mod ipc;
+mod jit_options;
 mod launch;
 mod launch_forms;
 mod lookup;

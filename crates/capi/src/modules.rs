@@ -9,6 +9,7 @@ use hipshare_runtime::backend::Variable;
 use hipshare_runtime::{Code, FunctionHandle, ModuleHandle, refused_object};
 
 use crate::call::Result;
+use crate::jit_options::JitOptions;
 use crate::pointers::{In, Out, handle, text};
 use crate::process::{CODE, runtime};
 use crate::thread::current;
@@ -43,29 +44,6 @@ fn read_memory(image: *const c_void) -> Result<Object> {
     ensure!(!image.is_null(), InvalidValue, "the image is null");
     let origin = format_args!("the image at {image:p}");
     Object::read_memory(image.addr()).map_err(|refusal| refused_object(origin, refusal))
-}
-
-/// A code object is compiled already, so the options of a load steer nothing, and its logs are empty.
-///
-/// # Safety
-/// Each list is null or has `count` elements, which are as HIP says.
-unsafe fn answer_options(count: c_uint, options: In<hipJitOption>, values: Out<*mut c_void>) -> Result<()> {
-    // SAFETY: the caller's promise.
-    let options: Vec<_> = unsafe {
-        let given = values.as_input().list(count as usize, "the options' values")?;
-        options.list(count as usize, "the options")?.zip(given).collect()
-    };
-    for (log, size) in [
-        (hipJitOptionInfoLogBuffer, hipJitOptionInfoLogBufferSizeBytes),
-        (hipJitOptionErrorLogBuffer, hipJitOptionErrorLogBufferSizeBytes),
-    ] {
-        let value = |wanted| options.iter().find(|&&(option, value)| option == wanted && !value.is_null());
-        if let (Some(&(_, buffer)), Some(_)) = (value(log), value(size)) {
-            // SAFETY: the buffer has as many bytes as the other option says, which is not none.
-            unsafe { buffer.cast::<c_char>().write(0) };
-        }
-    }
-    Ok(())
 }
 
 /// A null handle and a stale one have different codes.
@@ -134,24 +112,24 @@ entry! {
     }
 
     "hip_4.2" unsafe fn hipModuleLoadDataEx(
-        out: Out<hipModule_t>, image: *const c_void, count: c_uint, options: In<hipJitOption>, values: Out<*mut c_void>,
+        out: Out<hipModule_t>, image: *const c_void, count: c_uint, options: In<hipJitOption>, values: In<usize>,
     ) {
         // SAFETY: HIP's callers count their options.
-        load(out, || unsafe { answer_options(count, options, values) }.and_then(|()| read_memory(image)))
+        load(out, || unsafe { JitOptions::read(count, options, values) }.and_then(|_| read_memory(image)))
     }
 
     "hip_7.2" unsafe fn hipLibraryLoadData(
-        out: Out<hipLibrary_t>, image: *const c_void, options: In<hipJitOption>, values: Out<*mut c_void>, count: c_uint,
+        out: Out<hipLibrary_t>, image: *const c_void, options: In<hipJitOption>, values: In<usize>, count: c_uint,
     ) {
         // SAFETY: HIP's callers count their options. The library's own follow, and are hints.
-        load(out, || unsafe { answer_options(count, options, values) }.and_then(|()| read_memory(image)))
+        load(out, || unsafe { JitOptions::read(count, options, values) }.and_then(|_| read_memory(image)))
     }
 
     "hip_7.2" unsafe fn hipLibraryLoadFromFile(
-        out: Out<hipLibrary_t>, path: *const c_char, options: In<hipJitOption>, values: Out<*mut c_void>, count: c_uint,
+        out: Out<hipLibrary_t>, path: *const c_char, options: In<hipJitOption>, values: In<usize>, count: c_uint,
     ) {
         // SAFETY: as above, and they pass a C string.
-        let loaded = load(out, || unsafe { answer_options(count, options, values).and_then(|()| read_file(path)) });
+        let loaded = load(out, || unsafe { JitOptions::read(count, options, values).and_then(|_| read_file(path)) });
         loaded.map_err(|error| error.recode(Code::FileNotFound, Code::InvalidValue))
     }
 

@@ -9,6 +9,7 @@ use hipshare_os::MemoryReader;
 use hipshare_runtime::Code;
 
 use super::*;
+use crate::jit_options::JitOptions;
 use crate::pointers::{In, text};
 
 static LINKS: Table<Link> = Table::new("link state");
@@ -16,54 +17,21 @@ static LINKS: Table<Link> = Table::new("link state");
 #[derive(Default)]
 struct Link {
     inputs: Vec<Object>,
-    /// The addresses and sizes of the caller's buffers for the log: after success, and after failure.
-    logs: [(usize, usize); 2],
+    options: JitOptions,
     /// What each completion made, which lasts as long as the state.
     outputs: Vec<Vec<u8>>,
 }
 
-impl Link {
-    fn write_log(&self, has_failed: bool, log: &str) {
-        if let (address @ 1.., size @ 1..) = self.logs[usize::from(has_failed)] {
-            let (buffer, length) = (address as *mut u8, log.len().min(size - 1));
-            // SAFETY: the caller of `create` lent the buffer for as long as the state lives.
-            unsafe {
-                buffer.copy_from(log.as_ptr(), length);
-                buffer.add(length).write(0);
-            }
-        }
-    }
-}
-
-/// # Safety
-/// Each list is null or has `count` elements, which are as HIP says.
-unsafe fn options(
-    count: c_uint,
-    names: In<hipJitOption>,
-    values: In<usize>,
-) -> Result<BTreeMap<hipJitOption, usize>> {
-    let count = count as usize;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { names.list(count, "the options")?.zip(values.list(count, "the options' values")?) }.collect())
-}
-
-fn create(options: &BTreeMap<hipJitOption, usize>, out: Out<Handle>) -> Result<()> {
+fn create(options: JitOptions, out: Out<Handle>) -> Result<()> {
     out.require()?;
     for option in [hipJitOptionInfoLogBuffer, hipJitOptionErrorLogBuffer, hipJitOptionIRtoISAOptExt] {
         ensure!(
-            options.get(&option) != Some(&0),
+            options.0.get(&option) != Some(&0),
             InvalidConfiguration,
             "the value of option {option} is null"
         );
     }
-    let value = |option| options.get(&option).copied().unwrap_or(0);
-    let logs = [
-        (value(hipJitOptionInfoLogBuffer), value(hipJitOptionInfoLogBufferSizeBytes)),
-        (value(hipJitOptionErrorLogBuffer), value(hipJitOptionErrorLogBufferSizeBytes)),
-    ];
-    let link = Link { logs, ..Link::default() };
-    link.write_log(false, "");
-    link.write_log(true, "");
+    let link = Link { options, ..Link::default() };
     out.fill_handle(|| Ok(LINKS.insert(link)))
 }
 
@@ -89,7 +57,7 @@ fn add(
         Err(refusal) => refusal.to_string(),
     };
     let error = error!(InvalidConfiguration, "cannot link {name:?}: {cause}");
-    link.write_log(true, &error.to_string());
+    link.options.write_log(true, &error.to_string());
     Err(error)
 }
 
@@ -127,7 +95,7 @@ fn complete(state: Handle, out: Out<*mut c_void>, size: Out<usize>) -> Result<()
         Ok(linked) => (linked.object, linked.log),
         Err(error) => (None, error.to_string()),
     };
-    link.write_log(object.is_none(), &log);
+    link.options.write_log(object.is_none(), &log);
     let mut image = object.ok_or_else(|| error!(InvalidConfiguration, "{}", log.trim_end()))?.encode();
     out.offer(image.as_mut_ptr().cast());
     size.offer(image.len());
@@ -146,11 +114,11 @@ fn translate(code: hiprtcResult, outcome: Result<()>) -> Outcome {
 entry! {
     "hip_6.4" unsafe fn hipLinkCreate(count: c_uint, names: In<hipJitOption>, values: In<usize>, out: Out<Handle>) {
         // SAFETY: HIP's callers pass as many as they say.
-        let options = unsafe { options(count, names, values)? };
-        if let Some(option) = options.keys().find(|&&option| option <= hipJitOptionNumOptions) {
+        let options = unsafe { JitOptions::read(count, names, values)? };
+        if let Some(option) = options.0.keys().find(|&&option| option <= hipJitOptionNumOptions) {
             bail!(InvalidValue, "HIP refuses option {option} here, as one of CUDA's; hiprtcLinkCreate takes it");
         }
-        create(&options, out)
+        create(options, out)
     }
 
     "hip_6.4" unsafe fn hipLinkAddData(
@@ -174,7 +142,7 @@ entry! {
 rtc_entry! {
     "hip_4.2" unsafe fn hiprtcLinkCreate(count: c_uint, names: In<hipJitOption>, values: In<usize>, out: Out<Handle>) {
         // SAFETY: HIP's callers pass as many as they say.
-        translate(HIPRTC_ERROR_INVALID_OPTION, create(&unsafe { options(count, names, values)? }, out))
+        translate(HIPRTC_ERROR_INVALID_OPTION, create(unsafe { JitOptions::read(count, names, values)? }, out))
     }
 
     "hip_4.2" unsafe fn hiprtcLinkAddData(
