@@ -138,27 +138,23 @@ CASE(threads_in_different_branches_are_not_coalesced) IN_KERNEL(1, 64) {
   }
 }
 
-#ifdef __HIPSHARE_CPU__
-// On the portable route such a variable is the host thread's own, so that each block needs a thread. nvcc does not
-// share it at all.
-__global__ void keep_a_union(int* seen) {
-  static __shared__ union {
-    unsigned block;
-    float unused;
-  };
-  block = blockIdx.x;
+// On the portable route such a variable is the host thread's own, so that each block needs a thread.
+template <class T>
+__shared__ T own_block;
+
+__global__ void keep_own_block(int* seen) {
+  own_block<int> = blockIdx.x;
   cg::this_grid().sync();
-  seen[blockIdx.x] = block;
+  seen[blockIdx.x] = own_block<int>;
 }
 
-CASE(each_block_of_a_cooperative_launch_keeps_an_anonymous_union) {
+CASE(each_block_of_a_cooperative_launch_keeps_a_shared_variable_template) {
   Results<int> seen(9);
   int* device = seen.device();
   void* arguments[] = {&device};
-  OK(hipLaunchCooperativeKernel(keep_a_union, 9, 32, arguments, 0, nullptr));
+  OK(hipLaunchCooperativeKernel(keep_own_block, 9, 32, arguments, 0, nullptr));
   CHECK(seen.are([](int block) { return block; }));
 }
-#endif
 
 __global__ void wait_for_the_grid() { cg::this_grid().sync(); }
 

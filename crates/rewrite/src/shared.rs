@@ -6,6 +6,7 @@ use std::ops::Range;
 use crate::edits::{Edits, code};
 use crate::tokens::Tokens;
 use crate::variable::Variables;
+use crate::{Error, refusal};
 
 /// How much of a scope is searched for what rules an automatic reference out.
 const MOST_SEARCHED: usize = 20_000;
@@ -64,6 +65,25 @@ pub fn rewrite(tokens: &Tokens, edits: &mut Edits, marker: usize, in_namespace: 
     }
     // What is inserted after the semicolon belongs to the next statement.
     edits.replace(range.end, ending);
+}
+
+/// Refuses an anonymous union that follows the specifier at `at`. clang ignores its `thread_local`, so the blocks on all
+/// cores would have the same one.
+pub fn refuse_anonymous(
+    tokens: &Tokens,
+    edits: &mut Edits,
+    at: usize,
+    in_namespace: bool,
+) -> Result<(), Error> {
+    const WHY: &str = "a __shared__ union with no name, under clang++";
+    let union = at + 1 + usize::from(tokens.is(at + 1, "static"));
+    if !(tokens.is(union, "union") && tokens.is(union + 1, "{") && tokens.is(tokens.step(union + 1), ";")) {
+        return Ok(());
+    } else if in_namespace {
+        return Err(refusal::error(tokens, at, WHY));
+    }
+    edits.replace(tokens.step(union + 1), code!("; ", refusal::when_reached(WHY), ";"));
+    Ok(())
 }
 
 /// Whether a reference that is declared at `at` may be automatic, which lets it stay in a register. A lambda or a

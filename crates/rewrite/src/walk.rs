@@ -297,6 +297,9 @@ impl Walk<'_, '_> {
             self.edits.replace(marker, "");
             self.edits.insert_after(last, if is_static { " thread_local " } else { " static thread_local " });
             shared::rewrite(tokens, &mut self.edits, marker, in_namespace);
+            if self.family == Family::Clang {
+                shared::refuse_anonymous(tokens, &mut self.edits, last, in_namespace)?;
+            }
             return Ok(());
         }
         let variables = Variables::read(tokens, marker);

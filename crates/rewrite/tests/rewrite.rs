@@ -219,6 +219,23 @@ fn what_differs_in_the_device_pass_is_refused_and_no_more() {
 }
 
 #[test]
+fn shared_variables_that_stay_thread_local_are_marked_or_refused() {
+    let with = |family, declaration: &str| {
+        let source = format!("__global__ void k() {{ {declaration} }}");
+        let options = Options { family, ..Options::default() };
+        let text =
+            String::from_utf8(hipshare_rewrite::rewrite(source.as_bytes(), options).unwrap().text).unwrap();
+        ["__hipshare_local_shared = 1", "union with no name"].map(|mark| text.contains(mark))
+    };
+    assert_eq!(
+        with(Family::Clang, "__shared__ union { int a; } named; extern __shared__ int b[];"),
+        [false; 2]
+    );
+    assert_eq!(with(Family::Gcc, "__shared__ union { int a; };"), [true, false]);
+    assert_eq!(with(Family::Clang, "__shared__ union { int a; };"), [true; 2]);
+}
+
+#[test]
 fn a_kernel_is_marked_if_it_may_divide() {
     for (source, expected) in [
         ("__global__ void k() { a /= b; }", true),
