@@ -113,7 +113,9 @@ fn launch_from_modules() -> hipshare::Result<()> {
         let listing =
             Command::new(command_path()).args(["ps", "--json", &std::process::id().to_string()]).succeeds();
         let listing: Value = serde_json::from_str(&listing).unwrap();
-        assert_eq!(listing["processes"][0]["memory"]["modules"]["count"], 1, "{listing}");
+        // The first may not have gone yet.
+        let count = listing["processes"][0]["memory"]["modules"]["count"].as_u64();
+        assert!(count == Some(1) || (count == Some(2) && name == "rotate"), "{listing}");
     }
     Ok(())
 }

@@ -18,9 +18,8 @@ const REFUSED: &str = "@* -E -S -c -fsyntax-only -emit-* --emit-* --genco -### -
     --backend* --sdk* --relocatable -h --help --version -v";
 
 pub(super) fn parse(options: &[OsString]) -> Result<Request> {
-    let words = respell(options.iter().flat_map(|option| split(option)));
-    let words: Vec<_> =
-        words.into_iter().filter(|word| !word.is_empty() && !is_among(word, DROPPED)).collect();
+    let words = respell(options.iter().flat_map(|option| split(option)).filter(|word| !word.is_empty()));
+    let words: Vec<_> = words.into_iter().filter(|word| !is_among(word, DROPPED)).collect();
     let refuse = |word: &OsStr, why: &str| Err(Error::Refused(format!("{} {why}", word.display())));
     let is_for_llvm = |index: usize| index > 0 && words[index - 1] == "-mllvm";
     if let Some(index) =
