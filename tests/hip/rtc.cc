@@ -100,7 +100,7 @@ CASE(name_expressions_give_kernels_and_variables) {
                   // To a linker, this name is special.
                   "extern \"C\" __device__ __attribute__((noinline, used)) void _init(int* out) { *out = table[own]; }");
   const char *kernel, *variable, *again;
-  for (const char* expression : {"space::size<double, 3>", "&space::counter", "&table", "&own"}) {
+  for (const char* expression : {"space::size<double, 3>", "&space::counter", "&table", "own"}) {
     RTC_OK(hiprtcAddNameExpression(program.handle, expression));
   }
   RTC_FAILS(HIPRTC_ERROR_NAME_EXPRESSION_NOT_VALID, hiprtcGetLoweredName(program.handle, "&space::counter", &again));
@@ -118,7 +118,7 @@ CASE(name_expressions_give_kernels_and_variables) {
 
   hipModule_t module;
   OK(hipModuleLoadData(&module, program.code().data()));
-  for (const char* expression : {"&table", "&own"}) {
+  for (const char* expression : {"&table", "own"}) {
     hipDeviceptr_t address;
     int sent = 9, back = 0;
     RTC_OK(hiprtcGetLoweredName(program.handle, expression, &variable));

@@ -48,6 +48,14 @@ impl Toolkit {
     }
 }
 
+/// Machine code, and after it the lines of its PTX that have parameters' alignments. Nothing else tells the loader
+/// those, so a fat binary's PTX is not compressed.
+pub(crate) fn with_parameters<'a>(mut code: Vec<u8>, ptx: impl IntoIterator<Item = &'a [u8]>) -> Object {
+    let lines = ptx.into_iter().flat_map(|text| text.split_inclusive(|&byte| byte == b'\n'));
+    code.extend(lines.filter(|line| line.trim_ascii_start().starts_with(b".param .align ")).flatten());
+    Object { content: Content::Nvidia, code }
+}
+
 /// For each GPU, the newest known architecture that it runs.
 pub(crate) fn nearest(gpus: &[u32], known: &[u32]) -> Vec<u32> {
     let best = |&gpu: &u32| known.iter().copied().filter(|&number| number <= gpu).max().unwrap_or(gpu);
@@ -86,7 +94,7 @@ impl Driver<'_> {
             nvcc.arg(file);
         }
         process::run(nvcc.args(["-dlink", "-fatbin", "-cudadevrt", "none", "-o"]).arg(&output))?;
-        Ok(Object { content: Content::Nvidia, code: files::read(&output)? })
+        Ok(with_parameters(files::read(&output)?, inputs.iter().copied()))
     }
 
     /// Compiles a HIP source with nvcc.
@@ -118,7 +126,7 @@ impl Driver<'_> {
             reading.extend(words!["-o", &unit.output]);
             nvcc.arg("-E");
         } else if request.is_code_object && request.stage > Stage::Check {
-            nvcc.args([if request.separate_device_code { "-ptx" } else { "-fatbin" }, "-o"])
+            nvcc.args([if request.separate_device_code { "-ptx" } else { "-fatbin" }, "--no-compress", "-o"])
                 .arg(&unit.output);
         } else {
             let mark = unit.folder.join("mark.h");

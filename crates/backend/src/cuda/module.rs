@@ -172,7 +172,7 @@ impl Module for CudaModule {
             library: self.0.clone(),
             context,
             function,
-            parameters: parameters(context, kernel)?,
+            parameters: parameters(context, kernel, |index| stated_alignment(&self.0.code, name, index))?,
             info,
             max_dynamic_shared: info.max_dynamic_shared.into(),
         }))
@@ -204,7 +204,11 @@ impl Module for CudaModule {
     }
 }
 
-fn parameters(context: &'static Context, kernel: Handle) -> Result<Vec<Parameter>> {
+fn parameters(
+    context: &'static Context,
+    kernel: Handle,
+    stated: impl Fn(usize) -> Option<usize>,
+) -> Result<Vec<Parameter>> {
     let mut parameters = Vec::new();
     loop {
         let (mut offset, mut size) = (0, 0);
@@ -216,9 +220,19 @@ fn parameters(context: &'static Context, kernel: Handle) -> Result<Vec<Parameter
             return Ok(parameters);
         }
         status.check("read a kernel's parameters")?;
-        // The driver does not tell the alignment, and only copies the bytes.
-        parameters.push(Parameter { size, alignment: 1 << (offset | size | 128).trailing_zeros() });
+        // The driver does not tell the alignment. Its offsets show one of up to 16, which is all that its first
+        // parameter's address has.
+        let stated = size.is_multiple_of(32).then(|| stated(parameters.len())).flatten();
+        let alignment = stated.unwrap_or(1 << (offset | size | 128).trailing_zeros());
+        parameters.push(Parameter { size, alignment });
     }
+}
+
+/// Reads a line of PTX such as `.param .align 32 .b8 scale_param_2[64]`, which a code object keeps as text.
+fn stated_alignment(code: &[u8], kernel: &CStr, index: usize) -> Option<usize> {
+    let name = [b" .b8 ", kernel.to_bytes(), format!("_param_{index}[").as_bytes()].concat();
+    let before = &code[..memchr::memmem::find(code, &name)?];
+    str::from_utf8(before.rsplit(|&byte| byte == b' ').next()?).ok()?.parse().ok()
 }
 
 pub(super) struct CudaKernel {

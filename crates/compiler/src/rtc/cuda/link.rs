@@ -3,10 +3,11 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 
-use hipshare_code::{Compiled, Content, Object};
+use hipshare_code::{Compiled, Object};
 
 use super::library::{Handle, Library, call, check, fetch, text};
 use super::number_of;
+use crate::nvcc::with_parameters;
 use crate::rtc::{Job, Outcome};
 use crate::{Error, Result};
 
@@ -53,7 +54,7 @@ impl Job<'_> {
             // An undefined symbol is in the log, and may leave the status at 0.
             let is_linked = status == 0 && !log.contains("error");
             let code = is_linked.then(|| fetch(&library, "nvJitLinkGetLinkedCubin", handle)).transpose()?;
-            let object = code.map(|code| Object { content: Content::Nvidia, code });
+            let object = code.map(|code| with_parameters(code, inputs.iter().map(|input| &*input.code)));
             Compiled { object, log, ..Compiled::default() }
         };
         Ok(Outcome { compiled, tools: library.tried, ..Outcome::default() })

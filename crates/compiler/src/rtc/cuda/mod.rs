@@ -11,7 +11,7 @@ use hipshare_code::{Compiled, Content, Object, Program};
 use self::nvrtc::Nvrtc;
 use self::options::{Options, joined};
 use super::{Job, Outcome, sources};
-use crate::nvcc::nearest;
+use crate::nvcc::{nearest, with_parameters};
 use crate::{Error, Result};
 
 impl Job<'_> {
@@ -51,10 +51,12 @@ impl Job<'_> {
         if attempt.succeeded && fails_on_warnings && compiled.log.contains(": warning #") {
             compiled.log += "error: -Werror makes these warnings errors\n";
         } else if attempt.succeeded {
-            let mut code = attempt.code(is_cubin)?;
+            let mut code = attempt.code(false)?;
             code.pop_if(|last| is_linkable && *last == 0);
-            compiled.object =
-                Some(Object { content: if is_linkable { Content::Ptx } else { Content::Nvidia }, code });
+            compiled.object = Some(match is_cubin {
+                true => with_parameters(attempt.code(true)?, [&*code]),
+                false => Object { content: if is_linkable { Content::Ptx } else { Content::Nvidia }, code },
+            });
             let names = program.name_expressions.iter().map(|expression| attempt.lowered_name(expression));
             compiled.lowered_names = names.collect::<Result<_>>()?;
         }

@@ -66,7 +66,7 @@ impl Nvrtc {
             );
             check(status, "nvrtcCreateProgram")?;
             for expression in expressions {
-                let expression = c_string(expression)?;
+                let expression = as_address(expression)?;
                 let status = call!(library, "nvrtcAddNameExpression", handle => Handle, expression.as_ptr() => *const c_char);
                 check(status, "nvrtcAddNameExpression")?;
             }
@@ -103,7 +103,7 @@ impl Attempt<'_> {
     }
 
     pub fn lowered_name(&self, expression: &str) -> Result<String> {
-        let (expression, mut name) = (c_string(expression)?, ptr::null());
+        let (expression, mut name) = (as_address(expression)?, ptr::null());
         // SAFETY: the handle is a program, which owns the string that a successful call points to.
         unsafe {
             let status = call!(
@@ -114,6 +114,12 @@ impl Attempt<'_> {
             Ok(CStr::from_ptr(name).to_string_lossy().into())
         }
     }
+}
+
+/// HIP takes a variable's bare name too.
+fn as_address(expression: &str) -> Result<CString> {
+    let is_name = expression.starts_with(|first: char| first.is_alphabetic() || "_:".contains(first));
+    c_string(if is_name { format!("&{expression}") } else { expression.into() })
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
