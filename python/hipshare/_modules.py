@@ -1,9 +1,10 @@
 """Kernels that are compiled or loaded at run time."""
 
+import math
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any
 
 from hipshare import _native
 from hipshare._arrays import share
@@ -23,19 +24,21 @@ class Kernel:
         *arguments: Any,
         shared_memory: int = 0,
         cooperative: bool = False,
+        strided: bool = False,
     ) -> None:
         """Runs a grid of `blocks`, each of `threads`. Both have one to three sizes, x first.
 
         A tensor, or an array in hipshare's memory, is the address of its first element, and None is a null pointer.
+        It must be contiguous, unless `strided` says that the kernel knows its strides.
         Any other argument says its own type: a NumPy scalar, a ctypes value, a bool, or bytes.
         On a GPU this queues the kernel on the default stream. On the cpu back end it returns when that is done.
         """
         values = [_argument(place, value) for place, value in enumerate(arguments, 1)]
-        self._kernel.launch((_axes(blocks), _axes(threads)), values, shared_memory, cooperative)
+        self._kernel.launch((_axes(blocks), _axes(threads)), values, shared_memory, cooperative, strided)
 
-    def resident_blocks(self, threads: int, shared_memory: int = 0) -> int:
+    def resident_blocks(self, threads: int | Sequence[int], shared_memory: int = 0) -> int:
         """How many such blocks the device runs at once, which is the most in a cooperative launch."""
-        return self._kernel.resident_blocks(threads, shared_memory)
+        return self._kernel.resident_blocks(math.prod(_axes(threads)), shared_memory)
 
 
 class Module:
@@ -70,7 +73,7 @@ def compile_module(
     exports: Iterable[str] = (),
     device: int = 0,
 ) -> Module:
-    """Compiles HIP C++ as hiprtc does, or takes the result from the cache on disk, and loads it.
+    """Compiles HIP C++ with hiprtc's compiler, or takes the result from the cache on disk, and loads it.
 
     `exports` are C++ names of kernels and variables, such as "scale<float>". An error in the source raises ValueError
     with the compiler's messages, which call the source by its `name`.
@@ -86,7 +89,7 @@ def load_module(path: str | os.PathLike[str], *, device: int = 0) -> Module:
 
 
 def _axes(sizes: int | Sequence[int]) -> list[int]:
-    axes = [operator.index(size) for size in ([sizes] if isinstance(sizes, SupportsIndex) else sizes)]
+    axes = [operator.index(size) for size in ([sizes] if not isinstance(sizes, Iterable) else sizes)]
     if not 1 <= len(axes) <= 3 or not all(0 < size < 1 << 32 for size in axes):
         raise ValueError(f"{sizes!r} is no size of a launch; give one to three positive numbers")
     return axes + [1] * (3 - len(axes))
@@ -95,6 +98,8 @@ def _axes(sizes: int | Sequence[int]) -> list[int]:
 def _argument(place: int, value: Any) -> Tensor | bytes:
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, (tuple, list)):
+        raise TypeError(f"argument {place} is a {type(value).__name__}; pass each of its items by itself")
     if not hasattr(value, "__dlpack__"):
         return bytes(8) if value is None else _bytes_of(f"argument {place}", value)
     try:
@@ -103,7 +108,9 @@ def _argument(place: int, value: Any) -> Tensor | bytes:
         remedy = (
             "make it with a hipshare.Pool or under hipshare.torch.allocator(), or copy it with hipshare.share"
         )
-        raise ValueError(f"argument {place} cannot be used where it is; {remedy}") from error
+        raise ValueError(
+            f"argument {place} cannot be used where it is, or as it is laid out; {remedy}"
+        ) from error
 
 
 def _bytes_of(what: str, value: Any) -> bytes:

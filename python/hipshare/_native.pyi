@@ -264,4 +264,5 @@ class Kernel:
         values: list[Tensor | bytes],
         shared_memory: int,
         cooperative: bool,
+        strided: bool,
     ) -> None: ...

@@ -85,16 +85,21 @@ def test_mistakes_are_errors_with_their_cause(tmp_path):
     with pytest.raises(hipshare.NotFoundError, match="scale"):
         compiled().kernel("scale")
     scale, words = compiled().kernel("scale<int>"), numbers(8)
+    evens = arrays().from_dlpack(words)[::2]
     for error, cause, size, arguments in [
         (TypeError, "argument 3 is a float", 1, (words, words, 2.0)),
         (ValueError, "argument 3 .* 4 bytes, not 8", 1, (words, words, np.float64(2))),
         (ValueError, "argument 2", 1, (words, np.zeros(8, "int32"), np.float32(2))),
+        (ValueError, "argument 1 is not contiguous", 1, (evens, words, np.float32(2))),
+        (TypeError, "by itself", 1, ((words, words),)),
         (ValueError, "no size", -1, (words, words, np.float32(2))),
         (ValueError, "no size", (1, 1, 1, 1), (words, words, np.float32(2))),
     ]:
         with pytest.raises(error, match=cause):
             scale.launch(size, 1, *arguments, False, None)
     assert read(words).tolist() == list(range(8))
+    scale.launch(1, 2, evens, words, np.float32(5), False, None, strided=True)
+    assert read(words).tolist()[:3] == [0, 5, 2]
 
 
 def test_a_compilation_answers_ctrl_c(tmp_path, monkeypatch, ctrl_c):

@@ -44,3 +44,18 @@ CASE(kernel_overruns_shared_memory) {
   OK(hipModuleUnload(module));
 }
 }
+
+namespace copy_from_an_unloaded_variable {  // use-after-free
+extern "C" {
+__device__ int count = 1;
+}
+CASE(copy_from_an_unloaded_variable) {
+  hipModule_t module = load();
+  hipDeviceptr_t address;
+  int value;
+  OK(hipModuleGetGlobal(&address, nullptr, module, "count"));
+  if (!fixed) OK(hipModuleUnload(module));
+  CHECK((hipMemcpyDtoH(&value, address, sizeof value) == hipSuccess) == fixed);  // @
+  if (fixed) OK(hipModuleUnload(module));
+}
+}

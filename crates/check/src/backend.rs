@@ -163,12 +163,14 @@ impl Backend for Checked {
 
     unsafe fn load(&self, image: *const c_void) -> Result<Arc<dyn Module>> {
         // SAFETY: the caller's promise.
-        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load(image)? }, library: None }))
+        let inner = unsafe { self.inner.load(image)? };
+        Ok(Arc::new(NamingModule { inner, library: None, variables: Default::default() }))
     }
 
     unsafe fn load_object(&self, code: Vec<u8>) -> Result<Arc<dyn Module>> {
         let library = Some(site::store_library(&code));
         // SAFETY: the caller's promise.
-        Ok(Arc::new(NamingModule { inner: unsafe { self.inner.load_object(code)? }, library }))
+        let inner = unsafe { self.inner.load_object(code)? };
+        Ok(Arc::new(NamingModule { inner, library, variables: Default::default() }))
     }
 }

@@ -81,6 +81,8 @@ impl Command {
         let mut child = process::Command::new(&self.path)
             .args(["rtc", &protocol::VERSION.to_string()])
             .env_clear()
+            // A compiler finds its linker only on a path.
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
             .envs(self.variables.iter().cloned())
             .envs(FOR_SCRATCH.into_iter().filter_map(|name| Some((name, env::var_os(name)?))))
             .process_group(0)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::buffer::finish_writes;
 use crate::bulk::Copies;
+use crate::process::runtime;
 use crate::wait::{Deadline, check_interruption};
 use crate::{Buffer, Device, Layout, Pool, Result, Tensor, stream};
 
@@ -92,6 +93,11 @@ pub unsafe fn snapshot(sources: &[Elements], to: Destination, timeout: Duration)
         let homes: HashSet<_> = sources.iter().filter_map(|source| source.device).collect();
         for home in homes {
             stream::finish(home.default_queue()?, deadline)?;
+        }
+        // The copies go behind this work, and nothing interrupts the wait for them.
+        if sources.iter().any(|source| source.device.is_none()) {
+            let _beside = runtime()?.devices.beside_captures();
+            stream::finish(to.device.unwrap_or(Device(0)).default_queue()?, deadline)?;
         }
         finish_writes(sources.iter().filter_map(|source| source.tensor.as_ref()), deadline)?;
         // SAFETY: the caller's promise.

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use hipshare::{Argument, Backend, Device, Launch, Source};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -81,7 +82,16 @@ impl Kernel {
         values: Vec<Value<'_>>,
         shared_memory: usize,
         cooperative: bool,
+        strided: bool,
     ) -> PyResult<()> {
+        let has_gaps =
+            |value: &Value| matches!(value, Value::Tensor(it) if !it.get().0.layout().is_contiguous());
+        if let Some(index) = values.iter().position(has_gaps).filter(|_| !strided) {
+            return Err(PyValueError::new_err(format!(
+                "argument {} is not contiguous; copy it, or pass strided=True if the kernel knows its strides",
+                index + 1
+            )));
+        }
         let arguments = Vec::from_iter(values.iter().map(|value| match value {
             Value::Tensor(tensor) => Argument::from(&tensor.get().0),
             Value::Bytes(bytes) => Argument::bytes(bytes),

@@ -77,8 +77,10 @@ fn at(place: Value, message: &str) -> String {
 
 fn readable(symbol: &str) -> String {
     let name = symbol.split('.').next().unwrap_or(symbol);
+    // It would take a short name such as `v` for a type's.
     cpp_demangle::Symbol::new(name)
         .ok()
+        .filter(|_| name.starts_with("_Z"))
         .and_then(|symbol| symbol.demangle().ok())
         .unwrap_or_else(|| name.into())
 }

@@ -69,7 +69,9 @@ fn get<T>(
 ) -> Result<()> {
     let task = runtime()?.graphs.node_task(handle(node), kind)?;
     out.fill(|| {
-        describe(&task)
-            .ok_or_else(|| error!(NotSupported, "this node was made in a way that this call cannot describe"))
+        describe(&task).ok_or_else(|| match kind {
+            NodeKind::Kernel => error!(InvalidDeviceFunction, "this node's kernel has been unloaded"),
+            _ => error!(NotSupported, "this node was made in a way that this call cannot describe"),
+        })
     })
 }

@@ -1,5 +1,7 @@
 //! Says what is wrong with an access.
 
+use std::ffi::CStr;
+
 use hipshare_runtime::backend::{Access, Address};
 
 use super::buffer::{Buffer, Sort};
@@ -107,6 +109,13 @@ impl Attempt<'_> {
         }
         self.report(Kind::OutOfBounds, finding.at(site.call, site));
         true
+    }
+
+    pub fn report_unloaded(&self, variable: &CStr) {
+        self.report(
+            Kind::UseAfterFree,
+            self.finding(format!("the variable {variable:?}, after its module's unloading")),
+        );
     }
 
     pub fn report_wild(&self) {

@@ -1,7 +1,7 @@
 //! Kernels that know their names, and the memory that their arguments point into.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
@@ -37,15 +37,34 @@ pub(crate) struct NamingModule {
     pub inner: Arc<dyn Module>,
     /// A code object's library, as [`site::store_library`] has named it.
     pub library: Option<String>,
+    /// Those that the program has asked for.
+    pub variables: Mutex<BTreeMap<CString, Variable>>,
+}
+
+/// A code object that the program has unloaded.
+struct Unloaded {
+    _code: Arc<dyn Module>,
+    variables: BTreeMap<CString, Variable>,
+}
+
+static UNLOADED: Mutex<VecDeque<Unloaded>> = Mutex::new(VecDeque::new());
+
+/// The name of the variable at `address`, if its module has been unloaded.
+pub(super) fn unloaded_variable(address: Address) -> Option<CString> {
+    let unloaded = UNLOADED.lock();
+    let mut variables = unloaded.iter().flat_map(|module| &module.variables);
+    variables.find(|(_, it)| address.wrapping_sub(it.address) < it.size).map(|(name, _)| name.clone())
 }
 
 impl Drop for NamingModule {
     /// A place is an address until it is reported, so an unloaded code object keeps its addresses for a time.
     fn drop(&mut self) {
-        static UNLOADED: Mutex<VecDeque<Arc<dyn Module>>> = Mutex::new(VecDeque::new());
         if self.library.is_some() {
             let mut unloaded = UNLOADED.lock();
-            unloaded.push_front(self.inner.clone());
+            unloaded.push_front(Unloaded {
+                _code: self.inner.clone(),
+                variables: std::mem::take(self.variables.get_mut()),
+            });
             let oldest = unloaded.remove(MOST_UNLOADED);
             // Closing it takes the loader's lock.
             drop(unloaded);
@@ -66,7 +85,9 @@ impl Module for NamingModule {
     }
 
     fn variable(&self, device: usize, name: &CStr) -> Result<Variable> {
-        self.inner.variable(device, name)
+        self.inner
+            .variable(device, name)
+            .inspect(|&found| _ = self.variables.lock().insert(name.into(), found))
     }
 
     fn kernel_names(&self, device: usize) -> Result<Vec<CString>> {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hipshare_runtime::backend::{Address, Error, ErrorKind, Fill, Result, Side, Space, Transfer};
 
+use super::code::unloaded_variable;
 use super::op::Touch;
 use crate::memory::misuse::Attempt;
 use crate::memory::table;
@@ -22,10 +23,17 @@ static STAGED: AtomicUsize = AtomicUsize::new(0);
 /// guard's, for the program's own, so those are refused here.
 fn touch(addresses: Extent, write: bool, site: Site) -> Result<Option<Touch>> {
     let address = addresses.start;
-    let Some(buffer) = table::find(address) else { return Ok(None) };
-    if Attempt::by_call(address, addresses.end() - address, write, site).is_misuse_of(&buffer, true) {
-        let message = format!("{address:#x} has been freed, or is outside its allocation");
-        return Err(Error::new(ErrorKind::Invalid, message));
+    let attempt = Attempt::by_call(address, addresses.end() - address, write, site);
+    let refusal = || {
+        Error::new(ErrorKind::Invalid, format!("{address:#x} has been freed, or is outside its allocation"))
+    };
+    let Some(buffer) = table::find(address) else {
+        let Some(name) = unloaded_variable(address) else { return Ok(None) };
+        attempt.report_unloaded(&name);
+        return Err(refusal());
+    };
+    if attempt.is_misuse_of(&buffer, true) {
+        return Err(refusal());
     }
     let extent = Extent { start: address - buffer.base, ..addresses };
     Ok(Some(Touch { buffer, extent, write: Some(write) }))

@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod evidence;
+mod macros;
 mod options;
 mod own_names;
 mod sources;
@@ -87,9 +88,12 @@ impl Job<'_> {
         if let Task::Link(inputs) = task {
             check_inputs(inputs, backend)?;
         }
+        let mut request = self.request.clone();
+        macros::defer(&mut request, &self.scratch.join("macros.h"))?;
+        let compiling = Job { request: &request, ..*self };
         match (task, backend) {
-            (Task::Compile(program), Kind::Cpu) => self.compile_for_cpu(program),
-            (Task::Compile(program), Kind::Cuda) => self.compile_for_cuda(program),
+            (Task::Compile(program), Kind::Cpu) => compiling.compile_for_cpu(program),
+            (Task::Compile(program), Kind::Cuda) => compiling.compile_for_cuda(program),
             (Task::Link(inputs), Kind::Cpu) => self.link_for_cpu(inputs),
             (Task::Link(inputs), Kind::Cuda) => self.link_for_cuda(inputs),
         }

@@ -134,7 +134,10 @@ impl Module {
     /// The kernel that is `extern "C"` with this name, or has this linker name, or was given to [`Source::export`].
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         traced!("Module::kernel", [name], {
-            let function = CODE.function(self.loaded()?.handle, &self.symbol(name)?).map_err(missing)?;
+            let Loaded { handle, symbols, .. } = self.loaded()?;
+            let function = CODE.function(*handle, &self.symbol(name)?).map_err(|error| {
+                error!(NotFound, "{}, or export it; the exports are {:?}", missing(error), symbols.keys())
+            })?;
             let code = CODE.kernel(runtime()?.kernels, function.0 as usize, self.device.0)?;
             Ok(Kernel { code: Arc::new(Local::new(code)), name: name.into(), module: self.clone() })
         })

@@ -133,8 +133,15 @@ impl Registry {
         name: &CStr,
     ) -> Result<Variable> {
         let code = self.0.read().modules.get(module)?.code.clone();
-        let found = code.variable(device, name);
-        let found = found.map_err(|error| Error::from(error).recode(Code::InvalidSymbol, Code::NotFound))?;
+        ensure!(self.function(module, name).is_err(), NotFound, "{name:?} is a kernel, and not a variable");
+        let found = code.variable(device, name).map_err(|error| match Error::from(error) {
+            error if error.code() != Code::InvalidSymbol => error,
+            _ => error!(
+                NotFound,
+                "the module has no variable {name:?}; give its linker name, and if it is static or const, a name \
+                 expression"
+            ),
+        })?;
         // Under the lock, so that an unload on another thread sees it.
         let Symbols { modules, .. } = &mut *self.0.write();
         if modules.get_mut(module)?.variables.insert(found.address) {
