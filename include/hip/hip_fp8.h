@@ -63,8 +63,8 @@ struct fp8 : fp8_storage<kind, __hip_fp8_storage_t> {
   HIPSHARE_ANYWHERE_ fp8(double x) { this->__pack(x); }
   HIPSHARE_ANYWHERE_ fp8(__half x) { this->__pack(__half2float(x)); }
   HIPSHARE_ANYWHERE_ fp8(__hip_bfloat16 x) { this->__pack(__bfloat162float(x)); }
-  template <class T, typename std::enable_if<std::is_integral<T>::value, int>::type = 0>
-  HIPSHARE_ANYWHERE_ fp8(T x) {
+  template <class Number, typename std::enable_if<std::is_integral<Number>::value, int>::type = 0>
+  HIPSHARE_ANYWHERE_ fp8(Number x) {
     this->__pack(static_cast<float>(x));
   }
 
@@ -72,11 +72,11 @@ struct fp8 : fp8_storage<kind, __hip_fp8_storage_t> {
   HIPSHARE_ANYWHERE_ operator __half() const { return __float2half(*this); }
   HIPSHARE_ANYWHERE_ operator __hip_bfloat16() const { return __float2bfloat16(*this); }
   // What is out of range gives the nearest limit, and a NaN gives zero.
-  template <class T, typename std::enable_if<std::is_integral<T>::value && !std::is_same<T, bool>::value, int>::type = 0>
-  HIPSHARE_ANYWHERE_ operator T() const {
-    constexpr T lowest = std::numeric_limits<T>::lowest(), highest = (std::numeric_limits<T>::max)();
+  template <class Number, typename std::enable_if<std::is_integral<Number>::value && !std::is_same<Number, bool>::value, int>::type = 0>
+  HIPSHARE_ANYWHERE_ operator Number() const {
+    constexpr Number lowest = std::numeric_limits<Number>::lowest(), highest = (std::numeric_limits<Number>::max)();
     const float x = *this;
-    return x >= static_cast<float>(highest) ? highest : x <= static_cast<float>(lowest) ? lowest : x == x ? static_cast<T>(x) : T();
+    return x >= static_cast<float>(highest) ? highest : x <= static_cast<float>(lowest) ? lowest : x == x ? static_cast<Number>(x) : Number();
   }
 };
 

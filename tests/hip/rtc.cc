@@ -88,7 +88,7 @@ static_assert(std::is_same<int, int>::value && __cplusplus > 201703 && HIP_VERSI
                    "math.h"});
   // The second comes from the cache. No other call has been made yet.
   for (int time = 0; time < 2; ++time) {
-    RTC_OK(program.compile({"-I rtc headers", "-D", "FOUR=size(2)", "-Dsize(n)=n*T", "-DT=1", "-UT", "-DT=2000", "-std=c++20", "", "-ffp-contract=off"}));
+    RTC_OK(program.compile({"-I rtc headers", "-D", "FOUR=times(2)", "-Dtimes(n)=n*T", "-DT=1", "-UT", "-DT=2000", "-std=c++20", "", "-ffp-contract=off"}));
     CHECK(has(program.log(), "take care") && program.log().back() == '\0');
     CHECK(result_of(program.code().data()) == 14325);
   }

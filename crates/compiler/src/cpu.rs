@@ -21,7 +21,7 @@ pub(crate) const RUNTIME: &str = "hip/hip_runtime.h";
 const SIGNS: &[&str] = &["__global__", "__device__", "__shared__", "__constant__", "__managed__", "<<<"];
 /// With these the linker can drop the host's code, and no thread-local variable needs room that a process runs out of.
 const CODE_OBJECT: &[&str] =
-    &["-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-ftls-model=global-dynamic"];
+    &["-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-ftls-model=local-dynamic"];
 
 impl Driver<'_> {
     /// Makes a code object with the host compiler.

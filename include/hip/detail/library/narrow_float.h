@@ -65,8 +65,8 @@ struct HIPSHARE_ONE_ {
   HIPSHARE_FROM_(unsigned long, unsigned long long)
   HIPSHARE_FROM_(long long, long long)
   HIPSHARE_FROM_(unsigned long long, unsigned long long)
-  HIPSHARE_IF_NATIVE_(template <class T, __hipshare::if_same<T, HIPSHARE_NATIVE_> = 0>
-                      HIPSHARE_CONVERTS_ HIPSHARE_ONE_(T x) : __x(__hipshare::same_bits<unsigned short>(x)) {})
+  HIPSHARE_IF_NATIVE_(template <class Number, __hipshare::if_same<Number, HIPSHARE_NATIVE_> = 0>
+                      HIPSHARE_CONVERTS_ HIPSHARE_ONE_(Number x) : __x(__hipshare::same_bits<unsigned short>(x)) {})
 
   HIPSHARE_CONVERTS_ operator float() const { return HIPSHARE_FORMAT_::widen(__x); }
   constexpr operator HIPSHARE_RAW_() const { return {{__x}}; }
@@ -113,13 +113,13 @@ struct alignas(4) HIPSHARE_PAIR_ {
   constexpr HIPSHARE_PAIR_(const HIPSHARE_ONE_& low, const HIPSHARE_ONE_& high) : x(low), y(high) {}
   constexpr HIPSHARE_PAIR_(const HIPSHARE_RAW_PAIR_& raw) : x(HIPSHARE_RAW_{{raw.x}}), y(HIPSHARE_RAW_{{raw.y}}) {}
   // One number is both elements.
-  template <class T, typename std::enable_if<std::is_arithmetic<T>::value HIPSHARE_IF_NATIVE_(
-                         || std::is_same<T, HIPSHARE_NATIVE_>::value), int>::type = 0>
-  HIPSHARE_PAIR_(T both) : x(both), y(both) {}
-  HIPSHARE_IF_NATIVE_(template <class T, __hipshare::if_same<T, HIPSHARE_NATIVE_PAIR_> = 0>
-                      HIPSHARE_PAIR_(T both) : data(both) {}
-                      template <class T, __hipshare::if_same<T, HIPSHARE_NATIVE_PAIR_> = 0>
-                      operator T() const { return data; })
+  template <class Number, typename std::enable_if<std::is_arithmetic<Number>::value HIPSHARE_IF_NATIVE_(
+                         || std::is_same<Number, HIPSHARE_NATIVE_>::value), int>::type = 0>
+  HIPSHARE_PAIR_(Number both) : x(both), y(both) {}
+  HIPSHARE_IF_NATIVE_(template <class Number, __hipshare::if_same<Number, HIPSHARE_NATIVE_PAIR_> = 0>
+                      HIPSHARE_PAIR_(Number both) : data(both) {}
+                      template <class Number, __hipshare::if_same<Number, HIPSHARE_NATIVE_PAIR_> = 0>
+                      operator Number() const { return data; })
   operator HIPSHARE_RAW_PAIR_() const { return __hipshare::same_bits<HIPSHARE_RAW_PAIR_>(*this); }
   HIPSHARE_MORE_OF_PAIR_
 

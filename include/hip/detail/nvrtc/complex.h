@@ -9,8 +9,8 @@
 // The functions of real numbers that `std` has itself would hide these.
 namespace std {
 #define HIPSHARE_OF_COMPLEX_(name) \
-  template <class T>               \
-  auto name(const complex<T>& z) { \
+  template <class Number>               \
+  auto name(const complex<Number>& z) { \
     return ::cuda::std::name(z);   \
   }
 #define HIPSHARE_OF_ANGLE_(name) \
