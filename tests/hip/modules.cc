@@ -105,6 +105,25 @@ CASE(a_function_takes_its_arguments_listed_or_packed) {
   FAILS(hipErrorInvalidValue, hipModuleLaunchKernel(tally, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, extra));
 }
 
+struct alignas(32) Wide {
+  int amount;
+};
+__global__ void linked(int* out, Wide wide) { *out = wide.amount; }
+
+CASE(a_linked_kernels_packed_arguments_are_right_or_refused) {
+  struct {
+    int* out = from_malloc(KiB, 0);
+    Wide wide{20};
+  } values;
+  size_t size = sizeof values;
+  void* extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, &values, HIP_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                   HIP_LAUNCH_PARAM_END};
+  hipFunction_t kernel;
+  OK(hipGetFuncBySymbol(&kernel, reinterpret_cast<const void*>(linked)));
+  const hipError_t result = hipModuleLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, extra);
+  CHECK(result == hipSuccess ? first_word(values.out) == 20 : message_has("the driver does not tell"));
+}
+
 CASE(a_function_has_a_name_attributes_and_occupancy) {
   hipModule_t module;
   OK(hipModuleLoad(&module, written(image()).c_str()));

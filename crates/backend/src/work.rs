@@ -28,6 +28,10 @@ pub struct Variable {
 pub trait Kernel: Any + Send + Sync {
     /// Its parameters, in order.
     fn parameters(&self) -> &[Parameter];
+    /// False if a parameter's alignment may be more than it says, where that is over 16.
+    fn knows_alignments(&self) -> bool {
+        true
+    }
     /// What it needs of the device. Makes no driver call.
     fn info(&self) -> KernelInfo;
     /// Sets [`KernelInfo::max_dynamic_shared`].

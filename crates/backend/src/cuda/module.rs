@@ -273,6 +273,10 @@ impl Kernel for CudaKernel {
         &self.parameters
     }
 
+    fn knows_alignments(&self) -> bool {
+        !self.library.code.is_empty()
+    }
+
     fn info(&self) -> KernelInfo {
         KernelInfo { max_dynamic_shared: self.max_dynamic_shared.load(Ordering::Relaxed), ..self.info }
     }

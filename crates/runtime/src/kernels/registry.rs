@@ -300,13 +300,21 @@ pub fn unpack_arguments(
     buffer: *const c_void,
     size: usize,
 ) -> Result<Vec<*const c_void>> {
-    let mut end = 0usize;
+    let (mut end, mut may_lie_later) = (0usize, false);
     let mut place = |parameter: &Parameter| {
         let offset = end.next_multiple_of(parameter.alignment);
         end = offset + parameter.size;
+        may_lie_later |=
+            offset.is_multiple_of(16) && offset.trailing_zeros() < (parameter.size | 128).trailing_zeros();
         buffer.wrapping_byte_add(offset)
     };
     let pointers = kernel.parameters().iter().map(&mut place).collect();
     ensure!(end <= size, InvalidValue, "the kernel's arguments take {end} bytes, and it was given {size}");
+    ensure!(
+        !may_lie_later || size < end + 16 || kernel.knows_alignments(),
+        NotSupported,
+        "the kernel's arguments take {end} bytes unless one aligns to more than 16, which the driver does not tell, \
+         and it was given {size}; pass a pointer to each"
+    );
     Ok(pointers)
 }
