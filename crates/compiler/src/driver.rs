@@ -1,8 +1,7 @@
 //! Takes each source as far as the command line asks.
 
 use std::cell::OnceCell;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -238,6 +237,12 @@ impl Driver<'_> {
     }
 }
 
+/// The directive that gives a copy its original's name. Compilers take only UTF-8, and some no escape of a number.
+pub(crate) fn first_line_of(name: &OsStr) -> Vec<u8> {
+    let name = name.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"");
+    format!("#line 1 \"{}\"\n", name.replace(char::is_control, " ")).into_bytes()
+}
+
 impl Unit<'_> {
     /// The arguments that name the source, for a compiler that reads it several times. They name a copy if it is a
     /// pipe, or if name expressions must follow it.
@@ -252,14 +257,12 @@ impl Unit<'_> {
         } else {
             own = files::read(path)?;
         }
-        let (name, folder) = match is_file {
-            true => (
-                path.as_os_str().as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect(),
-                files::folder_of(path),
-            ),
-            false => ("<stdin>".to_owned(), Path::new(".")),
+        let (name, folder) = if is_file {
+            (path.as_os_str(), files::folder_of(path))
+        } else {
+            ("<stdin>".as_ref(), Path::new("."))
         };
-        let mut text = format!("#line 1 \"{name}\"\n").into_bytes();
+        let mut text = first_line_of(name);
         text.extend(own.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&own));
         for (number, expression) in self.name_expressions.iter().enumerate() {
             let head =

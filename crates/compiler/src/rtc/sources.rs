@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use hipshare_code::{Program, Text};
 use hipshare_os::Context;
 
+use crate::driver::first_line_of;
 use crate::{Error, Result, files};
 
 /// The folders under the scratch folder for relative names, and for absolute ones. They lie so deep that no
@@ -29,7 +30,7 @@ pub(super) fn write(program: &Program, scratch: &Path) -> Result<(PathBuf, PathB
     };
     let names: HashSet<_> = program.headers.iter().map(|it| Path::new(&it.name)).collect();
     let content = |Text { name, text }: &Text| {
-        let mut content = format!("#line 1 \"{}\"\n", escaped(name.as_bytes())).into_bytes();
+        let mut content = first_line_of(name);
         for line in
             text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split_inclusive(|&byte| byte == b'\n')
         {
@@ -68,10 +69,4 @@ fn included(line: &[u8]) -> Option<(&Path, &[u8])> {
     let end = rest.iter().position(|&byte| byte == if open == b'<' { b'>' } else { b'"' })?;
     let name = Path::new(std::ffi::OsStr::from_bytes(&rest[..end]));
     (open == b'<' || name.is_absolute()).then(|| (name, &rest[end + 1..]))
-}
-
-/// For a string literal. Compilers take only UTF-8 as a file's name, and some no escape of a number.
-fn escaped(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name).replace('\\', "\\\\").replace('"', "\\\"");
-    name.replace(char::is_control, " ")
 }
