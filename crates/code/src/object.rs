@@ -46,7 +46,7 @@ impl Header {
 pub enum Content {
     /// For the cpu back end to load: a shared library for x86-64.
     Host = 1,
-    /// For the cuda back end to load: a fat binary or a cubin.
+    /// For the cuda back end to load: a fat binary, a cubin or PTX, with the PTX that declares parameters as text.
     Nvidia = 2,
     /// To be linked on the cpu back end's vector route: LLVM's bitcode of clang's device pass.
     Bitcode = 3,

@@ -85,17 +85,23 @@ fn answer(
 impl Job<'_> {
     fn run(&self, task: &Task) -> Result<Outcome> {
         let backend: Kind = self.target.backend.parse()?;
-        if let Task::Link(inputs) = task {
-            check_inputs(inputs, backend)?;
-        }
-        let mut request = self.request.clone();
-        macros::defer(&mut request, &self.scratch.join("macros.h"))?;
-        let compiling = Job { request: &request, ..*self };
-        match (task, backend) {
-            (Task::Compile(program), Kind::Cpu) => compiling.compile_for_cpu(program),
-            (Task::Compile(program), Kind::Cuda) => compiling.compile_for_cuda(program),
-            (Task::Link(inputs), Kind::Cpu) => self.link_for_cpu(inputs),
-            (Task::Link(inputs), Kind::Cuda) => self.link_for_cuda(inputs),
+        match task {
+            Task::Compile(program) => {
+                let mut request = self.request.clone();
+                macros::defer(&mut request, &self.scratch.join("macros.h"))?;
+                let job = Job { request: &request, ..*self };
+                match backend {
+                    Kind::Cpu => job.compile_for_cpu(program),
+                    Kind::Cuda => job.compile_for_cuda(program),
+                }
+            }
+            Task::Link(inputs) => {
+                check_inputs(inputs, backend)?;
+                match backend {
+                    Kind::Cpu => self.link_for_cpu(inputs),
+                    Kind::Cuda => self.link_for_cuda(inputs),
+                }
+            }
         }
     }
 }

@@ -136,7 +136,7 @@ impl Module {
         traced!("Module::kernel", [name], {
             let Loaded { handle, symbols, .. } = self.loaded()?;
             let function = CODE.function(*handle, &self.symbol(name)?).map_err(|error| {
-                error!(NotFound, "{}, or export it; the exports are {:?}", missing(error), symbols.keys())
+                error!(NotFound, "{error}, or export it; the exports are {:?}", symbols.keys())
             })?;
             let code = CODE.kernel(runtime()?.kernels, function.0 as usize, self.device.0)?;
             Ok(Kernel { code: Arc::new(Local::new(code)), name: name.into(), module: self.clone() })
@@ -147,7 +147,10 @@ impl Module {
     fn idle_variable(&self, name: &str, timeout: Duration) -> Result<Variable> {
         let (Loaded { handle, users, .. }, deadline) = (self.loaded()?, Deadline::after(timeout));
         let found = CODE.module_variable(runtime()?.kernels, *handle, self.device.0, &self.symbol(name)?);
-        let variable = found.map_err(missing)?;
+        let variable = found.map_err(|error| match error.code() {
+            Code::NotFound => Error::new(ErrorKind::NotFound, error),
+            _ => error.into(),
+        })?;
         for queue in users.ahead_of(User::Anyone, false, self.device)? {
             stream::finish(queue, deadline)?;
         }
@@ -182,10 +185,6 @@ impl Module {
             unsafe { tensor::copy(self.device.copier()?, sides, size, Direction::HostToDevice) }
         })
     }
-}
-
-fn missing(error: hipshare_runtime::Error) -> Error {
-    if error.code() == Code::NotFound { Error::new(ErrorKind::NotFound, error) } else { error.into() }
 }
 
 impl fmt::Debug for Module {
