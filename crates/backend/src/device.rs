@@ -13,17 +13,20 @@ pub enum Kind {
     Cpu,
     /// NVIDIA's driver.
     Cuda,
+    /// AMD's HIP runtime.
+    Amd,
 }
 
 impl Kind {
     /// Every back end.
-    pub const ALL: [Self; 2] = [Self::Cpu, Self::Cuda];
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Cuda, Self::Amd];
 
     /// The name that users write.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
+            Self::Amd => "amd",
         }
     }
 }
@@ -39,7 +42,7 @@ impl FromStr for Kind {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         let unknown =
-            || Error::new(ErrorKind::Invalid, format!("{name:?} is not a back end: use cpu or cuda"));
+            || Error::new(ErrorKind::Invalid, format!("{name:?} is not a back end: use cpu, cuda or amd"));
         Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(unknown)
     }
 }

@@ -4,6 +4,7 @@
 //! nothing of HIP's rules, pools or peers, and it trusts its caller: the runtime has checked every
 //! argument. Devices are named by their index in [`Backend::devices`]. Any thread may make any call.
 
+mod amd;
 mod bytes;
 mod command;
 mod cpu;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 use hipshare_os::Fd;
 
+pub use amd::Rocm;
 pub use command::{Command, Urgency};
 pub use cpu::{code as cpu_code, warp_size as cpu_warp_size};
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
@@ -46,6 +48,7 @@ pub fn open(kind: Kind) -> Result<Box<dyn Backend>> {
     match kind {
         Kind::Cpu => Ok(Box::new(cpu::Cpu::open(|name| std::env::var_os(name))?)),
         Kind::Cuda => Ok(Box::new(cuda::Cuda::open()?)),
+        Kind::Amd => amd::open(),
     }
 }
 

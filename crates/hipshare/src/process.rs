@@ -23,6 +23,8 @@ pub enum Backend {
     Cpu,
     /// An NVIDIA GPU.
     Cuda,
+    /// An AMD GPU.
+    Amd,
 }
 
 impl Backend {
@@ -30,6 +32,7 @@ impl Backend {
         match runtime.backend().kind() {
             Kind::Cpu => Self::Cpu,
             Kind::Cuda => Self::Cuda,
+            Kind::Amd => Self::Amd,
         }
     }
 
@@ -38,6 +41,7 @@ impl Backend {
         match self {
             Self::Cpu => Kind::Cpu.name(),
             Self::Cuda => Kind::Cuda.name(),
+            Self::Amd => Kind::Amd.name(),
         }
     }
 }
