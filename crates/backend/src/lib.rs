@@ -11,9 +11,14 @@ mod cpu;
 mod cuda;
 mod device;
 mod error;
+mod executor;
+mod gpu;
 pub mod machine;
 mod memory;
+mod pages;
 mod queue;
+mod spin;
+mod staging;
 mod team;
 mod visible;
 mod word;
@@ -48,7 +53,7 @@ pub fn open(kind: Kind) -> Result<Box<dyn Backend>> {
     match kind {
         Kind::Cpu => Ok(Box::new(cpu::Cpu::open(|name| std::env::var_os(name))?)),
         Kind::Cuda => Ok(Box::new(cuda::Cuda::open()?)),
-        Kind::Amd => amd::open(),
+        Kind::Amd => Ok(Box::new(amd::Amd::open()?)),
     }
 }
 
@@ -60,18 +65,25 @@ pub fn open_host() -> Result<Box<dyn Backend>> {
 
 /// Opens the back end that `HIPSHARE_BACKEND` names, or else the GPU's. Only a process that has no GPU
 /// gets cpu unasked: on one whose GPU is broken it would hide the fault, and share with no peer.
-pub fn open_default() -> Result<Box<dyn Backend>> {
+///
+/// AMD's GPU comes before NVIDIA's if the process `has_amd_code`, or has loaded AMD's runtime.
+pub fn open_default(has_amd_code: bool) -> Result<Box<dyn Backend>> {
     if let Some(name) = std::env::var_os("HIPSHARE_BACKEND").filter(|name| !name.is_empty()) {
         let kind = name.to_string_lossy().parse::<Kind>();
         return open(kind.map_err(|error| Error::new(error.kind, format!("HIPSHARE_BACKEND: {error}")))?);
     }
-    match open(Kind::Cuda) {
-        Err(error) if error.kind == ErrorKind::NoDevice => open(Kind::Cpu),
-        Err(error) => {
-            Err(Error::new(error.kind, format!("{error}. To run without the GPU, set HIPSHARE_BACKEND=cpu")))
+    let prefers_amd = has_amd_code || amd::in_process().is_some();
+    for kind in if prefers_amd { [Kind::Amd, Kind::Cuda] } else { [Kind::Cuda, Kind::Amd] } {
+        match open(kind) {
+            Err(error) if error.kind == ErrorKind::NoDevice => {}
+            Err(error) => {
+                let message = format!("{error}. To run without the GPU, set HIPSHARE_BACKEND=cpu");
+                return Err(Error::new(error.kind, message));
+            }
+            opened => return opened,
         }
-        opened => opened,
     }
+    open(Kind::Cpu)
 }
 
 /// A set of devices of one kind.
@@ -94,6 +106,9 @@ pub trait Backend: Send + Sync {
     fn synchronize(&self, device: usize) -> Result<()>;
     /// How long a device may go on writing after the kernel has reported a process's death.
     fn afterlife(&self) -> Duration;
+    /// Says that other libraries in this process may use the vendor's runtime directly, and so the default queues.
+    /// It comes before any queue or fence is made. The cuda back end always allows for them.
+    fn expect_other_libraries(&mut self) {}
     /// Sets what this thread may do while another library captures a graph, and returns what held before.
     fn exchange_capture_rule(&self, rule: CaptureRule) -> CaptureRule {
         rule
@@ -180,7 +195,7 @@ pub trait Backend: Send + Sync {
     /// As for [`Queue::submit`] of each piece of work, at every replay.
     unsafe fn compile(&self, device: usize, nodes: &[Node]) -> Result<Arc<dyn Program>>;
 
-    /// Loads device code: on cuda the wrapper that nvcc passes to `__cudaRegisterFatBinary`, on cpu
+    /// Loads device code: on a GPU the wrapper that generated code registers as its fat binary, on cpu
     /// one kernel's descriptor. This is cheap, and best done early: on cuda, code that is loaded while a
     /// queue waits for a counter or a host function makes its first user wait too.
     ///

@@ -8,8 +8,8 @@ use std::ffi::OsString;
 use crate::{Error, ErrorKind, Kind, Result, Uuid};
 
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-const HIP: &str = "HIP_VISIBLE_DEVICES";
-const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+pub(crate) const HIP: &str = "HIP_VISIBLE_DEVICES";
+pub(crate) const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Which of a back end's devices the process sees, in the order in which it numbers them; never none.
 pub(crate) fn devices(

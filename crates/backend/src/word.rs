@@ -13,6 +13,11 @@ pub struct Word {
 }
 
 impl Word {
+    /// One that [`crate::Command::WriteCounter`] takes.
+    pub(crate) fn counter(address: Address) -> Self {
+        Self { address, wide: true, managed: false }
+    }
+
     /// Its size in bytes.
     pub fn size(&self) -> usize {
         if self.wide { 8 } else { 4 }
@@ -46,6 +51,10 @@ pub struct Condition {
 }
 
 impl Condition {
+    pub(crate) fn at_least(value: u64) -> Self {
+        Self { comparison: Comparison::AtLeast, value, mask: u64::MAX }
+    }
+
     /// Whether a word that holds `bits` ends the wait.
     pub(crate) fn holds(&self, bits: u64) -> bool {
         let Self { comparison, value, mask } = *self;

@@ -14,6 +14,14 @@ pub trait Module: Send + Sync {
     fn variable(&self, device: usize, name: &CStr) -> Result<Variable>;
     /// The linker names of a code object's kernels.
     fn kernel_names(&self, device: usize) -> Result<Vec<CString>>;
+    /// Says that the managed variable with this linker name is the program's own memory, which its host code uses
+    /// in place. Only code for an AMD GPU leaves that open, and it is said before any kernel is asked for.
+    ///
+    /// # Safety
+    /// The memory outlives the module.
+    unsafe fn place_variable(&self, _name: &CStr, _address: Address, _size: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A `__device__`, `__constant__` or `__managed__` variable.

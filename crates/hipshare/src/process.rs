@@ -131,12 +131,13 @@ fn start() -> Result<&'static Runtime> {
             settings
         }
     };
-    let backend = match latest() {
+    let mut backend = match latest() {
         _ if IS_FOR_HOST.load(Acquire) => backend::open_host()?,
         Some(_) => backend::open(Kind::Cpu)?,
-        None => backend::open_default()?,
+        None => backend::open_default(false)?,
     };
     check_usable_here(backend.kind())?;
+    backend.expect_other_libraries();
     if backend.kind() == Kind::Cpu {
         crate::fork::watch();
     }

@@ -115,7 +115,10 @@ impl Stream {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Stream").field("device", &self.device()).field("native", &self.native()).finish()
+        out.debug_struct("Stream")
+            .field("device", &self.device())
+            .field("number", &self.made.number())
+            .finish()
     }
 }
 

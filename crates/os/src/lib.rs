@@ -13,6 +13,7 @@ mod fd;
 pub mod file_size;
 pub mod fork;
 mod identity;
+pub mod linkage;
 mod mapping;
 pub mod memfd;
 mod probe;

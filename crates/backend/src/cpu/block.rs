@@ -15,9 +15,9 @@ use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use super::capacity::{Capacity, Charge};
 use super::device::{self, Device};
 use super::settings::MAX_DEVICES;
-use super::{huge, pages, window};
+use super::{huge, window};
 use crate::memory::{check_whole, not_exportable};
-use crate::{Address, Block, Error, ErrorKind, GRANULARITY, Location, Result};
+use crate::{Address, Block, Error, ErrorKind, GRANULARITY, Location, Result, pages};
 
 /// A block's memfd is named this, followed by its device's UUID, by [`ON_HOST`], or by that and a node.
 const NAME: &str = "hipshare-block-";

@@ -1,15 +1,13 @@
 //! One simulated device: its capacity, limits, queues and unreported faults.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hipshare_grid::{DEFAULT_STACK, MAX_DYNAMIC_SHARED, MAX_STACK};
-use hipshare_os::sync::Mutex;
 
 use super::capacity::Capacity;
-use super::executor::Executor;
 use super::settings::Settings;
+use crate::executor::{self, Executors};
 use crate::{DeviceInfo, Error, ErrorKind, Limit, Location, Result, Uuid, machine};
 
 pub(super) const SHARED_PER_BLOCK: usize = 64 << 10;
@@ -34,11 +32,7 @@ pub(super) struct Device {
     pub capacity: Arc<Capacity>,
     /// Indexed by [`Limit`].
     limits: [AtomicUsize; 3],
-    /// Those that have had work since a wait for the device last found them idle, by their address.
-    executors: Mutex<BTreeMap<usize, Weak<Executor>>>,
-    /// The first unreported fault of each executor. They are kept here since they outlive a dropped queue.
-    faults: Mutex<Vec<(Weak<Executor>, Error)>>,
-    any_fault: AtomicBool,
+    pub executors: Executors<Self>,
 }
 
 impl Device {
@@ -48,9 +42,7 @@ impl Device {
             settings,
             capacity: Capacity::new(Location::Device(index), settings.capacity),
             limits: [DEFAULT_STACK, 1 << 20, 8 << 20].map(AtomicUsize::new),
-            executors: Mutex::default(),
-            faults: Mutex::default(),
-            any_fault: AtomicBool::new(false),
+            executors: Executors::new(),
         }
     }
 
@@ -103,45 +95,10 @@ impl Device {
         self.limits[limit as usize].store(value, Ordering::Relaxed);
         Ok(())
     }
+}
 
-    /// Includes `executor` in [`Self::synchronize`].
-    pub fn list(&self, executor: &Arc<Executor>) {
-        self.executors.lock().insert(Arc::as_ptr(executor).addr(), Arc::downgrade(executor));
-    }
-
-    pub fn unlist(&self, executor: &Executor) {
-        self.executors.lock().remove(&std::ptr::from_ref(executor).addr());
-    }
-
-    pub fn synchronize(&self) -> Result<()> {
-        let mut listed = Vec::new();
-        self.executors.lock().retain(|_, executor| {
-            let Some(executor) = executor.upgrade() else { return false };
-            listed.push((executor.last_ticket(), executor));
-            true
-        });
-        for (ticket, executor) in listed {
-            if executor.has_reached(ticket) { executor.unlist() } else { executor.wait_for(ticket) }
-        }
-        self.take_faults(|_| true)
-    }
-
-    pub fn record_fault(&self, executor: &Arc<Executor>, fault: Error) {
-        let mut faults = self.faults.lock();
-        if faults.iter().all(|(other, _)| other.as_ptr() != Arc::as_ptr(executor)) {
-            faults.push((Arc::downgrade(executor), fault));
-            self.any_fault.store(true, Ordering::Release);
-        }
-    }
-
-    /// Forgets the faults of the `chosen` executors, and returns the earliest.
-    pub fn take_faults(&self, chosen: impl Fn(*const Executor) -> bool) -> Result<()> {
-        if !self.any_fault.load(Ordering::Acquire) {
-            return Ok(());
-        }
-        let mut faults = self.faults.lock();
-        let taken: Vec<_> = faults.extract_if(.., |(executor, _)| chosen(executor.as_ptr())).collect();
-        self.any_fault.store(!faults.is_empty(), Ordering::Release);
-        taken.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))
+impl executor::Device for Device {
+    fn executors(&self) -> &Executors<Self> {
+        &self.executors
     }
 }

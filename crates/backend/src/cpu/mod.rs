@@ -3,14 +3,11 @@
 mod block;
 mod capacity;
 mod device;
-mod executor;
 mod huge;
 mod kernel;
 mod library;
-mod pages;
 mod queue;
 mod settings;
-mod spin;
 mod window;
 mod word;
 
@@ -30,9 +27,10 @@ pub use self::kernel::code;
 use self::library::LibraryModule;
 use self::queue::{CpuFence, CpuProgram, CpuQueue};
 use self::settings::Settings;
+pub(crate) use self::word::load as load_word;
 use crate::{
     Access, Address, Backend, Block, DeviceInfo, Fence, Foreign, HostKind, Kind, Limit, Link, Location,
-    MemoryInfo, Module, Node, Program, Queue, Result, machine, visible,
+    MemoryInfo, Module, Node, Program, Queue, Result, machine, pages, visible,
 };
 
 pub(crate) struct Cpu {
@@ -98,7 +96,7 @@ impl Backend for Cpu {
     }
 
     fn synchronize(&self, device: usize) -> Result<()> {
-        self.devices[device].synchronize()
+        self.devices[device].executors.synchronize()
     }
 
     fn afterlife(&self) -> Duration {

@@ -1,8 +1,6 @@
 //! Queues, fences and programs, as jobs on an [`Executor`].
 
 use std::any::Any;
-use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,40 +8,28 @@ use hipshare_os::fork;
 use hipshare_os::sync::Mutex;
 
 use super::device::Device;
-use super::executor::{Executor, Ticket};
 use super::{kernel, word};
+use crate::executor::{self, Ticket};
+use crate::staging::Stage;
 use crate::{
-    Address, Arguments, Command, Comparison, Condition, Error, ErrorKind, Fence, Kernel, Node, Program,
-    Queue, Result, Side, Space, Transfer, Urgency, Word, Work, bytes,
+    Arguments, Command, Condition, Error, ErrorKind, Fence, Kernel, Node, Program, Queue, Result, Space,
+    Transfer, Urgency, Word, Work, bytes,
 };
 
-/// The most that one copy stages, and that one queue holds staged. Past either, the caller waits.
-const MOST_STAGED: usize = 64 << 20;
-const MOST_STAGED_IN_QUEUE: usize = 256 << 20;
 /// A counter is read this often even with no wake-up, which a writer killed after its store never sends.
 const COUNTER_NAP: Duration = Duration::from_millis(250);
 const LONGEST_WORD_NAP: Duration = Duration::from_millis(2);
 
+type Executor = executor::Executor<Device>;
+
 pub(super) struct CpuQueue {
     executor: Arc<Executor>,
-    staged: Arc<AtomicUsize>,
-}
-
-/// A packed copy of a pageable source, counted in its queue's total.
-struct Staging {
-    buffer: Vec<MaybeUninit<u8>>,
-    total: Arc<AtomicUsize>,
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.buffer.capacity(), Ordering::Relaxed);
-    }
+    stage: Stage,
 }
 
 impl CpuQueue {
     pub fn new(device: &Arc<Device>) -> Self {
-        Self { executor: Executor::new(device), staged: Arc::default() }
+        Self { executor: Executor::new(device), stage: Stage::default() }
     }
 
     /// Queues work that cannot fail.
@@ -64,16 +50,6 @@ impl CpuQueue {
         if urgency == Urgency::Finished { self.executor.take_fault() } else { Ok(()) }
     }
 
-    fn staging(&self, size: usize) -> Option<Staging> {
-        let mut buffer = Vec::new();
-        if size > MOST_STAGED || self.staged.load(Ordering::Relaxed) + size > MOST_STAGED_IN_QUEUE {
-            return None;
-        }
-        buffer.try_reserve_exact(size).ok()?;
-        self.staged.fetch_add(buffer.capacity(), Ordering::Relaxed);
-        Some(Staging { buffer, total: self.staged.clone() })
-    }
-
     /// # Safety
     /// As for [`Queue::submit`].
     unsafe fn copy(&self, &transfer: &Transfer, urgency: Urgency) -> Result<()> {
@@ -88,15 +64,10 @@ impl CpuQueue {
         if self.executor.run_if_idle(work) {
             return Ok(());
         }
-        if !pageable_to && let Some(mut staging) = self.staging(transfer.bytes()) {
-            let stage = Side::packed(staging.buffer.as_mut_ptr() as Address, Space::Pinned, transfer.extent);
-            // SAFETY: the caller vouches for the source, and the buffer has room for all of it.
-            unsafe { bytes::copy(&Transfer { to: stage, ..transfer }) };
-            let deliver = move || {
-                // SAFETY: the caller vouches for the destination, and this job owns the buffer.
-                unsafe { bytes::copy(&Transfer { from: stage, ..transfer }) };
-                drop(staging);
-            };
+        // SAFETY: the caller vouches for the source.
+        if let Some(staged) = unsafe { self.stage.take_source(&transfer) } {
+            // SAFETY: the caller vouches for the destination, and this job owns the source.
+            let deliver = move || unsafe { bytes::copy(staged.transfer()) };
             return self.push(deliver).map(drop);
         }
         self.executor.wait_for(self.push(work)?);
@@ -178,11 +149,10 @@ impl Queue for CpuQueue {
                     _ => Ok(()),
                 },
                 Command::WriteCounter(counter, value) => {
-                    self.submit(Command::WriteWord(counter_at(counter), value))
+                    self.submit(Command::WriteWord(Word::counter(counter), value))
                 }
                 Command::WaitCounter(counter, value) => {
-                    let counter = counter_at(counter);
-                    let condition = Condition { comparison: Comparison::AtLeast, value, mask: u64::MAX };
+                    let (counter, condition) = (Word::counter(counter), Condition::at_least(value));
                     // A counter never falls, so one that has got there needs no job.
                     if condition.holds(word::load(counter)) {
                         return Ok(());
@@ -215,10 +185,6 @@ impl Queue for CpuQueue {
     fn native(&self) -> usize {
         0
     }
-}
-
-fn counter_at(address: Address) -> Word {
-    Word { address, wide: true, managed: false }
 }
 
 /// A point in an executor, and when the executor got there.

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::futex::{self, Timespec};
 
-use super::spin;
-use crate::{Condition, Word};
+use crate::{Condition, Word, spin};
 
 /// The half of a word that sleepers and wakers name to the kernel.
 ///
@@ -20,7 +19,7 @@ unsafe fn low_half(word: Word) -> &'static AtomicU32 {
 
 /// # Safety
 /// The word is mapped.
-pub(super) unsafe fn load(word: Word) -> u64 {
+pub(crate) unsafe fn load(word: Word) -> u64 {
     // SAFETY: as the caller promises, and a word is aligned. Only a relaxed load may touch a read-only page.
     let bits = unsafe {
         match word.wide {

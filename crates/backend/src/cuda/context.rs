@@ -13,8 +13,9 @@ use super::foreign::Waiter;
 use super::status::Status;
 use super::streams::Stock;
 use super::sys::{Driver, Handle};
-use super::{inheritance, loader, word};
+use super::{loader, word};
 use crate::Result;
+use crate::gpu::inheritance;
 
 /// A context that stays retained until the process ends.
 pub(super) struct Context {

@@ -22,6 +22,7 @@ use hipshare_os::sync::{Condvar, Mutex};
 use super::context::Context;
 use super::sys::Handle;
 use super::{stalls, streams};
+use crate::gpu::followers::{Followers, Then};
 use crate::{Address, CaptureRule, Error, ErrorKind, ForeignWork, Result};
 
 const EMPTY_MODULE: &[u8] = b".version 6.0\n.target sm_50\n.address_size 64\n\0";
@@ -39,29 +40,17 @@ const REST: Duration = Duration::from_micros(200);
 const LONG_REST: Duration = Duration::from_millis(1);
 const PAUSE: Duration = Duration::from_millis(10);
 
-type Then = Box<dyn FnOnce() + Send>;
-
 #[derive(Default)]
 pub(super) struct Waiter {
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<Followers>,
     work: Condvar,
     /// Whether another thread has done this one's job since it last looked.
     is_relieved: AtomicBool,
 }
 
-#[derive(Default)]
-struct Waiting {
-    /// The last of the `count` that there have been.
-    functions: Vec<Then>,
-    count: u64,
-}
-
 impl ForeignWork for Waiter {
     fn after(&self, then: Then) {
-        let mut waiting = self.waiting.lock();
-        waiting.functions.push(then);
-        waiting.count += 1;
-        drop(waiting);
+        self.waiting.lock().add(then);
         self.work.notify_all();
     }
 
@@ -70,10 +59,7 @@ impl ForeignWork for Waiter {
     }
 
     fn reached(&self, count: u64) {
-        let mut waiting = self.waiting.lock();
-        let due = waiting.functions.len().saturating_sub((waiting.count - count) as usize);
-        let due: Vec<_> = waiting.functions.drain(..due).collect();
-        drop(waiting);
+        let due = self.waiting.lock().take_due(count);
         for then in due {
             self.is_relieved.store(true, SeqCst);
             then();

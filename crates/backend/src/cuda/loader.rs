@@ -8,9 +8,9 @@ use std::sync::OnceLock;
 use hipshare_os::SystemError;
 use libloading::Library;
 
-use super::inheritance;
-use super::status::{self, Status};
+use super::status::Status;
 use super::sys::Driver;
+use crate::gpu::{inheritance, lack_of_descriptors};
 use crate::{Error, ErrorKind, Result, visible};
 
 const LIBRARY: &str = "libcuda.so.1";
@@ -93,7 +93,7 @@ fn may_have_gpu(library: &Library) -> bool {
 fn load() -> Result<Driver> {
     // SAFETY: the driver's initialisers have no preconditions.
     let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
-        if let Some(shortage) = status::lack_of_descriptors() {
+        if let Some(shortage) = lack_of_descriptors() {
             return SystemError::new("look for NVIDIA's driver", shortage).into();
         }
         let cause = format!("no NVIDIA GPU driver could be loaded ({error})");

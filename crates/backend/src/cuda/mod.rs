@@ -10,7 +10,6 @@ mod fence;
 mod foreign;
 mod graph;
 mod host;
-mod inheritance;
 mod loader;
 mod module;
 mod properties;

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int};
 use hipshare_os::SystemError;
 
 use super::loader;
+use crate::gpu::lack_of_descriptors;
 use crate::{Error, ErrorKind, Result};
 
 /// A `CUresult`. Any value may come, since newer drivers add more.
@@ -97,10 +98,4 @@ impl Status {
         });
         format!("{:?} (error {})", known.unwrap_or(c"unknown error"), self.0)
     }
-}
-
-/// The error, if the process can open no more descriptors.
-pub(super) fn lack_of_descriptors() -> Option<std::io::Error> {
-    let error = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).err()?.into();
-    hipshare_os::is_out_of_descriptors(&error).then_some(error)
 }

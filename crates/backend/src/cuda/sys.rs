@@ -4,15 +4,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use super::status::Status;
 use crate::Address;
-
-/// One of the driver's objects. It is opaque, and any thread may use it.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Handle(pub usize);
-
-impl Handle {
-    pub const NULL: Self = Self(0);
-}
+pub(super) use crate::gpu::Handle;
+use crate::gpu::entry_points;
 
 pub(super) type Callback = unsafe extern "C" fn(*mut c_void);
 
@@ -123,29 +116,6 @@ const _: () = {
     assert!(size_of::<AllocationProperties>() == 32 && size_of::<Copy3d>() == 200);
     assert!(size_of::<KernelNode>() == 72 && size_of::<FillNode>() == 40);
 };
-
-macro_rules! entry_points {
-    ($($name:ident($($parameter:ty),*);)*) => {
-        /// The driver's functions, under their exported names.
-        #[allow(non_snake_case)]
-        pub(super) struct Driver {
-            $(pub $name: unsafe extern "C" fn($($parameter),*) -> Status,)*
-        }
-
-        impl Driver {
-            /// Finds every function, or names the first that is missing.
-            ///
-            /// # Safety
-            /// `library` is NVIDIA's driver, and stays loaded.
-            pub unsafe fn resolve(library: &libloading::Library) -> Result<Self, &'static str> {
-                Ok(Self {
-                    // SAFETY: each exported name has one signature for ever.
-                    $($name: *unsafe { library.get(stringify!($name).as_bytes()) }.map_err(|_| stringify!($name))?,)*
-                })
-            }
-        }
-    };
-}
 
 entry_points! {
     cuInit(c_uint);

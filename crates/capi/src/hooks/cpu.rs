@@ -7,6 +7,7 @@ use hipshare_runtime::Image;
 use hipshare_runtime::backend::Kind;
 
 use super::fat_binary::{self, Handle};
+use super::register_variable;
 use crate::call::{self, Result};
 use crate::launch::Configuration;
 use crate::pointers::Out;
@@ -30,13 +31,6 @@ unsafe fn register(stub: usize, descriptor: *const c_void) {
         unsafe { (Image::new(Kind::Cpu, descriptor), hipshare_grid::Kernel::from_raw(descriptor)) };
     let name = CString::new(kernel.map_or("", |kernel| kernel.name())).unwrap_or_default();
     CODE.add_kernel(stub, &image, &name);
-}
-
-fn register_variable(address: usize, size: usize, managed: bool) {
-    CODE.add_variable_in_place(address, size, managed);
-    if managed && let Some(runtime) = started() {
-        let _ = CODE.variable(runtime.kernels, address, 0);
-    }
 }
 
 /// Forgets a symbol, unless a fork may have left the registry locked.

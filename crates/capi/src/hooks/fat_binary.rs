@@ -4,10 +4,10 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 use hipshare_os::sync::Mutex;
-use hipshare_runtime::backend::Variable;
+use hipshare_runtime::backend::{Kind, Variable};
 use hipshare_runtime::{Image, Runtime};
 
-use crate::call::Result;
+use crate::call::{Result, tell};
 use crate::process::{CODE, started};
 
 /// Generated code keeps this, and only hands it back.
@@ -20,6 +20,19 @@ struct FatBinary {
     symbols: Vec<usize>,
     /// Where host code keeps the address of each managed variable, and the variable's name.
     managed: Vec<(usize, Box<CStr>)>,
+    /// The name, address and size of each managed variable that host code uses in place, until the module knows.
+    in_place: Vec<(Box<CStr>, usize, usize)>,
+}
+
+impl FatBinary {
+    fn preload(&mut self, runtime: &Runtime) -> Result<()> {
+        let module = self.image.module(runtime.kernels)?;
+        for (name, address, size) in std::mem::take(&mut self.in_place) {
+            // SAFETY: the promise made to `add_in_place`.
+            unsafe { module.place_variable(&name, address, size) }.inspect_err(|error| tell(error))?;
+        }
+        Ok(())
+    }
 }
 
 static REGISTERED: Mutex<Vec<FatBinary>> = Mutex::new(Vec::new());
@@ -31,7 +44,12 @@ fn with<T>(handle: Handle, action: impl FnOnce(&mut FatBinary) -> T) -> Option<T
 /// Tells the back end of all the code there is. Loading a module waits for blocked streams, so it
 /// must know of each before one blocks. A module that fails here fails again at its launch.
 pub fn preload(runtime: &Runtime) {
-    REGISTERED.lock().iter().for_each(|binary| drop(binary.image.module(runtime.kernels)));
+    REGISTERED.lock().iter_mut().for_each(|binary| drop(binary.preload(runtime)));
+}
+
+/// Whether any of the code is for an AMD GPU.
+pub fn has_amd_code() -> bool {
+    REGISTERED.lock().iter().any(|binary| binary.image.kind() == Kind::Amd)
 }
 
 /// Registers the code in `wrapper`, whose address serves as the handle.
@@ -39,8 +57,8 @@ pub fn register(wrapper: *const c_void, image: Arc<Image>) -> Handle {
     if let Some(runtime) = started() {
         let _ = image.module(runtime.kernels);
     }
-    let binary = FatBinary { handle: wrapper as usize, image, symbols: Vec::new(), managed: Vec::new() };
-    REGISTERED.lock().push(binary);
+    let (symbols, managed, in_place) = Default::default();
+    REGISTERED.lock().push(FatBinary { handle: wrapper as usize, image, symbols, managed, in_place });
     wrapper as Handle
 }
 
@@ -84,6 +102,20 @@ pub fn own_symbol(handle: Handle, address: usize) {
 pub unsafe fn add_managed(handle: Handle, place: *mut *mut c_void, name: *const c_char) {
     // SAFETY: the caller's promise.
     with(handle, |binary| binary.managed.push((place as usize, unsafe { CStr::from_ptr(name) }.into())));
+}
+
+/// Registers a managed variable that host code uses at `address`.
+///
+/// # Safety
+/// `name` is a C string, and the variable lasts until the code is unregistered.
+pub unsafe fn add_in_place(handle: Handle, address: usize, size: usize, name: *const c_char) {
+    with(handle, |binary| {
+        // SAFETY: the caller's promise.
+        binary.in_place.push((unsafe { CStr::from_ptr(name) }.into(), address, size));
+        binary.symbols.push(address);
+        let _ = started().map(|runtime| binary.preload(runtime));
+    });
+    super::register_variable(address, size, true);
 }
 
 /// Loads the code, and tells host code where its managed variables are.

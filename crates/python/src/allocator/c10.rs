@@ -13,8 +13,8 @@ use std::sync::atomic::Ordering::Release;
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::linkage::Library;
 use crate::error::Error;
+use hipshare_os::linkage::Library;
 
 pub type Deleter = unsafe extern "C-unwind" fn(context: *mut c_void);
 pub type Allocate = unsafe extern "C-unwind" fn(this: *mut c_void, size: usize) -> DataPtr;

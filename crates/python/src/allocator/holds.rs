@@ -11,9 +11,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::c10::{DataPtr, bytes_of};
-use super::linkage::page_size;
 use super::sending::{Key, key_of};
 use crate::error::raise;
+use hipshare_os::linkage::page_size;
 
 /// The end and the receipt of each block that a storage has on loan, by its start and that storage's context.
 type Borrowed = BTreeMap<(usize, usize), (usize, Buffer)>;

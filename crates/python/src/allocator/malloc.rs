@@ -13,8 +13,8 @@ use hipshare::Backend;
 use hipshare_os::{exit, fork};
 use pyo3::prelude::*;
 
-use super::linkage::{self, Library};
 use super::{cuda, loans};
+use hipshare_os::linkage::{self, Library};
 
 type Status = c_int;
 const SUCCESS: Status = 0;
@@ -41,7 +41,11 @@ pub fn take_over_cuda_malloc(_attached: Python<'_>) -> bool {
 fn take_over() -> Option<()> {
     let library = Library::loaded(c"libc10_cuda.so")?;
     let inside = library.symbol(c"_ZN3c104cuda14current_deviceEv")?;
-    let [mallocs, frees] = linkage::slots(inside, [c"cudaMalloc", c"cudaFree"])?;
+    let slots = linkage::slots(inside, |name| name == b"cudaMalloc" || name == b"cudaFree")?;
+    let (mallocs, frees): (Vec<_>, Vec<_>) = slots.iter().partition(|slot| *slot.name == *c"cudaMalloc");
+    if mallocs.is_empty() || frees.is_empty() {
+        return None;
+    }
     // SAFETY: each field has the signature of the function of that name.
     #[expect(clippy::missing_transmute_annotations, reason = "the fields have the types")]
     let nvidia = unsafe {

@@ -7,7 +7,6 @@ pub mod cpu;
 pub mod cuda;
 pub mod holds;
 pub mod host;
-mod linkage;
 pub mod loans;
 pub mod malloc;
 pub mod sending;

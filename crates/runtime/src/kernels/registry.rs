@@ -22,8 +22,9 @@ use crate::{Code, Result, bail, ensure, error};
 
 /// Device code that is linked into the process, or has been loaded.
 pub struct Image {
-    /// Its back end and what that loads; `None` for AMD GPU code, which nothing here can run.
-    source: Option<(Kind, Address)>,
+    kind: Kind,
+    /// What that back end loads; 0 for a code object.
+    source: Address,
     module: Mutex<REGISTRY, Option<Arc<dyn Module>>>,
 }
 
@@ -33,27 +34,22 @@ impl Image {
     /// # Safety
     /// `source` is what that back end loads, and lasts until the image is removed from its registry.
     pub unsafe fn new(kind: Kind, source: *const c_void) -> Arc<Self> {
-        Arc::new(Self { source: Some((kind, source as Address)), module: Mutex::new(None) })
-    }
-
-    /// Code that was compiled for an AMD GPU.
-    pub fn for_amd() -> Arc<Self> {
-        Arc::new(Self { source: None, module: Mutex::new(None) })
+        Arc::new(Self { kind, source: source as Address, module: Mutex::new(None) })
     }
 
     /// The code of a code object.
     pub(super) fn loaded(kind: Kind, module: Arc<dyn Module>) -> Arc<Self> {
-        Arc::new(Self { source: Some((kind, 0)), module: Mutex::new(Some(module)) })
+        Arc::new(Self { kind, source: 0, module: Mutex::new(Some(module)) })
+    }
+
+    /// The back end that it is for.
+    pub fn kind(&self) -> Kind {
+        self.kind
     }
 
     /// The loaded code.
     pub fn module(&self, kernels: &Kernels) -> Result<Arc<dyn Module>> {
-        let Some((kind, source)) = self.source else {
-            bail!(
-                NoBinaryForGpu,
-                "this program carries code for an AMD GPU, which hipshare cannot run; recompile it with `hipshare cc`"
-            );
-        };
+        let Self { kind, source, .. } = *self;
         let running = kernels.devices.backend.kind();
         ensure!(
             kind == running,
@@ -152,7 +148,7 @@ impl Registry {
         let Some(stack) = symbols.registered.get_mut(&host) else { return };
         let is_it = |symbol: &Symbol| match (symbol, source) {
             (Symbol::Kernel(image, _) | Symbol::Variable(image, _), Some(source)) => {
-                image.source.is_some_and(|(_, own)| own == source as Address)
+                image.source == source as Address
             }
             _ => true,
         };
@@ -237,7 +233,7 @@ impl Registry {
             kernel.map_err(|error| error.recode(Code::InvalidSymbol, Code::InvalidDeviceFunction))?;
         observer::notify(Observation::KernelLoaded(&kernel, &name));
         // Each call takes memory for good, and a code object has no destructor to ask.
-        if image.source.is_some_and(|(_, source)| source != 0) {
+        if image.source != 0 {
             unload::watch();
         }
         let mut symbols = self.0.write();

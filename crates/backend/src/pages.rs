@@ -11,22 +11,14 @@ use crate::{Address, Error, GRANULARITY, Result};
 const RESERVED: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 
 /// Addresses that cost no memory, and fault when touched.
-pub(super) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Address> {
+pub(crate) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Address> {
     let failed =
         |error| Error::from(SystemError::new(format_args!("reserve {size} bytes of addresses"), error));
-    // SAFETY: without `MAP_FIXED` the kernel picks a free range.
-    let take = |at: Address, size| unsafe { mmap_anonymous(at as _, size, ProtFlags::empty(), RESERVED) };
-    if hint != 0
-        && let Ok(start) = take(hint, size)
-    {
-        if start as Address == hint {
-            return Ok(hint);
-        }
-        // SAFETY: the range was mapped just now, and nobody knows of it.
-        unsafe { release(start as Address, size)? };
+    if hint != 0 && reserve_at(hint, size) {
+        return Ok(hint);
     }
     let padded = size.checked_add(alignment).ok_or_else(|| failed(Errno::NOMEM))?;
-    let start = take(0, padded).map_err(failed)? as Address;
+    let start = take(0, padded).map_err(failed)?;
     let address = start.next_multiple_of(alignment);
     for (from, to) in [(start, address), (address + size, start + padded)] {
         if from < to {
@@ -37,11 +29,26 @@ pub(super) fn reserve(size: usize, alignment: usize, hint: Address) -> Result<Ad
     Ok(address)
 }
 
+fn take(hint: Address, size: usize) -> rustix::io::Result<Address> {
+    // SAFETY: without `MAP_FIXED` the kernel picks a free range.
+    unsafe { mmap_anonymous(hint as _, size, ProtFlags::empty(), RESERVED) }.map(|start| start as Address)
+}
+
+/// Reserves these very addresses, if they are free.
+pub(crate) fn reserve_at(address: Address, size: usize) -> bool {
+    let Ok(start) = take(address, size) else { return false };
+    if start != address {
+        // SAFETY: the range was mapped just now, and nobody knows of it.
+        let _ = unsafe { release(start, size) };
+    }
+    start == address
+}
+
 /// Turns a range back into a reservation, in one step so that no other thread can take its addresses.
 ///
 /// # Safety
 /// The range is the caller's, and nothing uses its contents.
-pub(super) unsafe fn clear(address: Address, size: usize) -> Result<()> {
+pub(crate) unsafe fn clear(address: Address, size: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe { mmap_anonymous(address as _, size, ProtFlags::empty(), RESERVED | MapFlags::FIXED) }
         .to("unmap a block")?;
@@ -49,7 +56,7 @@ pub(super) unsafe fn clear(address: Address, size: usize) -> Result<()> {
 }
 
 /// Zeroed memory for the host.
-pub(super) fn allocate(size: usize) -> Result<Address> {
+pub(crate) fn allocate(size: usize) -> Result<Address> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel picks a free range.
     let start = unsafe { mmap_anonymous(ptr::null_mut(), size, protection, MapFlags::PRIVATE) }
@@ -65,7 +72,7 @@ pub(super) fn allocate(size: usize) -> Result<Address> {
 ///
 /// # Safety
 /// The range is the caller's, and nothing uses it.
-pub(super) unsafe fn release(address: Address, size: usize) -> Result<()> {
+pub(crate) unsafe fn release(address: Address, size: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     Ok(unsafe { munmap(address as _, size) }.to("release addresses")?)
 }

@@ -1,6 +1,6 @@
 //! A loaded library's calls to other libraries, which can be sent elsewhere.
 
-use std::ffi::{CStr, OsStr, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{self, NonNull};
@@ -14,6 +14,7 @@ pub struct Library(NonNull<c_void>);
 
 /// A word of a library's table of offsets, which has the address of a function that it calls.
 pub struct Slot {
+    pub name: CString,
     word: *mut *mut c_void,
     is_protected: bool,
 }
@@ -39,8 +40,21 @@ impl Library {
     }
 }
 
-/// For each of the functions, the slots through which the library that has the address `inside` calls it.
-pub fn slots<const N: usize>(inside: NonNull<c_void>, functions: [&CStr; N]) -> Option<[Vec<Slot>; N]> {
+/// The names of the process's libraries.
+pub fn loaded_libraries() -> Vec<CString> {
+    unsafe extern "C" fn note(library: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
+        // SAFETY: the loader gives a description with a name, and the pointer from below.
+        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*library).dlpi_name).into()) };
+        0
+    }
+    let mut names = Vec::new();
+    // SAFETY: `note` takes that list.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
+    names
+}
+
+/// The slots through which the library that has the address `inside` calls the functions that are `wanted`.
+pub fn slots(inside: NonNull<c_void>, wanted: impl Fn(&[u8]) -> bool) -> Option<Vec<Slot>> {
     let mut place = MaybeUninit::uninit();
     // SAFETY: when it succeeds it has filled `place`, whose name lasts while the library is loaded.
     let (base, path) = unsafe {
@@ -63,17 +77,17 @@ pub fn slots<const N: usize>(inside: NonNull<c_void>, functions: [&CStr; N]) -> 
             header.p_type(NativeEndian) == elf::PT_GNU_RELRO && whole_pages.contains(&offset)
         })
     };
-    let (symbols, mut found) = (file.dynamic_symbol_table()?, [const { Vec::new() }; N]);
+    let (symbols, mut found) = (file.dynamic_symbol_table()?, Vec::new());
     for (offset, relocation) in file.dynamic_relocations()? {
         if let RelocationTarget::Symbol(index) = relocation.target()
             && let Ok(name) = symbols.symbol_by_index(index).and_then(|symbol| symbol.name_bytes())
-            && let Some(place) = functions.iter().position(|function| function.to_bytes() == name)
+            && wanted(name)
         {
             let word = base.wrapping_byte_add(offset as usize).cast();
-            found[place].push(Slot { word, is_protected: is_protected(offset) });
+            found.push(Slot { name: CString::new(name).ok()?, word, is_protected: is_protected(offset) });
         }
     }
-    found.iter().all(|slots| !slots.is_empty()).then_some(found)
+    Some(found)
 }
 
 impl Slot {

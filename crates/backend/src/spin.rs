@@ -17,7 +17,13 @@ thread_local! {
 
 /// Polls `ready` for a moment, and returns its last answer. It yields, so that on a single core the
 /// thread that it waits for can run.
-pub(super) fn briefly(ready: impl Fn() -> bool) -> bool {
+pub(crate) fn briefly(ready: impl Fn() -> bool) -> bool {
+    for_at_most(PATIENCE, ready)
+}
+
+/// [`briefly`], for a moment of the caller's choice.
+#[inline]
+pub(crate) fn for_at_most(patience: Duration, ready: impl Fn() -> bool) -> bool {
     if ready() {
         return true;
     }
@@ -26,12 +32,14 @@ pub(super) fn briefly(ready: impl Fn() -> bool) -> bool {
         return false;
     }
     let start = Instant::now();
-    let (mut done, mut spent) = (false, Duration::ZERO);
-    while !done && spent < PATIENCE {
+    let (mut done, mut spent, mut turn) = (false, Duration::ZERO, Duration::ZERO);
+    while !done && spent < patience && turn < LOST_SLICE {
         std::thread::yield_now();
-        (done, spent) = (ready(), start.elapsed());
+        done = ready();
+        turn = start.elapsed() - spent;
+        spent += turn;
     }
-    if spent < LOST_SLICE {
+    if turn < LOST_SLICE {
         CROWDING.set(CROWDING.get().saturating_sub(1));
     } else {
         SKIPS.set(CROWDING.replace(MOST_CROWDING.min(2 * CROWDING.get() + 4)));

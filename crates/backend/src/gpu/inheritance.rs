@@ -1,8 +1,8 @@
 //! Keeps the driver's own descriptors from forked children.
 //!
 //! The driver frees a process's GPU memory when the last copy of them is closed, so a child that
-//! kept them would pin the memory of its dead parent. Exported blocks are descriptors of the same
-//! device files, and a child must keep those that the user owns. The driver's are told apart by when
+//! kept them would pin the memory of its dead parent. Exported blocks and the program's graphics use the
+//! same device files, and a child must keep those that the user owns. The driver's are told apart by when
 //! they appear, so those that it opened for another library are not known here.
 
 use std::collections::BTreeMap;
@@ -12,20 +12,23 @@ use std::sync::{Mutex, Once, PoisonError};
 
 use hipshare_os::{fork, stdio};
 
+/// How the names of the drivers' files start.
+const FILES: [&str; 3] = ["/dev/nvidia", "/dev/kfd", "/dev/dri/"];
+
 /// Each descriptor's device number. Locked only under an exclusion, so a child never finds it locked.
 static WITHHELD: Mutex<BTreeMap<RawFd, libc::dev_t>> = Mutex::new(BTreeMap::new());
 
 /// Runs a driver call, and keeps the descriptors that it opens from children forked afterwards, and from
 /// the standard streams' numbers.
-pub(super) fn withhold<T>(call: impl FnOnce() -> T) -> T {
+pub(crate) fn withhold<T>(call: impl FnOnce() -> T) -> T {
     static ONCE: Once = Once::new();
     // SAFETY: the handler is a plain function, and glibc drops it if this library is unloaded.
     ONCE.call_once(|| unsafe {
         libc::pthread_atfork(None, None, Some(in_child));
     });
-    let before = nvidia_descriptors();
+    let before = driver_descriptors();
     let result = stdio::keeping_clear(call);
-    if let (Some(before), Some(mut opened)) = (before, nvidia_descriptors()) {
+    if let (Some(before), Some(mut opened)) = (before, driver_descriptors()) {
         opened.retain(|descriptor, _| !before.contains_key(descriptor));
         let _exclusion = fork::exclude();
         WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).append(&mut opened);
@@ -33,9 +36,10 @@ pub(super) fn withhold<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-fn nvidia_descriptors() -> Option<BTreeMap<RawFd, libc::dev_t>> {
+fn driver_descriptors() -> Option<BTreeMap<RawFd, libc::dev_t>> {
     let identify = |entry: std::fs::DirEntry| {
-        entry.path().read_link().ok()?.to_str().filter(|target| target.starts_with("/dev/nvidia"))?;
+        let target = entry.path().read_link().ok()?;
+        target.to_str().filter(|target| FILES.iter().any(|start| target.starts_with(start)))?;
         let descriptor = entry.file_name().to_str()?.parse().ok()?;
         Some((descriptor, device_number(descriptor)?))
     };

@@ -1,16 +1,14 @@
 //! Runs one queue's jobs in order, on a thread that exists only while there is work.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hipshare_os::sync::{Condvar, Mutex, MutexGuard};
 
-use super::device::Device;
-use super::spin;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, spin};
 
 /// How long an idle thread waits for more work.
 const LINGER: Duration = Duration::from_secs(1);
@@ -18,12 +16,19 @@ const LINGER: Duration = Duration::from_secs(1);
 const STACK: usize = (16 << 20) + hipshare_grid::MAX_STACK;
 
 /// A job's place in its executor, counted from 1.
-pub(super) type Ticket = u64;
-type Job = Box<dyn FnOnce(&Device) -> Result<()> + Send>;
+pub(crate) type Ticket = u64;
+type Job<D> = Box<dyn FnOnce(&D) -> Result<()> + Send>;
 
-pub(super) struct Executor {
-    device: Arc<Device>,
-    state: Mutex<State>,
+/// A back end's device, which each job is given.
+pub(crate) trait Device: Send + Sync + Sized + 'static {
+    fn executors(&self) -> &Executors<Self>;
+    /// Each thread calls it before its first job.
+    fn prepare_thread(&self) {}
+}
+
+pub(crate) struct Executor<D> {
+    device: Arc<D>,
+    state: Mutex<State<D>>,
     /// These three change only under the lock, and are read without it.
     issued: AtomicU64,
     finished: AtomicU64,
@@ -33,30 +38,39 @@ pub(super) struct Executor {
     progress: Condvar,
 }
 
-#[derive(Default)]
-struct State {
-    jobs: VecDeque<Job>,
+struct State<D> {
+    jobs: VecDeque<Job<D>>,
     /// Whether a job is running, on any thread.
     running: bool,
     has_thread: bool,
-    /// Whether its device lists it as one that may have work.
+    /// Whether its device lists it as one that may have work, or is never to.
     is_listed: bool,
     closed: bool,
     /// The earliest ticket for which somebody sleeps.
     awaited: Option<Ticket>,
 }
 
-impl Executor {
-    pub fn new(device: &Arc<Device>) -> Arc<Self> {
+impl<D: Device> Executor<D> {
+    pub fn new(device: &Arc<D>) -> Arc<Self> {
+        let jobs = VecDeque::new();
+        let state =
+            State { jobs, running: false, has_thread: false, is_listed: false, closed: false, awaited: None };
         Arc::new(Self {
             device: device.clone(),
-            state: Mutex::default(),
+            state: Mutex::new(state),
             issued: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             roused: AtomicBool::new(false),
             work: Condvar::new(),
             progress: Condvar::new(),
         })
+    }
+
+    /// One that a wait for the device leaves out.
+    pub fn apart(device: &Arc<D>) -> Arc<Self> {
+        let executor = Self::new(device);
+        executor.state.lock().is_listed = true;
+        executor
     }
 
     pub fn last_ticket(&self) -> Ticket {
@@ -72,10 +86,7 @@ impl Executor {
     }
 
     /// Queues `job`. On failure nothing is queued.
-    pub fn push(
-        self: &Arc<Self>,
-        job: impl FnOnce(&Device) -> Result<()> + Send + 'static,
-    ) -> Result<Ticket> {
+    pub fn push(self: &Arc<Self>, job: impl FnOnce(&D) -> Result<()> + Send + 'static) -> Result<Ticket> {
         let job = Box::new(job);
         let mut state = self.state.lock();
         if !state.has_thread {
@@ -119,7 +130,7 @@ impl Executor {
 
     /// Returns the executor's unreported fault, once.
     pub fn take_fault(&self) -> Result<()> {
-        self.device.take_faults(|executor| std::ptr::eq(executor, self))
+        self.device.executors().take_faults(|executor| std::ptr::eq(executor, self))
     }
 
     /// Lets the thread go as soon as the work is done.
@@ -130,29 +141,29 @@ impl Executor {
     }
 
     /// Has its device take it off the list, if it is still idle.
-    pub fn unlist(&self) {
+    fn unlist(&self) {
         let mut state = self.state.lock();
         if self.is_idle() && std::mem::take(&mut state.is_listed) {
-            self.device.unlist(self);
+            self.device.executors().listed.lock().remove(&std::ptr::from_ref(self).addr());
         }
     }
 
-    fn issue(self: &Arc<Self>, state: &mut State) -> Ticket {
+    fn issue(self: &Arc<Self>, state: &mut State<D>) -> Ticket {
         if !std::mem::replace(&mut state.is_listed, true) {
-            self.device.list(self);
+            self.device.executors().listed.lock().insert(Arc::as_ptr(self).addr(), Arc::downgrade(self));
         }
         let ticket = self.last_ticket() + 1;
         self.issued.store(ticket, Ordering::Release);
         ticket
     }
 
-    fn rouse(&self, state: MutexGuard<'_, State>) {
+    fn rouse(&self, state: MutexGuard<'_, State<D>>) {
         self.roused.store(true, Ordering::Relaxed);
         drop(state);
         self.work.notify_all();
     }
 
-    fn finish(&self, state: &mut State) {
+    fn finish(&self, state: &mut State<D>) {
         state.running = false;
         let ticket = self.finished.load(Ordering::Relaxed) + 1;
         self.finished.store(ticket, Ordering::Release);
@@ -162,6 +173,7 @@ impl Executor {
     }
 
     fn serve(self: Arc<Self>) {
+        self.device.prepare_thread();
         let mut state = self.state.lock();
         loop {
             if !state.running
@@ -179,18 +191,66 @@ impl Executor {
     }
 
     /// Returns false if nothing happened for [`LINGER`].
-    fn await_work(&self, state: &mut MutexGuard<'_, State>) -> bool {
+    fn await_work(&self, state: &mut MutexGuard<'_, State<D>>) -> bool {
         let roused = || self.roused.load(Ordering::Relaxed);
         self.roused.store(false, Ordering::Relaxed);
         MutexGuard::unlocked(state, || spin::briefly(roused));
         roused() || self.work.wait_for(state, LINGER)
     }
 
-    fn run(self: &Arc<Self>, job: Job) {
+    fn run(self: &Arc<Self>, job: Job<D>) {
         let panicked = |_| Err(Error::new(ErrorKind::WorkFailed, "a host function panicked"));
         if let Err(fault) = catch_unwind(AssertUnwindSafe(|| job(&self.device))).unwrap_or_else(panicked) {
-            self.device.record_fault(self, fault);
+            self.device.executors().record_fault(self, fault);
         }
+    }
+}
+
+/// The executors of one device.
+pub(crate) struct Executors<D> {
+    /// Those that have had work since a wait for the device last found them idle, by their address.
+    listed: Mutex<BTreeMap<usize, Weak<Executor<D>>>>,
+    /// The first unreported fault of each. They are kept here since they outlive a dropped queue.
+    faults: Mutex<Vec<(Weak<Executor<D>>, Error)>>,
+    any_fault: AtomicBool,
+}
+
+impl<D: Device> Executors<D> {
+    pub fn new() -> Self {
+        Self { listed: Mutex::default(), faults: Mutex::default(), any_fault: AtomicBool::new(false) }
+    }
+
+    /// Waits for the jobs that they have now, and reports the earliest fault.
+    pub fn synchronize(&self) -> Result<()> {
+        let mut listed = Vec::new();
+        self.listed.lock().retain(|_, executor| {
+            let Some(executor) = executor.upgrade() else { return false };
+            listed.push((executor.last_ticket(), executor));
+            true
+        });
+        for (ticket, executor) in listed {
+            if executor.has_reached(ticket) { executor.unlist() } else { executor.wait_for(ticket) }
+        }
+        self.take_faults(|_| true)
+    }
+
+    fn record_fault(&self, executor: &Arc<Executor<D>>, fault: Error) {
+        let mut faults = self.faults.lock();
+        if faults.iter().all(|(other, _)| other.as_ptr() != Arc::as_ptr(executor)) {
+            faults.push((Arc::downgrade(executor), fault));
+            self.any_fault.store(true, Ordering::Release);
+        }
+    }
+
+    /// Forgets the faults of the `chosen` executors, and returns the earliest.
+    fn take_faults(&self, chosen: impl Fn(*const Executor<D>) -> bool) -> Result<()> {
+        if !self.any_fault.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let mut faults = self.faults.lock();
+        let taken: Vec<_> = faults.extract_if(.., |(executor, _)| chosen(executor.as_ptr())).collect();
+        self.any_fault.store(!faults.is_empty(), Ordering::Release);
+        taken.into_iter().next().map_or(Ok(()), |(_, fault)| Err(fault))
     }
 }
 

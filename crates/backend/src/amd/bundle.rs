@@ -1,0 +1,155 @@
+//! Reads code for AMD GPUs: what the runtime does not tell of a code object, such as its kernels' parameters.
+//!
+//! A code object is an ELF file for one kind of GPU. A bundle has several, and may be compressed. LLVM's pages
+//! "AMDGPUUsage" and "ClangOffloadBundler" have the formats.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::io::Read;
+
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSymbol};
+use serde::Deserialize;
+
+use crate::{Error, ErrorKind, Parameter, Result};
+
+const BUNDLE: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const COMPRESSED: &[u8] = b"CCOB";
+/// The symbol of a managed variable is a pointer. This ends the name of the one that has its first value.
+pub(super) const MANAGED: &str = ".managed";
+
+pub(super) fn damaged() -> Error {
+    Error::new(ErrorKind::NoCode, "the code for the GPU is damaged; compile it again")
+}
+
+/// Takes a little-endian number of `size` bytes from the front.
+fn number(bytes: &mut &[u8], size: usize) -> Option<usize> {
+    Some(bytes.split_off(..size)?.iter().rev().fold(0, |high, &byte| high << 8 | usize::from(byte)))
+}
+
+/// The same, with no compression. ROCm 6.3 does not know the newer kinds.
+pub(super) fn expand(code: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let Some(mut rest) = code.strip_prefix(COMPRESSED) else { return Some(code.into()) };
+    let (version, method) = (number(&mut rest, 2)?, number(&mut rest, 2)?);
+    // The size of the whole, that of the contents, and their hash.
+    let [whole, contents, hash] = *[[0, 4, 8], [4, 4, 8], [8, 8, 8]].get(version.checked_sub(1)?)?;
+    let [_, size, _] = [number(&mut rest, whole)?, number(&mut rest, contents)?, number(&mut rest, hash)?];
+    let reader: Box<dyn Read> = match method {
+        0 => Box::new(flate2::bufread::ZlibDecoder::new(rest)),
+        _ => Box::new(ruzstd::decoding::StreamingDecoder::new(rest).ok()?),
+    };
+    let mut expanded = Vec::new();
+    (reader.take(size as u64).read_to_end(&mut expanded).ok()? == size).then_some(expanded.into())
+}
+
+/// Each code object, with the name of its target, such as `gfx90a:xnack-`.
+fn objects(code: &[u8]) -> Option<Vec<(&str, &[u8])>> {
+    let Some(mut rest) = code.strip_prefix(BUNDLE) else { return Some(vec![("", code)]) };
+    let mut objects = Vec::new();
+    for _ in 0..number(&mut rest, 8)? {
+        let [offset, size, length] = [number(&mut rest, 8)?, number(&mut rest, 8)?, number(&mut rest, 8)?];
+        let name = str::from_utf8(rest.split_off(..length)?).ok()?;
+        if let Some((_, target)) = name.split_once("amdgcn-amd-amdhsa-") {
+            objects.push((target.trim_start_matches('-'), code.get(offset..)?.get(..size)?));
+        }
+    }
+    Some(objects)
+}
+
+/// The targets that expanded code is for, as far as it names them.
+pub(super) fn targets(code: &[u8]) -> Vec<&str> {
+    objects(code)
+        .unwrap_or_default()
+        .into_iter()
+        .map(|(target, _)| target)
+        .filter(|it| !it.is_empty())
+        .collect()
+}
+
+/// What one code object has.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub kernels: BTreeMap<CString, Vec<Parameter>>,
+    /// For each managed variable, how far its pointer is from its first value.
+    pub managed: BTreeMap<CString, isize>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    #[serde(rename = "amdhsa.kernels", default)]
+    kernels: Vec<KernelMetadata>,
+}
+
+#[derive(Deserialize)]
+struct KernelMetadata {
+    #[serde(rename = ".name")]
+    name: String,
+    /// Set for those that construct and destroy variables.
+    #[serde(rename = ".kind")]
+    kind: Option<String>,
+    #[serde(rename = ".args", default)]
+    arguments: Vec<ArgumentMetadata>,
+}
+
+#[derive(Deserialize)]
+struct ArgumentMetadata {
+    #[serde(rename = ".offset")]
+    offset: usize,
+    #[serde(rename = ".size")]
+    size: u32,
+    #[serde(rename = ".value_kind")]
+    kind: String,
+}
+
+impl Contents {
+    /// Those of the object in expanded code that is nearest to `architecture`. All have the same source, and the
+    /// runtime decides whether one will do.
+    pub fn read(code: &[u8], architecture: &str) -> Result<Self> {
+        let in_common =
+            |target: &str| target.bytes().zip(architecture.bytes()).take_while(|(a, b)| a == b).count();
+        let nearest =
+            objects(code).ok_or_else(damaged)?.into_iter().max_by_key(|(target, _)| in_common(target));
+        let no_code = || {
+            Error::new(ErrorKind::NoCode, format!("there is no code for a {architecture}; compile for it"))
+        };
+        Self::of_object(nearest.ok_or_else(no_code)?.1).ok_or_else(damaged)
+    }
+
+    fn of_object(object: &[u8]) -> Option<Self> {
+        const NT_AMDGPU_METADATA: u32 = 32;
+        let (file, mut contents) = (ElfFile64::<LittleEndian>::parse(object).ok()?, Self::default());
+        for header in file.elf_program_headers() {
+            for note in header.notes(LittleEndian, object).ok()?.into_iter().flatten() {
+                let note = note.ok()?;
+                if note.name() == b"AMDGPU" && note.n_type(LittleEndian).0 == NT_AMDGPU_METADATA {
+                    let Metadata { kernels } = rmp_serde::from_slice(note.desc()).ok()?;
+                    for kernel in
+                        kernels.iter().filter(|it| it.kind.as_ref().is_none_or(|kind| kind == "normal"))
+                    {
+                        contents.kernels.insert(CString::new(&*kernel.name).ok()?, kernel.parameters());
+                    }
+                }
+            }
+        }
+        let symbols: BTreeMap<_, _> =
+            file.dynamic_symbols().filter_map(|it| Some((it.name().ok()?, it.address()))).collect();
+        for (name, first_value) in &symbols {
+            if let Some(name) = name.strip_suffix(MANAGED) {
+                contents
+                    .managed
+                    .insert(CString::new(name).ok()?, symbols.get(name)?.wrapping_sub(*first_value) as isize);
+            }
+        }
+        Some(contents)
+    }
+}
+
+impl KernelMetadata {
+    /// Any alignment that gives the same offsets will do.
+    fn parameters(&self) -> Vec<Parameter> {
+        let own = self.arguments.iter().filter(|argument| !argument.kind.starts_with("hidden_"));
+        own.map(|it| Parameter { size: it.size as usize, alignment: 1 << (it.offset | 256).trailing_zeros() })
+            .collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! The process's GPUs. AMD's runtime has hidden and ordered them by the environment.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Weak};
+
+use hipshare_os::sync::{Mutex, OnceCell};
+
+use super::properties::{self, Agent};
+use super::queue::Private;
+use super::status::{Status, call, fetch};
+use super::sys::{Driver, Handle};
+use super::{exit, loader};
+use crate::executor::{self, Executors};
+use crate::{CaptureRule, DeviceInfo, Result};
+
+pub(super) type Executor = executor::Executor<Gpu>;
+
+pub(super) struct Gpu {
+    pub info: DeviceInfo,
+    /// What ROCr calls it.
+    pub agent: Handle,
+    pub executors: Executors<Self>,
+    /// Its queues, if other libraries use it too.
+    pub queues: Mutex<Vec<Weak<Private>>>,
+}
+
+pub(super) struct Machine {
+    pub gpus: Box<[Arc<Gpu>]>,
+    /// ROCr's GPUs, of which HIP may hide some.
+    pub agents: Vec<Agent>,
+}
+
+static MACHINE: OnceCell<Machine> = OnceCell::new();
+
+/// Starts the runtime, unless that has been done.
+pub(super) fn start() -> Result<&'static Machine> {
+    MACHINE.get_or_try_init(|| {
+        loader::start()?;
+        // SAFETY: the runtime writes one integer.
+        let count = fetch("count the GPUs", |driver, out| unsafe { (driver.hipGetDeviceCount)(out) })?;
+        let agents = properties::agents()?;
+        let gpu = |ordinal| {
+            let (info, agent) = properties::describe(ordinal, &agents)?;
+            Ok(Arc::new(Gpu { info, agent, executors: Executors::new(), queues: Mutex::default() }))
+        };
+        let gpus = (0..count).map(gpu).collect::<Result<_>>()?;
+        exit::watch();
+        Ok(Machine { gpus, agents })
+    })
+}
+
+/// The result of [`start`].
+#[inline]
+pub(super) fn machine() -> &'static Machine {
+    MACHINE.get().expect("AMD's runtime has started")
+}
+
+#[inline]
+pub(super) fn gpu(device: usize) -> &'static Arc<Gpu> {
+    &machine().gpus[device]
+}
+
+impl executor::Device for Gpu {
+    fn executors(&self) -> &Executors<Self> {
+        &self.executors
+    }
+
+    /// Our threads may ask and wait while another library captures a graph.
+    fn prepare_thread(&self) {
+        exchange_capture_rule(CaptureRule::RELAXED);
+    }
+}
+
+pub(super) fn exchange_capture_rule(CaptureRule(mut rule): CaptureRule) -> CaptureRule {
+    // SAFETY: the runtime reads and writes one integer.
+    let _ = call(|driver| unsafe { (driver.hipThreadExchangeStreamCaptureMode)(&mut rule) });
+    CaptureRule(rule)
+}
+
+impl Gpu {
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.info.ordinal
+    }
+
+    /// Makes calls with this as the thread's device. It then gets back the one that it had, which other libraries use.
+    #[inline]
+    pub fn call(&self, body: impl FnOnce(&Driver) -> Status) -> Status {
+        call(|driver| {
+            let (own, mut before) = (self.index() as c_int, 0);
+            // SAFETY: the runtime writes one integer, and both devices exist.
+            unsafe {
+                if machine().gpus.len() == 1
+                    || (driver.hipGetDevice)(&mut before) == Status::SUCCESS && before == own
+                {
+                    return body(driver);
+                }
+                let _ = (driver.hipSetDevice)(own);
+                let status = body(driver);
+                let _ = (driver.hipSetDevice)(before);
+                status
+            }
+        })
+    }
+
+    /// Makes a call that gives one value through a pointer.
+    pub fn fetch<T: Default>(&self, action: &str, body: impl FnOnce(&Driver, *mut T) -> Status) -> Result<T> {
+        let mut value = T::default();
+        self.call(|driver| body(driver, &raw mut value)).check(action).map(|()| value)
+    }
+
+    /// Whether it can be given access to the memory of the GPU with this index.
+    pub fn reaches(&self, owner: usize) -> Result<bool> {
+        // SAFETY: the runtime writes one integer.
+        let ask = |driver: &Driver, out| unsafe {
+            (driver.hipDeviceCanAccessPeer)(out, self.index() as c_int, owner as c_int)
+        };
+        Ok(owner == self.index() || fetch("ask whether two GPUs are peers", ask)? != 0)
+    }
+}

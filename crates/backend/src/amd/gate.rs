@@ -1,0 +1,91 @@
+//! Waits in the runtime's own streams, which only those that other libraries use too ever get.
+//!
+//! Such a wait is a kernel that spins. It stalls every stream that shares its hardware queue, and so whatever
+//! waits for all streams. So the closed gates are counted, and those calls keep clear of them.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use hipshare_os::sync::{Mutex, MutexGuard};
+
+use super::exit::InUse;
+use super::stream::Stream;
+use super::{foreign, host};
+use crate::{HostKind, Result};
+
+static CLOSED: AtomicUsize = AtomicUsize::new(0);
+/// A word only ever rises, so a gate that is open stays so when its word closes the next.
+static SPARE_WORDS: Mutex<Vec<&'static AtomicU64>> = Mutex::new(Vec::new());
+static CLOSING: Mutex<()> = Mutex::new(());
+
+/// Whether a stream of the runtime's may be stalled.
+#[inline]
+pub(super) fn any_is_closed() -> bool {
+    CLOSED.load(SeqCst) > 0
+}
+
+/// While one thread has this, no other closes a gate.
+pub(super) struct Turn(#[expect(dead_code, reason = "it is held")] MutexGuard<'static, ()>);
+
+pub(super) fn take_turn() -> Turn {
+    Turn(CLOSING.lock())
+}
+
+/// Holds a stream's later work back until it is dropped.
+pub(super) struct Gate {
+    word: &'static AtomicU64,
+    _in_use: InUse,
+}
+
+impl Gate {
+    /// The turn in which a gate may be closed on this stream.
+    pub fn await_turn(stream: Stream) -> Turn {
+        loop {
+            let turn = take_turn();
+            let Some(pending) = foreign::pending_wait(stream.gpu) else { return turn };
+            drop(turn);
+            let _ = pending.wait();
+        }
+    }
+
+    pub fn close(stream: Stream, _: &Turn) -> Result<Self> {
+        const AT_LEAST: u32 = 0;
+        let word = take_word(stream)?;
+        CLOSED.fetch_add(1, SeqCst);
+        let gate = Self { word, _in_use: InUse::new() };
+        // SAFETY: the word is pinned for good.
+        let status = stream.call(|driver, stream| unsafe {
+            (driver.hipStreamWaitValue64)(
+                stream,
+                word.as_ptr().addr(),
+                word.load(Relaxed) + 1,
+                AT_LEAST,
+                u64::MAX,
+            )
+        });
+        status.check("make a stream wait")?;
+        // The kernels after it must not read lines that were cached before.
+        stream.mark().map(|_| gate)
+    }
+}
+
+fn take_word(stream: Stream) -> Result<&'static AtomicU64> {
+    const PAGE: usize = 4096;
+    let mut spare = SPARE_WORDS.lock();
+    if spare.is_empty() {
+        let page = host::allocate(stream.gpu, PAGE, HostKind::Pinned)?;
+        // SAFETY: the page is aligned, and is never freed.
+        let words = unsafe { std::slice::from_raw_parts(page as *const AtomicU64, PAGE / size_of::<u64>()) };
+        words.iter().for_each(|word| word.store(0, Relaxed));
+        spare.extend(words);
+    }
+    Ok(spare.pop().expect("it was filled"))
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.word.fetch_add(1, SeqCst);
+        CLOSED.fetch_sub(1, SeqCst);
+        SPARE_WORDS.lock().push(self.word);
+    }
+}
