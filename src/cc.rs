@@ -12,13 +12,14 @@ use crate::{bundle, choose_backend, data, show};
 const HELP: &str = "\
 Compile and link, with hipcc's arguments
 
-Usage: hipshare cc [--backend cpu|cuda] [--genco] [--relocatable] ARGS...
+Usage: hipshare cc [--backend cpu|cuda|amd] [--genco] [--relocatable] ARGS...
 
 Options:
-      --backend cpu|cuda    Where kernels run [default: HIPSHARE_BACKEND, else cpu]
+      --backend NAME        Where kernels run [default: HIPSHARE_BACKEND, else cpu]
       --genco               Make a code object for hipModuleLoad, of the device code alone
       --relocatable         Put the library beside the output, so that the two can be copied elsewhere
       --offload-arch=sm_NN  The NVIDIA GPU to compile for [default: this machine's]
+      --offload-arch=gfxNNN The AMD GPU to compile for [default: this machine's, else gfx90a]
       --offload-arch=x86-64[-v3|-v4]
                             The processors that get vector code [default: this machine's; all with
                             --genco or --relocatable]
@@ -26,8 +27,9 @@ Options:
   -h, --help                Print help
 
 Files ending in .hip, .cu, .cc, .cpp or .cxx, and those after `-x hip`, are HIP. Other arguments mean what
-they do to g++ or clang++, and those for AMD GPUs are ignored. HIPSHARE_CXX and HIPSHARE_NVCC name the
-compilers, and HIPSHARE_ROUTE=vector|portable says how kernels for the cpu back end are compiled.
+they do to g++ or clang++, and only the amd back end heeds those for AMD GPUs. HIPSHARE_CXX and HIPSHARE_NVCC name
+the compilers, HIPSHARE_ROCM names ROCm's folder, and HIPSHARE_ROUTE=vector|portable says how kernels for the cpu
+back end are compiled.
 ";
 
 pub fn main(arguments: Vec<OsString>) -> Result<()> {

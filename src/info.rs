@@ -25,6 +25,13 @@ pub fn main() -> Result<()> {
         "nvcc",
         Nvcc::find().and_then(|nvcc| Ok(format!("{}: {}", nvcc.path.display(), nvcc.version()?))),
     );
+    let for_amd = Route::choose(&Request::default(), Kind::Amd);
+    text += &row(
+        "amd",
+        for_amd.map(|(route, host)| {
+            format!("{}: {}\n{}", host.path.display(), host.version, describe_route(&route))
+        }),
+    );
     text += "\nhipshare cc\n";
     text += &row("back end", choose_backend(None));
     text += &row("cpu route", chosen.as_ref().map(|(route, _)| describe_route(route)));
@@ -45,6 +52,9 @@ fn describe_route(route: &Route) -> String {
     match route {
         Route::Vector(clang) => {
             format!("vector, with {}\nHIPSHARE_ROUTE=portable gives the portable route", clang.llvm.display())
+        }
+        Route::Amd(toolchain) => {
+            format!("for {}, with {}", toolchain.targets(&[]).join(" and "), toolchain.bitcode.display())
         }
         Route::Portable(why) => format!(
             "portable, since {why}\nthe vector route is faster and closer to a GPU, and is taken if clang {oldest} to \

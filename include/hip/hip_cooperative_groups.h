@@ -3,7 +3,7 @@
 
 #include "hip_runtime.h"
 
-#if (defined(__HIPSHARE_CPU__) && defined(__HIPCC__)) || defined(HIPSHARE_NVCC_)
+#if defined(HIPSHARE_OWN_LANGUAGE_) || defined(HIPSHARE_NVCC_)
 #include "detail/library/group_copies.h"
 #include "detail/library/group_reduce.h"
 #include "detail/library/group_scan.h"

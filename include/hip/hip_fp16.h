@@ -58,7 +58,7 @@ HIPSHARE_DEVICE_ float amd_mixed_dot(__half2 a, __half2 b, float sum, bool clamp
 HIPSHARE_DEVICE_ __half __clamp_01(__half x) {
   return __half2float(x) < 0 ? __float2half(0) : __half2float(x) > 1 ? __float2half(1) : x;
 }
-// What __builtin_amdgcn_fdot2 stands for.
+// What __builtin_amdgcn_fdot2 stands for, on the other back ends.
 HIPSHARE_DEVICE_ float __hipshare_fdot2(__half2 a, __half2 b, float sum, bool clamps) {
   return amd_mixed_dot(a, b, sum, clamps);
 }

@@ -31,7 +31,7 @@
 
 #if defined(__HIPSHARE_CUDA__) && defined(HIPSHARE_NVCC_)
 #include "detail/cuda/prelude.h"
-#elif defined(__HIPSHARE_VECTOR__)
+#elif defined(HIPSHARE_CLANG_)
 #include "detail/vector/prelude.h"
 #elif defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
 #include "detail/cpu/kernel.h"

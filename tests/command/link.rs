@@ -186,7 +186,7 @@ fn objects_for_two_back_ends_do_not_link() {
     let sandbox = Sandbox::new();
     sandbox.write("a.hip", "int main() {}");
     sandbox.hipshare("cc -c a.hip").succeeds();
-    sandbox.hipshare("cc --backend cuda a.o").fails_with("cpu and cuda back ends are mixed");
+    sandbox.hipshare("cc --backend cuda a.o").fails_with("different back ends are mixed");
 }
 
 #[test]

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::foreign;
+use crate::{amd, foreign};
 
-pub const VERSION: u32 = 1;
+/// The newest format. An object is stored in the oldest that has its content.
+pub const VERSION: u32 = 2;
 /// The most bytes of code in one object.
 pub const LARGEST: usize = 1 << 31;
 
@@ -54,22 +55,33 @@ pub enum Content {
     HostObject = 4,
     /// To be linked for the cuda back end: PTX.
     Ptx = 5,
+    /// For the amd back end to load: an offload bundle, which may be compressed, or an ELF code object.
+    Amd = 6,
+    /// To be linked for the amd back end: an offload bundle of LLVM's bitcode.
+    AmdBitcode = 7,
 }
 
 impl Content {
-    const ALL: [Self; 5] = [Self::Host, Self::Nvidia, Self::Bitcode, Self::HostObject, Self::Ptx];
+    const ALL: [Self; 7] =
+        [Self::Host, Self::Nvidia, Self::Bitcode, Self::HostObject, Self::Ptx, Self::Amd, Self::AmdBitcode];
 
     /// The name of its back end.
     pub fn backend(self) -> &'static str {
         match self {
             Self::Host | Self::Bitcode | Self::HostObject => "cpu",
             Self::Nvidia | Self::Ptx => "cuda",
+            Self::Amd | Self::AmdBitcode => "amd",
         }
     }
 
     /// Whether it can be loaded as it is.
     pub fn is_linked(self) -> bool {
-        matches!(self, Self::Host | Self::Nvidia)
+        matches!(self, Self::Host | Self::Nvidia | Self::Amd)
+    }
+
+    /// The first format that had it.
+    fn version(self) -> u32 {
+        if matches!(self, Self::Amd | Self::AmdBitcode) { 2 } else { 1 }
     }
 }
 
@@ -94,6 +106,8 @@ pub enum Refusal {
     CutOff { found: usize, expected: usize },
     #[error("it is damaged or cut off, as its {0} does not match its checksum; copy or compile it again")]
     Damaged(&'static str),
+    #[error("it starts as code for an AMD GPU, but {0}; copy or compile it again")]
+    Malformed(&'static str),
     #[error("it has {0} bytes of code, and the limit is 2 GiB; split it")]
     TooLarge(u64),
 }
@@ -111,7 +125,7 @@ impl Object {
     pub fn encode(&self) -> Vec<u8> {
         let mut header = Header {
             magic: MAGIC,
-            version: VERSION.into(),
+            version: self.content.version().into(),
             content: (self.content as u32).into(),
             size: (self.code.len() as u64).into(),
             code_sum: crc32fast::hash(&self.code).into(),
@@ -121,13 +135,16 @@ impl Object {
         [header.as_bytes(), &self.code].concat()
     }
 
-    /// Reads one, and nothing that follows it.
+    /// Reads one, and nothing that follows it. It may also be in one of AMD's own forms.
     pub fn read(mut source: impl Read) -> Result<Self, Refusal> {
-        let mut read = |size: usize| {
+        let read = |source: &mut dyn Read, size: usize| {
             let mut bytes = Vec::new();
-            source.by_ref().take(size as u64).read_to_end(&mut bytes).map(|_| bytes)
+            source.take(size as u64).read_to_end(&mut bytes).map(|_| bytes)
         };
-        let start = read(size_of::<Header>())?;
+        let start = read(&mut source, size_of::<Header>())?;
+        if let Some(form) = amd::Form::of(&start) {
+            return form.read(start, &mut source);
+        }
         let Ok(header) = Header::read_from_bytes(&start) else {
             let is_ours = !start.is_empty() && start.iter().zip(MAGIC).all(|(&found, ours)| found == ours);
             let cut_off = Refusal::CutOff { found: start.len(), expected: size_of::<Header>() };
@@ -140,13 +157,14 @@ impl Object {
             return Err(Refusal::Version(header.version.get()));
         }
         let content = Content::ALL.into_iter().find(|&content| header.content == content as u32);
-        let is_sound = header.version == VERSION && header.header_sum == header.sum();
-        let content = content.filter(|_| is_sound).ok_or(Refusal::Damaged("header"))?;
+        let is_sound =
+            |content: &Content| header.version == content.version() && header.header_sum == header.sum();
+        let content = content.filter(is_sound).ok_or(Refusal::Damaged("header"))?;
         if header.size.get() > LARGEST as u64 {
             return Err(Refusal::TooLarge(header.size.get()));
         }
         let size = header.size.get() as usize;
-        let code = read(size)?;
+        let code = read(&mut source, size)?;
         if code.len() < size {
             return Err(Refusal::CutOff { found: start.len() + code.len(), expected: start.len() + size });
         }

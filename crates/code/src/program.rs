@@ -1,6 +1,6 @@
 //! What is asked of the compiler at run time, and what it answers.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use hipshare_os::SystemError;
 use serde::{Deserialize, Serialize};
@@ -30,10 +30,28 @@ pub struct Text {
 /// What the code is to run on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
-    /// `cpu` or `cuda`.
+    /// `cpu`, `cuda` or `amd`.
     pub backend: String,
     /// The current device's, such as `sm_90`, if there is one. An option that names another overrides it.
     pub architecture: Option<String>,
+}
+
+/// Parts a program's options into the architectures that they name, such as `sm_90`, and the rest. NVRTC's ways to
+/// name one count too, and a flag and its value may be one option or two.
+pub fn take_architectures(options: &[OsString]) -> (Vec<String>, Vec<&OsStr>) {
+    let (mut names, mut others, mut options) = (Vec::new(), Vec::new(), options.iter());
+    while let Some(option) = options.next() {
+        let text = option.to_string_lossy();
+        let (flag, joined) = text.trim().split_once(['=', ' ']).unwrap_or((text.trim(), ""));
+        if !["--offload-arch", "--gpu-architecture", "-arch"].contains(&flag) {
+            others.push(option.as_os_str());
+            continue;
+        }
+        let next = (flag == text.trim()).then(|| options.next()).flatten().map(|next| next.to_string_lossy());
+        let list = next.as_deref().unwrap_or(joined).split(',');
+        names.extend(list.map(|name| name.trim().replace("compute_", "sm_")));
+    }
+    (names, others)
 }
 
 /// What came of a compilation or a link.

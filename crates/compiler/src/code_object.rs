@@ -29,7 +29,7 @@ pub struct Compiled {
 }
 
 impl Driver<'_> {
-    /// Compiles the one source of the request, for the cpu back end. The compiler's messages go to standard error.
+    /// Compiles the one source of the request, but not for the cuda back end. The compiler's messages go to standard error.
     pub fn compile_object(&self, name_expressions: &[String]) -> Result<Compiled> {
         let request = self.request.for_code_object();
         match &request.sources().collect::<Vec<_>>()[..] {
@@ -46,6 +46,13 @@ impl Driver<'_> {
     /// Does what `--genco` asks.
     pub(crate) fn make_code_objects(&self) -> Result<()> {
         let (request, toolkit) = (self.request, OnceCell::new());
+        if matches!(request.stage, Stage::Assembly | Stage::Archive) {
+            return Err(Error::Refused(
+                "--genco makes a code object, which has no archive, and assembly only for the amd back end: leave \
+                 out -S and --emit-static-lib"
+                    .into(),
+            ));
+        }
         let is_one_output = request.separate_device_code && request.stage > Stage::Object;
         if !is_one_output && request.output.is_some() && request.sources().count() > 1 {
             return Err(Error::Refused(
@@ -112,34 +119,24 @@ impl Driver<'_> {
         let request = Request { stage: Stage::Object, ..self.fitted_request(Some(source))? };
         let driver = self.with(&request);
         match (self.backend, self.route) {
-            (Kind::Cpu, Route::Vector(clang)) => driver.vector_object(&unit, clang),
-            (Kind::Cpu, Route::Portable(_)) => driver.portable_object(&unit),
             (Kind::Cuda, _) => driver.nvidia_object(&unit, self.toolkit(toolkit)?),
+            (_, Route::Vector(clang)) => driver.vector_object(&unit, clang),
+            (_, Route::Portable(_)) => driver.portable_object(&unit),
+            (_, Route::Amd(toolchain)) => driver.amd_object(&unit, toolchain),
         }
     }
 
     fn link_with(&self, objects: &[Object], toolkit: &OnceCell<Toolkit>) -> Result<Object> {
-        let refuse = |why: &str| Err(Error::Refused(why.into()));
-        let Some(content) = objects.first().map(|it| it.content) else {
-            return refuse("there is nothing to link");
-        };
-        if objects.iter().any(|it| it.content.is_linked()) {
-            return refuse(
-                "an input is linked already: compile it with -fgpu-rdc, and with -c after --genco",
-            );
-        } else if objects.iter().any(|it| it.content.backend() != self.backend.to_string()) {
-            return refuse(&format!("an input is not for the {} back end: compile it again", self.backend));
-        } else if objects.iter().any(|it| it.content != content) {
-            return refuse("the inputs come from both the vector and the portable route: compile all on one");
-        }
+        let content = check_inputs(objects, self.backend)?;
         let (request, folder) = (self.fitted_request(None)?, self.new_folder()?);
         let (driver, codes) =
             (self.with(&request), objects.iter().map(|it| &it.code[..]).collect::<Vec<_>>());
         match (content, self.route) {
             (Content::Ptx, _) => driver.link_ptx(&codes, &folder, self.toolkit(toolkit)?),
+            (_, Route::Amd(toolchain)) => driver.link_bundles(&codes, &folder, toolchain),
             (Content::Bitcode, Route::Vector(clang)) => driver.link_bitcode(&codes, &folder, clang),
             (Content::Bitcode, Route::Portable(why)) => {
-                refuse(&format!("LLVM's code needs the vector route, but {why}"))
+                Err(Error::Refused(format!("LLVM's code needs the vector route, but {why}")))
             }
             _ => driver.link_library(&codes, &folder),
         }
@@ -169,6 +166,25 @@ impl Unit<'_> {
         paths.sort();
         paths
     }
+}
+
+/// The content of the inputs of a link, if they can be linked for `backend`.
+pub(crate) fn check_inputs(inputs: &[Object], backend: Kind) -> Result<Content> {
+    let first =
+        inputs.first().ok_or_else(|| Error::Refused("there is nothing to link: add an input".into()))?;
+    for (number, Object { content, .. }) in (1..).zip(inputs) {
+        let why = if content.is_linked() {
+            "is linked already: compile it with -fgpu-rdc, and with -c after --genco".into()
+        } else if content.backend() != backend.name() {
+            format!("is not for the {backend} back end: compile it again")
+        } else if *content != first.content {
+            "and input 1 come from both the vector and the portable route: compile all on one".into()
+        } else {
+            continue;
+        };
+        return Err(Error::Refused(format!("input {number} {why}")));
+    }
+    Ok(first.content)
 }
 
 fn store(object: &Object, path: &Path) -> Result<()> {

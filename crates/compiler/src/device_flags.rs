@@ -23,9 +23,9 @@ impl Request {
     /// Refuses what would have a HIP source mean something else than it does to hipcc.
     pub(crate) fn fit_to_device(&mut self, backend: Kind, route: &Route) -> Result<()> {
         match (backend, route) {
-            (Kind::Cpu, Route::Vector(_)) => Ok(()),
-            (Kind::Cpu, Route::Portable(_)) => self.fit_to_one_pass(),
             (Kind::Cuda, _) => self.fit_to_nvcc(),
+            (_, Route::Portable(_)) => self.fit_to_one_pass(),
+            (_, Route::Vector(_) | Route::Amd(_)) => Ok(()),
         }
     }
 

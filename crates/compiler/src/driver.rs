@@ -36,7 +36,7 @@ pub struct Driver<'a> {
     pub installation: &'a Installation,
     /// The host compiler.
     pub host: &'a Host,
-    /// How kernels for the cpu back end are compiled.
+    /// How kernels are compiled.
     pub route: &'a Route,
     /// A folder from [`files::scratch`].
     pub scratch: &'a Path,
@@ -63,7 +63,8 @@ impl Driver<'_> {
             return self.with(&self.fitted_request(None)?).ask_host();
         }
         self.check_files()?;
-        if request.is_code_object && request.stage > Stage::Check {
+        let is_gpu_assembly = self.backend == Kind::Amd && request.stage == Stage::Assembly;
+        if request.is_code_object && request.stage > Stage::Check && !is_gpu_assembly {
             return self.make_code_objects();
         }
         let toolkit = OnceCell::new();
@@ -112,9 +113,10 @@ impl Driver<'_> {
     fn compile(&self, unit: &Unit, toolkit: &OnceCell<nvcc::Toolkit>) -> Result<()> {
         match (self.backend, self.route) {
             _ if !unit.source.is_hip() => self.compile_plain(unit),
-            (Kind::Cpu, Route::Vector(clang)) => self.compile_for_vectors(unit, clang),
-            (Kind::Cpu, Route::Portable(_)) => self.compile_for_cpu(unit).map(drop),
             (Kind::Cuda, _) => self.compile_for_cuda(unit, self.toolkit(toolkit)?),
+            (_, Route::Vector(clang)) => self.compile_for_vectors(unit, clang),
+            (_, Route::Portable(_)) => self.compile_for_cpu(unit).map(drop),
+            (_, Route::Amd(toolchain)) => self.compile_for_amd(unit, toolchain),
         }
     }
 

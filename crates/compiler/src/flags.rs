@@ -15,11 +15,13 @@ pub enum Class {
     Common,
     /// Every step, if the host compiler is clang.
     Clang,
-    /// clang's two passes over a HIP source, on the vector route.
+    /// clang's two passes over a HIP source.
     Hip,
-    /// Nowhere: it steers the making of AMD GPU code.
+    /// The making of AMD GPU code, and so nowhere on the other back ends.
+    Amd,
+    /// Nowhere: it is about what this driver decides, or only AMD's own clang knows it.
     Ignored,
-    /// It asks for AMD GPU code as the output.
+    /// It asks for a kind of output that no back end makes.
     Impossible,
 }
 
@@ -33,13 +35,18 @@ const TABLE: &[(Class, &str)] = &[
          --gpu-max-threads-per-block=*",
     ),
     (
-        Class::Ignored,
-        "-mllvm: -Xarch_* -Xoffload-* -Xcuda-* --no-offload-* --offload-* --no-cuda-* --cuda-* \
-         --hip-* --rocm-* --gpu-* --no-gpu-* --amdgpu-* -fgpu-* -fno-gpu-* -fhip-* -fno-hip-* -fcuda-* \
+        Class::Amd,
+        "-mllvm: -Xarch_* -Xoffload-* --no-offload-arch=* --offload-compress* --no-offload-compress \
+         --hip-device-lib* --rocm-device-lib-path=* --gpu-instrument-lib=* -fgpu-* -fno-gpu-* -fhip-* -fno-hip-* -fcuda-* \
          -fno-cuda-* -foffload-* -fno-offload-* -fatomic-* -fno-atomic-* -mamdgpu-* -mno-amdgpu-* \
          -munsafe-fp-atomics -mno-unsafe-fp-atomics -mwavefrontsize* -mno-wavefrontsize* -mcumode \
          -mno-cumode -mxnack -mno-xnack -msram-ecc -mno-sram-ecc -mtgsplit -mno-tgsplit -mcode-object-* \
-         -mprintf-kind=* -nogpulib -nogpuinc -no-hip-rt -parallel-jobs=* -cuid=* -fuse-cuid=* -use_fast_math \
+         -mprintf-kind=* -nogpulib",
+    ),
+    (
+        Class::Ignored,
+        "-Xcuda-* --no-offload-* --offload-* --no-cuda-* --cuda-* --hip-* --rocm-* --gpu-* --no-gpu-* --amdgpu-* \
+         -nogpuinc -no-hip-rt -parallel-jobs=* -cuid=* -fuse-cuid=* -use_fast_math \
          --rtlib=* -rtlib=* --unwindlib=* -unwindlib=* --driver-mode=* -print-targets \
          -nohipwrapperinc",
     ),
@@ -103,8 +110,8 @@ mod tests {
             ("-undef", Class::Preprocess, false),
             ("-u", Class::Link, true),
             ("-unwindlib=libgcc", Class::Ignored, false),
-            ("-Xarch_device", Class::Ignored, true),
-            ("-mllvm", Class::Ignored, true),
+            ("-Xarch_device", Class::Amd, true),
+            ("-mllvm", Class::Amd, true),
             ("-shared-libsan", Class::Clang, false),
             ("-shared-libgcc", Class::Link, false),
             ("-save-temps", Class::Common, false),

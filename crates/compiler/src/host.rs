@@ -29,11 +29,16 @@ impl Driver<'_> {
         record::mark(self.backend, self.request.has_flag(&["-flto"]))
     }
 
+    /// The same for clang's host pass, as a macro that its prelude expands.
+    pub(crate) fn mark_flag(&self) -> OsString {
+        format!("-D__HIPSHARE_RECORD__={}", record::mark(self.backend, false).replace('\n', " ")).into()
+    }
+
     /// The user's flags for every step, linking included.
     pub(crate) fn common_flags(&self) -> Vec<OsString> {
         let mut flags = self.request.common.clone();
-        if matches!(self.route, Route::Vector(_)) {
-            // Vector code is optimised as far as is safe, and few linkers can read clang's bitcode.
+        if matches!(self.route, Route::Vector(_) | Route::Amd(_)) {
+            // Device code is optimised as far as is safe, and few linkers can read clang's bitcode.
             flags.retain(|flag| !flag.as_bytes().starts_with(b"-flto"));
         }
         if self.host.family == Family::Clang {
@@ -80,6 +85,7 @@ impl Driver<'_> {
         let backend = match self.backend {
             Kind::Cpu => "-D__HIPSHARE_CPU__",
             Kind::Cuda => "-D__HIPSHARE_CUDA__",
+            Kind::Amd => "-D__HIPSHARE_AMD__",
         };
         let mut flags =
             words!["-D__HIP_PLATFORM_AMD__", backend, "-isystem", self.installation.root.join("include")];

@@ -1,9 +1,10 @@
 //! Turns a hipcc command line into g++, clang++ or nvcc commands, and runs them. Internal to hipshare.
 //!
-//! [`Request::parse`] sorts the arguments. A [`Driver`] then compiles each source in one of four
-//! ways (the host compiler alone, clang around the vector compiler, the host compiler around the rewrite, or
-//! nvcc) and links with the host compiler. Nothing here knows the runtime beyond where its headers and library lie.
+//! [`Request::parse`] sorts the arguments. A [`Driver`] then compiles each source in one of five
+//! ways (the host compiler alone, clang around the vector compiler, the host compiler around the rewrite, nvcc, or
+//! clang for AMD's GPUs) and links with the host compiler. Nothing here knows the runtime beyond where its headers and library lie.
 
+mod amd;
 mod code_object;
 mod cpu;
 mod device_flags;

@@ -10,14 +10,21 @@ use hipshare_os::Context;
 
 use crate::driver::words;
 use crate::request::Input;
-use crate::{Driver, Error, LIBRARY, RTC_LIBRARIES, Result, compile_record, files, record_path};
+use crate::{Driver, Error, LIBRARY, RTC_LIBRARIES, Result, Route, compile_record, files, record_path};
 
 impl Driver<'_> {
     /// Links with the library, and with the object that records the back end.
     pub(crate) fn link(&self, inputs: &[Input]) -> Result<()> {
         let output = self.linked_output();
-        let own =
-            [self.common_flags(), inputs.iter().filter_map(Input::word).collect(), words!["-o", output]];
+        let mut flags = self.common_flags();
+        let is_joined_by_clang = match self.route {
+            Route::Amd(toolchain) if self.request.separate_device_code => {
+                flags.extend(self.amd_link_flags(toolchain)?);
+                true
+            }
+            _ => false,
+        };
+        let own = [flags, inputs.iter().filter_map(Input::word).collect(), words!["-o", output]];
         let has = |flag: &str| inputs.contains(&Input::Flag(flag.into()));
         if has("-r") {
             return self.run_host(own.concat());
@@ -46,7 +53,7 @@ impl Driver<'_> {
         // Ours come first, in case the user's flags name a folder with AMD's library in it.
         let before = words!["-L", &folder, "-Xlinker", "-rpath", "-Xlinker", search, record];
         let mut after = words![&library, "-pthread"];
-        if self.request.separate_device_code {
+        if self.request.separate_device_code && !is_joined_by_clang {
             // Device code is found in an archive wherever that stands, and on the cpu back end it is host code.
             let archives = static_inputs(inputs).into_iter().filter(|path| is_archive(path));
             after.splice(..0, archives.map(OsString::from));

@@ -8,7 +8,7 @@ use crate::{Host, Result, files, process};
 
 /// The linker's "multiple definition of" this symbol is the message for mixed objects.
 const CLASH: &str =
-    "hipshare: objects for the cpu and cuda back ends are mixed; compile and link with one --backend";
+    "hipshare: objects for different back ends are mixed; compile and link with one --backend";
 
 /// C++ that tells the library the back end before any of the user's constructors run. With a `weak`
 /// reference, an object that makes no HIP call links without the library.

@@ -106,8 +106,10 @@ pub struct Request {
     pub(crate) depend: Vec<OsString>,
     pub(crate) common: Vec<OsString>,
     pub(crate) clang: Vec<OsString>,
-    /// For both of clang's passes on the vector route.
+    /// For both of clang's passes.
     pub(crate) hip: Vec<OsString>,
+    /// For the amd back end alone. Those after `-Xarch_device` are here too, with that.
+    pub(crate) amd: Vec<OsString>,
     /// Those after `-Xarch_host`, which are in the lists above too, and those after `-Xarch_device`.
     pub(crate) host_only: Vec<OsString>,
     pub(crate) device_only: Vec<OsString>,
@@ -118,6 +120,8 @@ pub struct Request {
     pub(crate) cxx_standard: Option<String>,
     /// NVIDIA architectures that were named, such as `90` or `90a`.
     pub(crate) architectures: Vec<String>,
+    /// AMD's, such as `gfx90a:xnack-`, and `native`.
+    pub(crate) amd_architectures: Vec<String>,
     /// `-fgpu-rdc`: device code may refer to that of other files.
     pub(crate) separate_device_code: bool,
     /// `-fgpu-default-stream=per-thread`.
@@ -154,9 +158,6 @@ impl Request {
                 "-o names one file, but -c, -S or -E makes one for each source: compile them one at a time"
                     .into(),
             ));
-        }
-        if request.is_code_object && matches!(request.stage, Stage::Assembly | Stage::Archive) {
-            return Err(Error::Refused("--genco makes a code object, which has no assembly or archive: leave out -S and --emit-static-lib".into()));
         }
         Ok(if request.is_code_object { request.for_code_object() } else { request })
     }
@@ -206,6 +207,9 @@ impl Request {
                 }
                 self.architectures.push(number.into());
             }
+            let is_amds = |name: &&str| is_among(name.as_ref(), "gfx* amdgcnspirv native");
+            self.amd_architectures
+                .extend(list.to_string_lossy().split(',').filter(is_amds).map(String::from));
         } else if let Some(folder) = value_of("-I", flag, rest)? {
             // AMD's own headers must not hide ours, though a Makefile names their folder.
             let amd = Path::new(&folder).join("hip/amd_detail").is_dir();
@@ -248,7 +252,8 @@ impl Request {
 
     /// Files what follows `-Xarch_device`, which is one word, as for clang.
     fn take_for_device(&mut self, flag: OsString) -> Result<()> {
-        // Device code is always optimised, and the host's tools cannot see into it.
+        self.amd.extend(["-Xarch_device".into(), flag.clone()]);
+        // On the other back ends device code is always optimised, and the host's tools cannot see into it.
         let has_no_say = "-O* -g* -m* -flto* -fsanitize* -fno-sanitize* -fprofile-* -fno-profile-*";
         match classify(&flag.to_string_lossy()) {
             (_, true) => {
@@ -261,7 +266,7 @@ impl Request {
                 self.device_only.push(flag)
             }
             (Class::Hip, _) => self.hip.push(flag),
-            (Class::Ignored, _) => {
+            (Class::Amd, _) => {
                 self.take_switch(&flag);
             }
             _ => {}
@@ -286,10 +291,11 @@ impl Request {
             Class::Common => self.common.extend(words),
             Class::Clang => self.clang.extend(words),
             Class::Hip => self.hip.extend(words),
+            Class::Amd => self.amd.extend(words),
             Class::Ignored => {}
             Class::Impossible => {
                 return Err(Error::Refused(format!(
-                    "{name} asks for AMD GPU code, which hipshare does not make: compile the kernels into the \
+                    "{name} asks for a kind of GPU code that hipshare does not make: compile the kernels into the \
                      program, or into a code object with --genco"
                 )));
             }
@@ -410,9 +416,11 @@ mod tests {
     }
 
     #[test]
-    fn only_nvidia_architectures_are_kept() {
+    fn architectures_are_sorted_by_vendor() {
         let request = parse("--offload-arch=gfx90a:xnack+,sm_80 --offload-arch sm_90a --offload-arch=native");
-        assert_eq!(request.unwrap().architectures, ["80", "90a"]);
+        let Request { architectures, amd_architectures, .. } = request.unwrap();
+        assert_eq!(architectures, ["80", "90a"]);
+        assert_eq!(amd_architectures, ["gfx90a:xnack+", "native"]);
     }
 
     #[test]
@@ -420,10 +428,9 @@ mod tests {
         for (line, cause) in [
             ("a.cc -o", "-o needs a value"),
             ("a.cc -MF", "-MF needs a value"),
-            ("--backend=rocm a.cc", "use cpu or cuda"),
+            ("--backend=rocm a.cc", "use cpu, cuda or amd"),
             ("-c a.cc b.cc -o x.o", "one at a time"),
-            ("-emit-llvm a.cc", "AMD GPU code"),
-            ("--genco -S a.cc", "leave out -S"),
+            ("-emit-llvm a.cc", "does not make"),
             ("--offload-arch=sm_$(x) a.cc", "not an architecture"),
         ] {
             assert!(parse(line).unwrap_err().to_string().contains(cause), "{line}");

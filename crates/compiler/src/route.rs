@@ -1,4 +1,4 @@
-//! Chooses between the cpu back end's two routes, and so the compiler for the host.
+//! Chooses the route by which kernels are compiled, and so the compiler for the host.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,19 +10,21 @@ use hipshare_rewrite::Family;
 use hipshare_vector::VERSIONS;
 
 use crate::tools::{self, NESTED};
-use crate::{Error, Host, Request, Result};
+use crate::{Error, Host, Request, Result, amd};
 
 /// g++ has the libraries and the file formats that these need, and kernels are among what they are for.
 const PORTABLE_FLAGS: &[&str] =
     &["--coverage", "-coverage", "-ftest-coverage", "-fprofile-", "-fsanitize=", "-pg"];
 
-/// How kernels for the cpu back end are compiled.
+/// How kernels are compiled, unless that is by nvcc.
 #[derive(Debug)]
 pub enum Route {
     /// By clang's device pass and the vector compiler.
     Vector(Clang),
     /// By the token rewrite. The text says why.
     Portable(String),
+    /// By clang, for the amd back end.
+    Amd(amd::Toolchain),
 }
 
 /// What the vector route needs of the host compiler.
@@ -37,6 +39,9 @@ pub struct Clang {
 impl Route {
     /// The route and the host compiler for a command line.
     pub fn choose(request: &Request, backend: Kind) -> Result<(Self, Host)> {
+        if backend == Kind::Amd {
+            return amd::Toolchain::find().map(|(toolchain, host)| (Self::Amd(toolchain), host));
+        }
         let wanted = env::var("HIPSHARE_ROUTE").unwrap_or_default();
         let found = match wanted.as_str() {
             "" | "vector" if backend == Kind::Cpu => Self::find_clang(request)?,

@@ -132,7 +132,7 @@ fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-fn ask(program: &Path, question: &str) -> Result<String> {
+pub(crate) fn ask(program: &Path, question: &str) -> Result<String> {
     let mut command = Command::new(program);
     command.arg(question).env(NESTED, "1").stdin(Stdio::null());
     let answer = command.output().to_file("run", program)?;

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -19,28 +19,29 @@ use crate::cpu::{RUNTIME, comes_before_runtime};
 use crate::driver::{Unit, words};
 use crate::flags::is_among;
 use crate::route::Clang;
-use crate::{Compiled, Driver, Error, Request, Result, Stage, files, process, record};
+use crate::{Compiled, Driver, Error, Request, Result, Stage, files, process};
 
-const PRELUDE: &str = "hip/detail/vector/prelude.h";
+pub(crate) const PRELUDE: &str = "hip/detail/vector/prelude.h";
 /// In preprocessed text, what shows that a source has device code.
-const SIGNS: &[&str] = &["((global))", "<<<", "threadIdx", "blockIdx"];
+pub(crate) const SIGNS: &[&str] = &["((global))", "<<<", "threadIdx", "blockIdx"];
 /// The one function of the host's that device code calls.
 const ROUNDING: &str = "__hipshare_directed";
 
+/// clang's HIP mode, with our headers in place of its own.
+pub(crate) const HIP_MODE: &str = "-x hip -nogpuinc --hip-version=7.1.0 --no-offload-new-driver -fhip-new-launch-api -Wno-unknown-warning-option";
 /// Both passes. The GPU is one whose compiler takes most built-in functions, but code is not told of it: the
 /// device is not that GPU, and a library that took it to be would choose for one here and another on the host.
-const HIP: &str = "-x hip --offload-arch=gfx90a -nogpulib -nogpuinc --hip-version=7.1.0 --no-offload-new-driver \
-    -fhip-new-launch-api -Wno-unknown-warning-option -D__HIPSHARE_VECTOR__ -U__gfx90a__ -U__amdgcn_processor__ \
+const HIP: &str = "--offload-arch=gfx90a -nogpulib -D__HIPSHARE_VECTOR__ -U__gfx90a__ -U__amdgcn_processor__ \
     -U__amdgcn_target_id__ -U__GFX9__ -U__AMDGCN_WAVEFRONT_SIZE -U__AMDGCN_WAVEFRONT_SIZE__";
 /// The device pass, whose code must keep all that a GPU would carry out.
 const DEVICE: &str = "--cuda-device-only -fno-builtin-printf -fno-strict-aliasing -fno-strict-return -fno-finite-loops \
     -fno-math-errno -Xclang -no-enable-noundef-analysis -Xclang -mno-constructor-aliases";
 /// Flags for x86 that clang's device pass would refuse.
-const HOST_ONLY: [&str; 3] = ["-fcf-protection", "-mfpmath=", "-mtls-dialect="];
+pub(crate) const HOST_ONLY: &str = "-fcf-protection* -mfpmath=* -mtls-dialect=*";
 /// What these write describes a whole file, so its code is generated in one piece. Our own line tables do not.
 const WHOLE_FILE_FLAGS: &[&str] = &["-g", "-fstack-usage", "-ftime-trace", "-save-temps"];
 
-fn split(flags: &str) -> Vec<OsString> {
+pub(crate) fn split(flags: &str) -> Vec<OsString> {
     flags.split_whitespace().map(OsString::from).collect()
 }
 
@@ -48,7 +49,10 @@ fn bitcode_to(file: &Path) -> Vec<OsString> {
     words!["-Xclang", "-disable-llvm-passes", "-c", "-emit-llvm", "-o", file]
 }
 
-fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+pub(crate) fn side_by_side<A: Send, B>(
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B,
+) -> (A, B) {
     thread::scope(|scope| {
         let (first, second) = (scope.spawn(first), second());
         (finish(first), second)
@@ -57,6 +61,15 @@ fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnc
 
 fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The flags that name what is private to a file with this `content`, the same in both passes.
+pub(crate) fn unit_id(unit: &Unit, content: &impl Hash) -> Vec<OsString> {
+    let identity =
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((content, unit.source.path.canonicalize().ok()));
+    // clang's driver tells only the device's pass.
+    let flag = format!("-cuid={identity:x}");
+    words![&flag, "-Xclang", &flag]
 }
 
 /// A source, and how both passes read it.
@@ -73,7 +86,6 @@ struct Survey {
     text: Vec<u8>,
     /// Whether the text depends on the warp size.
     knows_warp_size: bool,
-    /// The flags that name what is private to the file, the same in both passes.
     unit_id: Vec<OsString>,
 }
 
@@ -102,9 +114,8 @@ impl Driver<'_> {
         };
         // Given any file as the device's code, clang writes the calls that register it.
         files::write(&placeholder, "\0")?;
-        let record =
-            format!("-D__HIPSHARE_RECORD__={}", record::mark(self.backend, false).replace('\n', " "));
-        let registering = words![record, "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder];
+        let registering =
+            words![self.mark_flag(), "-Xclang", "-fcuda-include-gpubinary", "-Xclang", placeholder];
 
         hipshare_vector::load(&clang.llvm)?;
         let host = || -> Result<_> {
@@ -256,15 +267,11 @@ impl Driver<'_> {
         if comes_before_runtime(&text, SIGNS) {
             reading.headers = &[PRELUDE, RUNTIME];
         }
-        let identity = BuildHasherDefault::<DefaultHasher>::new()
-            .hash_one((&text, reading.unit.source.path.canonicalize().ok()));
-        // clang's driver tells only the device's pass.
-        let flag = format!("-cuid={identity:x}");
-        Ok(Survey { text, knows_warp_size, unit_id: words![&flag, "-Xclang", &flag] })
+        Ok(Survey { unit_id: unit_id(reading.unit, &text), text, knows_warp_size })
     }
 
     fn either_pass(&self, Reading { unit, source, headers, warp_size }: Reading) -> Vec<OsString> {
-        let mut own = split(HIP);
+        let mut own = [split(HIP_MODE), split(HIP)].concat();
         own.extend(["", "__"].map(|end| format!("-D__AMDGCN_WAVEFRONT_SIZE{end}={warp_size}").into()));
         own.extend(self.request.separate_device_code.then(|| "-fgpu-rdc".into()));
         own.extend(self.request.per_thread_stream.then(|| "-fgpu-default-stream=per-thread".into()));
@@ -280,7 +287,7 @@ impl Driver<'_> {
 
     fn device_pass(&self, reading: Reading) -> Vec<OsString> {
         let mut flags = self.request.without_host_only(&self.either_pass(reading));
-        flags.retain(|flag| !HOST_ONLY.iter().any(|start| flag.as_bytes().starts_with(start.as_bytes())));
+        flags.retain(|flag| !is_among(flag, HOST_ONLY));
         flags.extend(split(DEVICE));
         // Libraries go by the family for the warp size and for the ways to move data between lanes.
         flags.extend(split(match reading.warp_size {
@@ -299,7 +306,7 @@ impl Driver<'_> {
         last(b"-O").is_some_and(|flag| flag == "-O0") && last(b"-g").is_some_and(|flag| flag != "-g0")
     }
 
-    fn run_logged(&self, arguments: Vec<OsString>, log: &Path) -> Result<()> {
+    pub(crate) fn run_logged(&self, arguments: Vec<OsString>, log: &Path) -> Result<()> {
         let log = File::create(log).to_file("create", log)?;
         process::run(self.with_arguments(self.host.command(), arguments)?.stderr(log))
     }

@@ -7,19 +7,26 @@
 
 #ifdef HIPSHARE_NVCC_
 #include "cuda/math.h"
-#elif defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
+#elif defined(HIPSHARE_OWN_LANGUAGE_)
+#ifdef HIPSHARE_AMD_
+#include "amd/lanes.h"
+#else
 #include "cpu/amd_lanes.h"
+#endif
 #include "library/host_intrinsics.h"
 #include "library/host_math.h"
 #include "library/host_rounding.h"
 #endif
 
-#if (defined(__HIPSHARE_CPU__) && defined(__HIPCC__)) || defined(HIPSHARE_NVCC_)
+#if defined(HIPSHARE_OWN_LANGUAGE_) || defined(HIPSHARE_NVCC_)
+#ifndef HIPSHARE_AMD_
 #include "library/amd_builtins.h"
+#endif
+#include "library/amd_functions.h"
 #include "library/atomics.h"
 #include "library/bit_fields.h"
 #include "library/min_max.h"
-#ifndef __HIPSHARE_VECTOR__
+#ifndef HIPSHARE_CLANG_
 #include "library/ordered_atomics.h"
 #endif
 #include "library/std_math.h"

@@ -89,8 +89,10 @@ fn complete(state: Handle, out: Out<*mut c_void>, size: Out<usize>) -> Result<()
     out.require().and(size.require())?;
     let link = LINKS.get(state)?;
     let mut link = link.lock();
-    let is_for_cuda = link.inputs.first().is_some_and(|first| first.content.backend() == Kind::Cuda.name());
-    let target = target(if is_for_cuda { Kind::Cuda } else { Kind::Cpu }, true);
+    let backend =
+        link.inputs.first().and_then(|first| first.content.backend().parse().ok()).unwrap_or(Kind::Cpu);
+    // Inputs for an AMD GPU say which it is.
+    let target = target(backend, backend == Kind::Cuda);
     let (object, log) = match hipshare_code::link(&link.inputs, &target) {
         Ok(linked) => (linked.object, linked.log),
         Err(error) => (None, error.to_string()),

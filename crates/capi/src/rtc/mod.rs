@@ -115,7 +115,7 @@ impl<T> Table<T> {
 /// Code for `backend`, and for the current device if that is a GPU.
 fn target(backend: Kind, needs_device: bool) -> Target {
     let may_be_gpu =
-        backend == Kind::Cuda && needs_device && process::backend().is_none_or(|own| own == backend);
+        backend != Kind::Cpu && needs_device && process::backend().is_none_or(|own| own == backend);
     let current = may_be_gpu.then(thread::current).and_then(Result::ok);
     let current = current.filter(|(runtime, _)| runtime.backend().kind() == backend);
     let architecture = current.map(|(runtime, device)| runtime.devices.info(device).architecture.clone());

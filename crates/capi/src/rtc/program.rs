@@ -57,22 +57,21 @@ fn refusal(cause: impl std::fmt::Display) -> Compiled {
     Compiled { log: format!("error: {cause}\n"), ..Compiled::default() }
 }
 
-/// An architecture that is named alone chooses its back end, and then no runtime is started.
+/// An architecture that is named alone chooses its back end, and then no runtime is started. AMD's do not, since
+/// programs name those whatever they run on.
 fn target_of(options: &[OsString]) -> Result<Target> {
-    let words: Vec<_> = options.iter().map(|option| option.to_string_lossy()).collect();
-    let line = words.join("\n").replace("-arch\n", "-arch=").replace("-architecture\n", "-architecture=");
-    let lists = line.lines().filter_map(|option| option.trim().split_once(['=', ' ']));
-    let lists = lists.filter(|(flag, _)| ["--offload-arch", "--gpu-architecture", "-arch"].contains(flag));
-    let names: Vec<_> = lists.flat_map(|(_, list)| list.split(',')).collect();
-    let gpus = names.iter().filter(|name| name.starts_with("sm_") || name.starts_with("compute_")).count();
+    let (names, _) = code::take_architectures(options);
+    let gpus = names.iter().filter(|name| name.starts_with("sm_")).count();
     let backend = match (gpus > 0, names.iter().any(|name| name.starts_with("x86")), process::backend()) {
         (true, false, _) => Kind::Cuda,
         (false, true, _) => Kind::Cpu,
         (_, _, Some(own)) => own,
         (_, _, None) => process::runtime()?.backend().kind(),
     };
-    // Of several, the device's is taken.
-    Ok(target(backend, gpus != 1))
+    // Of several of NVIDIA's, the device's is taken.
+    let is_named =
+        if backend == Kind::Amd { names.iter().any(|name| name.starts_with("gfx")) } else { gpus == 1 };
+    Ok(target(backend, !is_named))
 }
 
 /// HIP takes `&name` and `name` for the same expression.

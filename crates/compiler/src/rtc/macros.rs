@@ -1,10 +1,11 @@
-//! Defines a program's macros after the built-in header, which `-DT=float` or `-Dsize=4` would break.
+//! Reads a program's `-D` and `-U`, and defines its macros after the built-in header, which `-DT=float` or `-Dsize=4` would break.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::driver::words;
+use crate::flags::is_among;
 use crate::{Request, Result, files};
 
 /// How the names start that steer our headers or the system's. Those stay first.
@@ -15,12 +16,10 @@ pub(super) fn defer(request: &mut Request, file: &Path) -> Result<()> {
     let mut text = b"#line 1 \"<command line>\"\n".to_vec();
     let mut flags = std::mem::take(&mut request.preprocess).into_iter();
     let mut kept: Vec<OsString> = words!["-include", file];
-    while let Some(mut flag) = flags.next() {
-        if flag == "-D" || flag == "-U" {
-            flag.push(flags.next().unwrap_or_default());
-        }
-        match directives(flag.as_bytes()).filter(|_| request.host_only.is_empty()) {
-            Some(lines) => text.extend(lines),
+    while let Some(flag) = flags.next() {
+        match Macro::read(&flag, &mut flags) {
+            Some(it) if request.host_only.is_empty() && !it.steers() => text.extend(it.directives()),
+            Some(it) => kept.push(it.flag),
             None => kept.push(flag),
         }
     }
@@ -28,16 +27,44 @@ pub(super) fn defer(request: &mut Request, file: &Path) -> Result<()> {
     files::write(file, text)
 }
 
-fn directives(flag: &[u8]) -> Option<Vec<u8>> {
-    let (kind, rest) = flag.split(|&byte| byte == b'\n').next()?.split_at_checked(2)?;
-    let mut parts = rest.splitn(2, |&byte| byte == b'=');
-    let (head, value) = (parts.next()?, parts.next().unwrap_or(b"1"));
-    let name = head.split(|&byte| byte == b'(').next()?;
-    match kind {
-        _ if STEERING.iter().any(|start| name.starts_with(start.as_bytes())) => None,
-        // The empty line is for a value that ends with a backslash.
-        b"-D" => Some([b"#undef ", name, b"\n#define ", head, b" ", value, b"\n\n"].concat()),
-        b"-U" => Some([b"#undef ", name, b"\n"].concat()),
-        _ => None,
+/// A `-D` or a `-U`.
+pub(super) struct Macro {
+    /// In one word.
+    pub flag: OsString,
+}
+
+impl Macro {
+    /// `flag`, if it is either. Its value may be the next of `rest`.
+    pub fn read(flag: &OsStr, rest: &mut impl Iterator<Item = OsString>) -> Option<Self> {
+        let mut flag = is_among(flag, "-D* -U*").then(|| flag.to_owned())?;
+        if flag.len() == 2 {
+            flag.push(rest.next().unwrap_or_default());
+        }
+        Some(Self { flag })
+    }
+
+    /// The name with its parameters, and the value. A compiler reads only the first line.
+    fn parts(&self) -> (&[u8], &[u8]) {
+        let line = self.flag.as_bytes()[2..].split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let mut parts = line.splitn(2, |&byte| byte == b'=');
+        (parts.next().unwrap_or_default(), parts.next().unwrap_or(b"1"))
+    }
+
+    pub fn name(&self) -> &[u8] {
+        self.parts().0.split(|&byte| byte == b'(').next().unwrap_or_default()
+    }
+
+    fn steers(&self) -> bool {
+        STEERING.iter().any(|start| self.name().starts_with(start.as_bytes()))
+    }
+
+    fn directives(&self) -> Vec<u8> {
+        let (head, value) = self.parts();
+        let mut lines = [b"#undef ", self.name(), b"\n"].concat();
+        if is_among(&self.flag, "-D*") {
+            // The empty line is for a value that ends with a backslash.
+            lines.extend([b"#define ", head, b" ", value, b"\n\n"].concat());
+        }
+        lines
     }
 }

@@ -1,7 +1,7 @@
 //! The command's side of compiling at run time. `hipshare_code` is the caller's side.
 
-mod cpu;
 mod cuda;
+mod driver;
 mod evidence;
 mod macros;
 mod options;
@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 
 use hipshare_backend::Kind;
 use hipshare_code::protocol::{self, Answer, Task};
-use hipshare_code::{Compiled, Object, Target};
+use hipshare_code::{Compiled, Target};
 use hipshare_os::Context;
 
 pub use self::supervisor::supervise;
+use crate::code_object::check_inputs;
 use crate::{Error, Installation, Request, Result};
 
 /// The files in the scratch folder through which the supervisor and the worker talk. The log is the worker's
@@ -91,30 +92,18 @@ impl Job<'_> {
                 macros::defer(&mut request, &self.scratch.join("macros.h"))?;
                 let job = Job { request: &request, ..*self };
                 match backend {
-                    Kind::Cpu => job.compile_for_cpu(program),
+                    Kind::Cpu | Kind::Amd => job.compile_with_driver(program, backend),
                     Kind::Cuda => job.compile_for_cuda(program),
                 }
             }
             Task::Link(inputs) => {
                 check_inputs(inputs, backend)?;
                 match backend {
-                    Kind::Cpu => self.link_for_cpu(inputs),
+                    Kind::Cpu | Kind::Amd => self.link_with_driver(inputs, backend),
                     Kind::Cuda => self.link_for_cuda(inputs),
                 }
             }
         }
-    }
-}
-
-fn check_inputs(inputs: &[Object], backend: Kind) -> Result<()> {
-    let is_unfit = |input: &Object| input.content.is_linked() || input.content.backend() != backend.name();
-    match inputs.iter().position(is_unfit) {
-        Some(index) => Err(Error::Refused(format!(
-            "input {} was not compiled with -fgpu-rdc for the {backend} back end",
-            index + 1
-        ))),
-        None if inputs.is_empty() => Err(Error::Refused("there is nothing to link: add an input".into())),
-        None => Ok(()),
     }
 }
 

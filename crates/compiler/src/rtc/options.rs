@@ -10,7 +10,6 @@ pub(super) const NO_BUILTIN_HEADER: &str = "--hiprtc-no-builtin-header";
 
 /// These ask for what is done anyway, or are not for the compiler.
 const DROPPED: &str = "-hip-pch --hiprtc-no-builtin-header --cuda-device-only --offload-device-only";
-const ARCHITECTURE: &str = "--offload-arch --gpu-architecture -arch";
 /// These change the stage, write files or steer the command. A response file would be unknown to the cache.
 const REFUSED: &str = "@* -E -S -c -fsyntax-only -emit-* --emit-* --genco -### -x* -o* --output* -M* -P -C -CC -dM -dD \
     -Wp,* -Xpreprocessor -save-temps* --save-temps* -dump* -print-* --print-* -fdump-* -ftime-trace* -gsplit-dwarf* \
@@ -18,8 +17,14 @@ const REFUSED: &str = "@* -E -S -c -fsyntax-only -emit-* --emit-* --genco -### -
     --backend* --sdk* --relocatable -h --help --version -v";
 
 pub(super) fn parse(options: &[OsString]) -> Result<Request> {
-    let words = respell(options.iter().flat_map(|option| split(option)).filter(|word| !word.is_empty()));
-    let words: Vec<_> = words.into_iter().filter(|word| !is_among(word, DROPPED)).collect();
+    let (architectures, others) = hipshare_code::take_architectures(options);
+    // The cpu back end's name for its device is no level of x86-64.
+    let named = architectures
+        .iter()
+        .map(|name| format!("--offload-arch={}", name.replace("x86_64", "native")).into());
+    let others =
+        others.into_iter().flat_map(split).filter(|word| !word.is_empty() && !is_among(word, DROPPED));
+    let words: Vec<OsString> = named.chain(others.map(Into::into)).collect();
     let refuse = |word: &OsStr, why: &str| Err(Error::Refused(format!("{} {why}", word.display())));
     let is_for_llvm = |index: usize| index > 0 && words[index - 1] == "-mllvm";
     if let Some(index) =
@@ -42,23 +47,6 @@ fn split(option: &OsStr) -> Vec<&OsStr> {
     let bytes = option.as_bytes().trim_ascii_start();
     let (flag, value) = bytes.split_at(bytes.iter().position(|&byte| byte == b' ').unwrap_or(bytes.len()));
     let [whole, flag, value] = [bytes, flag, value.trim_ascii_start()].map(OsStr::from_bytes);
-    let takes_value = classify(&flag.to_string_lossy()).1 || flag == "--std" || is_among(flag, ARCHITECTURE);
+    let takes_value = classify(&flag.to_string_lossy()).1 || flag == "--std";
     if takes_value { vec![flag, value] } else { vec![whole] }
-}
-
-/// NVRTC's ways to name an architecture, and the cpu back end's name for its device.
-fn respell<'a>(mut words: impl Iterator<Item = &'a OsStr>) -> Vec<OsString> {
-    let mut respelt = Vec::new();
-    while let Some(word) = words.next() {
-        let text = word.to_string_lossy();
-        let (flag, joined) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value)));
-        respelt.push(if is_among(flag.as_ref(), ARCHITECTURE) {
-            let value = joined.map(Into::into).or_else(|| Some(words.next()?.to_string_lossy()));
-            let value = value.unwrap_or_default().replace("compute_", "sm_").replace("x86_64", "native");
-            format!("--offload-arch={value}").into()
-        } else {
-            word.into()
-        });
-    }
-    respelt
 }

@@ -1,4 +1,4 @@
-// hiprtc's built-in header on the cpu back end: what a source has without any #include.
+// hiprtc's built-in header on the cpu and amd back ends: what a source has without any #include.
 #pragma once
 
 #include "../../hip_runtime.h"

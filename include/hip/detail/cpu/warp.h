@@ -71,7 +71,11 @@ HIPSHARE_INLINE_ unsigned long long(__activemask)(HIPSHARE_SITE_) {
 }
 template <class = void>
 HIPSHARE_INLINE_ void(__syncwarp)(HIPSHARE_MASK_ = 0, HIPSHARE_SITE_) {
+#ifdef HIPSHARE_AMD_
+  __hipshare_warp_barrier();
+#else
   __hipshare::cpu::votes(mask, true, site);
+#endif
 }
 
 template <class Value>

@@ -4,10 +4,9 @@
 
 #include <math.h>
 
-#include "vector_types.h"
+#include "amd_functions.h"
 
 #define __builtin_amdgcn_s_barrier __syncthreads
-#define __named_sync __syncthreads
 #define __builtin_amdgcn_wavefrontsize() (static_cast<unsigned>(warpSize))
 #define __builtin_amdgcn_workitem_id_x() (threadIdx.x + 0u)
 #define __builtin_amdgcn_workitem_id_y() (threadIdx.y + 0u)
@@ -97,13 +96,6 @@ HIPSHARE_DEVICE_ unsigned __hipshare_alignbit(unsigned high, unsigned low, unsig
 HIPSHARE_DEVICE_ unsigned __hipshare_alignbyte(unsigned high, unsigned low, unsigned bytes) {
   return __funnelshift_r(low, high, 8 * bytes);
 }
-HIPSHARE_DEVICE_ unsigned __hipshare_ubfe(unsigned word, unsigned offset, unsigned width) {
-  return word >> offset % 32 & ((1u << width % 32) - 1);
-}
-HIPSHARE_DEVICE_ unsigned __hipshare_sbfe(unsigned word, unsigned offset, unsigned width) {
-  const unsigned sign = 1u << width % 32 >> 1;
-  return (__hipshare_ubfe(static_cast<unsigned>(static_cast<int>(word) >> offset % 32), 0, width) ^ sign) - sign;
-}
 #define __builtin_amdgcn_alignbit __hipshare_alignbit
 #define __builtin_amdgcn_alignbyte __hipshare_alignbyte
 #define __builtin_amdgcn_ubfe __hipshare_ubfe
@@ -133,24 +125,6 @@ HIPSHARE_DEVICE_ float __hipshare_fdot2(Halves a, Halves b, float sum, bool clam
   const float all = float(a[0]) * float(b[0]) + float(a[1]) * float(b[1]) + sum;
   return clamps ? __saturatef(all) : all;
 }
-// The same sums, under HIP's name. Those of `int` and `unsigned` take eight elements of four bits.
-#define HIPSHARE_MIXED_DOT_(Operand, Sum, count, element)                                  \
-  HIPSHARE_DEVICE_ Sum amd_mixed_dot(Operand a, Operand b, Sum sum, bool clamps) {         \
-    const auto part = [](Operand of, unsigned index) {                                     \
-      return Sum(element(__hipshare::same_bits<unsigned>(of), index * 32 / count, 32 / count)); \
-    };                                                                                     \
-    long long all = sum;                                                                   \
-    for (unsigned index = 0; index < count; ++index) all += 1ll * part(a, index) * part(b, index); \
-    const Sum highest = Sum(~0u >> (Sum(-1) < 1));                                         \
-    return clamps && all != Sum(all) ? (all < 0 ? ~highest : highest) : Sum(all);          \
-  }
-HIPSHARE_MIXED_DOT_(short2, int, 2, __hipshare_sbfe)
-HIPSHARE_MIXED_DOT_(ushort2, unsigned, 2, __hipshare_ubfe)
-HIPSHARE_MIXED_DOT_(char4, int, 4, __hipshare_sbfe)
-HIPSHARE_MIXED_DOT_(uchar4, unsigned, 4, __hipshare_ubfe)
-HIPSHARE_MIXED_DOT_(int, int, 8, __hipshare_sbfe)
-HIPSHARE_MIXED_DOT_(unsigned, unsigned, 8, __hipshare_ubfe)
-#undef HIPSHARE_MIXED_DOT_
 #define __builtin_amdgcn_sudot4 __hipshare_sudot4
 #define __builtin_amdgcn_sdot4 __hipshare_sdot4
 #define __builtin_amdgcn_udot4 __hipshare_udot4

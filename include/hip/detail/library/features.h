@@ -3,7 +3,7 @@
 
 #include "../../hip_common.h"
 
-#if (defined(HIPSHARE_NVCC_) && defined(__CUDA_ARCH__)) || (defined(__HIPSHARE_CPU__) && defined(__HIPCC__))
+#if (defined(HIPSHARE_NVCC_) && defined(__CUDA_ARCH__)) || defined(HIPSHARE_OWN_LANGUAGE_)
 #define HIPSHARE_HAS_KERNELS_ 1
 #else
 #define HIPSHARE_HAS_KERNELS_ 0

@@ -1,9 +1,9 @@
-// How the device library marks its functions. Only nvcc and the vector route tell the host's from the device's.
+// How the device library marks its functions. Only nvcc and clang's HIP mode tell the host's from the device's.
 #pragma once
 
 #include "../../hip_common.h"
 
-#if defined(HIPSHARE_NVCC_) || defined(__HIPSHARE_VECTOR__)
+#if defined(HIPSHARE_NVCC_) || defined(HIPSHARE_CLANG_)
 #define HIPSHARE_DEVICE_ __device__ inline
 #define HIPSHARE_ANYWHERE_ __host__ __device__ inline
 #else
@@ -12,7 +12,7 @@
 #endif
 
 // The same, for all the functions of a stretch that nvcc never sees.
-#ifdef __HIPSHARE_VECTOR__
+#ifdef HIPSHARE_CLANG_
 #define HIPSHARE_BEGIN_DEVICE_ _Pragma("clang attribute push(__attribute__((device)), apply_to = function)")
 #define HIPSHARE_END_DEVICE_ _Pragma("clang attribute pop")
 #define HIPSHARE_BEGIN_ANYWHERE_ _Pragma("clang force_cuda_host_device begin")

@@ -5,7 +5,7 @@
 
 // The cpu back end tells calls apart, and reports faults, by their place in the source. So the
 // caller's place is passed on, in arguments that only that back end has.
-#ifdef HIPSHARE_NVCC_
+#ifndef __HIPSHARE_CPU__
 #define HIPSHARE_IF_CPU_(...)
 #else
 #define HIPSHARE_IF_CPU_(...) __VA_ARGS__
@@ -35,6 +35,8 @@ HIPSHARE_DEVICE_ unsigned long long blocks_in_grid() { return 1ull * gridDim.x *
 
 #ifdef HIPSHARE_NVCC_
 #include "../cuda/grid.h"
+#elif defined(HIPSHARE_AMD_)
+#include "../amd/grid.h"
 #else
 #include "../cpu/grid.h"
 #endif
@@ -61,10 +63,14 @@ class thread_group {
     // No two barriers are in different arms, which would keep the cpu back end from making vectors.
     __syncthreads(HIPSHARE_IF_CPU_(site));
     if (span_ == Span::block) return;
+#ifdef HIPSHARE_AMD_
+    span_ == Span::grid ? sync_grid() : __hipshare::sync_team();
+#else
     sync_grid(HIPSHARE_IF_CPU_(site));
     if (span_ == Span::grid) return;
     if (block_rank() == 0) __hipshare::meet_team(HIPSHARE_IF_CPU_(site));
     sync_grid(HIPSHARE_IF_CPU_(site));
+#endif
   }
 
  protected:

@@ -1,4 +1,4 @@
-// Integer intrinsics, reinterpreting casts, cached loads, min and max, for the cpu back end.
+// Integer intrinsics, reinterpreting casts, cached loads, min and max, for the cpu and amd back ends.
 #pragma once
 
 #include "bits.h"

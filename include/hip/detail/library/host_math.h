@@ -1,7 +1,7 @@
-// HIP's maths functions that the C library lacks, for the cpu back end.
+// HIP's maths functions that the C library lacks, for the cpu and amd back ends.
 //
 // Those with ordinary names are templates, so that the program's own function of that name, or a newer
-// C library's, takes precedence. Each is worked out in a wider type and rounded once.
+// C library's, takes precedence. Each is worked out in a wider type and rounded once, unless an AMD GPU has it in ocml.
 #pragma once
 
 #include <math.h>
@@ -125,9 +125,17 @@ inline typename wider<T>::type length(T a, T b, T c = 0, T d = 0) {
   inline float name##f parameters(float) {            \
     return static_cast<float>(formula);               \
   }
+// The same for one that ocml has under the name `theirs`.
+#ifdef HIPSHARE_AMD_GPU_
+#define HIPSHARE_OR_OCML_(name, parameters, formula, theirs, ...) \
+  HIPSHARE_FOR_BOTH_(name, parameters,                            \
+                     sizeof(T) == 4 ? __ocml_##theirs##_f32(__VA_ARGS__) : __ocml_##theirs##_f64(__VA_ARGS__))
+#else
+#define HIPSHARE_OR_OCML_(name, parameters, formula, ...) HIPSHARE_FOR_BOTH_(name, parameters, formula)
+#endif
 // A function of one argument also has a float overload, which integers are kept from.
-#define HIPSHARE_UNARY_(name, formula)                                 \
-  HIPSHARE_FOR_BOTH_(name, HIPSHARE_ONE_, formula)                     \
+#define HIPSHARE_UNARY_(name, theirs, formula)                         \
+  HIPSHARE_OR_OCML_(name, HIPSHARE_ONE_, formula, theirs, x)           \
   template <class T, class = typename __hipshare::only_float<T>::type> \
   inline float name(T x) {                                             \
     return name##f(x);                                                 \
@@ -149,28 +157,29 @@ struct only_float<float> {
 };
 }  // namespace __hipshare
 
-HIPSHARE_UNARY_(rsqrt, 1 / sqrt(static_cast<T>(x)))
-HIPSHARE_UNARY_(rcbrt, 1 / cbrt(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(sinpi, __hipshare::sin_pi(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(cospi, __hipshare::cos_pi(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(erfinv, __hipshare::inverse_erf(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(erfcinv, __hipshare::inverse_erfc(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(erfcx, __hipshare::scaled_erfc(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(normcdf, __hipshare::normal_cdf(HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(normcdfinv, __hipshare::inverse_erfc(2 * HIPSHARE_WIDE_(x)) * -__hipshare::root_of_two + 0)
-HIPSHARE_UNARY_(cyl_bessel_i0, __hipshare::bessel_i(0, HIPSHARE_WIDE_(x)))
-HIPSHARE_UNARY_(cyl_bessel_i1, __hipshare::bessel_i(1, HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(rsqrt, rsqrt, 1 / sqrt(static_cast<T>(x)))
+HIPSHARE_UNARY_(rcbrt, rcbrt, 1 / cbrt(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(sinpi, sinpi, __hipshare::sin_pi(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(cospi, cospi, __hipshare::cos_pi(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(erfinv, erfinv, __hipshare::inverse_erf(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(erfcinv, erfcinv, __hipshare::inverse_erfc(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(erfcx, erfcx, __hipshare::scaled_erfc(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(normcdf, ncdf, __hipshare::normal_cdf(HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(normcdfinv, ncdfinv, __hipshare::inverse_erfc(2 * HIPSHARE_WIDE_(x)) * -__hipshare::root_of_two + 0)
+HIPSHARE_UNARY_(cyl_bessel_i0, i0, __hipshare::bessel_i(0, HIPSHARE_WIDE_(x)))
+HIPSHARE_UNARY_(cyl_bessel_i1, i1, __hipshare::bessel_i(1, HIPSHARE_WIDE_(x)))
 HIPSHARE_FOR_BOTH_(fdivide, HIPSHARE_TWO_, x / y)
-HIPSHARE_FOR_BOTH_(powi, HIPSHARE_POWER_, pow(HIPSHARE_WIDE_(x), exponent))
-HIPSHARE_FOR_BOTH_(rhypot, HIPSHARE_TWO_, 1 / __hipshare::length<T>(x, y))
-HIPSHARE_FOR_BOTH_(norm3d, HIPSHARE_THREE_, __hipshare::length<T>(x, y, z))
-HIPSHARE_FOR_BOTH_(rnorm3d, HIPSHARE_THREE_, 1 / __hipshare::length<T>(x, y, z))
-HIPSHARE_FOR_BOTH_(norm4d, HIPSHARE_FOUR_, __hipshare::length<T>(x, y, z, w))
-HIPSHARE_FOR_BOTH_(rnorm4d, HIPSHARE_FOUR_, 1 / __hipshare::length<T>(x, y, z, w))
+HIPSHARE_OR_OCML_(powi, HIPSHARE_POWER_, pow(HIPSHARE_WIDE_(x), exponent), pown, x, exponent)
+HIPSHARE_OR_OCML_(rhypot, HIPSHARE_TWO_, 1 / __hipshare::length<T>(x, y), rhypot, x, y)
+HIPSHARE_OR_OCML_(norm3d, HIPSHARE_THREE_, __hipshare::length<T>(x, y, z), len3, x, y, z)
+HIPSHARE_OR_OCML_(rnorm3d, HIPSHARE_THREE_, 1 / __hipshare::length<T>(x, y, z), rlen3, x, y, z)
+HIPSHARE_OR_OCML_(norm4d, HIPSHARE_FOUR_, __hipshare::length<T>(x, y, z, w), len4, x, y, z, w)
+HIPSHARE_OR_OCML_(rnorm4d, HIPSHARE_FOUR_, 1 / __hipshare::length<T>(x, y, z, w), rlen4, x, y, z, w)
 HIPSHARE_FOR_BOTH_(norm, HIPSHARE_MANY_, __hipshare::length<T>(count, elements))
 HIPSHARE_FOR_BOTH_(rnorm, HIPSHARE_MANY_, 1 / __hipshare::length<T>(count, elements))
 
 #undef HIPSHARE_FOR_BOTH_
+#undef HIPSHARE_OR_OCML_
 #undef HIPSHARE_UNARY_
 #undef HIPSHARE_ONE_
 #undef HIPSHARE_TWO_
@@ -200,21 +209,29 @@ HIPSHARE_END_ANYWHERE_
 
 HIPSHARE_BEGIN_DEVICE_
 
-// A GPU's fast approximations are the accurate functions here. glibc declares these names without
-// exporting them, so the definitions must match its declarations.
+// A GPU's fast approximations, which are the accurate functions on the cpu back end. glibc declares these names
+// without exporting them, so the definitions must match its declarations.
+#ifdef HIPSHARE_AMD_
+#define HIPSHARE_FAST_(fast, accurate) fast
+#else
+#define HIPSHARE_FAST_(fast, accurate) accurate
+#endif
 extern "C" {
-inline float __cosf(float x) noexcept { return cosf(x); }
-inline float __sinf(float x) noexcept { return sinf(x); }
-inline float __tanf(float x) noexcept { return tanf(x); }
-inline float __expf(float x) noexcept { return expf(x); }
-inline float __exp2f(float x) noexcept { return exp2f(x); }
-inline float __exp10f(float x) noexcept { return exp10f(x); }
+inline float __cosf(float x) noexcept { return HIPSHARE_FAST_(__ocml_native_cos_f32, cosf)(x); }
+inline float __sinf(float x) noexcept { return HIPSHARE_FAST_(__ocml_native_sin_f32, sinf)(x); }
+inline float __tanf(float x) noexcept { return HIPSHARE_FAST_(__sinf(x) * __builtin_amdgcn_rcpf(__cosf(x)), tanf(x)); }
+inline float __exp2f(float x) noexcept { return HIPSHARE_FAST_(__builtin_amdgcn_exp2f, exp2f)(x); }
+inline float __expf(float x) noexcept { return HIPSHARE_FAST_(__exp2f(x * 1.44269504f), expf(x)); }
+inline float __exp10f(float x) noexcept { return HIPSHARE_FAST_(__exp2f(x * 3.32192809f), exp10f(x)); }
+inline float __log2f(float x) noexcept { return HIPSHARE_FAST_(__builtin_amdgcn_logf, log2f)(x); }
 inline float __logf(float x) noexcept { return logf(x); }
-inline float __log2f(float x) noexcept { return log2f(x); }
 inline float __log10f(float x) noexcept { return log10f(x); }
 inline float __powf(float x, float y) noexcept { return powf(x, y); }
-inline void __sincosf(float x, float* sine, float* cosine) noexcept { sincosf(x, sine, cosine); }
+inline void __sincosf(float x, float* sine, float* cosine) noexcept {
+  HIPSHARE_FAST_((*sine = __sinf(x), *cosine = __cosf(x)), sincosf(x, sine, cosine));
 }
+}
+#undef HIPSHARE_FAST_
 
 inline float __fdividef(float x, float y) { return x / y; }
 inline float __frsqrt_rn(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }

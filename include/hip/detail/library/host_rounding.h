@@ -1,4 +1,4 @@
-// Arithmetic and conversions with a named rounding mode, for the cpu back end: _rn to the nearest,
+// Arithmetic and conversions with a named rounding mode, for the cpu and amd back ends: _rn to the nearest,
 // _rz toward zero, _ru up and _rd down.
 #pragma once
 
@@ -33,14 +33,19 @@ namespace __hipshare {
 // Keeps the compiler from folding or moving the operation that takes or gives the value.
 template <class T>
 inline T pin(T value) {
+#ifdef HIPSHARE_AMD_GPU_
+  __asm__("" : "+v"(value));
+  return value;
+#else
   volatile T pinned = value;
   return pinned;
+#endif
 }
 
 // Keeps a product and a sum from being fused, where they could be.
 template <class T>
 inline T apart(T value) {
-#if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__HIPSHARE_VECTOR__)
+#if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(HIPSHARE_CLANG_)
   value = pin(value);
 #endif
   return value;
@@ -48,7 +53,7 @@ inline T apart(T value) {
 
 template <class T>
 inline T operate(operation what, operands given) {
-#if defined(__HIPSHARE_VECTOR__) && defined(__HIP_DEVICE_COMPILE__)
+#if defined(HIPSHARE_CLANG_) && defined(__HIP_DEVICE_COMPILE__)
   using exact = unsigned long long;
 #else
   using exact = long double;  // The host converts unsigned long long in two steps.
@@ -73,7 +78,9 @@ HIPSHARE_END_ANYWHERE_
 
 // The rounding mode belongs to the host's thread, which the lanes of a warp share. So on the vector route kernels
 // call the host's copy of this, in which no other lane gets a turn.
-#if defined(__HIPSHARE_VECTOR__) && defined(__HIP_DEVICE_COMPILE__)
+#ifdef HIPSHARE_AMD_GPU_
+#include "../amd/rounding.h"
+#elif defined(__HIPSHARE_VECTOR__) && defined(__HIP_DEVICE_COMPILE__)
 extern "C" __host__ __device__ double __hipshare_directed(int, bool, __hipshare::operation, double, double, double, long long);
 #else
 #ifdef __HIPSHARE_VECTOR__
@@ -101,7 +108,11 @@ namespace __hipshare {
 template <class T, int mode, operation what>
 inline T rounded(double x, double y = 0, double z = 0, long long whole = 0) {
   if (mode == FE_TONEAREST) return apart(operate<T>(what, {x, y, z, whole}));
+#ifdef HIPSHARE_AMD_GPU_
+  return directed<T, mode, what>({x, y, z, whole});
+#else
   return static_cast<T>(__hipshare_directed(mode, sizeof(T) == sizeof(float), what, x, y, z, whole));
+#endif
 }
 
 // Rounds to an integer as a GPU does: what is out of range gives the nearest limit, and a NaN gives 0.

@@ -46,7 +46,7 @@ using mixed = typename std::enable_if<
   }
 // AMD's device code makes a double even of two integers. Its host code does not, and that goes where one function
 // serves both.
-#ifdef __HIPSHARE_VECTOR__
+#ifdef HIPSHARE_CLANG_
 HIPSHARE_MIXED_(__device__, min, <, double)
 HIPSHARE_MIXED_(__device__, max, >, double)
 HIPSHARE_MIXED_(__host__, min, <, long long)

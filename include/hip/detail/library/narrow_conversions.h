@@ -12,7 +12,7 @@
 #define HIPSHARE_INTEGER_(word, T, Exact)                    \
   HIPSHARE_ROUNDINGS_(HIPSHARE_FROM_, __##word##2, T, Exact) \
   HIPSHARE_ROUNDINGS_(HIPSHARE_TO_, 2##word, T)
-HIPSHARE_ROUNDINGS_(HIPSHARE_FROM_, __float2, float, double)
+HIPSHARE_ROUNDINGS_(HIPSHARE_FROM_, __float2, float, float)
 HIPSHARE_INTEGER_(short, short, long long)
 HIPSHARE_INTEGER_(ushort, unsigned short, long long)
 HIPSHARE_INTEGER_(int, int, long long)

@@ -35,18 +35,38 @@ inline float rectified(HIPSHARE_ONE_ a) { return float(a) <= 0 ? 0 : float(a); }
 inline bool sorts_before(HIPSHARE_ONE_ a, HIPSHARE_ONE_ b) {
   return float(a) < float(b) || (float(a) == float(b) && a.__x > b.__x);
 }
+
+inline HIPSHARE_ONE_ fused(HIPSHARE_ONE_ a, HIPSHARE_ONE_ b, HIPSHARE_ONE_ c) {
+#ifdef HIPSHARE_AMD_GPU_
+  if (std::is_same<HIPSHARE_NATIVE_, _Float16>::value) {
+    return same_bits<HIPSHARE_ONE_>(
+        __builtin_fmaf16(same_bits<_Float16>(a), same_bits<_Float16>(b), same_bits<_Float16>(c)));
+  }
+#endif
+  return HIPSHARE_ONE_(fused_for_narrowing(float(a), float(b), float(c)));
+}
 }  // namespace __hipshare
+
+// An AMD GPU may fuse a product with a sum, and is far quicker with floats than with doubles.
+#ifdef HIPSHARE_AMD_GPU_
+#define HIPSHARE_UNFUSED_ __hipshare::apart
+#define HIPSHARE_WIDELY_(name, a) name##f(float(a))
+#else
+#define HIPSHARE_UNFUSED_
+#define HIPSHARE_WIDELY_(name, a) name(double(float(a)))
+#endif
 
 #define HIPSHARE_ARITHMETIC_(name, op)                           \
   HIPSHARE_BINARY_(HIPSHARE_ONE_, name, name##2, float(a) op float(b))         \
-  HIPSHARE_BINARY_(HIPSHARE_ONE_, name##_rn, name##2_rn, float(a) op float(b)) \
+  HIPSHARE_BINARY_(HIPSHARE_ONE_, name##_rn, name##2_rn,                        \
+                   HIPSHARE_UNFUSED_(HIPSHARE_UNFUSED_(float(a)) op HIPSHARE_UNFUSED_(float(b)))) \
   HIPSHARE_BINARY_(HIPSHARE_ONE_, name##_sat, name##2_sat, __hipshare::saturated(name(a, b)))
 HIPSHARE_ARITHMETIC_(__hadd, +)
 HIPSHARE_ARITHMETIC_(__hsub, -)
 HIPSHARE_ARITHMETIC_(__hmul, *)
 #undef HIPSHARE_ARITHMETIC_
 HIPSHARE_BINARY_(HIPSHARE_ONE_, __hdiv, __h2div, float(a) / float(b))
-HIPSHARE_TERNARY_(__hfma, __hfma2, __hipshare::fused_for_narrowing(float(a), float(b), float(c)))
+HIPSHARE_TERNARY_(__hfma, __hfma2, __hipshare::fused(a, b, c))
 HIPSHARE_TERNARY_(__hfma_sat, __hfma2_sat, __hipshare::saturated(__hfma(a, b, c)))
 HIPSHARE_TERNARY_(__hfma_relu, __hfma2_relu, __hipshare::rectified(__hfma(a, b, c)))
 HIPSHARE_UNARY_(__hneg, __hneg2, HIPSHARE_RAW_{{static_cast<unsigned short>(a.__x ^ 0x8000)}})
@@ -77,7 +97,7 @@ HIPSHARE_AND_ITS_OPPOSITE_(ge, ltu, float(a) >= float(b))
 #undef HIPSHARE_COMPARISON_
 #undef HIPSHARE_AND_ITS_OPPOSITE_
 
-#define HIPSHARE_MATH_(name) HIPSHARE_UNARY_(h##name, h2##name, name(double(float(a))))
+#define HIPSHARE_MATH_(name) HIPSHARE_UNARY_(h##name, h2##name, HIPSHARE_WIDELY_(name, a))
 HIPSHARE_MATH_(ceil)
 HIPSHARE_MATH_(floor)
 HIPSHARE_MATH_(rint)
@@ -93,22 +113,28 @@ HIPSHARE_MATH_(log)
 HIPSHARE_MATH_(log2)
 HIPSHARE_MATH_(log10)
 #undef HIPSHARE_MATH_
-HIPSHARE_UNARY_(hrsqrt, h2rsqrt, 1 / sqrt(double(float(a))))
-HIPSHARE_UNARY_(hrcp, h2rcp, 1 / double(float(a)))
+HIPSHARE_UNARY_(hrsqrt, h2rsqrt, 1 / HIPSHARE_WIDELY_(sqrt, a))
+HIPSHARE_UNARY_(hrcp, h2rcp, 1 / float(a))
 
+#undef HIPSHARE_UNFUSED_
+#undef HIPSHARE_WIDELY_
 #undef HIPSHARE_UNARY_
 #undef HIPSHARE_BINARY_
 #undef HIPSHARE_TERNARY_
 
-#if defined(__HIPSHARE_CPU__) && defined(__HIPCC__)
+#ifdef HIPSHARE_OWN_LANGUAGE_
+#ifdef HIPSHARE_AMD_GPU_
+#define HIPSHARE_REPLACE_(...) \
+  __hip_atomic_compare_exchange_weak(__VA_ARGS__, __ATOMIC_RELAXED, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
+#else
+#define HIPSHARE_REPLACE_(...) __atomic_compare_exchange_n(__VA_ARGS__, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)
+#endif
 #define HIPSHARE_ATOMIC_ADD_(T, Word, add)                                                                     \
   inline T unsafeAtomicAdd(T* address, T value) {                                                             \
     typedef Word __attribute__((may_alias)) Bits;                                                           \
     Bits* word = reinterpret_cast<Bits*>(address);                                                          \
     Word old = __atomic_load_n(word, __ATOMIC_RELAXED);                                                     \
-    while (!__atomic_compare_exchange_n(word, &old,                                                         \
-                                        __hipshare::same_bits<Word>(add(__hipshare::same_bits<T>(old), value)), \
-                                        true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {                        \
+    while (!HIPSHARE_REPLACE_(word, &old, __hipshare::same_bits<Word>(add(__hipshare::same_bits<T>(old), value)))) { \
     }                                                                                                       \
     return __hipshare::same_bits<T>(old);                                                                   \
   }                                                                                                         \
@@ -116,4 +142,5 @@ HIPSHARE_UNARY_(hrcp, h2rcp, 1 / double(float(a)))
 HIPSHARE_ATOMIC_ADD_(HIPSHARE_ONE_, unsigned short, __hadd)
 HIPSHARE_ATOMIC_ADD_(HIPSHARE_PAIR_, unsigned, __hadd2)
 #undef HIPSHARE_ATOMIC_ADD_
+#undef HIPSHARE_REPLACE_
 #endif

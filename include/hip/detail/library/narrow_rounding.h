@@ -1,5 +1,6 @@
 // Conversions for floating-point formats of 16 bits, in software. `digits` is the number of stored
-// significand bits: 10 for half and 7 for bfloat16. Every result is rounded once.
+// significand bits: 10 for half and 7 for bfloat16. Every result is rounded once. An AMD GPU converts half by
+// itself, and the compiler then finds its instructions for arithmetic too.
 #pragma once
 
 #include "host_rounding.h"
@@ -40,6 +41,9 @@ struct narrow {
   }
   // The usual case, in a few steps on 32 bits.
   static unsigned short from(float x) {
+#ifdef HIPSHARE_AMD_GPU_
+    if (digits == 10) return same_bits<unsigned short>(static_cast<_Float16>(x));
+#endif
     const unsigned bits = same_bits<unsigned>(x), magnitude = bits & 0x7fffffff, dropped = 23 - digits;
     const unsigned rebiased = magnitude - ((127u - bias) << 23);
     const unsigned normal = (rebiased + (1u << (dropped - 1)) - 1 + (rebiased >> dropped & 1)) >> dropped;
@@ -49,6 +53,7 @@ struct narrow {
     const unsigned rounded = magnitude < (128u - bias) << 23 ? subnormal : normal < infinity ? normal : unsigned{infinity};
     return static_cast<unsigned short>(magnitude > 0x7f800000 ? unsigned{nan} : (bits >> 16 & sign) | rounded);
   }
+  static unsigned short from(float x, int mode) { return mode == FE_TONEAREST ? from(x) : from(double{x}, mode); }
   static unsigned short from(unsigned long long x, int mode = FE_TONEAREST) {
     return round(false, x, 0, mode);
   }
@@ -58,6 +63,9 @@ struct narrow {
   }
 
   static float widen(unsigned short bits) {
+#ifdef HIPSHARE_AMD_GPU_
+    if (digits == 10) return same_bits<_Float16>(bits);
+#endif
     const unsigned magnitude = bits & 0x7fffu, moved = magnitude << (23 - digits);
     float result;
     if (magnitude >= infinity) {

@@ -1,4 +1,5 @@
-// What the rest of the kernel language is made of on the vector route. cpu/threads.h is the portable route's.
+// What the rest of the kernel language is made of on the vector route and on the amd back end. cpu/threads.h is the
+// portable route's.
 #pragma once
 
 #include "../../hip_runtime_api.h"
@@ -7,6 +8,9 @@
 
 #define HIPSHARE_INLINE_ __device__ inline __attribute__((always_inline))
 
+#ifdef HIPSHARE_AMD_
+#include "../amd/indices.h"
+#else
 namespace __hipshare {
 struct Index {
   unsigned x, y, z;
@@ -18,6 +22,7 @@ struct Index {
 // The compiler knows these by their names.
 extern const __device__ __hipshare::Index threadIdx, blockIdx, blockDim, gridDim;
 extern const __device__ int warpSize;
+#endif
 
 HIPSHARE_INLINE_ unsigned __lane_id() { return __hipshare_lane(); }
 
@@ -32,15 +37,17 @@ namespace cpu {
   __hipshare_assert(file, line, expression);
 }
 [[noreturn]] HIPSHARE_INLINE_ void trap(Site site) { __hipshare_trap(site.file, site.line); }
-HIPSHARE_INLINE_ long long nanoseconds() { return clock(); }
 HIPSHARE_INLINE_ void barrier(Site site) { __hipshare_barrier(site.file, site.line); }
 HIPSHARE_INLINE_ unsigned count(bool predicate, Site site) {
   return __hipshare_count(predicate, site.file, site.line);
 }
 
+#ifndef HIPSHARE_AMD_
+HIPSHARE_INLINE_ long long nanoseconds() { return clock(); }
 HIPSHARE_INLINE_ unsigned long long ask_grid(unsigned operation, Site site) {
   return __hipshare_grid(operation, site.file, site.line);
 }
+#endif
 
 // A mask without the caller counts as none.
 HIPSHARE_INLINE_ unsigned long long group(Mask mask) { return mask.lanes >> __lane_id() & 1 ? mask.lanes : ~0ull; }

@@ -56,8 +56,8 @@ if(NOT TARGET hip::amdhip64)
   add_library(hip::device INTERFACE IMPORTED)
   set_target_properties(hip::device PROPERTIES INTERFACE_LINK_LIBRARIES hip::host)
   foreach(_hip_name IN LISTS GPU_TARGETS)
-    # hipcc would ignore AMD's architectures.
-    if(_hip_name MATCHES "^(sm_|x86)")
+    # For the other back ends hipcc would ignore AMD's architectures.
+    if(_hip_name MATCHES "^(sm_|x86)" OR "@backend@" MATCHES "^amd$")
       set_property(TARGET hip::device APPEND PROPERTY
         INTERFACE_COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CXX>:--offload-arch=${_hip_name}>")
       set_property(TARGET hip::device APPEND PROPERTY

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::device_flags::{EXACT_MATHS, LOOSE_MATHS, MACROS_AND_HEADERS, NO_EFFECT_ON_RESULTS, holds};
 use crate::flags::is_among;
+use crate::rtc::macros::Macro;
 use crate::{Error, Request, Result};
 
 const ALWAYS: &str = "--pre-include=hip/detail/nvrtc/built_in.h --device-as-default-execution-space --device-int128 \
@@ -91,7 +92,11 @@ impl Options {
         let mut macros: BTreeMap<_, OsString> =
             MACROS.split(' ').map(|name| (name.as_bytes().to_vec(), format!("-D{name}").into())).collect();
         while let Some(flag) = flags.next() {
-            let known = ["-D", "-U", "-I", "-iquote", "-isystem", "-idirafter", "-include"];
+            if let Some(it) = Macro::read(&flag, &mut flags) {
+                macros.insert(it.name().to_vec(), it.flag);
+                continue;
+            }
+            let known = ["-I", "-iquote", "-isystem", "-idirafter", "-include"];
             let Some(name) = known.into_iter().find(|name| flag.as_bytes().starts_with(name.as_bytes()))
             else {
                 if is_among(&flag, NEEDLESS) {
@@ -104,11 +109,6 @@ impl Options {
                 joined => OsStr::from_bytes(joined).into(),
             };
             match name {
-                "-D" | "-U" => {
-                    let macro_name =
-                        value.as_bytes().split(|byte| b"=(".contains(byte)).next().unwrap_or_default();
-                    macros.insert(macro_name.to_vec(), joined(name, &value));
-                }
                 "-include" => self.add([joined("--pre-include=", &value)]),
                 // The C library's headers are of no use to NVRTC, and must not replace ours.
                 "-I" | "-iquote" if Path::new(&value) != Path::new("/usr/include") => {

@@ -1,9 +1,9 @@
-//! Compiling and linking at run time for the cpu back end.
+//! Compiling and linking at run time for the cpu and amd back ends, as `hipshare cc --genco` does.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use hipshare_backend::Kind;
 use hipshare_code::{Compiled, Object, Program};
@@ -22,14 +22,17 @@ use crate::{Driver, Error, Host, Request, Result, Route, files};
 const MOST_TRIES: usize = 4;
 
 impl Job<'_> {
-    pub fn compile_for_cpu(&self, program: &Program) -> Result<Outcome> {
-        let (route, host) = &Route::choose(self.request, Kind::Cpu)?;
+    pub fn compile_with_driver(&self, program: &Program, backend: Kind) -> Result<Outcome> {
+        let (route, host) = &Route::choose(self.request, backend)?;
         let (path, folder) = sources::write(program, self.scratch)?;
         let (folders, mut tools) = self.driver(self.request, route, host).search_path()?;
         tools.extend(tools_of(route, host));
 
         let mut request = self.request.clone();
         request.inputs.push(Input::Source(Source { path, language: "hip".into() }));
+        if request.amd_architectures.iter().all(|name| name == "native") {
+            request.amd_architectures = self.target.architecture.iter().cloned().collect();
+        }
         let [before, builtin] = ["before.h", "hiprtc_runtime.h"].map(|name| self.scratch.join(name));
         let mut own = words!["-iquote", &folder, "-idirafter", &folder];
         if !program.options.iter().any(|option| option == NO_BUILTIN_HEADER) {
@@ -61,8 +64,8 @@ impl Job<'_> {
         }
     }
 
-    pub fn link_for_cpu(&self, inputs: &[Object]) -> Result<Outcome> {
-        let (route, host) = &Route::choose(self.request, Kind::Cpu)?;
+    pub fn link_with_driver(&self, inputs: &[Object], backend: Kind) -> Result<Outcome> {
+        let (route, host) = &Route::choose(self.request, backend)?;
         let object = Some(self.driver(self.request, route, host).link_objects(inputs)?);
         let compiled = Compiled { object, ..Compiled::default() };
         Ok(Outcome { compiled, tools: tools_of(route, host), ..Outcome::default() })
@@ -70,7 +73,8 @@ impl Job<'_> {
 
     fn driver<'d>(&'d self, request: &'d Request, route: &'d Route, host: &'d Host) -> Driver<'d> {
         let Self { installation, scratch, .. } = *self;
-        Driver { request, backend: Kind::Cpu, installation, host, route, scratch, gpus: Vec::new }
+        let backend = if matches!(route, Route::Amd(_)) { Kind::Amd } else { Kind::Cpu };
+        Driver { request, backend, installation, host, route, scratch, gpus: Vec::new }
     }
 }
 
@@ -108,6 +112,10 @@ fn tools_of(route: &Route, host: &Host) -> Vec<PathBuf> {
     let folders = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     let places =
         env::split_paths(&folders).flat_map(|folder| names.iter().map(move |name| folder.join(name)));
-    let llvm: Option<&Path> = if let Route::Vector(clang) = route { Some(&clang.llvm) } else { None };
-    places.chain(llvm.map(Into::into)).chain([host.path.clone()]).collect()
+    let own = match route {
+        Route::Vector(clang) => vec![clang.llvm.clone()],
+        Route::Amd(toolchain) => toolchain.tried.clone(),
+        Route::Portable(_) => Vec::new(),
+    };
+    places.chain(own).chain([host.path.clone()]).collect()
 }

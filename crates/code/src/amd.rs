@@ -1,0 +1,162 @@
+//! Reads code in AMD's own forms, which users have from hipcc and from AMD's libraries. An image in memory comes with
+//! no length, so each is read as far as its headers say, and no further.
+
+use std::io::Read;
+
+use crate::foreign::MACHINE;
+use crate::{Content, LARGEST, Object, Refusal};
+
+const BUNDLE: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+/// Far more than there are GPUs, and than the name of one needs.
+const MOST_ENTRIES: u64 = 4096;
+const LONGEST_NAME: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Elf,
+    Bundle,
+    Compressed,
+}
+
+impl Form {
+    pub fn of(start: &[u8]) -> Option<Self> {
+        match start {
+            [0x7f, b'E', b'L', b'F', ..] if start.get(MACHINE) == Some(&224) => Some(Self::Elf),
+            [b'C', b'C', b'O', b'B', ..] => Some(Self::Compressed),
+            _ => start.starts_with(BUNDLE).then_some(Self::Bundle),
+        }
+    }
+
+    /// Reads the image that starts with `start`, and goes on in `rest`.
+    pub fn read(self, start: Vec<u8>, rest: &mut dyn Read) -> Result<Object, Refusal> {
+        let mut image = Image { bytes: start, rest, end: 0 };
+        let content = match self {
+            Self::Elf => image.read_elf().map(|()| Content::Amd)?,
+            Self::Compressed => image.read_compressed().map(|()| Content::Amd)?,
+            Self::Bundle => {
+                let has_bitcode = image.read_bundle()?.iter().any(|entry| entry.is_bitcode);
+                if has_bitcode { Content::AmdBitcode } else { Content::Amd }
+            }
+        };
+        image.bytes.truncate(image.end);
+        Ok(Object { content, code: image.bytes })
+    }
+}
+
+/// The GPUs, such as `gfx90a:xnack-`, that a bundle has code for. None if it is compressed or damaged.
+pub fn amd_targets(mut bundle: &[u8]) -> Vec<String> {
+    let entries = Image { bytes: Vec::new(), rest: &mut bundle, end: 0 }.read_bundle().unwrap_or_default();
+    let target = |entry: &Entry| Some(entry.name.split_once("-amdhsa-")?.1.split_once('-')?.1.to_owned());
+    entries.iter().filter_map(target).collect()
+}
+
+struct Entry {
+    /// Such as `hipv4-amdgcn-amd-amdhsa--gfx90a`.
+    name: String,
+    is_bitcode: bool,
+}
+
+struct Image<'a> {
+    bytes: Vec<u8>,
+    rest: &'a mut dyn Read,
+    /// The furthest that was asked for.
+    end: usize,
+}
+
+impl Image<'_> {
+    /// Takes in a part, and all before it.
+    fn part(&mut self, offset: u64, size: u64) -> Result<&[u8], Refusal> {
+        let end = offset.saturating_add(size);
+        if end > LARGEST as u64 {
+            return Err(Refusal::TooLarge(end));
+        }
+        self.rest.take(end.saturating_sub(self.bytes.len() as u64)).read_to_end(&mut self.bytes)?;
+        self.end = self.end.max(end as usize);
+        let cut_off = Refusal::CutOff { found: self.bytes.len(), expected: self.end };
+        self.bytes.get(offset as usize..end as usize).ok_or(cut_off)
+    }
+
+    fn number(&mut self, offset: u64, size: u64) -> Result<u64, Refusal> {
+        Ok(self.part(offset, size)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+
+    /// The header gives the tables of segments and of sections, whose rows give the rest.
+    fn read_elf(&mut self) -> Result<(), Refusal> {
+        const NO_BITS: u64 = 8;
+        if self.part(0, 64)?[4..6] != [2, 1] || self.number(54, 2)? != 56 || self.number(58, 2)? != 64 {
+            return Err(Refusal::Malformed("its header is not that of a linked code object"));
+        }
+        let (segments, sections) = (self.number(32, 8)?, self.number(40, 8)?);
+        let (segment_count, section_count) = (self.number(56, 2)?, self.number(60, 2)?);
+        self.part(segments, 56 * segment_count)?;
+        self.part(sections, 64 * section_count)?;
+        for row in (0..segment_count).map(|index| segments + 56 * index) {
+            let (offset, size) = (self.number(row + 8, 8)?, self.number(row + 32, 8)?);
+            self.part(offset, size)?;
+        }
+        for row in (0..section_count).map(|index| sections + 64 * index) {
+            let (offset, size) = (self.number(row + 24, 8)?, self.number(row + 32, 8)?);
+            if self.number(row + 4, 4)? != NO_BITS {
+                self.part(offset, size)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After the count, each entry has its code's offset and size, and its name's length and text.
+    fn read_bundle(&mut self) -> Result<Vec<Entry>, Refusal> {
+        let count = self.number(BUNDLE.len() as u64, 8)?;
+        if !(1..=MOST_ENTRIES).contains(&count) {
+            return Err(Refusal::Malformed("its bundle has no entries, or over 4,096"));
+        }
+        let (mut entries, mut row) = (Vec::new(), BUNDLE.len() as u64 + 8);
+        for _ in 0..count {
+            let (offset, size, length) =
+                (self.number(row, 8)?, self.number(row + 8, 8)?, self.number(row + 16, 8)?);
+            if !(1..=LONGEST_NAME).contains(&length) {
+                return Err(Refusal::Malformed("an entry of its bundle has no proper name"));
+            }
+            let name = String::from_utf8_lossy(self.part(row + 24, length)?).into_owned();
+            entries.push(Entry { name, is_bitcode: self.part(offset, size)?.starts_with(b"BC\xc0\xde") });
+            row += 24 + length;
+        }
+        Ok(entries)
+    }
+
+    /// The version and the method are followed by the whole size, from version 2 on.
+    fn read_compressed(&mut self) -> Result<(), Refusal> {
+        const ZSTD: u64 = 1;
+        let (header, size) = match (self.number(4, 2)?, self.number(6, 2)?) {
+            (1, ZSTD) => (20, self.end_of_zstd(20)?),
+            (2, 0 | ZSTD) => (24, self.number(8, 4)?),
+            (3, 0 | ZSTD) => (32, self.number(8, 8)?),
+            _ => return Err(Refusal::Malformed("it is compressed in a way that this release does not know")),
+        };
+        if size <= header {
+            return Err(Refusal::Malformed("its size leaves no room for code"));
+        }
+        self.part(0, size).map(drop)
+    }
+
+    /// Steps over a frame's header and blocks, as RFC 8878 lays them out.
+    fn end_of_zstd(&mut self, start: u64) -> Result<u64, Refusal> {
+        const REPEATED_BYTE: u64 = 1;
+        let damaged = Refusal::Malformed("its compressed data is damaged");
+        if self.number(start, 4)? != 0xfd2f_b528 {
+            return Err(damaged);
+        }
+        let flags = self.number(start + 4, 1)?;
+        let (is_one_segment, has_checksum) = (flags >> 5 & 1, flags >> 2 & 1);
+        let fields = [is_one_segment, 2, 4, 8][flags as usize >> 6] + [0, 1, 2, 4][flags as usize & 3];
+        let mut at = start + 6 - is_one_segment + fields;
+        loop {
+            let block = self.number(at, 3)?;
+            at += 3 + if block >> 1 & 3 == REPEATED_BYTE { 1 } else { block >> 3 };
+            if block & 1 == 1 {
+                return Ok(at + 4 * has_checksum);
+            } else if block == 0 {
+                return Err(damaged);
+            }
+        }
+    }
+}
