@@ -49,7 +49,8 @@ pub fn run(input: &[u8]) {
 /// What is accepted is the start of the bytes, and reads the same from an address.
 fn read(bytes: &[u8]) -> Option<Object> {
     let object = Object::read(bytes).inspect_err(|refusal| assert!(!refusal.to_string().is_empty())).ok()?;
-    assert!(bytes.starts_with(&object.encode()));
+    // AMD's own forms have no header of ours.
+    assert!(bytes.starts_with(&object.encode()) || bytes.starts_with(&object.code));
     assert_eq!(Object::read_memory(bytes.as_ptr().addr()).unwrap(), object);
     Some(object)
 }

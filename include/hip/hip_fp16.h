@@ -38,6 +38,16 @@ typedef __half2 half2;
 
 HIPSHARE_ANYWHERE_ __half2 __half2half2(__half x) { return {x, x}; }
 
+// One instruction each. They win over the templates, which go element by element.
+#ifdef HIPSHARE_AMD_GPU_
+HIPSHARE_ANYWHERE_ __half2 __hadd2(__half2 a, __half2 b) { return a.data + b.data; }
+HIPSHARE_ANYWHERE_ __half2 __hsub2(__half2 a, __half2 b) { return a.data - b.data; }
+HIPSHARE_ANYWHERE_ __half2 __hmul2(__half2 a, __half2 b) { return a.data * b.data; }
+HIPSHARE_ANYWHERE_ __half2 __hfma2(__half2 a, __half2 b, __half2 c) {
+  return __builtin_elementwise_fma(a.data, b.data, c.data);
+}
+#endif
+
 // Loads with advice for a GPU's caches. The brackets keep a program's macros of these names away.
 #define HIPSHARE_LOAD_(name)                                                 \
   HIPSHARE_DEVICE_ __half(name)(const __half* address) { return *address; }  \

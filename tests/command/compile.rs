@@ -11,7 +11,7 @@ fn c_and_hip_sources_build_together_without_a_warning() {
     with_each_toolchain(|sandbox| {
         sandbox.write("square.hip", SQUARE);
         sandbox.write("main.c", SQUARE_MAIN);
-        let amd = "--offload-arch=gfx90a:xnack+ -munsafe-fp-atomics -mllvm -amdgpu-early-inline-all=true \
+        let amd = "--offload-arch=gfx908:xnack+,native -munsafe-fp-atomics -mllvm -amdgpu-early-inline-all=true \
                    -fgpu-flush-denormals-to-zero -mwavefrontsize64";
         let clangs = "-gline-tables-only -Wno-error=pass-failed -Wthread-safety -ffp-model=precise -ferror-limit=3 \
                       -fno-color-diagnostics -Xclang -disable-O0-optnone --target=x86_64-linux-gnu";

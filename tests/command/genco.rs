@@ -30,7 +30,7 @@ declare void @llvm.amdgcn.s.barrier()
 struct Loaded(Arc<dyn Module>, Box<dyn Backend>);
 
 impl Loaded {
-    /// None for the cuda back end, whose loader has its own tests.
+    /// None for the GPUs' back ends, whose loaders have their own tests.
     fn new(sandbox: &Sandbox, file: &str) -> Option<Self> {
         let Object { content, code } = Object::read_file(&sandbox.path(file)).unwrap();
         assert!(content.is_linked() && content.backend() == sandbox.toolchain.backend);

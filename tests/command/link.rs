@@ -93,7 +93,7 @@ fn a_library_can_be_unloaded_while_its_work_is_queued() {
     }
     sandbox.hipshare("cc host.c -ldl").succeeds();
     // Only the cpu back end waits for a library's host functions.
-    let on_cpu = (!Toolchain::CUDA.has_device()).then_some("call");
+    let on_cpu = (sandbox.toolchain == Toolchain::CPU).then_some("call");
     for function in ["launch", "copy", "replay"].into_iter().chain(on_cpu) {
         let output = sandbox.program("a.out").args([function, "./7.so", "./8.so", "./7.so"]).succeeds();
         assert_eq!(output, "7\n8\n7\n", "{function}");

@@ -3,6 +3,7 @@
 #[macro_use]
 extern crate hipshare_testing;
 
+mod amd;
 mod bench;
 mod check;
 mod compile;

@@ -6,8 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hipshare_backend::Rocm;
 use hipshare_compiler::Nvcc;
-use hipshare_testing::skip_without;
+use hipshare_testing::{skip, skip_without};
 use tempfile::TempDir;
 
 use crate::support::{command_path, finish, vector_clang};
@@ -66,9 +67,14 @@ impl Toolchain {
     pub const PORTABLE_CLANG: Self = Self { host: Host::Clang, ..Self::PORTABLE };
     pub const VECTOR: Self = Self { backend: "cpu", route: Some("vector"), host: Host::Clang };
     pub const CUDA: Self = Self { backend: "cuda", route: None, host: Host::Gcc };
+    pub const AMD: Self = Self { backend: "amd", route: None, host: Host::Any };
 
-    /// Every one that is installed. All compile and link; see [`Self::has_device`].
+    /// Every one that is installed. All compile and link; see [`Self::has_device`]. That for amd has a run of the
+    /// suite to itself.
     pub fn all() -> Vec<Self> {
+        if Self::AMD.has_device() {
+            return vec![Self::AMD];
+        }
         [Self::PORTABLE, Self::PORTABLE_CLANG, Self::VECTOR, Self::CUDA]
             .into_iter()
             .filter(|it| it.is_installed())
@@ -77,6 +83,9 @@ impl Toolchain {
 
     /// If it is not, the test counts as skipped.
     pub fn is_installed(self) -> bool {
+        if self == Self::AMD && !self.has_device() {
+            return Rocm::find().inspect_err(|_| skip("needs ROCm")).is_ok();
+        }
         let missing = match self.host {
             Host::Clang if vector_clang().is_none() => Some("a clang for the vector route"),
             _ => (self.backend == "cuda" && Nvcc::find().is_err()).then_some("nvcc"),
@@ -86,7 +95,7 @@ impl Toolchain {
 
     /// The one for the back end that `HIPSHARE_BACKEND` names.
     pub fn under_test() -> Self {
-        if Self::CUDA.has_device() { Self::CUDA } else { Self::CPU }
+        [Self::CUDA, Self::AMD].into_iter().find(|it| it.has_device()).unwrap_or(Self::CPU)
     }
 
     /// Whether the tests may count on a device.

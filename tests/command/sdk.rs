@@ -35,7 +35,7 @@ fn a_makefile_builds_and_then_has_nothing_to_do() {
     with_each_toolchain(|sandbox| {
         prepare(sandbox);
         let makefile = "app: main.o square.o\n\t$(CXX) $^ -o $@\n\
-                        CXX = hipcc\nCXXFLAGS = --offload-arch=gfx942 -MD $(addprefix -DON_,$(shell hipconfig --platform))\n\
+                        CXX = hipcc\nCXXFLAGS = --offload-arch=gfx942,native -MD $(addprefix -DON_,$(shell hipconfig --platform))\n\
                         -include square.d\n";
         sandbox.write("Makefile", makefile);
         assert!(using_sdk(sandbox, "make; make --question").succeeds().contains("-DON_amd"));

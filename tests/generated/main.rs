@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
+use hipshare_backend::Kind;
 use hipshare_testing::{Test, skip_without};
 use support::{Finished, checkout, command_path, finish};
 
@@ -25,6 +26,7 @@ struct Form {
 
 const PORTABLE: Form = Form { name: "portable", flags: "--backend cpu -O1", compiled_for: 64, sizes: &[] };
 const GPU: Form = Form { name: "gpu", flags: "--backend cuda", compiled_for: 32, sizes: &[32] };
+const AMD_GPU: Form = Form { flags: "--backend amd", ..GPU };
 /// What the processor lacks, and a warp that is too large for its vectors, run one thread at a time.
 const FORMS: [Form; 5] = [
     Form { name: "avx512", flags: "--offload-arch=x86-64-v4", compiled_for: 64, sizes: &[64, 32] },
@@ -81,10 +83,15 @@ fn compare(seeds: Range<u64>, form: Form) {
 fn main() -> ExitCode {
     let setting = |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let (first, count) = (setting("GENERATED_SEED", 0), setting("GENERATED_KERNELS", 200));
-    let is_on_gpu = std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name == "cuda");
+    let gpu = match std::env::var("HIPSHARE_BACKEND").as_deref() {
+        Ok("cuda") => Some(GPU),
+        Ok("amd") if hipshare_backend::open(Kind::Amd).unwrap().devices()[0].warp_size == 32 => Some(AMD_GPU),
+        Ok("amd") => Some(Form { compiled_for: 64, sizes: &[64], ..AMD_GPU }),
+        _ => None,
+    };
     let starts = (first..first + count).step_by(KERNELS_PER_PROGRAM as usize);
     hipshare_testing::run(starts.map(|start| {
-        let form = if is_on_gpu { GPU } else { FORMS[(start / KERNELS_PER_PROGRAM) as usize % FORMS.len()] };
+        let form = gpu.unwrap_or(FORMS[(start / KERNELS_PER_PROGRAM) as usize % FORMS.len()]);
         Test::new(format!("{}_from_{start}", form.name), move || {
             compare(start..start + KERNELS_PER_PROGRAM, form)
         })

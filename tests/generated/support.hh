@@ -66,11 +66,18 @@ __device__ U (*functions[2])(U) = {digits, with_thread};
 // Adds to one of two totals, each behind a lock of its own.
 __device__ void add_locked(U* sums, U which, U value) {
   U* lock = sums + 64 + 2 * (which % 2);
-  while (atomicCAS(lock, 0, 1) != 0) {}
-  __threadfence();
-  static_cast<volatile U*>(lock)[1] += value;
-  __threadfence();
-  atomicExch(lock, 0);
+#ifdef __HIPSHARE_AMD__
+  // A lane that spins would keep its own wavefront's holder from going on, so they take turns.
+  for (Lanes rest = __ballot(1); rest != 0; rest &= rest - 1, __syncwarp())
+    if (__lane_id() == __ffsll(rest) - 1)
+#endif
+  {
+    while (atomicCAS(lock, 0, 1) != 0) {}
+    __threadfence();
+    static_cast<volatile U*>(lock)[1] += value;
+    __threadfence();
+    atomicExch(lock, 0);
+  }
 }
 
 struct Launch {

@@ -90,6 +90,33 @@ CASE(arithmetic_rounds_as_its_name_says) IN_KERNEL(1, 1) {
   EXPECT(one + tiny == 1 && one - tiny == 1);  // The mode is the nearest again.
 }
 
+CASE(quotients_and_roots_round_as_named_at_the_ends_of_their_range) IN_KERNEL(1, 1) {
+  const double least = opaque(0x1p-1074), most = opaque(0x1.fffffffffffffp1023);
+  EXPECT(__ddiv_ru(least, 3) == least && __ddiv_rd(least, 3) == 0 && __ddiv_rd(-least, 3) == -least);
+  EXPECT(__ddiv_rz(most, 0.5) == most && __ddiv_ru(most, -0.5) == -most && __ddiv_rd(most, 0) == HIP_INF);
+  EXPECT(__ddiv_ru(6 * least, 3) == 2 * least && __dsqrt_ru(least) == 0x1p-537);
+  EXPECT(__dsqrt_rd(2 * least) == 0x1.6a09e667f3bccp-537 && __dsqrt_ru(2 * least) == 0x1.6a09e667f3bcdp-537);
+  EXPECT(__double2float_rz(most) == 0x1.fffffep127f && __double2float_ru(least) == 0x1p-149f);
+  EXPECT(__ll2float_rd(opaque(LLONG_MAX)) == 0x1.fffffep62f && __ll2float_rz(opaque(LLONG_MIN)) == -0x1p63f);
+}
+
+CASE(the_c_plus_plus_librarys_names_take_floats_and_integers) IN_KERNEL(1, 1) {
+  const float x = opaque(0.5f);
+  EXPECT(close(std::sin(2000 * x), 0.8268795405) && close(std::tanh(x), 0.4621171573) && close(std::erf(x), 0.5204998778));
+  EXPECT(close(std::pow(x, 1.5f), 0.3535533906) && close(std::atan2(x, 2.0f), 0.2449786631) && std::lround(5 * x) == 3);
+  EXPECT(std::nextafter(x, 1.0f) == x + 0x1p-24f && std::scalbn(x, 3) == 4 && std::fmod(7 * x, 2.0f) == 1.5f);
+  EXPECT(close(std::exp(opaque(1)), 2.718281828459045) && close(std::log(opaque(10u)), 2.302585092994046));
+  EXPECT(close(std::pow(x, opaque(3)), 0.125) && close(std::sqrt(opaque(2)), 1.4142135623730951));
+}
+
+CASE(bessel_functions_have_every_order) IN_KERNEL(1, 1) {
+  const double x = opaque(2.5);
+  // NVIDIA's functions promise only a small absolute error.
+  const auto near = [](double got, double wanted) { return fabs(got - wanted) < 1e-11; };
+  EXPECT(near(jn(2, x), 0.446059058439617) && near(jn(9, x), 1.754195761768e-5) && jn(4, 0 * x) == 0);
+  EXPECT(near(jn(3, -4 * x), -0.058379379305187) && near(yn(3, x), -0.756055496753671));
+}
+
 CASE(conversions_round_as_named_and_saturate) IN_KERNEL(1, 1) {
   const float x = opaque(-2.5f);
   EXPECT(__float2int_rn(x) == -2 && __float2int_rz(x) == -2 && __float2int_ru(x) == -2 &&

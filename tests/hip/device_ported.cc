@@ -34,7 +34,7 @@ CASE(a_ported_programs_macros_are_its_own) IN_KERNEL(1, 32) {
 }
 
 // On cuda these names are taken.
-#ifdef __HIPSHARE_CPU__
+#ifndef __HIPSHARE_CUDA__
 __device__ inline __half htanh(__half) { return 5; }
 __device__ inline __half atomicAdd(__half*, __half) { return 6; }
 __device__ inline __hip_bfloat16 __float2bfloat16_rn(float) { return 7; }

@@ -7,7 +7,14 @@
 #include <climits>
 #include <complex>
 
-#ifdef __HIPSHARE_CPU__
+// Newer GPUs have lost some instructions.
+#if defined(__HIPSHARE_AMD__) && !defined(__GFX9__)
+#define EXPECT_ON_GFX9(...)
+#else
+#define EXPECT_ON_GFX9 EXPECT
+#endif
+
+#ifndef __HIPSHARE_CUDA__
 
 CASE(dpp_moves_words_along_rows_and_across_the_warp) IN_KERNEL(1, 64) {
   const int lane = __lane_id(), column = lane % 16, last = warpSize - 1;
@@ -16,9 +23,9 @@ CASE(dpp_moves_words_along_rows_and_across_the_warp) IN_KERNEL(1, 64) {
   EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x112, 15, 15, true) == (column < 2 ? 0 : lane - 2));
   EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x124, 15, 5, false) ==
          (column / 4 % 2 ? -1 : lane - column + (column + 12) % 16));
-  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x142, 10, 15, false) == (lane / 16 % 2 ? lane - column - 1 : -1));
-  EXPECT(__builtin_amdgcn_update_dpp(-1, lane, 0x143, 12, 15, false) == (lane < 32 ? -1 : 31));
-  EXPECT(__builtin_amdgcn_mov_dpp(lane, 0x134, 15, 15, false) == ((lane + 1) & last));
+  EXPECT_ON_GFX9(__builtin_amdgcn_update_dpp(-1, lane, 0x142, 10, 15, false) == (lane / 16 % 2 ? lane - column - 1 : -1));
+  EXPECT_ON_GFX9(__builtin_amdgcn_update_dpp(-1, lane, 0x143, 12, 15, false) == (lane < 32 ? -1 : 31));
+  EXPECT_ON_GFX9(__builtin_amdgcn_mov_dpp(lane, 0x134, 15, 15, false) == ((lane + 1) & last));
   EXPECT(__builtin_amdgcn_mov_dpp(lane, 0x140, 15, 15, false) == lane - column + 15 - column);
 }
 
@@ -42,8 +49,8 @@ CASE(amds_byte_and_field_instructions_give_known_values) IN_KERNEL(1, 1) {
   EXPECT(__builtin_amdgcn_perm(high, low, 0x07000304) == 0x88114455 && __builtin_amdgcn_perm(high, low, 0x0d0c0b08) == 0xff00ff00);
   EXPECT(__builtin_amdgcn_alignbit(high, low, 4) == 0x54433221 && __builtin_amdgcn_alignbyte(high, low, 3) == 0x77665544);
   EXPECT(__builtin_amdgcn_ubfe(high, 20, 8) == 0x87 && __builtin_amdgcn_sbfe(high, 20, 8) == 0xffffff87);
-  EXPECT(__builtin_amdgcn_sdot4(high, 0x01ff0002, 1000, false) == 1000 + 2 * 0x55 - 0x77 - 120);
-  EXPECT(__builtin_amdgcn_udot4(high, 0x01000000, ~0u - 5, true) == ~0u && __builtin_amdgcn_sdot4(high, 1, INT_MAX, true) == INT_MAX);
+  EXPECT_ON_GFX9(__builtin_amdgcn_sdot4(high, 0x01ff0002, 1000, false) == 1000 + 2 * 0x55 - 0x77 - 120);
+  EXPECT_ON_GFX9(__builtin_amdgcn_udot4(high, 0x01000000, ~0u - 5, true) == ~0u && __builtin_amdgcn_sdot4(high, 1, INT_MAX, true) == INT_MAX);
   EXPECT(__builtin_amdgcn_fmed3f(opaque(3.0f), 1, 2) == 2 && __builtin_amdgcn_fractf(opaque(-1.25f)) == 0.75f);
 }
 
@@ -102,7 +109,7 @@ __device__ int present_later() { return present(); }
 
 #endif
 
-#ifdef __HIPSHARE_VECTOR__
+#if defined(__HIPSHARE_VECTOR__) || defined(__HIPSHARE_AMD__)
 
 __host__ int side() { return 1; }
 __device__ int side() { return 2; }
@@ -124,6 +131,60 @@ CASE(the_device_has_a_pass_overloads_and_variable_templates_of_its_own) {
   sides<<<1, 1>>>(results.device());
   CHECK(results.read()[0] == 30 && pass() == 1);
 }
+
+// As rocPRIM reads and writes 16 bytes at once.
+CASE(assembly_may_wait_load_and_store) IN_KERNEL(1, 64) {
+#if defined(__HIP_DEVICE_COMPILE__) && (defined(__HIPSHARE_CPU__) || defined(__gfx90a__))
+  __uint128_t *own = ZEROS(__uint128_t) + threadIdx.x, read;
+  int byte;
+  asm volatile("flat_store_dwordx4 %0, %1\ns_waitcnt vmcnt(0)" : : "v"(own), "v"(__uint128_t(threadIdx.x) << 64 | 0xfe) : "memory");
+  asm volatile("s_waitcnt lgkmcnt(0)" : : : "memory");
+  asm volatile("global_load_dwordx4 %0, %1, off glc\ns_waitcnt vmcnt(0)" : "=v"(read) : "v"(own) : "memory");
+  asm volatile("flat_load_sbyte %0, %1" : "=v"(byte) : "v"(own) : "memory");
+  EXPECT(read >> 64 == threadIdx.x && static_cast<unsigned long long>(read) == 0xfe && byte == -2);
+#else
+  EXPECT(true);
+#endif
+}
+
+CASE(the_c_plus_plus_library_works_in_kernels) IN_KERNEL(1, 64) {
+  const std::complex<float> turn(0, opaque(2.0f));
+  EXPECT(turn * turn == -4.0f && std::abs(1.0f / turn) == 0.5f);
+  int* own = new int[2]{1, int(threadIdx.x)};
+  EXPECT(std::max(own[0], own[1]) == std::clamp<int>(threadIdx.x, 1, warpSize + 64) && std::abs(-3l * own[0]) == 3);
+  delete[] own;
+}
+
+struct Shape {
+  __device__ virtual int sides() const = 0;
+  __device__ virtual ~Shape() {}
+};
+template <int count>
+struct Polygon : Shape {
+  __device__ int sides() const override { return count + threadIdx.x; }
+};
+
+CASE(lanes_call_different_virtual_functions) IN_KERNEL(1, 64) {
+  Shape* shape = threadIdx.x % 2 ? static_cast<Shape*>(new Polygon<3>) : new Polygon<4>;
+  EXPECT(opaque(shape)->sides() == 4 + threadIdx.x / 2 * 2);
+  delete shape;
+}
+
+__global__ void with_shared(int* out) {
+  __shared__ int values[1000];
+  values[*out] = 1;
+  *out = values[out[1]];
+}
+
+CASE(a_kernels_shared_variables_count_towards_its_limit) {
+  hipFuncAttributes attributes;
+  OK(hipFuncGetAttributes(&attributes, reinterpret_cast<const void*>(with_shared)));
+  CHECK(attributes.sharedSizeBytes == 4000 && attributes.maxDynamicSharedSizeBytes == 65536 - 4000);
+}
+
+#endif
+
+#ifdef __HIPSHARE_VECTOR__
 
 CASE(a_warp_reads_before_it_writes_and_writes_before_it_reads) IN_KERNEL(1, 64) {
   __shared__ int shared[64];
@@ -240,19 +301,6 @@ CASE(a_bool_that_is_filled_with_ones_is_true) {
   CHECK(counts[0] == 8 && counts[63] == 8);
 }
 
-// As rocPRIM reads and writes 16 bytes at once.
-CASE(assembly_may_wait_load_and_store) IN_KERNEL(1, 64) {
-#ifdef __HIP_DEVICE_COMPILE__
-  __uint128_t *own = ZEROS(__uint128_t) + threadIdx.x, read;
-  int byte;
-  asm volatile("flat_store_dwordx4 %0, %1\ns_waitcnt vmcnt(0)" : : "v"(own), "v"(__uint128_t(threadIdx.x) << 64 | 0xfe) : "memory");
-  asm volatile("s_waitcnt lgkmcnt(0)" : : : "memory");
-  asm volatile("global_load_dwordx4 %0, %1, off glc\ns_waitcnt vmcnt(0)" : "=v"(read) : "v"(own) : "memory");
-  asm volatile("flat_load_sbyte %0, %1" : "=v"(byte) : "v"(own) : "memory");
-  EXPECT(read >> 64 == threadIdx.x && static_cast<unsigned long long>(read) == 0xfe && byte == -2);
-#endif
-}
-
 CASE(the_later_of_two_stores_wins_where_rows_overlap) IN_KERNEL(1, dim3(16, 4)) {
   __shared__ int words[2][33];
   int* own = words[threadIdx.y / 2] + threadIdx.y % 2 + 2 * threadIdx.x;
@@ -268,29 +316,6 @@ CASE(addresses_of_shared_variables_may_stand_in_an_initializer) IN_KERNEL(1, 64)
   both[threadIdx.x % 2][threadIdx.x / 2] = threadIdx.x;
   __syncthreads();
   EXPECT(one[5] == 10 && other[5] == 9);
-}
-
-CASE(the_c_plus_plus_library_works_in_kernels) IN_KERNEL(1, 64) {
-  const std::complex<float> turn(0, opaque(2.0f));
-  EXPECT(turn * turn == -4.0f && std::abs(1.0f / turn) == 0.5f);
-  int* own = new int[2]{1, int(threadIdx.x)};
-  EXPECT(std::max(own[0], own[1]) == std::clamp<int>(threadIdx.x, 1, warpSize + 64) && std::abs(-3l * own[0]) == 3);
-  delete[] own;
-}
-
-struct Shape {
-  __device__ virtual int sides() const = 0;
-  __device__ virtual ~Shape() {}
-};
-template <int count>
-struct Polygon : Shape {
-  __device__ int sides() const override { return count + threadIdx.x; }
-};
-
-CASE(lanes_call_different_virtual_functions) IN_KERNEL(1, 64) {
-  Shape* shape = threadIdx.x % 2 ? static_cast<Shape*>(new Polygon<3>) : new Polygon<4>;
-  EXPECT(opaque(shape)->sides() == 4 + threadIdx.x / 2 * 2);
-  delete shape;
 }
 
 CASE(a_wait_may_compare_with_a_loaded_value_or_move_on_when_it_succeeds) IN_KERNEL(1, 192) {
@@ -320,22 +345,10 @@ CASE(constant_shifts_wrap_and_bfloats_round_once) IN_KERNEL(1, 64) {
   EXPECT(bits(0x1.0100000001p0) == 0x3f81 && bits(-0x1.02ffffffffp0) == 0xbf81 && bits(1e300) == 0x7f80);
 }
 
-__global__ void with_shared(int* out) {
-  __shared__ int values[1000];
-  values[*out] = 1;
-  *out = values[out[1]];
-}
-
-CASE(a_kernels_shared_variables_count_towards_its_limit) {
-  hipFuncAttributes attributes;
-  OK(hipFuncGetAttributes(&attributes, reinterpret_cast<const void*>(with_shared)));
-  CHECK(attributes.sharedSizeBytes == 4000 && attributes.maxDynamicSharedSizeBytes == 65536 - 4000);
-}
-
 #endif
 
 // nvcc takes `__restrict__` at its word.
-#ifdef __HIPSHARE_CPU__
+#ifndef __HIPSHARE_CUDA__
 
 __global__ void restricted(int* __restrict__ out) {
   out[threadIdx.x] = 1;

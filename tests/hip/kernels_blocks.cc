@@ -118,6 +118,7 @@ CASE(a_barrier_may_hide_in_a_function_that_only_some_blocks_call) {
   }
 }
 
+#ifdef __HIPSHARE_CPU__
 __shared__ unsigned char bytes_of_the_file[48];
 
 __global__ void misalignments(size_t* out) {
@@ -129,6 +130,7 @@ __global__ void misalignments(size_t* out) {
   void* volatile starts[] = {bytes, bytes_of_the_file, wide};
   for (int i = 0; i < 3; ++i) out[i] = reinterpret_cast<size_t>(starts[i]) % (i < 2 ? 16 : 256) + before + after;
 }
+#endif
 
 CASE(shared_bytes_can_be_carved_into_wider_types) {
 #ifdef __HIPSHARE_CPU__
@@ -136,7 +138,7 @@ CASE(shared_bytes_can_be_carved_into_wider_types) {
   misalignments<<<1, 1>>>(results.device());
   CHECK(results.are([](int) { return 0; }));
 #else
-  SKIP("nvcc aligns an array of bytes only as it asks");
+  SKIP("compilers for GPUs align an array of bytes only as it asks");
 #endif
 }
 

@@ -132,7 +132,7 @@ CASE(a_launch_is_an_expression_like_any_call) {
   LEAVES(2, if (pointer) (*pointer->entries[0])<<<1, 1>>>(out, 2); else (put)<<<1, 1>>>(out));
   LEAVES(14, put<<<1, 1>>>(out, launches_too(out)));
   LEAVES(15, put<<<(put<<<1, 1>>>(out), 1), 4 >> 2>>>(out, (put<<<3, 3>>>(out), 15)));
-#ifndef __HIPSHARE_VECTOR__  // clang, and so hipcc, reads a launch here.
+#if !defined(__HIPSHARE_VECTOR__) && !defined(__HIPSHARE_AMD__)  // clang, and so hipcc, reads a launch here.
   LEAVES(13, put<<<1, 1>>>(out, Shift<int>().operator<<<int>(0)));
 #endif
   LEAVES(7, put<<<1, 1>>>(out, sizeof R"(<<<{"))"));
@@ -273,8 +273,8 @@ __device__ __noinline__ float overwritten(float* real, void* same) {
 __global__ void puns(float* out, int zero) { out[1] = overwritten(out, out + zero); }
 
 CASE(a_store_through_another_type_is_seen) {
-#ifdef __HIPSHARE_CUDA__
-  SKIP("nvcc does not promise it");
+#ifndef __HIPSHARE_CPU__
+  SKIP("compilers for GPUs do not promise it");
 #endif
   Results<float> results(2);
   puns<<<1, 1>>>(results.device(), 0);

@@ -322,11 +322,18 @@ CASE(a_bad_image_is_refused_with_the_cause) {
   for (size_t at : {size_t{12}, size_t{19}, size_t{24}, size_t{32}, image().size() - 1}) {
     check_refused(flipped(at), hipErrorInvalidImage, "damaged");
   }
-  check_refused(flipped(8), hipErrorInvalidImage, "format 3");
+  check_refused(flipped(9), hipErrorInvalidImage, "format 51");
   check_refused("", hipErrorInvalidImage, "not a code object");
   check_refused(kSource, hipErrorInvalidImage, "not a code object");
-  check_refused("__CLANG_OFFLOAD_BUNDLE__" + std::string(64, 1), hipErrorNoBinaryForGpu, "AMD GPU");
-  check_refused("\177ELF" + std::string(14, 1) + "\340" + std::string(64, 0), hipErrorNoBinaryForGpu, "AMD GPU");
+  check_refused("__CLANG_OFFLOAD_BUNDLE__" + std::string(64, 1), hipErrorInvalidImage, "AMD GPU");
+  check_refused("\177ELF" + std::string(14, 1) + "\340" + std::string(64, 0), hipErrorInvalidImage, "AMD GPU");
+  // A sound bundle of hipcc's, for a GPU that nobody has.
+  const std::string target = "hipv4-amdgcn-amd-amdhsa--gfx600";
+  const uint64_t entry[] = {1, 56 + target.size(), 0, target.size()};
+  const std::string bundle =
+      "__CLANG_OFFLOAD_BUNDLE__" + std::string(reinterpret_cast<const char*>(entry), sizeof entry) + target;
+  check_refused(bundle, hipErrorNoBinaryForGpu, "compile");
+  check_refused(bundle.substr(0, bundle.size() - 1), hipErrorInvalidImage, "cut off");
 
   hipModule_t module;
   OK(hipModuleLoadData(&module, before_a_wall(image())));

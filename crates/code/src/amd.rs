@@ -68,7 +68,7 @@ impl Image<'_> {
     fn part(&mut self, offset: u64, size: u64) -> Result<&[u8], Refusal> {
         let end = offset.saturating_add(size);
         if end > LARGEST as u64 {
-            return Err(Refusal::TooLarge(end));
+            return Err(Refusal::Malformed("its headers reach past the limit of 2 GiB"));
         }
         self.rest.take(end.saturating_sub(self.bytes.len() as u64)).read_to_end(&mut self.bytes)?;
         self.end = self.end.max(end as usize);

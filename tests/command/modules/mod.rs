@@ -161,15 +161,18 @@ fn compiling_with_no_command_says_what_is_missing() {
 }
 
 pub fn stored(name: &str) -> PathBuf {
-    checkout().join("tests/command/modules/version-1").join(name).with_extension("code")
+    let format = if name == "amd" { "version-2" } else { "version-1" };
+    checkout().join("tests/command/modules").join(format).join(name).with_extension("code")
 }
 
 #[test]
-fn objects_of_the_first_format_run_on_their_back_end_and_are_refused_on_the_other() {
+fn stored_objects_run_on_their_back_end_and_are_refused_on_the_others() {
     alone(|device| {
-        let (on_cpu, on_cuda) = (&["vector", "portable"][..], &["cuda"][..]);
-        let (own, others) =
-            if device.backend() == Backend::Cpu { (on_cpu, on_cuda) } else { (on_cuda, on_cpu) };
+        let backend = device.backend().name();
+        let is_own =
+            |name: &&str| *name == backend || (backend == "cpu" && ["vector", "portable"].contains(name));
+        let (own, others): (Vec<_>, Vec<_>) =
+            ["vector", "portable", "cuda", "amd"].into_iter().partition(is_own);
         let (stream, tensor) = (device.default_stream()?, Pool::new(device)?.empty(DType::I32, &[64])?);
         // SAFETY: the files are our own, and their kernels stay within 64 words.
         unsafe {

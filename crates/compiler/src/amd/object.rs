@@ -16,6 +16,9 @@ impl Driver<'_> {
         let (passes, text) =
             self.survey_for_amd(unit, toolchain, &unit.rereadable()?, "--cuda-device-only")?;
         let run = |own| self.run_host([passes.clone(), own].concat());
+        let mut bundling = bundle_to(&unit.output);
+        // A link reads the names of the GPUs in it.
+        bundling.extend(self.request.separate_device_code.then(|| "--no-offload-compress".into()));
         // The front end's own output has the names, whether or not the object is linked.
         let read_names = || {
             if unit.name_expressions.is_empty() {
@@ -27,7 +30,7 @@ impl Driver<'_> {
             self.run_logged([passes.clone(), own, words!["-S", "-o", &code]].concat(), &log)?;
             files::read(&code)
         };
-        let (names, compiled) = side_by_side(read_names, || run(bundle_to(&unit.output)));
+        let (names, compiled) = side_by_side(read_names, || run(bundling));
         let names = compiled.and(names)?;
         if !self.request.depend.is_empty() {
             // clang lists dependencies in its host pass alone.

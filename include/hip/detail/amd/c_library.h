@@ -7,12 +7,22 @@
 #define HIPSHARE_OCML__(name) __ocml_##name##_f64
 #define HIPSHARE_OCML_f_(name) __ocml_##name##_f32
 
-// ocml writes a second result only to a lane's private memory.
-#define HIPSHARE_SECOND_(Second, call)                                \
-  Second own;                                                         \
-  const auto second = (__attribute__((address_space(5))) Second*)&own; \
-  const auto first = call;                                            \
-  *out = own;
+namespace __hipshare {
+// ocml writes a second result only to a lane's private memory, which each clang names in its own way.
+template <class T>
+struct Second {
+  T value;
+  template <class Private>
+  __device__ operator Private*() {
+    return (Private*)&value;
+  }
+};
+}  // namespace __hipshare
+
+#define HIPSHARE_WITH_SECOND_(Type, out, function, ...) \
+  __hipshare::Second<Type> second;                      \
+  const auto first = function(__VA_ARGS__, second);     \
+  *out = second.value;
 
 // Bessel functions of higher orders follow from the first two. Upwards that is stable for `yn`, and for `jn` while the
 // order is below the argument. Otherwise ratios are worked downwards, from an order at which the function is negligible.
@@ -23,13 +33,13 @@
     return ldexp##f(x, by > 9999 ? 9999 : by < -9999 ? -9999 : static_cast<int>(by));                           \
   }                                                                                                             \
   __device__ inline T modf##f(T x, T* out) {                                                                    \
-    HIPSHARE_SECOND_(T, HIPSHARE_OCML_(modf, f)(x, second)) return first;                                       \
+    HIPSHARE_WITH_SECOND_(T, out, HIPSHARE_OCML_(modf, f), x) return first;                                     \
   }                                                                                                             \
   __device__ inline T remquo##f(T x, T y, int* out) {                                                           \
-    HIPSHARE_SECOND_(int, HIPSHARE_OCML_(remquo, f)(x, y, second)) return first;                                \
+    HIPSHARE_WITH_SECOND_(int, out, HIPSHARE_OCML_(remquo, f), x, y) return first;                              \
   }                                                                                                             \
   __device__ inline void sincos##f(T x, T* sine, T* out) {                                                      \
-    HIPSHARE_SECOND_(T, HIPSHARE_OCML_(sincos, f)(x, second)) *sine = first;                                    \
+    HIPSHARE_WITH_SECOND_(T, out, HIPSHARE_OCML_(sincos, f), x) *sine = first;                                  \
   }                                                                                                             \
   HIPSHARE_ONE_(j0, f, T, T, OCML) HIPSHARE_ONE_(j1, f, T, T, OCML)                                             \
   HIPSHARE_ONE_(y0, f, T, T, OCML) HIPSHARE_ONE_(y1, f, T, T, OCML)                                             \

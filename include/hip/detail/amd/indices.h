@@ -7,9 +7,9 @@ __device__ __attribute__((const)) size_t __ockl_get_num_groups(unsigned dimensio
 }
 
 // Each member is a property, so that it has the type `unsigned` wherever it stands.
-#define HIPSHARE_PART_(part, value)                                                      \
-  __declspec(property(get = __get_##part)) unsigned part;                                \
-  static HIPSHARE_INLINE_ unsigned __get_##part() { return static_cast<unsigned>(value); }
+#define HIPSHARE_PART_(part, value)                       \
+  __declspec(property(get = __get_##part)) unsigned part; \
+  static HIPSHARE_INLINE_ __attribute__((const)) unsigned __get_##part() { return static_cast<unsigned>(value); }
 #define HIPSHARE_INDEX_(name, first, second, third)                         \
   struct __hipshare_##name {                                                \
     HIPSHARE_PART_(x, first)                                                \

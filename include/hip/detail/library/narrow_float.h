@@ -124,7 +124,14 @@ struct alignas(4) HIPSHARE_PAIR_ {
   HIPSHARE_MORE_OF_PAIR_
 
 #if HIPSHARE_HAS_OPERATORS_
+#ifdef HIPSHARE_AMD_GPU_
+  // One instruction works on two halves.
+#define HIPSHARE_ARITHMETIC_(op)         \
+  HIPSHARE_OPERATOR_(HIPSHARE_PAIR_, op, \
+                     HIPSHARE_FORMAT_::is_half ? HIPSHARE_PAIR_(a.data op b.data) : HIPSHARE_PAIR_(a.x op b.x, a.y op b.y))
+#else
 #define HIPSHARE_ARITHMETIC_(op) HIPSHARE_OPERATOR_(HIPSHARE_PAIR_, op, a.x op b.x, a.y op b.y)
+#endif
   HIPSHARE_ARITHMETIC_(+)
   HIPSHARE_ARITHMETIC_(-)
   HIPSHARE_ARITHMETIC_(*)

@@ -38,7 +38,7 @@ inline bool sorts_before(HIPSHARE_ONE_ a, HIPSHARE_ONE_ b) {
 
 inline HIPSHARE_ONE_ fused(HIPSHARE_ONE_ a, HIPSHARE_ONE_ b, HIPSHARE_ONE_ c) {
 #ifdef HIPSHARE_AMD_GPU_
-  if (std::is_same<HIPSHARE_NATIVE_, _Float16>::value) {
+  if (HIPSHARE_FORMAT_::is_half) {
     return same_bits<HIPSHARE_ONE_>(
         __builtin_fmaf16(same_bits<_Float16>(a), same_bits<_Float16>(b), same_bits<_Float16>(c)));
   }

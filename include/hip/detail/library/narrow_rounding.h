@@ -12,6 +12,7 @@ namespace __hipshare {
 template <int digits>
 struct narrow {
   enum : int { bias = (1 << (14 - digits)) - 1, infinity = 0x7fff >> digits << digits, nan = 0x7fff, sign = 0x8000 };
+  static constexpr bool is_half = digits == 10;
 
   // Rounds magnitude * 2^exponent.
   static unsigned short round(bool negative, unsigned long long magnitude, int exponent, int mode) {
@@ -42,7 +43,7 @@ struct narrow {
   // The usual case, in a few steps on 32 bits.
   static unsigned short from(float x) {
 #ifdef HIPSHARE_AMD_GPU_
-    if (digits == 10) return same_bits<unsigned short>(static_cast<_Float16>(x));
+    if (is_half) return same_bits<unsigned short>(static_cast<_Float16>(x));
 #endif
     const unsigned bits = same_bits<unsigned>(x), magnitude = bits & 0x7fffffff, dropped = 23 - digits;
     const unsigned rebiased = magnitude - ((127u - bias) << 23);
@@ -64,7 +65,7 @@ struct narrow {
 
   static float widen(unsigned short bits) {
 #ifdef HIPSHARE_AMD_GPU_
-    if (digits == 10) return same_bits<_Float16>(bits);
+    if (is_half) return same_bits<_Float16>(bits);
 #endif
     const unsigned magnitude = bits & 0x7fffu, moved = magnitude << (23 - digits);
     float result;

@@ -74,6 +74,10 @@ HIPSHARE_MATHS_(float, f)
 #undef HIPSHARE_TWO_
 #undef HIPSHARE_THREE_
 
+#ifdef __HIPSHARE_AMD__
+#include "../amd/overloads.h"
+#endif
+
 // The C++ library's other overloads are constexpr, and so serve device code as they are.
 __device__ inline float frexp(float x, int* exponent) { return frexpf(x, exponent); }
 __device__ inline float modf(float x, float* whole) { return modff(x, whole); }

@@ -58,8 +58,12 @@ HIPSHARE_INLINE_ unsigned long long votes(Mask mask, bool predicate, Site site) 
 
 template <unsigned count>
 HIPSHARE_INLINE_ void shuffle_words(Mask mask, unsigned* words, unsigned source, Site site) {
+#ifdef HIPSHARE_AMD_
+  *words = __hipshare_shuffle(mask.lanes, *words, source, site.file, site.line);
+#else
   const unsigned word = __hipshare_shuffle(mask.lanes, *words, source % 64, site.file, site.line);
   *words = group(mask) >> source % 64 & 1 ? word : 0;
+#endif
   if constexpr (count > 1) shuffle_words<count - 1>(mask, words + 1, source, site);
 }
 
