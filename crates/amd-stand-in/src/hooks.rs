@@ -5,11 +5,13 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
+use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::{mem, ptr};
 
 use libc::{DIR, FILE, dirent};
-use rustix::io::{Errno, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{Errno, Result, pwrite};
 
 use crate::driver::{self, Driver, Node, topology};
 use crate::settings::Settings;
@@ -41,15 +43,24 @@ unsafe fn bytes<'a>(path: *const c_char) -> &'a [u8] {
     if path.is_null() { b"" } else { unsafe { CStr::from_ptr(path) }.to_bytes() }
 }
 
+/// Nothing unless the path is a device or a file of the topology.
+fn open_ours(path: &[u8]) -> Option<Result<c_int>> {
+    let Some(name) = path.strip_prefix(topology::FOLDER) else { return Node::at(path).map(driver::open) };
+    let text = topology::file(&Settings::read(), &String::from_utf8_lossy(name));
+    Some(text.ok_or(Errno::NOENT).and_then(|text| {
+        let file = memfd_create("topology", MemfdFlags::CLOEXEC)?;
+        pwrite(&file, text.as_bytes(), 0)?;
+        Ok(file.into_raw_fd())
+    }))
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
     // SAFETY: the caller's arguments, as it gave them.
     unsafe {
-        match Node::at(bytes(path)) {
-            Some(node) => or_errno(driver::open(node), -1),
-            None => {
-                next!(c"open", unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int)(path, flags, mode)
-            }
+        match open_ours(bytes(path)) {
+            Some(result) => or_errno(result, -1),
+            None => next!(c"open", unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int)(path, flags, mode),
         }
     }
 }
@@ -109,22 +120,12 @@ unsafe extern "C" fn mmap(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fopen(path: *const c_char, mode: *const c_char) -> *mut FILE {
-    // SAFETY: the caller's arguments, as it gave them. A stream from fmemopen owns its buffer.
+    // SAFETY: the caller's arguments, as it gave them.
     unsafe {
-        let Some(name) = bytes(path).strip_prefix(topology::FOLDER) else {
-            return next!(c"fopen", unsafe extern "C" fn(*const c_char, *const c_char) -> *mut FILE)(
-                path, mode,
-            );
-        };
-        let Some(text) = topology::file(&Settings::read(), &String::from_utf8_lossy(name)) else {
-            return or_errno(Err(Errno::NOENT), ptr::null_mut());
-        };
-        let stream = libc::fmemopen(ptr::null_mut(), text.len() + 1, c"w+".as_ptr());
-        if !stream.is_null() {
-            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream);
-            libc::rewind(stream);
+        match open_ours(bytes(path)) {
+            Some(result) => or_errno(result.map(|fd| libc::fdopen(fd, mode)), ptr::null_mut()),
+            None => next!(c"fopen", unsafe extern "C" fn(*const c_char, *const c_char) -> *mut FILE)(path, mode),
         }
-        stream
     }
 }
 
