@@ -59,7 +59,7 @@ fn names_are_looked_up_in_the_module() {
     let rig = Rig::new();
     let module = sample::module(&rig);
     assert_eq!(module.variable(0, c"absent").unwrap_err().kind, ErrorKind::NotFound);
-    if kind() == Kind::Cuda {
+    if kind() != Kind::Cpu {
         assert_eq!(module.kernel(0, c"absent").err().unwrap().kind, ErrorKind::NotFound);
         let hipshare_backend::Variable { address, size, .. } = module.variable(0, c"answer").unwrap();
         assert_eq!((rig.word(address), size), (42, 4));

@@ -1,12 +1,12 @@
-//! One kernel, written by hand for each back end so that the tests need no compiler:
+//! One kernel, written by hand for each back end so that the tests need none of our compilers:
 //! `add(int value, int* words)` adds `value` to each thread's word, and traps if it is negative.
 
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use hipshare_backend::{Address, Arguments, Command, Kernel, Kind, Module, Queue, Shape, Work};
+use hipshare_backend::{Address, Arguments, Command, Kernel, Kind, Module, Queue, Rocm, Shape, Work};
 
 use crate::rig::Rig;
 
@@ -38,6 +38,34 @@ const PTX: &CStr = c"
 #[repr(C)]
 struct Wrapper(u32, u32, *const c_char, usize);
 const WRAPPER: &Wrapper = &Wrapper(0x4662_43b1, 1, PTX.as_ptr(), 0);
+
+const HIP: &CStr = c"
+__device__ unsigned answer = 42;
+extern \"C\" __global__ void add(int value, int* words) {
+    if (value < 0) __builtin_trap();
+    words[blockIdx.x * blockDim.x + threadIdx.x] += value;
+}";
+
+/// With AMD's own hiprtc, for the first GPU.
+fn compile_for_amd() -> Vec<u8> {
+    let libraries = Rocm::find().unwrap().libraries;
+    let path = [7, 6].map(|major| libraries.join(format!("libhiprtc.so.{major}"))).into_iter().find(|it| it.exists());
+    let (mut program, mut size) = (0usize, 0usize);
+    // SAFETY: the calls are hiprtc's, whose arguments are all integers or pointers.
+    unsafe {
+        let library = Box::leak(Box::new(libloading::Library::new(path.unwrap()).unwrap()));
+        let call = |name: &str, [a, b]: [usize; 2]| {
+            let function = library.get::<extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32>(name.as_bytes());
+            assert_eq!(function.unwrap()(a, b, 0, 0, 0, 0), 0, "{name}");
+        };
+        call("hiprtcCreateProgram", [&raw mut program as usize, HIP.as_ptr() as usize]);
+        call("hiprtcCompileProgram", [program, 0]);
+        call("hiprtcGetCodeSize", [program, &raw mut size as usize]);
+        let mut code = vec![0; size];
+        call("hiprtcGetCode", [program, code.as_mut_ptr() as usize]);
+        code
+    }
+}
 
 /// The layouts of `hip/detail/cpu/abi.h`.
 #[repr(C)]
@@ -109,6 +137,11 @@ pub fn module(rig: &Rig) -> Arc<dyn Module> {
     let image = match rig.backend.kind() {
         Kind::Cpu => ptr::from_ref(DESCRIPTOR).cast(),
         Kind::Cuda => ptr::from_ref(WRAPPER).cast(),
+        Kind::Amd => {
+            static CODE: OnceLock<Vec<u8>> = OnceLock::new();
+            // SAFETY: AMD's compiler made it.
+            return unsafe { rig.backend.load_object(CODE.get_or_init(compile_for_amd).clone()) }.unwrap();
+        }
     };
     // SAFETY: both images are static.
     unsafe { rig.backend.load(image) }.unwrap()
