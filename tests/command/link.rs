@@ -234,7 +234,8 @@ fn an_object_records_its_back_end_whatever_links_it() {
         sandbox.write("other.c", "int other;");
         sandbox.hipshare(&format!("cc --backend {other} -shared -fPIC other.c -o other.so")).succeeds();
         let output = sandbox.program("a.out").env("LD_PRELOAD", "./other.so").succeeds();
-        assert!(["cpu", "cuda", "hipError"].iter().all(|word| output.contains(word)), "{output}");
+        let words = [sandbox.toolchain.backend, other, "hipError"];
+        assert!(words.iter().all(|word| output.contains(word)), "{output}");
     });
 }
 

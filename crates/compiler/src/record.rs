@@ -25,10 +25,12 @@ __attribute__((constructor(101), no_profile_instrument_function)) static void __
 }
 
 /// C++ that defines [`CLASH`] in a section group named for the back end. A linker keeps one group of each
-/// name, so the symbol is defined twice only if two back ends meet.
+/// name, so the symbol is defined twice only if two back ends meet. The name is a symbol that is not local, or llvm-objcopy,
+/// which clang runs for `-fgpu-rdc`, would make the group an ordinary one.
 fn clash(backend: Kind) -> String {
     format!(
         r#"__asm__(".pushsection .rodata.hipshare,\"aG\",%progbits,hipshare.{backend},comdat\n"
+".weak hipshare.{backend}\n.hidden hipshare.{backend}\nhipshare.{backend}:\n"
 ".globl \"{CLASH}\"\n.hidden \"{CLASH}\"\n\"{CLASH}\":\n.byte 0\n.popsection");
 "#
     )

@@ -51,6 +51,9 @@ impl Driver<'_> {
             let passes = self.amd_passes(unit, toolchain, source, &[PRELUDE]);
             return self.run_host([passes, self.dependency_flags(unit), side, output].concat());
         }
+        if request.separate_device_code && request.stage >= Stage::Object {
+            toolchain.require_for_rdc("llvm-objcopy")?;
+        }
         let (passes, _) = self.survey_for_amd(unit, toolchain, source, "--cuda-host-only")?;
         let mut own = self.dependency_flags(unit);
         own.push(self.mark_flag());
@@ -67,12 +70,8 @@ impl Driver<'_> {
 
     /// The flags that have a link join the device code of objects compiled with `-fgpu-rdc`.
     pub(crate) fn amd_link_flags(&self, toolchain: &Toolchain) -> Result<Vec<OsString>> {
-        let is_assembled = !self.request.is_code_object && self.host.clang_major().is_some_and(|it| it < 20);
-        if is_assembled && !toolchain.has("llvm-mc") {
-            return Err(Error::Refused(format!(
-                "{} needs llvm-mc to link with -fgpu-rdc: install LLVM's tools (llvm, or conda's llvm-tools)",
-                self.host.path.display()
-            )));
+        if !self.request.is_code_object && self.host.clang_major().is_some_and(|major| major < 20) {
+            toolchain.require_for_rdc("llvm-mc")?;
         }
         // Device code is generated in this step, which would otherwise not optimise.
         let level = if self.request.has_flag(&["-O"]) { Vec::new() } else { words!["-O3"] };

@@ -95,8 +95,18 @@ impl Toolchain {
     }
 
     /// Whether clang would find a tool.
-    pub(super) fn has(&self, tool: &str) -> bool {
+    fn has(&self, tool: &str) -> bool {
         self.folder.join(tool).is_file() || on_path(tool).is_some()
+    }
+
+    /// Refuses unless there is a tool that clang runs only for `-fgpu-rdc`.
+    pub(super) fn require_for_rdc(&self, tool: &str) -> Result<()> {
+        self.has(tool).then_some(()).ok_or_else(|| {
+            Error::Refused(format!(
+                "-fgpu-rdc needs {tool}, in {} or on PATH: install LLVM's tools (llvm, or conda's llvm-tools)",
+                self.folder.display()
+            ))
+        })
     }
 
     /// Whether the device libraries serve a GPU such as `gfx90a`.
