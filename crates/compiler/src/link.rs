@@ -10,7 +10,7 @@ use hipshare_os::Context;
 
 use crate::driver::words;
 use crate::request::Input;
-use crate::{Driver, Error, LIBRARY, RTC_LIBRARIES, Result, Route, compile_record, files, record_path};
+use crate::{Driver, Error, LIBRARY, RTC_LIBRARIES, Result, Route, amd, compile_record, files, record_path};
 
 impl Driver<'_> {
     /// Links with the library, and with the object that records the back end.
@@ -57,6 +57,9 @@ impl Driver<'_> {
             // Device code is found in an archive wherever that stands, and on the cpu back end it is host code.
             let archives = static_inputs(inputs).into_iter().filter(|path| is_archive(path));
             after.splice(..0, archives.map(OsString::from));
+        }
+        if let Route::Amd(amd::Toolchain { conda: Some(libraries), .. }) = self.route {
+            after.extend(words!["-Xlinker", "-rpath", "-Xlinker", libraries]);
         }
         self.run_host([before, own.concat(), after].concat())?;
 

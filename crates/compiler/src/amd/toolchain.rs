@@ -25,6 +25,8 @@ const CLANG: &str = "llvm/bin/clang++ lib/llvm/bin/clang++ lib64/rocm/llvm/bin/c
 pub struct Toolchain {
     /// The folder of the device libraries.
     pub bitcode: PathBuf,
+    /// conda's libraries. Its ROCm needs the C++ library among them, and the system's may be too old.
+    pub(crate) conda: Option<PathBuf>,
     /// The folder of clang's own tools.
     folder: PathBuf,
     /// The places that were looked at. The choice holds while they stay as they are.
@@ -33,7 +35,7 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub(crate) fn find() -> Result<(Self, Host)> {
-        let Rocm { root, .. } = Rocm::find().map_err(|why| {
+        let Rocm { root, libraries } = Rocm::find().map_err(|why| {
             Error::Refused(format!("{why}: install ROCm, or name its folder in HIPSHARE_ROCM"))
         })?;
         let within = |places: &str, version: u32| -> Vec<PathBuf> {
@@ -58,6 +60,7 @@ impl Toolchain {
                 within(CLANG, oldest).into_iter().chain(others).collect()
             }
         };
+        let conda = root.join("conda-meta").is_dir().then_some(libraries);
         let mut objection = None;
         for path in candidates {
             tried.push(path.clone());
@@ -67,7 +70,12 @@ impl Toolchain {
             let about = ask(&path, "--version")?;
             let folder =
                 about.lines().find_map(|line| line.strip_prefix("InstalledDir: ")).unwrap_or_default();
-            let toolchain = Self { bitcode: bitcode.clone(), folder: folder.into(), tried: tried.clone() };
+            let toolchain = Self {
+                bitcode: bitcode.clone(),
+                conda: conda.clone(),
+                folder: folder.into(),
+                tried: tried.clone(),
+            };
             let version = about.lines().next().unwrap_or_default().into();
             let host = Host { path, version, family: Family::Clang };
             match toolchain.objection(&host, oldest) {
