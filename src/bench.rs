@@ -35,9 +35,8 @@ const SOURCES: &[(&str, &str)] = sources![
 type Samples = BTreeMap<String, Vec<Vec<f64>>>;
 
 pub fn main(backend: Option<Kind>, runs: u32) -> Result<()> {
-    let backend = backend
-        .map_or_else(|| hipshare_backend::open_default(false), hipshare_backend::open)
-        .map_err(refused)?;
+    let backend =
+        backend.map_or_else(hipshare_backend::open_default, hipshare_backend::open).map_err(refused)?;
     let (kind, device) = (backend.kind(), &backend.devices()[0]);
 
     let scratch = files::scratch()?;

@@ -4,6 +4,7 @@ Importing this starts nothing, so even on a GPU a process may fork until its fir
 """
 
 from hipshare import _pickles as _pickles  # a first pickle may come too late to import it
+from hipshare import _rocm
 from hipshare._arrays import share
 from hipshare._channels import Receiver, Sender
 from hipshare._modules import Kernel, Module, compile_module, load_module
@@ -22,6 +23,8 @@ from hipshare._native import __version__ as __version__
 from hipshare._queues import Depth, Queue
 from hipshare._serving import serve
 from hipshare._sets import TensorSet, attach, attach_async, publish, release
+
+_rocm.follow_pytorch()
 
 __all__ = [
     "Depth",

@@ -7,8 +7,8 @@ from typing import Any, Protocol, SupportsIndex
 from hipshare import _native
 from hipshare._native import Tensor
 
-_CUDA_DEVICE_TYPES = (2, 13)
-_DEFAULT_STREAM = 1
+# DLPack's number for the default stream, by its types for CUDA, ROCm and CUDA's managed memory.
+_DEFAULT_STREAMS = {2: 1, 10: 0, 13: 1}
 
 
 class Array(Protocol):
@@ -45,12 +45,17 @@ def export_packed(arrays: Sequence[Any], in_place: bool, packs: bool) -> list[ob
     return list(sources.values())
 
 
+def device_type() -> str:
+    """What PyTorch calls the back end's devices. An AMD GPU is "cuda" to it."""
+    return "cpu" if _native.backend() == "cpu" else "cuda"
+
+
 def device_number(device: object) -> int | None:
     """For a device as PyTorch names it, such as 1, "cuda:1" or "cpu". None is the default one."""
     if device is None or isinstance(device, SupportsIndex):
         return None if device is None else int(device)
     kind, _, number = str(device).partition(":")
-    if kind != _native.backend() or not (number.isdecimal() or not number):
+    if kind not in (device_type(), _native.backend()) or not (number.isdecimal() or not number):
         raise ValueError(f"{device!r} is no device of the {_native.backend()} back end; see HIPSHARE_BACKEND")
     return int(number) if number else None
 
@@ -88,7 +93,7 @@ def _export(name: str, array: Any) -> object:
         return array
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"cannot share {name}, a {type(array).__name__}; give an array that has __dlpack__")
-    stream = _DEFAULT_STREAM if array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES else None
+    stream = _DEFAULT_STREAMS.get(array.__dlpack_device__()[0])
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use hipshare_os::Fd;
 
-pub use amd::Rocm;
+pub use amd::{Rocm, prefer as prefer_amd};
 pub use command::{Command, Urgency};
 pub use cpu::{code as cpu_code, warp_size as cpu_warp_size};
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};
@@ -65,15 +65,12 @@ pub fn open_host() -> Result<Box<dyn Backend>> {
 
 /// Opens the back end that `HIPSHARE_BACKEND` names, or else the GPU's. Only a process that has no GPU
 /// gets cpu unasked: on one whose GPU is broken it would hide the fault, and share with no peer.
-///
-/// AMD's GPU comes before NVIDIA's if the process `has_amd_code`, or has loaded AMD's runtime.
-pub fn open_default(has_amd_code: bool) -> Result<Box<dyn Backend>> {
+pub fn open_default() -> Result<Box<dyn Backend>> {
     if let Some(name) = std::env::var_os("HIPSHARE_BACKEND").filter(|name| !name.is_empty()) {
         let kind = name.to_string_lossy().parse::<Kind>();
         return open(kind.map_err(|error| Error::new(error.kind, format!("HIPSHARE_BACKEND: {error}")))?);
     }
-    let prefers_amd = has_amd_code || amd::in_process().is_some();
-    for kind in if prefers_amd { [Kind::Amd, Kind::Cuda] } else { [Kind::Cuda, Kind::Amd] } {
+    for kind in if amd::is_preferred() { [Kind::Amd, Kind::Cuda] } else { [Kind::Cuda, Kind::Amd] } {
         match open(kind) {
             Err(error) if error.kind == ErrorKind::NoDevice => {}
             Err(error) => {

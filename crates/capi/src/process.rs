@@ -72,7 +72,7 @@ fn open() -> Result<&'static Runtime> {
         Some(kind) => backend::open(kind).map_err(Error::from).map_err(|error| {
             Error::new(error.code(), format_args!("this program was built for the {kind} back end: {error}"))
         })?,
-        None => backend::open_default(crate::hooks::has_amd_code())?,
+        None => backend::open_default()?,
     };
     Ok(Runtime::new(backend, settings))
 }

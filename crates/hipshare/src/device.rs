@@ -61,8 +61,8 @@ impl Device {
         self.0
     }
 
-    /// Its number in the driver, as CUDA libraries and DLPack count. This differs from [`Self::index`]
-    /// only under `HIP_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES`.
+    /// Its number in the driver, as other libraries and DLPack count. This differs from [`Self::index`]
+    /// only on cuda, under `HIP_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES`.
     pub fn native_index(self) -> usize {
         self.info().ordinal
     }
@@ -92,7 +92,7 @@ impl Device {
         Ok(runtime()?.memory.memory_info(self.0)?.free)
     }
 
-    /// The stream that other libraries use unless told otherwise: CUDA's legacy default stream.
+    /// The stream that other libraries use unless told otherwise: CUDA's legacy default stream, or HIP's null stream.
     pub fn default_stream(self) -> Result<Stream> {
         self.default_queue().map(Stream::unowned)
     }

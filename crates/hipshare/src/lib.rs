@@ -61,6 +61,7 @@ pub use tensor::Tensor;
 #[doc(hidden)]
 pub mod binding {
     pub use hipshare_ipc::{Host, socket_folder};
+    pub use hipshare_runtime::backend::prefer_amd;
 
     pub use crate::bulk::Copies;
     pub use crate::event_loop::{Attempt, impatiently};

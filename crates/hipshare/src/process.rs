@@ -134,7 +134,7 @@ fn start() -> Result<&'static Runtime> {
     let mut backend = match latest() {
         _ if IS_FOR_HOST.load(Acquire) => backend::open_host()?,
         Some(_) => backend::open(Kind::Cpu)?,
-        None => backend::open_default(false)?,
+        None => backend::open_default()?,
     };
     check_usable_here(backend.kind())?;
     backend.expect_other_libraries();

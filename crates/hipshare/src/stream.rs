@@ -64,7 +64,7 @@ impl Stream {
         Device(self.made.device())
     }
 
-    /// Its `CUstream`, for your own kernels. It is 0 for the default stream, and on the cpu back end.
+    /// Its `CUstream`, or on amd its `hipStream_t`, for your own kernels. It is 0 for the default stream, and on the cpu back end.
     pub fn native(&self) -> usize {
         self.made.native()
     }
@@ -96,7 +96,7 @@ impl Stream {
     /// end there are no such streams, and this does nothing.
     ///
     /// # Safety
-    /// `native` is a live `CUstream` of this device's primary context. As in DLPack, 0 and 1 are the
+    /// `native` is a live `CUstream` of this device's primary context, or `hipStream_t` of this device. As in DLPack, 0 and 1 are the
     /// legacy default stream, and 2 is the calling thread's.
     pub unsafe fn wait_native(&self, native: usize) -> Result<()> {
         // SAFETY: the caller's promise.

@@ -24,6 +24,8 @@ impl Device {
     pub const CPU: i32 = 1;
     pub const CUDA: i32 = 2;
     pub const CUDA_HOST: i32 = 3;
+    pub const ROCM: i32 = 10;
+    pub const ROCM_HOST: i32 = 11;
     pub const CUDA_MANAGED: i32 = 13;
 }
 

@@ -74,10 +74,16 @@ mod _native {
     #[pymodule_export]
     use crate::wait::impatiently;
 
-    /// "cpu" or "cuda": HIPSHARE_BACKEND's choice, else the GPU if there is one.
+    /// "cpu", "cuda" or "amd": HIPSHARE_BACKEND's choice, else the GPU if there is one.
     #[pyfunction]
     fn backend(py: Python<'_>) -> PyResult<&'static str> {
         Ok(py.detach(hipshare::backend).map_err(crate::error::raise)?.name())
+    }
+
+    /// Says that PyTorch is for ROCm, and which runtime it brings, if any.
+    #[pyfunction]
+    fn prefer_amd(runtime: Option<std::path::PathBuf>) {
+        hipshare::binding::prefer_amd(runtime);
     }
 
     #[pymodule_init]

@@ -23,8 +23,9 @@ pub fn source_of(array: &Bound<'_, PyAny>, backend: Backend) -> PyResult<Element
         return Ok(Elements::of(&tensor));
     }
     let device = match (described.device.kind, backend) {
-        (dlpack::Device::CPU | dlpack::Device::CUDA_HOST, _) => None,
-        (dlpack::Device::CUDA | dlpack::Device::CUDA_MANAGED, Backend::Cuda) => {
+        (dlpack::Device::CPU | dlpack::Device::CUDA_HOST | dlpack::Device::ROCM_HOST, _) => None,
+        (dlpack::Device::CUDA | dlpack::Device::CUDA_MANAGED, Backend::Cuda)
+        | (dlpack::Device::ROCM, Backend::Amd) => {
             Some(Device::from_native_index(count("device", described.device.index.into())?).map_err(raise)?)
         }
         (kind, _) => {

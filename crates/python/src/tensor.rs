@@ -15,7 +15,7 @@ use crate::wait::{call, wait};
 use crate::{data_type, share};
 
 const HOST: dlpack::Device = dlpack::Device { kind: dlpack::Device::CPU, index: 0 };
-/// DLPack's numbers for CUDA's legacy default stream, and for a consumer that wants no ordering.
+/// DLPack's numbers for the legacy default stream, which ROCm's libraries call 0, and for a consumer that wants no ordering.
 const DEFAULT_STREAM: isize = 1;
 const NO_STREAM: isize = -1;
 /// How long unpickling, which can be given no timeout, waits for a sender that is stopped.
@@ -230,12 +230,12 @@ pub fn before_exit() {
 }
 
 fn place(tensor: &hipshare::Tensor) -> dlpack::Device {
-    match tensor.device().backend() {
-        Backend::Cuda => {
-            dlpack::Device { kind: dlpack::Device::CUDA, index: tensor.device().native_index() as i32 }
-        }
-        _ => HOST,
-    }
+    let kind = match tensor.device().backend() {
+        Backend::Cuda => dlpack::Device::CUDA,
+        Backend::Amd => dlpack::Device::ROCM,
+        _ => return HOST,
+    };
+    dlpack::Device { kind, index: tensor.device().native_index() as i32 }
 }
 
 /// Orders a DLPack consumer's work after the work that the tensor has had so far. The consumer may move
@@ -246,7 +246,7 @@ fn hand_over(py: Python<'_>, tensor: &hipshare::Tensor, stream: isize) -> PyResu
         // SAFETY: DLPack's consumer promises a living stream of the tensor's device.
         Ok(native) => unsafe { tensor.use_on_native(native) }.map_err(raise)?,
         Err(_) if stream == NO_STREAM => _ = hipshare::backend().map_err(raise)?,
-        Err(_) => return Err(PyValueError::new_err(format!("{stream} is not a CUDA stream"))),
+        Err(_) => return Err(PyValueError::new_err(format!("{stream} is not a stream"))),
     }
     tensor.use_anywhere();
     Ok(())

@@ -11,7 +11,7 @@ from hipshare.torch import _cuda_pools
 def allocator(device: int | None = None) -> Iterator[None]:
     """Puts the tensors that this thread makes on `device` where `share` and `publish` need no copy.
 
-    On the cuda back end these are CUDA tensors, by default of PyTorch's current device. On the cpu
+    On a GPU these are CUDA tensors, by default of PyTorch's current device. On the cpu
     back end they are CPU tensors.
     """
     with _on_cpu(device) if _native.backend() == "cpu" else _cuda_pools.block(device):

@@ -1,4 +1,4 @@
-"""The `torch.cuda.MemPool`s behind `allocator` on the cuda back end.
+"""The `torch.cuda.MemPool`s behind `allocator` on a GPU.
 
 PyTorch frees nothing in a pool that has an owner, and never allocates again from one that has none. So a pool
 serves one `with` block after another until the program wants its memory back, and is then retired for good.

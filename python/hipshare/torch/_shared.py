@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from hipshare import _keeper, _native
-from hipshare._arrays import device_number
+from hipshare._arrays import device_number, device_type
 from hipshare._sets import PATIENCE, TensorSet
 from hipshare._torch_arrays import is_sharded
 from hipshare.torch._skeleton import Skeleton, put_together
@@ -51,7 +51,7 @@ def shared_model(
         raise TypeError(f"build is a {type(build).__name__}; give a function that returns the model")
     device = device_number(device)
     if device is None:
-        device = torch.cuda.current_device() if _native.backend() == "cuda" else 0
+        device = torch.cuda.current_device() if device_type() == "cuda" else 0
     place = f"{_native.backend()} {zlib.crc32(_native.device_uuid(device)):08x}"
     slot = f"{name} (model on {place})"
     full_name = f"{name} (model, key {_text_of(key)}, on {place})"
@@ -123,7 +123,7 @@ def _rank() -> int | None:
 
 def _check_devices(model: torch.nn.Module, device: int) -> None:
     used = {parameter.device for parameter in model.parameters()}
-    wanted = torch.device("cuda", device) if _native.backend() == "cuda" else torch.device("cpu")
+    wanted = torch.device("cuda", device) if device_type() == "cuda" else torch.device("cpu")
     if used and wanted not in used:
         raise ValueError(
             f"build left the parameters on {', '.join(sorted(map(str, used)))}, and they would be shared on {wanted}; "

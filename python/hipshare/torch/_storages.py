@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from hipshare import _native
+from hipshare._arrays import device_type
 from hipshare._native import Tensor
 from hipshare._sets import TensorSet
 from hipshare.torch._spans import Spans, span_of_storage
@@ -45,7 +46,7 @@ def move_in(
     regions, places = _regions_of(storages), {}
     for name, region in enumerate(regions):
         base = region.start - region.start % _ALIGNMENT
-        is_on_host = region.device.type != _native.backend()
+        is_on_host = region.device.type != device_type()
         is_shared = not is_on_host and parameters.overlap((region.start, region.end))
         for number in region.numbers:
             start, end = span_of_storage(storages[number])

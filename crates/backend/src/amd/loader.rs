@@ -12,7 +12,7 @@ use hipshare_os::{SystemError, linkage};
 use libloading::Library;
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
-use super::rocm::{ROCR, Rocm};
+use super::rocm::{self, Rocm};
 use super::status::{Status, call};
 use super::sys::Driver;
 use crate::gpu::{inheritance, lack_of_descriptors};
@@ -45,6 +45,7 @@ impl Runtime {
 }
 
 static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+static PREFERRED: OnceLock<Option<PathBuf>> = OnceLock::new();
 
 /// The runtime, after [`start`].
 #[inline]
@@ -92,9 +93,19 @@ fn unavailable(is_broken: bool, cause: impl fmt::Display, remedy: &str) -> Error
     Error::new(if is_broken { ErrorKind::Unavailable } else { ErrorKind::NoDevice }, message)
 }
 
+/// Puts AMD's GPU before NVIDIA's, since the process has code for it. `runtime` is the library that such code will
+/// load, if it has one of its own.
+pub fn prefer(runtime: Option<PathBuf>) {
+    let _ = PREFERRED.set(runtime);
+}
+
+pub(crate) fn is_preferred() -> bool {
+    PREFERRED.get().is_some() || in_process().is_some()
+}
+
 /// The copy of the runtime that another library, such as PyTorch, has loaded. Two copies would not know each
 /// other's memory or streams.
-pub(crate) fn in_process() -> Option<PathBuf> {
+fn in_process() -> Option<PathBuf> {
     let is_amds = |name: &CStr| {
         let path = Path::new(OsStr::from_bytes(name.to_bytes()));
         // Our own C library has the same name, and does not stand on ROCr.
@@ -114,7 +125,7 @@ fn load() -> Result<Runtime> {
             "load amdgpu (in a container, pass the GPU in)",
         ));
     }
-    let library = match in_process() {
+    let library = match in_process().or_else(|| PREFERRED.get()?.clone()) {
         Some(path) => open(&path),
         None => open_installed(),
     };
@@ -136,13 +147,11 @@ fn load() -> Result<Runtime> {
 fn open_installed() -> Result<Library> {
     let is_named = env::var_os("HIPSHARE_ROCM").is_some_and(|root| !root.is_empty());
     let Rocm { libraries, .. } = Rocm::find().map_err(|cause| unavailable(is_named, cause, INSTALL))?;
-    // The other releases are found only to be refused by their number.
-    let names = [7, 6, 5, 4, 8].map(|major| libraries.join(format!("libamdhip64.so.{major}")));
-    let path = names.into_iter().find(|path| path.is_file());
     let missing = || unavailable(is_named, format!("{} has no libamdhip64", libraries.display()), INSTALL);
+    let path = rocm::library(&libraries, "libamdhip64").ok_or_else(missing)?;
     // A distribution's library does not say where its ROCr is.
-    let _rocr = open(&libraries.join(ROCR))?;
-    open(&path.ok_or_else(missing)?)
+    let _rocr = rocm::library(&libraries, rocm::ROCR).map(|path| open(&path)).transpose()?;
+    open(&path)
 }
 
 fn open(path: &Path) -> Result<Library> {

@@ -49,13 +49,17 @@ extern \"C\" __global__ void add(int value, int* words) {
 /// With AMD's own hiprtc, for the first GPU.
 fn compile_for_amd() -> Vec<u8> {
     let libraries = Rocm::find().unwrap().libraries;
-    let path = [7, 6].map(|major| libraries.join(format!("libhiprtc.so.{major}"))).into_iter().find(|it| it.exists());
+    let path = [7, 6]
+        .map(|major| libraries.join(format!("libhiprtc.so.{major}")))
+        .into_iter()
+        .find(|it| it.exists());
     let (mut program, mut size) = (0usize, 0usize);
     // SAFETY: the calls are hiprtc's, whose arguments are all integers or pointers.
     unsafe {
         let library = Box::leak(Box::new(libloading::Library::new(path.unwrap()).unwrap()));
         let call = |name: &str, [a, b]: [usize; 2]| {
-            let function = library.get::<extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32>(name.as_bytes());
+            let function = library
+                .get::<extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32>(name.as_bytes());
             assert_eq!(function.unwrap()(a, b, 0, 0, 0, 0), 0, "{name}");
         };
         call("hiprtcCreateProgram", [&raw mut program as usize, HIP.as_ptr() as usize]);

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use hipshare_runtime::Image;
-use hipshare_runtime::backend::Kind;
+use hipshare_runtime::backend::{Kind, prefer_amd};
 
 use super::fat_binary::{self, Handle};
 use crate::pointers::Out;
@@ -11,6 +11,7 @@ use crate::pointers::Out;
 // Later arguments are left out: in C's calling convention the caller clears them away.
 entry! {
     "hip_4.2" unsafe fn __hipRegisterFatBinary(wrapper: *const c_void) -> Handle {
+        prefer_amd(None);
         // SAFETY: the generated code passes its static wrapper, and unregisters it before it is unloaded.
         fat_binary::register(wrapper, unsafe { Image::new(Kind::Amd, wrapper) })
     }

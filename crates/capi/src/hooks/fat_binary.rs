@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 use hipshare_os::sync::Mutex;
-use hipshare_runtime::backend::{Kind, Variable};
+use hipshare_runtime::backend::Variable;
 use hipshare_runtime::{Image, Runtime};
 
 use crate::call::{Result, tell};
@@ -45,11 +45,6 @@ fn with<T>(handle: Handle, action: impl FnOnce(&mut FatBinary) -> T) -> Option<T
 /// must know of each before one blocks. A module that fails here fails again at its launch.
 pub fn preload(runtime: &Runtime) {
     REGISTERED.lock().iter_mut().for_each(|binary| drop(binary.preload(runtime)));
-}
-
-/// Whether any of the code is for an AMD GPU.
-pub fn has_amd_code() -> bool {
-    REGISTERED.lock().iter().any(|binary| binary.image.kind() == Kind::Amd)
 }
 
 /// Registers the code in `wrapper`, whose address serves as the handle.

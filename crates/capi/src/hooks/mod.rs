@@ -5,7 +5,7 @@ mod cpu;
 mod cuda;
 mod fat_binary;
 
-pub use fat_binary::{has_amd_code, preload};
+pub use fat_binary::preload;
 
 use crate::process::{CODE, started};
 

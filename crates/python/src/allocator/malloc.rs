@@ -2,8 +2,9 @@
 //!
 //! A `torch.cuda.MemPool` serves one thread, and frees nothing while it lives. So this stands in for the
 //! `cudaMalloc` and `cudaFree` that PyTorch's caching allocator calls, and leaves that allocator as it is.
+//! On ROCm they are `hipMalloc` and `hipFree`.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::transmute;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -21,8 +22,9 @@ const SUCCESS: Status = 0;
 /// Like `cudaFree`, a free waits for the device's work. After this long the memory goes back in the background.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The functions of NVIDIA's runtime that PyTorch has loaded.
-struct Nvidia {
+/// The functions of the vendor's runtime that PyTorch has loaded.
+struct Vendor {
+    backend: Backend,
     malloc: unsafe extern "C" fn(*mut *mut u8, usize) -> Status,
     free: unsafe extern "C" fn(*mut u8) -> Status,
     current_device: extern "C" fn(&mut c_int) -> Status,
@@ -30,35 +32,46 @@ struct Nvidia {
     can_access_peer: extern "C" fn(&mut c_int, c_int, c_int) -> Status,
 }
 
-static NVIDIA: OnceLock<Nvidia> = OnceLock::new();
+static VENDOR: OnceLock<Vendor> = OnceLock::new();
 
-/// It starts nothing. False if this PyTorch does not call NVIDIA's shared runtime for its memory.
+/// It starts nothing. False if this PyTorch does not call the vendor's shared runtime for its memory.
 #[pyfunction]
 pub fn take_over_cuda_malloc(_attached: Python<'_>) -> bool {
-    NVIDIA.get().is_some() || take_over().is_some()
+    VENDOR.get().is_some() || BUILDS.iter().any(|build| take_over(build).is_some())
 }
 
-fn take_over() -> Option<()> {
-    let library = Library::loaded(c"libc10_cuda.so")?;
-    let inside = library.symbol(c"_ZN3c104cuda14current_deviceEv")?;
-    let slots = linkage::slots(inside, |name| name == b"cudaMalloc" || name == b"cudaFree")?;
-    let (mallocs, frees): (Vec<_>, Vec<_>) = slots.iter().partition(|slot| *slot.name == *c"cudaMalloc");
+/// A back end, the library that has PyTorch's allocator for it, and how the names of the vendor's functions start.
+type Build = (Backend, &'static CStr, &'static str);
+
+const BUILDS: [Build; 2] =
+    [(Backend::Cuda, c"libc10_cuda.so", "cuda"), (Backend::Amd, c"libc10_hip.so", "hip")];
+
+fn take_over(&(backend, library, prefix): &Build) -> Option<()> {
+    let library = Library::loaded(library)?;
+    // On ROCm its namespace depends on PyTorch's version.
+    let own_names = [c"_ZN3c104cuda14current_deviceEv", c"_ZN3c103hip14current_deviceEv"];
+    let inside = own_names.into_iter().find_map(|name| library.symbol(name))?;
+    let name_of = |function| CString::new(format!("{prefix}{function}")).expect("it has no zero");
+    let names = ["Malloc", "Free"].map(name_of);
+    let slots = linkage::slots(inside, |name| names.iter().any(|wanted| wanted.as_bytes() == name))?;
+    let (mallocs, frees): (Vec<_>, Vec<_>) = slots.iter().partition(|slot| slot.name == names[0]);
     if mallocs.is_empty() || frees.is_empty() {
         return None;
     }
     // SAFETY: each field has the signature of the function of that name.
     #[expect(clippy::missing_transmute_annotations, reason = "the fields have the types")]
-    let nvidia = unsafe {
-        let find = |name| library.unrivalled_symbol(name).map(NonNull::as_ptr);
-        Nvidia {
-            malloc: transmute(find(c"cudaMalloc")?),
-            free: transmute(find(c"cudaFree")?),
-            current_device: transmute(find(c"cudaGetDevice")?),
-            device_count: transmute(find(c"cudaGetDeviceCount")?),
-            can_access_peer: transmute(find(c"cudaDeviceCanAccessPeer")?),
+    let vendor = unsafe {
+        let find = |function| library.unrivalled_symbol(&name_of(function)).map(NonNull::as_ptr);
+        Vendor {
+            backend,
+            malloc: transmute(find("Malloc")?),
+            free: transmute(find("Free")?),
+            current_device: transmute(find("GetDevice")?),
+            device_count: transmute(find("GetDeviceCount")?),
+            can_access_peer: transmute(find("DeviceCanAccessPeer")?),
         }
     };
-    NVIDIA.get_or_init(|| nvidia);
+    VENDOR.get_or_init(|| vendor);
     // SAFETY: `free` takes the memory of either `malloc`, and is in place first.
     let is_done = unsafe {
         frees.iter().all(|slot| slot.redirect(free as *mut c_void))
@@ -67,20 +80,20 @@ fn take_over() -> Option<()> {
     is_done.then_some(())
 }
 
-/// What hipshare cannot give, NVIDIA's runtime gives or refuses.
+/// What hipshare cannot give, the vendor's runtime gives or refuses.
 unsafe extern "C" fn malloc(address: *mut *mut u8, size: usize) -> Status {
-    let nvidia = NVIDIA.wait();
+    let vendor = VENDOR.wait();
     // SAFETY: PyTorch keeps `cudaMalloc`'s contract.
     unsafe {
-        let Some(segment) = new_segment(nvidia, size) else { return (nvidia.malloc)(address, size) };
+        let Some(segment) = new_segment(vendor, size) else { return (vendor.malloc)(address, size) };
         address.write(segment);
     }
     SUCCESS
 }
 
 /// A segment is freed only after all the work on it, so any stream can use a new one at once.
-fn new_segment(nvidia: &Nvidia, size: usize) -> Option<*mut u8> {
-    let device = nvidia.device_to_serve().filter(|_| size > 0)?;
+fn new_segment(vendor: &Vendor, size: usize) -> Option<*mut u8> {
+    let device = vendor.device_to_serve().filter(|_| size > 0)?;
     let buffer = cuda::allocate(size, device).ok()?;
     // By the time of the first send, PyTorch's cache may have all of the device.
     loans::receipts(buffer.device()).ok()?;
@@ -93,13 +106,13 @@ unsafe extern "C" fn free(address: *mut u8) -> Status {
     exit::unless_exiting(|| {
         if fork::in_child() || !cuda::free_segment(address, PATIENCE) {
             // SAFETY: PyTorch keeps `cudaFree`'s contract.
-            status = unsafe { (NVIDIA.wait().free)(address) };
+            status = unsafe { (VENDOR.wait().free)(address) };
         }
     });
     status
 }
 
-impl Nvidia {
+impl Vendor {
     /// Between GPUs that are not peers, PyTorch copies by a call that takes only `cudaMalloc`'s own memory.
     fn device_to_serve(&self) -> Option<usize> {
         let ask = |question: &dyn Fn(&mut c_int) -> Status| {
@@ -110,6 +123,6 @@ impl Nvidia {
             (ask(&|out| (self.current_device)(out))?, ask(&|out| (self.device_count)(out))?);
         let is_peer =
             |other| other == device || ask(&|out| (self.can_access_peer)(out, other, device)) == Some(1);
-        ((0..count).all(is_peer) && hipshare::backend().ok()? == Backend::Cuda).then_some(device as usize)
+        ((0..count).all(is_peer) && hipshare::backend().ok()? == self.backend).then_some(device as usize)
     }
 }

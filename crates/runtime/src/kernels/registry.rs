@@ -42,11 +42,6 @@ impl Image {
         Arc::new(Self { kind, source: 0, module: Mutex::new(Some(module)) })
     }
 
-    /// The back end that it is for.
-    pub fn kind(&self) -> Kind {
-        self.kind
-    }
-
     /// The loaded code.
     pub fn module(&self, kernels: &Kernels) -> Result<Arc<dyn Module>> {
         let Self { kind, source, .. } = *self;
