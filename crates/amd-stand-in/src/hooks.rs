@@ -60,7 +60,9 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t)
     unsafe {
         match open_ours(bytes(path)) {
             Some(result) => or_errno(result, -1),
-            None => next!(c"open", unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int)(path, flags, mode),
+            None => {
+                next!(c"open", unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int)(path, flags, mode)
+            }
         }
     }
 }
@@ -124,7 +126,9 @@ unsafe extern "C" fn fopen(path: *const c_char, mode: *const c_char) -> *mut FIL
     unsafe {
         match open_ours(bytes(path)) {
             Some(result) => or_errno(result.map(|fd| libc::fdopen(fd, mode)), ptr::null_mut()),
-            None => next!(c"fopen", unsafe extern "C" fn(*const c_char, *const c_char) -> *mut FILE)(path, mode),
+            None => {
+                next!(c"fopen", unsafe extern "C" fn(*const c_char, *const c_char) -> *mut FILE)(path, mode)
+            }
         }
     }
 }

@@ -158,6 +158,7 @@ impl Dispatch {
             .map(|axis| self.group_size[axis].min(self.grid[axis] - id[axis] * self.group_size[axis]));
         let threads: u32 = size.iter().product();
         let (wanted, mut thread) = (self.resources[1], [0; 3]);
+        let mode = self.resources[0] >> 12 & 0xff | 0x300;
         for (number, wave) in (0..).zip(&mut group.waves) {
             let lanes = threads.saturating_sub(number * 64).min(64);
             let offered = [
@@ -169,7 +170,7 @@ impl Dispatch {
             ];
             let chosen =
                 offered.into_iter().filter(|(bit, _)| wanted >> bit & 1 == 1).map(|(_, value)| value);
-            wave.start(self.entry, lanes, self.user_registers.iter().copied().chain(chosen));
+            wave.start(self.entry, mode, lanes, self.user_registers.iter().copied().chain(chosen));
             // A kernel says in how many dimensions it wants a thread's place.
             let dimensions = (1 << (10 * ((wanted >> 11 & 3).min(2) + 1))) - 1;
             for place in &mut wave.vectors[0][..lanes as usize] {

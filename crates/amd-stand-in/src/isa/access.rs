@@ -1,7 +1,7 @@
 //! Loads, stores and atomics, once each lane has its address.
 
-use std::ptr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::{array, ptr};
 
 use super::Context;
 use super::number::{Kind, from_half};
@@ -58,7 +58,7 @@ struct Finder<'a, 'b, 'c> {
 }
 
 impl Finder<'_, '_, '_> {
-    #[inline]
+    #[inline(always)]
     fn global(&mut self, address: u64) -> Outcome<(*mut u8, u64)> {
         if !self.last.contains(address) {
             if address >> 48 != 0 {
@@ -70,8 +70,11 @@ impl Finder<'_, '_, '_> {
     }
 
     /// The host's address, and how many of the bytes from there are the lane's next ones.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, address: u64, lane: usize) -> Outcome<(*mut u8, u64)> {
+        if matches!(self.space, Space::Global | Space::Flat) && self.last.contains(address) {
+            return Ok(self.last.at(address));
+        }
         let offset = address & 0xffff_ffff;
         let space = match (self.space, address - offset) {
             (Space::Flat, LDS_APERTURE) => Space::Lds,
@@ -94,39 +97,42 @@ impl Finder<'_, '_, '_> {
         }
     }
 
-    /// Copies between `bytes` and a lane's memory. What lies in one piece moves at once, so no word is torn.
-    #[inline]
-    fn transfer<const N: usize>(&mut self, address: u64, lane: usize, bytes: &mut [u8; N]) -> Outcome<()> {
+    /// Copies between `bytes` and a lane's memory, piece by piece.
+    #[inline(never)]
+    fn transfer(&mut self, address: u64, lane: usize, bytes: &mut [u8]) -> Outcome<()> {
         let mut done = 0;
-        while done < N {
+        while done < bytes.len() {
             let (host, room) = self.find(address.wrapping_add(done as u64), lane)?;
-            let (ours, part) = (bytes[done..].as_mut_ptr(), (N - done).min(room as usize));
+            let (ours, part) = (bytes[done..].as_mut_ptr(), (bytes.len() - done).min(room as usize));
             let (from, to) = if self.write { (ours, host) } else { (host, ours) };
             // SAFETY: both have room for `part`.
-            unsafe {
-                match part {
-                    _ if part == N => ptr::copy_nonoverlapping(from, to, N),
-                    4 => ptr::copy_nonoverlapping(from, to, 4),
-                    _ => ptr::copy_nonoverlapping(from, to, part),
-                }
-            }
+            unsafe { ptr::copy_nonoverlapping(from, to, part) };
             done += part;
         }
         Ok(())
     }
 
-    /// Moves whole registers, of `N` bytes together.
+    /// Moves `N` whole registers. What lies in one piece moves at once, so that no pair of words is torn.
     fn words<const N: usize>(&mut self, wave: &mut Wave, place: Place, addresses: &[u64; 64]) -> Outcome<()> {
-        let (exec, first) = (wave.exec(), wave.row(place).unwrap_or(0));
-        let rows = &mut wave.vectors[first..][..N / 4];
+        let (exec, first, write) = (wave.exec(), wave.row(place).unwrap_or(0), self.write);
+        let rows = &mut wave.vectors[first..][..N];
         for lane in lanes_of(exec) {
-            let mut bytes = [0; N];
-            for (word, row) in bytes.as_chunks_mut().0.iter_mut().zip(&*rows) {
-                *word = row[lane].to_le_bytes();
+            let mut words: [[u8; 4]; N] = array::from_fn(|word| rows[word][lane].to_le_bytes());
+            match self.find(addresses[lane], lane)? {
+                (_, room) if room < 4 * N as u64 => {
+                    let mut pieces = words;
+                    self.transfer(addresses[lane], lane, pieces.as_flattened_mut())?;
+                    words = pieces;
+                }
+                // SAFETY: there is room.
+                (host, _) if write => unsafe { host.cast::<[[u8; 4]; N]>().write(words) },
+                // SAFETY: as above.
+                (host, _) => words = unsafe { host.cast::<[[u8; 4]; N]>().read() },
             }
-            self.transfer(addresses[lane], lane, &mut bytes)?;
-            for (word, row) in bytes.as_chunks().0.iter().zip(&mut *rows) {
-                row[lane] = u32::from_le_bytes(*word);
+            if !write {
+                for (row, word) in rows.iter_mut().zip(words) {
+                    row[lane] = u32::from_le_bytes(word);
+                }
             }
         }
         Ok(())
@@ -134,12 +140,9 @@ impl Finder<'_, '_, '_> {
 
     /// Moves one byte or two, and returns them.
     fn part(&mut self, address: u64, lane: usize, bytes: usize, value: u64) -> Outcome<u64> {
-        let (mut one, mut two) = ([value as u8], (value as u16).to_le_bytes());
-        if bytes == 1 {
-            self.transfer(address, lane, &mut one).map(|()| one[0].into())
-        } else {
-            self.transfer(address, lane, &mut two).map(|()| u16::from_le_bytes(two).into())
-        }
+        let mut value = value.to_le_bytes();
+        self.transfer(address, lane, &mut value[..bytes])?;
+        Ok(u64::from_le_bytes(value))
     }
 }
 
@@ -159,10 +162,10 @@ impl Access {
         match *self {
             Self::Load { to: place, kind: Kind { bits: 32.., .. }, .. }
             | Self::Store { from: place, bytes: 4.., .. } => match place.registers() {
-                1 => finder.words::<4>(wave, place, addresses)?,
-                2 => finder.words::<8>(wave, place, addresses)?,
-                3 => finder.words::<12>(wave, place, addresses)?,
-                _ => finder.words::<16>(wave, place, addresses)?,
+                1 => finder.words::<1>(wave, place, addresses)?,
+                2 => finder.words::<2>(wave, place, addresses)?,
+                3 => finder.words::<3>(wave, place, addresses)?,
+                _ => finder.words::<4>(wave, place, addresses)?,
             },
             Self::Load { to, kind, half } => {
                 for (lane, address) in active {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::text::Line;
-use super::wave::{M0, State, VCC, Wave};
+use super::wave::{M0, Place, State, VCC, Wave};
 use super::{Action, on_wave};
 use crate::driver::topology::{LDS_APERTURE, SCRATCH_APERTURE, SHADER_MHZ};
 use crate::gpu::{self, Fault};
@@ -13,8 +13,11 @@ const HARDWARE_ID: u16 = 4;
 const APERTURES: u16 = 15;
 
 pub fn compile(line: &Line) -> Option<Action> {
-    let (places, immediate) = (line.places(), line.immediate);
+    let (places, immediate) = (line.places(), line.bits as u16);
     let (first, second) = (places.first().copied(), places.get(1).copied());
+    // A hardware register, and some of its bits.
+    let (register, shift) = (immediate & 63, immediate >> 6 & 31);
+    let field = u32::MAX >> (31 - (immediate >> 11)) << shift;
     let branch = |taken: fn(&Wave) -> bool| {
         on_wave(move |wave| {
             if taken(wave) {
@@ -70,19 +73,18 @@ pub fn compile(line: &Line) -> Option<Action> {
             Ok(())
         }),
         "s_getreg_b32" => {
-            let register = match immediate & 63 {
-                // Rounds to the nearest, keeps denormals, and follows IEEE.
-                MODE => 0x3f0,
-                HARDWARE_ID => 0,
-                APERTURES => LDS_APERTURE >> 32 | SCRATCH_APERTURE >> 48,
+            let read: fn(&Wave) -> u32 = match register {
+                MODE => |wave| wave.mode,
+                HARDWARE_ID => |_| 0,
+                APERTURES => |_| (LDS_APERTURE >> 32 | SCRATCH_APERTURE >> 48) as u32,
                 _ => return None,
             };
-            let (to, value) = (first?, register >> (immediate >> 6 & 31) & ((2 << (immediate >> 11)) - 1));
-            on_wave(move |wave| _ = wave.set(to, value))
+            let to = first?;
+            on_wave(move |wave| _ = wave.set(to, ((read(wave) & field) >> shift).into()))
         }
-        // Denormals are always kept. The bits below those for them choose the rounding.
-        "s_setreg_b32" | "s_setreg_imm32_b32" if immediate & 63 == MODE && immediate >> 6 & 31 >= 4 => {
-            on_wave(|_| ())
+        "s_setreg_b32" | "s_setreg_imm32_b32" if register == MODE => {
+            let from = if line.name == "s_setreg_b32" { first? } else { Place::Constant(line.bits >> 32) };
+            on_wave(move |wave| wave.mode = wave.mode & !field | (wave.get(from) as u32) << shift & field)
         }
         "s_set_gpr_idx_on" => {
             let index = first?;

@@ -24,7 +24,7 @@ pub fn compile(line: &Line, name: &str) -> Option<Action> {
 
     let (address, accesses) = match (stem, &places[..]) {
         ("swizzle", &[to, from]) => {
-            let pattern = swizzle::pattern(line.immediate)?;
+            let pattern = swizzle::pattern(line.bits as u16)?;
             return Some(on_wave(move |wave| gather(wave, to, from, |_, lane| pattern[lane])));
         }
         ("bpermute", &[to, address, from]) => {

@@ -2,6 +2,8 @@
 
 unsafe extern "C" {
     pub safe fn ldexp(number: f64, exponent: i32) -> f64;
+    safe fn rint(number: f64) -> f64;
+    safe fn fesetround(direction: i32) -> i32;
     safe fn frexp(number: f64, exponent: &mut i32) -> f64;
 }
 
@@ -66,7 +68,7 @@ impl Kind {
     /// The bits of a float that has this width.
     pub fn float_bits(self, number: f64) -> u64 {
         match self.bits {
-            16 => to_half(number, f64::round_ties_even),
+            16 => to_half(number, |number| rint(number)),
             64 => number.to_bits(),
             _ => (number as f32).to_bits().into(),
         }
@@ -132,6 +134,17 @@ pub fn each(lanes: &mut [u64], change: impl Fn(u64) -> u64) {
     }
 }
 
+/// Runs `work` with the host rounding as two bits of a wave's mode say.
+#[inline(never)]
+pub fn with_rounding<T>(mode: u32, work: &mut dyn FnMut() -> T) -> T {
+    const NEAREST_UP_DOWN_ZERO: [i32; 4] = [0, 0x800, 0x400, 0xc00];
+    fesetround(NEAREST_UP_DOWN_ZERO[mode as usize & 3]);
+    // The compiler assumes the default rounding, so it must not see through the call.
+    let result = std::hint::black_box(work)();
+    fesetround(0);
+    result
+}
+
 /// The fraction and the exponent, which is 0 for what is not finite.
 pub fn split_float(number: f64) -> (f64, i32) {
     let mut exponent = 0;
@@ -150,11 +163,12 @@ pub fn from_half(bits: u64) -> f64 {
 
 pub fn to_half(number: f64, round: fn(f64) -> f64) -> u64 {
     let exponent = split_float(number).1.clamp(-13, 17);
+    let round = |magnitude: f64| round(magnitude.copysign(number)).abs();
     let magnitude = match number.abs() {
         0.0 => 0,
         nan if nan.is_nan() => 0x7e00 | nan.to_bits() >> 42 & 1023,
         f64::INFINITY => 0x7c00,
-        // Too large for any rounding but that towards zero, which stops at the largest number.
+        // Too large: infinite, or the largest number if the rounding is towards zero.
         65536.0.. => 0x7bff + round(0.75) as u64,
         // A fraction that rounds up to 2,048 carries into the exponent.
         finite => (exponent + 13) as u64 * 1024 + round(ldexp(finite, 11 - exponent)) as u64,

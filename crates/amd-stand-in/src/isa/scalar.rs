@@ -28,7 +28,7 @@ pub fn compile(line: &Line, name: &str) -> Option<Action> {
     let stem = if let Some(short) =
         ["movk", "cmovk", "addk", "mulk", "cmpk"].iter().find(|it| stem.starts_with(**it))
     {
-        *places.last_mut()? = Place::Constant(Kind { bits: 16, ..kind }.extend(line.immediate.into()));
+        *places.last_mut()? = Place::Constant(Kind { bits: 16, ..kind }.extend(line.bits));
         if matches!(*short, "addk" | "mulk") {
             places.insert(0, places[0]);
         }

@@ -10,8 +10,8 @@ pub struct Line<'a> {
     /// Without the suffix that names the encoding.
     pub name: &'a str,
     pub operands: Vec<Operand>,
-    /// The low 16 bits, which for some instructions say more plainly what the text does.
-    pub immediate: u16,
+    /// For some instructions, these say more plainly what the text does.
+    pub bits: u64,
     /// Each with its value, and whether anything has asked for it.
     modifiers: Vec<(&'a str, &'a str, Cell<bool>)>,
 }
@@ -118,7 +118,7 @@ impl<'a> Line<'a> {
             .iter()
             .find_map(|suffix| name.strip_suffix(suffix))
             .unwrap_or(name);
-        let mut line = Self { name, operands: Vec::new(), immediate: bits as u16, modifiers: Vec::new() };
+        let mut line = Self { name, operands: Vec::new(), bits, modifiers: Vec::new() };
         for word in words {
             if let Some(operand) = Operand::parse(word) {
                 line.operands.push(operand);

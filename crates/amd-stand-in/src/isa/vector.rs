@@ -1,7 +1,7 @@
 //! Vector instructions: how operands reach an operation, and how its results return to the registers.
 
 use super::alu::{self, Lanes, Operation};
-use super::number::{Kind, each};
+use super::number::{Kind, each, with_rounding};
 use super::swizzle::Dpp;
 use super::text::{Line, Operand};
 use super::wave::{M0, Place, Wave, lanes_of};
@@ -221,8 +221,12 @@ pub fn compile(line: &Line, name: &str) -> Option<Action> {
         mask,
         sets_exec: stem.starts_with("cmpx"),
     };
+    let rounding_bits = to.is_float().then_some(if to == Kind::F32 { 0 } else { 2 });
     Some(Box::new(move |wave, _, lanes| {
-        instruction.run(wave, lanes);
+        match rounding_bits.map_or(0, |shift| wave.mode >> shift & 3) {
+            0 => instruction.run(wave, lanes),
+            mode => with_rounding(mode, &mut || instruction.run(wave, lanes)),
+        }
         Ok(())
     }))
 }

@@ -56,6 +56,8 @@ pub struct Wave {
     /// The accumulators are the last of them.
     pub vectors: Vec<[u32; 64]>,
     first_accumulator: usize,
+    /// How floats are rounded, in two bits for 32-bit ones and two for the others. Denormals are always kept.
+    pub mode: u32,
     /// A bit for each of three sources and the result, to whose register's number `m0` is added.
     pub indexed: u16,
     /// Whether it was last seen in a loop that waits, and what tells.
@@ -82,6 +84,7 @@ impl Wave {
             scalars: [0; 128],
             vectors: vec![[0; 64]; registers],
             first_accumulator,
+            mode: 0,
             indexed: 0,
             waiting: false,
             stored: false,
@@ -89,9 +92,9 @@ impl Wave {
         }
     }
 
-    pub fn start(&mut self, pc: u64, lanes: u32, scalars: impl Iterator<Item = u32>) {
+    pub fn start(&mut self, pc: u64, mode: u32, lanes: u32, scalars: impl Iterator<Item = u32>) {
         self.state = if lanes == 0 { State::Done } else { State::Running };
-        (self.pc, self.indexed, self.waiting) = (pc, 0, false);
+        (self.pc, self.mode, self.indexed, self.waiting) = (pc, mode, 0, false);
         for (register, value) in self.scalars.iter_mut().zip(scalars) {
             *register = value;
         }
