@@ -16,12 +16,12 @@ mod hooks;
 mod isa;
 mod libdrm;
 mod settings;
+mod worker;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{mem, process, ptr, thread};
 
-use rustix::io::{Errno, Result};
+use rustix::io::Errno;
 
 /// Ends the process at once, with `message` as its last line.
 fn quit(status: i32, message: &str) -> ! {
@@ -44,25 +44,4 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn last_error() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
-}
-
-/// Starts a thread that takes none of the program's signals.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let set_mask = |mask: libc::sigset_t| {
-        let mut before = mask;
-        // SAFETY: both sets are ours.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mask, &mut before) };
-        before
-    };
-    // SAFETY: a set is plain bits, and sigfillset writes only to it.
-    let all = unsafe {
-        let mut all = mem::zeroed();
-        libc::sigfillset(&mut all);
-        all
-    };
-    let before = set_mask(all);
-    let body = || catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| process::abort());
-    let started = thread::Builder::new().name(name.into()).spawn(body);
-    set_mask(before);
-    started.map(drop).map_err(|_| Errno::NOMEM)
 }

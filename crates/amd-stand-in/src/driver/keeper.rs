@@ -7,13 +7,13 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::io::{Errno, Result, dup};
 use rustix::net::{self, AddressFamily, RecvAncillaryMessage, RecvFlags, SendAncillaryMessage, SendFlags};
 
-use crate::{last_error, lock, spawn};
+use crate::worker::Worker;
+use crate::{last_error, lock};
 
 /// The other end of [`Keeper::socket`], in each of the threads' tables.
 // SAFETY: only those threads use it, and they never close it.
@@ -28,7 +28,7 @@ pub struct Keeper {
 }
 
 /// A thread with a table of its own, which ends when this is dropped.
-struct Table(Sender<Box<dyn FnOnce() + Send>>);
+struct Table(Worker<()>);
 
 /// A descriptor in one of the tables.
 pub struct Kept {
@@ -39,9 +39,7 @@ pub struct Kept {
 impl Table {
     /// The new table has only `socket`, which is in the caller's.
     fn start(socket: RawFd) -> Result<Arc<Self>> {
-        let (jobs, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        spawn("amd-buffers", move || queue.into_iter().for_each(|job| job()))?;
-        let table = Self(jobs);
+        let table = Self(Worker::start("amd-buffers", |jobs| jobs.into_iter().for_each(|job| job(&mut ())))?);
         table.run(move || {
             // SAFETY: the first call gives this thread a copy of the table, and the others change only the copy.
             let alone = unsafe {
@@ -55,9 +53,7 @@ impl Table {
     }
 
     fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        let (answer, answered) = mpsc::sync_channel(1);
-        self.0.send(Box::new(move || drop(answer.send(job())))).expect("the thread outlives its sender");
-        answered.recv().expect("every job answers")
+        self.0.run(|()| job())
     }
 }
 

@@ -6,7 +6,7 @@ mod dispatch;
 mod sdma;
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
@@ -14,12 +14,12 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::driver::{Driver, topology};
 use crate::isa::Core;
-use crate::spawn;
+use crate::worker::{Job, Worker};
 
 /// A doorbell is a plain write that wakes nobody, so idle queues are polled. The pause is an eighth of the time for
 /// which they have been idle, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 /// As many as a process has doorbells.
 const MOST_QUEUES: u32 = 1024;
 
@@ -73,29 +73,17 @@ struct Queue {
 }
 
 type Queues = BTreeMap<u32, Queue>;
-type Change = Box<dyn FnOnce(&mut Queues) + Send>;
 
-pub struct Engine(Sender<Change>);
+/// Its jobs run between two turns.
+pub struct Engine(Worker<Queues>);
 
 impl Engine {
     pub fn start() -> Result<Self> {
-        let (sender, changes) = mpsc::channel();
-        spawn("amd-gpu", move || run(&changes))?;
-        Ok(Self(sender))
-    }
-
-    /// Makes a change between two turns, and waits for it.
-    fn change<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&mut Queues) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (answer, answered) = mpsc::sync_channel(1);
-        self.0.send(Box::new(move |queues| drop(answer.send(change(queues))))).map_err(|_| Errno::IO)?;
-        answered.recv().map_err(|_| Errno::IO)?
+        Worker::start("amd-gpu", run).map(Self)
     }
 
     pub fn create(&self, ring: Ring, kind: Kind) -> Result<u32> {
-        self.change(move |queues| {
+        self.0.run(move |queues| {
             let id = (0..MOST_QUEUES).find(|id| !queues.contains_key(id)).ok_or(Errno::NOMEM)?;
             let processor = match kind {
                 Kind::Aql => Processor::Aql(Box::default()),
@@ -107,20 +95,20 @@ impl Engine {
     }
 
     pub fn destroy(&self, id: u32) -> Result<()> {
-        self.change(move |queues| queues.remove(&id).map(drop).ok_or(Errno::INVAL))
+        self.0.run(move |queues| queues.remove(&id).map(drop).ok_or(Errno::INVAL))
     }
 
     pub fn pause(&self, id: u32, paused: bool) -> Result<()> {
-        self.change(move |queues| queues.get_mut(&id).map(|queue| queue.paused = paused).ok_or(Errno::FAULT))
+        self.0.run(move |queues| queues.get_mut(&id).map(|queue| queue.paused = paused).ok_or(Errno::FAULT))
     }
 
     /// Ends the current pause, since the host is about to wait.
     pub fn wake(&self) {
-        let _ = self.0.send(Box::new(|_| ()));
+        self.0.wake();
     }
 }
 
-fn run(changes: &Receiver<Change>) {
+fn run(changes: Receiver<Job<Queues>>) {
     let (mut queues, mut core) = (Queues::new(), Core::default());
     let (mut last_work, mut pause) = (Instant::now(), Duration::MAX);
     loop {

@@ -36,6 +36,7 @@ impl Dpp {
     }
 }
 
+#[inline(never)]
 fn source(line: &Line, lane: usize) -> Option<usize> {
     let (row, column) = (lane & !15, lane & 15);
     if let Some(member) = line.item("quad_perm", lane & 3) {

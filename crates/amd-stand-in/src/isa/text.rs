@@ -104,15 +104,20 @@ fn register(text: &str) -> Option<Place> {
     }
 }
 
+/// Finds the commas and spaces that are not in brackets.
+fn separates() -> impl FnMut(char) -> bool {
+    let mut depth = 0;
+    move |letter| {
+        depth += i32::from("([".contains(letter)) - i32::from(")]".contains(letter));
+        depth == 0 && (letter == ',' || letter.is_whitespace())
+    }
+}
+
 impl<'a> Line<'a> {
     pub fn parse(text: &'a str, bits: u64) -> Self {
-        let mut depth = 0;
-        let separates = |letter: char| {
-            depth += i32::from("([".contains(letter)) - i32::from(")]".contains(letter));
-            depth == 0 && (letter == ',' || letter.is_whitespace())
-        };
-        let code = text.split([';', '/']).next().unwrap_or(text);
-        let mut words = code.split(separates).filter(|word| !word.is_empty());
+        // Newer disassemblers put remarks among the operands.
+        let code = text.split("/*").map(|part| part.split_once("*/").map_or(part, |(_, rest)| rest));
+        let mut words = code.flat_map(|part| part.split(separates())).filter(|word| !word.is_empty());
         let name = words.next().unwrap_or_default();
         let name = ["_e32", "_e64", "_sdwa", "_dpp"]
             .iter()
