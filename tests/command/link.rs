@@ -93,7 +93,7 @@ fn a_library_can_be_unloaded_while_its_work_is_queued() {
     }
     sandbox.hipshare("cc host.c -ldl").succeeds();
     // Only the cpu back end waits for a library's host functions.
-    let on_cpu = (!Toolchain::CUDA.has_device()).then_some("call");
+    let on_cpu = (sandbox.toolchain == Toolchain::CPU).then_some("call");
     for function in ["launch", "copy", "replay"].into_iter().chain(on_cpu) {
         let output = sandbox.program("a.out").args([function, "./7.so", "./8.so", "./7.so"]).succeeds();
         assert_eq!(output, "7\n8\n7\n", "{function}");
@@ -186,7 +186,7 @@ fn objects_for_two_back_ends_do_not_link() {
     let sandbox = Sandbox::new();
     sandbox.write("a.hip", "int main() {}");
     sandbox.hipshare("cc -c a.hip").succeeds();
-    sandbox.hipshare("cc --backend cuda a.o").fails_with("cpu and cuda back ends are mixed");
+    sandbox.hipshare("cc --backend cuda a.o").fails_with("different back ends are mixed");
 }
 
 #[test]
@@ -234,7 +234,8 @@ fn an_object_records_its_back_end_whatever_links_it() {
         sandbox.write("other.c", "int other;");
         sandbox.hipshare(&format!("cc --backend {other} -shared -fPIC other.c -o other.so")).succeeds();
         let output = sandbox.program("a.out").env("LD_PRELOAD", "./other.so").succeeds();
-        assert!(["cpu", "cuda", "hipError"].iter().all(|word| output.contains(word)), "{output}");
+        let words = [sandbox.toolchain.backend, other, "hipError"];
+        assert!(words.iter().all(|word| output.contains(word)), "{output}");
     });
 }
 

@@ -8,7 +8,7 @@ use crate::{Host, Result, files, process};
 
 /// The linker's "multiple definition of" this symbol is the message for mixed objects.
 const CLASH: &str =
-    "hipshare: objects for the cpu and cuda back ends are mixed; compile and link with one --backend";
+    "hipshare: objects for different back ends are mixed; compile and link with one --backend";
 
 /// C++ that tells the library the back end before any of the user's constructors run. With a `weak`
 /// reference, an object that makes no HIP call links without the library.
@@ -25,10 +25,12 @@ __attribute__((constructor(101), no_profile_instrument_function)) static void __
 }
 
 /// C++ that defines [`CLASH`] in a section group named for the back end. A linker keeps one group of each
-/// name, so the symbol is defined twice only if two back ends meet.
+/// name, so the symbol is defined twice only if two back ends meet. The name is a symbol that is not local, or llvm-objcopy,
+/// which clang runs for `-fgpu-rdc`, would make the group an ordinary one.
 fn clash(backend: Kind) -> String {
     format!(
         r#"__asm__(".pushsection .rodata.hipshare,\"aG\",%progbits,hipshare.{backend},comdat\n"
+".weak hipshare.{backend}\n.hidden hipshare.{backend}\nhipshare.{backend}:\n"
 ".globl \"{CLASH}\"\n.hidden \"{CLASH}\"\n\"{CLASH}\":\n.byte 0\n.popsection");
 "#
     )
