@@ -1,4 +1,5 @@
 // Cooperative launches, whose blocks can wait for each other.
+#include "support/in_kernel.hh"
 #include "support/results.hh"
 #include "support/sharing.hh"
 
@@ -307,8 +308,7 @@ CASE(an_assertion_ends_the_blocks_that_wait) {
   int* never;
   OK(hipMalloc(&never, sizeof(int)));
   OK(hipMemset(never, 0, sizeof(int)));
-  OK(launch(desert, 9, 64, 0, nullptr, never, true));
-  FAILS(hipErrorAssert, hipDeviceSynchronize());
+  KERNEL_FAILS(hipErrorAssert, OK(launch(desert, 9, 64, 0, nullptr, never, true)));
 }
 
 #ifdef __HIPSHARE_CPU__

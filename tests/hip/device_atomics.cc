@@ -111,6 +111,8 @@ CASE(no_atomic_update_is_lost_among_many_blocks) IN_KERNEL(256, 256) {
   EXPECT(last.largest == count - 1 && last.wide == long(count) << 32);
 }
 
+// On AMD's GPUs a lane that spins holds up the rest of its warp.
+#ifndef __HIPSHARE_AMD__
 CASE(a_thread_can_spin_until_a_later_one_of_its_block_acts) IN_KERNEL(1, 64) {
   int* turn = ZEROS(int);
   const int mine = 63 - int(threadIdx.x);
@@ -123,3 +125,4 @@ CASE(a_thread_can_spin_until_a_later_one_of_its_block_acts) IN_KERNEL(1, 64) {
     }
   }
 }
+#endif

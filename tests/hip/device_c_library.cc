@@ -39,6 +39,7 @@ __global__ void abort_if(bool condition) {
 }
 
 CASE(abort_fails_the_kernel_and_spares_the_process) {
+  NEEDS_TO_OUTLIVE_A_FAULT();
   abort_if<<<1, 1>>>(false);
   OK(hipDeviceSynchronize());
   abort_if<<<1, 1>>>(true);

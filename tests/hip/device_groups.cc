@@ -161,6 +161,5 @@ __global__ void wait_for_the_grid() { cg::this_grid().sync(); }
 CASE(synchronising_an_ordinary_grid_of_several_blocks_fails_the_kernel) {
   wait_for_the_grid<<<1, 64>>>();
   OK(hipDeviceSynchronize());
-  wait_for_the_grid<<<2, 1>>>();
-  FAILS(hipErrorAssert, hipDeviceSynchronize());
+  KERNEL_FAILS(hipErrorAssert, wait_for_the_grid<<<2, 1>>>());
 }

@@ -1,4 +1,5 @@
 // Grids, shared memory, barriers and faults.
+#include "support/in_kernel.hh"
 #include "support/harness.hh"
 #include "support/results.hh"
 
@@ -313,6 +314,7 @@ __global__ void asserts() {
 }
 
 CASE(a_failed_assertion_is_an_error_and_not_a_dead_process) {
+  NEEDS_TO_OUTLIVE_A_FAULT();
   asserts<<<10, 100>>>();
   OK(hipDeviceSynchronize());
   asserts<<<50, 100>>>();
@@ -324,6 +326,7 @@ __global__ void traps() {
 }
 
 CASE(a_trap_is_an_error_and_not_a_dead_process) {
+  NEEDS_TO_OUTLIVE_A_FAULT();
   traps<<<8, 8>>>();
   CHECK(hipDeviceSynchronize() != hipSuccess);
 }
@@ -378,8 +381,7 @@ __global__ void samples(hipTextureObject_t image, hipSurfaceObject_t surface) {
 }
 
 CASE(a_kernel_that_reads_a_texture_compiles_and_fails) {
-  samples<<<1, 1>>>(nullptr, nullptr);
-  CHECK(hipDeviceSynchronize() != hipSuccess);
+  KERNEL_FAILS(hipErrorAssert, samples<<<1, 1>>>(nullptr, nullptr));
 }
 
 #ifdef __HIPSHARE_CPU__

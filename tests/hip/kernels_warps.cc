@@ -152,6 +152,9 @@ THREAD(TwoPlaces) {
 }
 
 CASE(calls_with_one_mask_meet_from_different_places) {
+#ifdef __HIPSHARE_AMD__
+  SKIP("on AMD's GPUs the lanes of a mask must be in one place");
+#endif
   CHECK(gives<TwoPlaces>(64, [](int, int lane) { return lane < 10 ? 220 : 105; }));
 }
 

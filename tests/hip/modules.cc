@@ -332,10 +332,11 @@ CASE(a_bad_image_is_refused_with_the_cause) {
   const uint64_t entry[] = {1, 56 + target.size(), 0, target.size()};
   const std::string bundle =
       "__CLANG_OFFLOAD_BUNDLE__" + std::string(reinterpret_cast<const char*>(entry), sizeof entry) + target;
-  check_refused(bundle, hipErrorNoBinaryForGpu, "compile");
   check_refused(bundle.substr(0, bundle.size() - 1), hipErrorInvalidImage, "cut off");
 
   hipModule_t module;
+  FAILS(hipErrorNoBinaryForGpu, hipModuleLoadData(&module, before_a_wall(bundle)));
+  CHECK(message_has("compile"));
   OK(hipModuleLoadData(&module, before_a_wall(image())));
   FAILS(hipErrorInvalidImage, hipModuleLoadData(&module, wild()));
   FAILS(hipErrorInvalidImage, hipModuleLoad(&module, "/proc/self/exe"));

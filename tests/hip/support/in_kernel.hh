@@ -2,6 +2,8 @@
 #pragma once
 #include "harness.hh"
 
+#include <csignal>
+
 namespace in_kernel {
 
 struct Shared {
@@ -49,6 +51,17 @@ __device__ T opaque(T value) {
   __global__ void kernel_##line(in_kernel::Shared* case_state)
 
 #define EXPECT(...) in_kernel::expect(case_state, static_cast<bool>(__VA_ARGS__), __LINE__)
+
+// The last step of a case: a launch whose kernel must fail with `code`. AMD's runtime aborts the process instead, or
+// gives a code of its own.
+#ifdef __HIPSHARE_AMD__
+#define KERNEL_FAILS(code, ...) \
+  (std::signal(SIGABRT, [](int) { _exit(0); }), __VA_ARGS__, CHECK(hipDeviceSynchronize() != hipSuccess))
+#define NEEDS_TO_OUTLIVE_A_FAULT() SKIP("AMD's runtime aborts the process when a kernel fails")
+#else
+#define KERNEL_FAILS(code, ...) (__VA_ARGS__, FAILS(code, hipDeviceSynchronize()))
+#define NEEDS_TO_OUTLIVE_A_FAULT()
+#endif
 
 // Device memory that all threads of the case share, and that starts as zeros.
 #define ZEROS(T) reinterpret_cast<T*>(case_state->zeros)

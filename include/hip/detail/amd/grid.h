@@ -34,12 +34,8 @@ HIPSHARE_INLINE_ void require_first_thread() {
   }
 }
 
-// Says whether the launch is cooperative. The second half does it all.
-HIPSHARE_INLINE_ bool arrive_in_grid(unsigned&) { return is_cooperative(); }
-
 // The ockl of ROCm 6 has a fence only before it waits, so a cache could still hold what others have since changed.
-HIPSHARE_INLINE_ void wait_for_grid(unsigned) {
-  if (!is_cooperative()) return __syncthreads();
+HIPSHARE_INLINE_ void sync_cooperative_grid() {
   require_first_thread();
   __ockl_grid_sync();
   __threadfence();
@@ -51,4 +47,13 @@ HIPSHARE_INLINE_ void sync_team() {
   __threadfence_system();
 }
 
+// Nor has it a barrier in two halves. One word serves all launches, since AMD's runtime gives a device's cooperative
+// ones to one queue, in turn.
+HIPSHARE_DEVICE_ unsigned* barrier_word() {
+  static __device__ unsigned word;
+  return &word;
+}
+
 }  // namespace __hipshare
+
+#include "../library/grid_barrier.h"

@@ -25,36 +25,18 @@ __device__ inline unsigned* workspace() {
   return reinterpret_cast<unsigned*>(static_cast<unsigned long long>(high) << 32 | low);
 }
 
+__device__ inline unsigned* barrier_word() { return workspace() + 1; }
 __device__ inline bool is_cooperative() { return workspace() != nullptr; }
 __device__ inline unsigned long long grids_in_team() { return is_cooperative() ? team().grids : 0; }
 __device__ inline unsigned long long rank_in_team() { return team().rank; }
 __device__ inline unsigned long long threads_before_grid() { return team().threads_before; }
 __device__ inline unsigned long long threads_in_team() { return team().threads; }
 
-// The blocks together add 2^31 to the word, whose top bit so changes when the last has come. Its other bits are then
-// zero again, as the next launch needs them. `token` gets the word as this block found it.
-__device__ inline bool arrive_in_grid(unsigned& token) {
-  // The block's first thread stands for it.
-  const bool is_first = rank_in_block() == 0, has_first = __syncthreads_or(is_first);
-  if (!is_cooperative()) return false;
-  if (!has_first) refuse_group("a block's first thread must not return before the grid is synchronised");
-  if (is_first) {
-    __threadfence();
-    const unsigned others = static_cast<unsigned>(blocks_in_grid()) - 1;
-    token = atomicAdd(workspace() + 1, rank_in_grid() == 0 ? 0x80000000u - others : 1u);
-  }
-  return true;
-}
+}  // namespace __hipshare
 
-__device__ inline void wait_for_grid(unsigned token) {
-  if (is_cooperative() && rank_in_block() == 0) {
-    const volatile unsigned* word = workspace() + 1;
-    while ((*word ^ token) >> 31 == 0) {
-    }
-    __threadfence();
-  }
-  __syncthreads();
-}
+#include "../library/grid_barrier.h"
+
+namespace __hipshare {
 
 // Each device writes only its own word, since atomics on the host's memory need not be atomic between devices.
 __device__ inline void meet_team() {

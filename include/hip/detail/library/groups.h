@@ -17,6 +17,9 @@ namespace __hipshare {
 HIPSHARE_DEVICE_ void refuse_group(const char* rule) {
 #ifdef HIPSHARE_NVCC_
   __assert_fail(rule, __FILE__, __LINE__, "cooperative_groups");
+#elif defined(HIPSHARE_AMD_)
+  // A message would give every kernel that has a group a stack, and a need for atomics over PCIe.
+  __builtin_trap();
 #else
   cpu::assert_fail(rule, __FILE__, __LINE__, "cooperative_groups");
 #endif
@@ -90,6 +93,9 @@ class thread_group {
   }
 
   static HIPSHARE_DEVICE_ void sync_grid(HIPSHARE_IF_CPU_(HIPSHARE_SITE_)) {
+#ifdef HIPSHARE_AMD_
+    if (__hipshare::is_cooperative()) return __hipshare::sync_cooperative_grid();
+#endif
     __hipshare::wait_for_grid(arrive(HIPSHARE_IF_CPU_(site)) HIPSHARE_IF_CPU_(, site));
   }
 

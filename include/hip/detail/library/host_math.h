@@ -167,7 +167,10 @@ HIPSHARE_UNARY_(erfcx, erfcx, __hipshare::scaled_erfc(HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(normcdf, ncdf, __hipshare::normal_cdf(HIPSHARE_WIDE_(x)))
 HIPSHARE_UNARY_(normcdfinv, ncdfinv, __hipshare::inverse_erfc(2 * HIPSHARE_WIDE_(x)) * -__hipshare::root_of_two + 0)
 HIPSHARE_UNARY_(cyl_bessel_i0, i0, __hipshare::bessel_i(0, HIPSHARE_WIDE_(x)))
+// ocml's is a NaN for a double below -8.
+#define __ocml_i1_f64(x) copysign(__ocml_i1_f64(fabs(x)), x)
 HIPSHARE_UNARY_(cyl_bessel_i1, i1, __hipshare::bessel_i(1, HIPSHARE_WIDE_(x)))
+#undef __ocml_i1_f64
 HIPSHARE_FOR_BOTH_(fdivide, HIPSHARE_TWO_, x / y)
 HIPSHARE_OR_OCML_(powi, HIPSHARE_POWER_, pow(HIPSHARE_WIDE_(x), exponent), pown, x, exponent)
 HIPSHARE_OR_OCML_(rhypot, HIPSHARE_TWO_, 1 / __hipshare::length<T>(x, y), rhypot, x, y)
