@@ -8,7 +8,7 @@
 #include <cstdarg>
 #include <string_view>
 
-#ifdef __HIPSHARE_CUDA__
+#ifndef __HIPSHARE_CPU__
 constexpr bool kOnGpu = true;
 #else
 constexpr bool kOnGpu = false;

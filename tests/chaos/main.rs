@@ -35,7 +35,7 @@ fn chaos(arguments: &str, in_folder: bool) -> Finished {
 }
 
 fn is_on_gpu() -> bool {
-    std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name == "cuda")
+    std::env::var("HIPSHARE_BACKEND").is_ok_and(|name| name != "cpu")
 }
 
 /// Each start of a GPU's context takes longer than a whole life on the cpu back end.

@@ -28,12 +28,16 @@ template <class Handle = void*> Handle wild() {
 
 // Sets the number and size of the simulated devices, before the first call.
 inline void simulate_devices(int count, size_t bytes = 0) {
-#ifndef __HIPSHARE_CPU__
-  SKIP("needs simulated devices");
+#ifdef __HIPSHARE_CPU__
+  const char *count_is = "HIPSHARE_CPU_DEVICES", *size_is = "HIPSHARE_CPU_MEMORY";
+#else
+  if (!std::getenv("AMD_STAND_IN")) SKIP("needs simulated devices");
+  const char *count_is = "AMD_STAND_IN_GPUS", *size_is = "AMD_STAND_IN_MIB";
+  bytes /= MiB;
 #endif
   unsetenv("CUDA_VISIBLE_DEVICES");
-  setenv("HIPSHARE_CPU_DEVICES", std::to_string(count).c_str(), 1);
-  if (bytes) setenv("HIPSHARE_CPU_MEMORY", std::to_string(bytes).c_str(), 1);
+  setenv(count_is, std::to_string(count).c_str(), 1);
+  if (bytes) setenv(size_is, std::to_string(bytes).c_str(), 1);
 }
 
 inline int device_count() {
