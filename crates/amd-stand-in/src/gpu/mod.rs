@@ -13,7 +13,7 @@ use rustix::io::{Errno, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::driver::{Driver, topology};
-use crate::isa::Core;
+use crate::isa::{Core, Disassembler};
 use crate::worker::{Job, Worker};
 
 /// A doorbell is a plain write that wakes nobody, so idle queues are polled. The pause is an eighth of the time for
@@ -83,6 +83,8 @@ impl Engine {
     }
 
     pub fn create(&self, ring: Ring, kind: Kind) -> Result<u32> {
+        // On this thread, since a library's constructor holds the loader's lock and may wait for a kernel.
+        Disassembler::get();
         self.0.run(move |queues| {
             let id = (0..MOST_QUEUES).find(|id| !queues.contains_key(id)).ok_or(Errno::NOMEM)?;
             let processor = match kind {

@@ -1,9 +1,8 @@
 //! AMD's disassembler, in the comgr library that HIP has loaded.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::OnceLock;
 use std::{mem, ptr};
-
-use crate::quit;
 
 type Read = unsafe extern "C" fn(u64, *mut u8, u64, &mut Work) -> u64;
 type Print = unsafe extern "C" fn(*const c_char, &mut Work);
@@ -36,9 +35,10 @@ unsafe extern "C" fn print(text: *const c_char, work: &mut Work) {
 extern "C" fn annotate(_address: u64, _work: &mut Work) {}
 
 impl Disassembler {
-    pub fn load() -> Self {
-        Self::find()
-            .unwrap_or_else(|| quit(2, "the stand-in needs comgr's disassembler, and HIP has loaded none"))
+    /// Nothing until HIP has loaded comgr. Until it succeeds, this takes the dynamic loader's lock.
+    pub fn get() -> Option<&'static Self> {
+        static FOUND: OnceLock<Disassembler> = OnceLock::new();
+        FOUND.get().or_else(|| Self::find().map(|found| FOUND.get_or_init(|| found)))
     }
 
     fn find() -> Option<Self> {

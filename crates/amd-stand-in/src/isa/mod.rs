@@ -15,12 +15,13 @@ mod wave;
 
 use std::collections::HashMap;
 
+pub use self::disassembler::Disassembler;
 pub use self::wave::{State, Wave};
-use self::{alu::Lanes, disassembler::Disassembler, text::Line};
+use self::{alu::Lanes, text::Line};
 use crate::driver::events::Events;
 use crate::driver::page_table::{Mapping, Memory};
 use crate::gpu::{Fault, Outcome};
-use crate::skip;
+use crate::{quit, skip};
 
 /// How many instructions a wave runs before the next has its turn.
 const TURN: usize = 1024;
@@ -64,7 +65,6 @@ struct Instruction {
 pub struct Core {
     pub executed: u64,
     lanes: Lanes,
-    disassembler: Option<Disassembler>,
     known: HashMap<u64, &'static Instruction>,
     /// By the low bits of the address.
     recent: Vec<Option<&'static Instruction>>,
@@ -144,7 +144,9 @@ impl Core {
         if let Some(instruction) = candidates.find(|instruction| instruction.begins(bits)) {
             return Ok(instruction);
         }
-        let disassembler = self.disassembler.get_or_insert_with(Disassembler::load);
+        let Some(disassembler) = Disassembler::get() else {
+            quit(2, "the stand-in needs comgr, which HIP loads")
+        };
         let (text, size) = disassembler.text(bits).ok_or(Fault::ILLEGAL_INSTRUCTION)?;
         let Some(action) = compile(&text, bits) else { skip(text.trim()) };
         let bits = bits & u64::MAX >> (64 - 8 * size);
