@@ -24,6 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 const MOST_QUEUES: u32 = 1024;
 
 /// Why the hardware stopped a queue.
+#[derive(Clone, Copy)]
 pub enum Fault {
     NotPresent(u64),
     ReadOnly(u64),
