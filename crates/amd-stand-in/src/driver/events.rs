@@ -16,6 +16,7 @@ const DEBUG: u32 = 5;
 const MEMORY: u32 = 8;
 /// Only events with lower numbers can be set by the GPU.
 const SIGNAL_LIMIT: u32 = 4096;
+const TICK_MILLISECONDS: u64 = 4;
 
 #[derive(Default)]
 pub struct Events(Mutex<BTreeMap<u32, Event>>);
@@ -91,7 +92,9 @@ impl Events {
 
     /// Returns whether the events came in time.
     pub(super) fn wait(&self, list: &mut [abi::EventData], all: bool, milliseconds: u32) -> Result<bool> {
-        let deadline = Instant::now() + Duration::from_millis(milliseconds.into());
+        // amdkfd rounds up to the kernel's ticks, and adds one.
+        let ticks = u64::from(milliseconds).div_ceil(TICK_MILLISECONDS) + u64::from(milliseconds > 0);
+        let deadline = Instant::now() + Duration::from_millis(ticks * TICK_MILLISECONDS);
         let woken_by = list.iter().map(|_| AtomicBool::new(false)).collect();
         let waiter = Arc::new(Waiter { thread: thread::current(), woken_by });
         let mut events = lock(&self.0);

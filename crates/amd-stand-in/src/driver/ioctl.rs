@@ -91,7 +91,9 @@ impl Driver {
     }
 
     fn wait_for_events(&self, request: &mut abi::WaitEvents) -> Result<()> {
-        self.engine.wake();
+        if request.milliseconds > 0 {
+            self.engine.wake();
+        }
         // SAFETY: the ioctl's caller gives a list of this length.
         let list = unsafe { slice::from_raw_parts_mut(request.list, request.count as usize) };
         let result = self.events.wait(list, request.all != 0, request.milliseconds);
