@@ -54,7 +54,7 @@ enum Command {
     Info,
     /// Time sharing and allocation; on cuda, beside NVIDIA's own runtime
     Bench {
-        /// cpu or cuda [default: HIPSHARE_BACKEND, else cuda if there is a GPU]
+        /// cpu, cuda or amd [default: HIPSHARE_BACKEND, else the GPU's]
         #[arg(long)]
         backend: Option<Kind>,
         /// How many runs to take the median of
@@ -77,7 +77,7 @@ enum Command {
         /// The folder to write
         #[arg(value_name = "DIR")]
         prefix: PathBuf,
-        /// cpu or cuda [default: HIPSHARE_BACKEND, else cpu]
+        /// cpu, cuda or amd [default: HIPSHARE_BACKEND, else cpu]
         #[arg(long)]
         backend: Option<Kind>,
     },

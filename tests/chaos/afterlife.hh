@@ -12,7 +12,7 @@ constexpr int kRounds = kOnGpu ? 4 : 2;
 constexpr size_t kBytes = 4 * KiB;
 // Several times as long as a dead process's kernel has been seen to run.
 constexpr double kSecondsToWatch = 0.05;
-// How long a writer may outlive its locks. The cuda back end allows for 0.25.
+// How long a writer may outlive its locks. The back ends of GPUs allow for 0.25 or more.
 constexpr double kSecondsToLinger = 0.15;
 
 // The other rules are for the workers to miss.

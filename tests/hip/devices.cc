@@ -317,7 +317,7 @@ CASE(devices_have_distinct_uuids_that_are_the_same_in_every_process) {
 }
 
 CASE(a_bad_setting_is_named) {
-  simulate_devices(1);
+  if (!kOnCpu) SKIP("these are the settings of the cpu back end");
   for (const char* name : {"HIPSHARE_CPU_DEVICES", "HIPSHARE_CPU_MEMORY"}) {
     for (const char* value : {"many", "-1", "99999999999999999999999"}) {
       const Peer child = Peer::fork_running([=](const Peer&) {
@@ -451,6 +451,7 @@ CASE(shared_memory_finds_its_device_under_another_number) {
 }
 
 CASE(an_ipc_handle_opens_where_its_device_is_only_hidden) {
+  if (!kOnCpu) SKIP("a hidden GPU's memory is refused");
   const Peer exporter = exporter_on_second_device();
   setenv("HIP_VISIBLE_DEVICES", "0", 1);
   const auto handle = exporter.get<hipIpcMemHandle_t>();

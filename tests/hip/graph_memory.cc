@@ -160,11 +160,11 @@ CASE(launches_of_one_graph_on_two_streams_take_turns_at_its_memory) {
 }
 
 CASE(kept_memory_yields_before_an_allocation_fails_and_the_reverse) {
-  simulate_devices(1, 64 * MiB);
+  const size_t bytes = simulate_small_device();
   int* result = from_malloc(KiB, 0);
-  hipGraphExec_t exec = relay(result, 7, nullptr, 40 * MiB);
+  hipGraphExec_t exec = relay(result, 7, nullptr, bytes);
   replay(exec, nullptr, 2);
-  int* large = from_malloc(40 * MiB, 0);
+  int* large = from_malloc(bytes, 0);
   FAILS(hipErrorOutOfMemory, hipGraphLaunch(exec, nullptr));
   OK(hipFree(large));
   stamped(result, 0);

@@ -201,20 +201,20 @@ CASE(an_open_gives_up_on_a_stopped_exporter_unless_the_block_is_mapped) {
 }
 
 CASE(a_holder_that_departs_gives_its_memory_back) {
-  simulate_devices(1, 256 * MiB);
+  const size_t bytes = simulate_small_device();
   const auto holder = [](const Peer& owner) {
     opened(owner.get<Handle>());
     owner.nudge();
     await_dismissal(owner);
   };
-  for_each_departure(holder, [](const Peer& child, Departure departure) {
-    void* at = from_malloc(192 * MiB, 7);
+  for_each_departure(holder, [=](const Peer& child, Departure departure) {
+    void* at = from_malloc(bytes, 7);
     child.put(ipc_handle(at));
     child.await();
     OK(hipFree(at));
-    FAILS(hipErrorOutOfMemory, hipMalloc(&at, 192 * MiB));
+    FAILS(hipErrorOutOfMemory, hipMalloc(&at, bytes));
     dismiss(child, departure);
-    CHECK(eventually([&] { return hipMalloc(&at, 192 * MiB) == hipSuccess; }));
+    CHECK(eventually([&] { return hipMalloc(&at, bytes) == hipSuccess; }));
     OK(hipFree(at));
   });
 }

@@ -124,6 +124,7 @@ CASE(a_launch_on_several_devices_starts_when_all_are_ready) {
   hipLaunchParams launches[2];
   for (int device : {1, 0}) {
     OK(hipSetDevice(device));
+    OK(hipDeviceEnablePeerAccess(1 - device, 0));
     launches[device] = {const_cast<void*>(kTally), 1, 5, arguments[device].listed, 0, new_stream()};
   }
   Gate gate;

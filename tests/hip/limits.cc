@@ -74,6 +74,7 @@ CASE(a_pool_has_two_million_live_exports_and_refuses_one_more) {
 }
 
 CASE(only_living_streams_count_towards_their_limit) {
+  if (!kOnCpu) SKIP("a GPU has no memory for so many streams");
   simulate_devices(2);
   std::vector<hipStream_t> all(65536);
   for (hipStream_t& stream : all) stream = new_stream();
@@ -132,6 +133,7 @@ CASE(a_shared_pool_can_fill_the_device) {
 
 // Descriptors in flight count against their user, whichever of the user's programs sent them.
 CASE(past_the_budget_of_parked_descriptors_an_export_fails_and_earlier_ones_still_work) {
+  if (getenv("AMD_STAND_IN")) SKIP("the stand-in draws on the same budget");
   drop_privileges(kOtherUser + 1);
   hipMemPool_t pool = new_pool();
   const int descriptor = descriptor_of(pool);

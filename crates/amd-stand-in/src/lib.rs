@@ -1,4 +1,4 @@
-//! Stands in for AMD's kernel driver and two gfx90a GPUs, under AMD's real runtime. `scripts/with-amd` preloads it.
+//! Stands in for AMD's kernel driver and its gfx90a GPUs, under AMD's real runtime. `scripts/with-amd` preloads it.
 //!
 //! | Part | Stands in for |
 //! | --- | --- |

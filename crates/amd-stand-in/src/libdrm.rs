@@ -1,11 +1,11 @@
-//! The calls of libdrm and libdrm_amdgpu that ROCr makes, with their contracts. Handles are numbers.
+//! The calls of libdrm and libdrm_amdgpu that ROCr and its callers make, with their contracts. Handles are numbers.
 
 use std::ffi::{c_char, c_int, c_ulong};
 use std::os::fd::IntoRawFd;
 
 use rustix::io::{Errno, Result};
 
-use crate::driver::{self, Driver, Node, topology};
+use crate::driver::{self, Driver, Node, page_table::Access, topology};
 use crate::hooks::or_errno;
 
 /// `struct amdgpu_bo_metadata`.
@@ -23,6 +23,8 @@ struct Info {
 
 const KMS_HANDLE: u32 = 1;
 const DMA_BUF: u32 = 2;
+const READABLE: u64 = 2;
+const WRITABLE: u64 = 4;
 
 /// libdrm gives errors as negative numbers.
 fn call(work: impl FnOnce(&'static Driver) -> Result<()>) -> c_int {
@@ -149,9 +151,32 @@ extern "C" fn amdgpu_bo_va_op(
     _flags: u64,
     op: u32,
 ) -> c_int {
-    call(|driver| match op {
-        1 => driver.gem_map(handle, offset, size.next_multiple_of(4096), address),
-        2 => driver.gem_unmap(handle, address),
-        _ => Err(Errno::INVAL),
+    amdgpu_bo_va_op_raw(0, handle, offset, size.next_multiple_of(4096), address, READABLE | WRITABLE, op)
+}
+
+/// Only a whole mapping of the same buffer can be replaced.
+#[unsafe(no_mangle)]
+extern "C" fn amdgpu_bo_va_op_raw(
+    _device: usize,
+    handle: u64,
+    offset: u64,
+    size: u64,
+    address: u64,
+    flags: u64,
+    op: u32,
+) -> c_int {
+    let access = match flags & (READABLE | WRITABLE) {
+        0 => Access::None,
+        READABLE => Access::Read,
+        _ => Access::Write,
+    };
+    call(|driver| {
+        let map = || driver.gem_map(handle, offset, size, address, access);
+        match op {
+            1 => map(),
+            2 => driver.gem_unmap(handle, address),
+            4 => driver.gem_unmap(handle, address).and_then(|()| map()),
+            _ => Err(Errno::INVAL),
+        }
     })
 }

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use crate::quit;
 
+pub const MOST_GPUS: usize = 8;
+
 pub struct Settings {
     /// Processes with the same number share the GPUs' memory.
     pub machine: u64,
@@ -21,7 +23,7 @@ impl Settings {
     pub fn read() -> Self {
         Self {
             machine: number("AMD_STAND_IN", 1, 1..=u32::MAX.into()),
-            gpus: number("AMD_STAND_IN_GPUS", 2, 0..=2) as usize,
+            gpus: number("AMD_STAND_IN_GPUS", 2, 0..=MOST_GPUS as u64) as usize,
             peers: number("AMD_STAND_IN_PEERS", 1, 0..=1) == 1,
             large_bar: number("AMD_STAND_IN_LARGE_BAR", 0, 0..=1) == 1,
             vram: number("AMD_STAND_IN_MIB", 8192, 64..=1 << 20) << 20,

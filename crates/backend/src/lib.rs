@@ -106,6 +106,8 @@ pub trait Backend: Send + Sync {
     /// Says that other libraries in this process may use the vendor's runtime directly, and so the default queues.
     /// It comes before any queue or fence is made. The cuda back end always allows for them.
     fn expect_other_libraries(&mut self) {}
+    /// Says that a thread which no exit waits for may be the first to use the device.
+    fn prepare(&self, _device: usize) {}
     /// Sets what this thread may do while another library captures a graph, and returns what held before.
     fn exchange_capture_rule(&self, rule: CaptureRule) -> CaptureRule {
         rule

@@ -19,6 +19,11 @@ pub struct Slot {
     is_protected: bool,
 }
 
+// SAFETY: the word is the process's, and no thread's.
+unsafe impl Send for Slot {}
+// SAFETY: as above.
+unsafe impl Sync for Slot {}
+
 impl Library {
     /// This loads nothing. The handle is never closed, so what is found stays valid.
     pub fn loaded(name: &CStr) -> Option<Self> {

@@ -97,7 +97,8 @@ fn tensors_frames_and_sets_have_arrows() {
 /// Loads a module for each launch, so that a later kernel may lie where an earlier one did.
 fn launch_from_modules() -> hipshare::Result<()> {
     let device = Device::new(0)?;
-    let path = stored(if device.backend() == hipshare::Backend::Cpu { "portable" } else { "cuda" });
+    let path =
+        stored(if device.backend() == hipshare::Backend::Cpu { "portable" } else { device.backend().name() });
     let (stream, words) = (Stream::new(device)?, Pool::new(device)?.zeros(DType::I32, &[64])?);
     let arguments = [(&words).into(), 1f32.into()];
     let launches = [

@@ -26,18 +26,31 @@ template <class Handle = void*> Handle wild() {
   return reinterpret_cast<Handle>(uintptr_t{0x1234'5678'9000});
 }
 
-// Sets the number and size of the simulated devices, before the first call.
-inline void simulate_devices(int count, size_t bytes = 0) {
 #ifdef __HIPSHARE_CPU__
-  const char *count_is = "HIPSHARE_CPU_DEVICES", *size_is = "HIPSHARE_CPU_MEMORY";
+constexpr bool kOnCpu = true;
 #else
-  if (!std::getenv("AMD_STAND_IN")) SKIP("needs simulated devices");
-  const char *count_is = "AMD_STAND_IN_GPUS", *size_is = "AMD_STAND_IN_MIB";
-  bytes /= MiB;
+constexpr bool kOnCpu = false;
 #endif
+
+// Sets the number of the simulated devices, before the first call.
+inline void simulate_devices(int count) {
+  if (!kOnCpu && !std::getenv("AMD_STAND_IN")) SKIP("needs simulated devices");
   unsetenv("CUDA_VISIBLE_DEVICES");
-  setenv(count_is, std::to_string(count).c_str(), 1);
-  if (bytes) setenv(size_is, std::to_string(bytes).c_str(), 1);
+  setenv(kOnCpu ? "HIPSHARE_CPU_DEVICES" : "AMD_STAND_IN_GPUS", std::to_string(count).c_str(), 1);
+}
+
+// The same, and each has `bytes` for the program to the last one.
+inline void simulate_devices(int count, size_t bytes) {
+  if (!kOnCpu) SKIP("a GPU's runtime takes some of its memory");
+  simulate_devices(count);
+  setenv("HIPSHARE_CPU_MEMORY", std::to_string(bytes).c_str(), 1);
+}
+
+// Simulates one device, and returns a size that it has room for once and not twice.
+inline size_t simulate_small_device() {
+  simulate_devices(1);
+  setenv(kOnCpu ? "HIPSHARE_CPU_MEMORY" : "AMD_STAND_IN_MIB", kOnCpu ? "268435456" : "4096", 1);
+  return kOnCpu ? 192 * MiB : 2 * GiB;
 }
 
 inline int device_count() {

@@ -34,5 +34,7 @@ structures! {
     DmabufInfo { size: u64, metadata: u64, metadata_size: u32, gpu_id: u32, flags: u32, fd: i32 }
     Import { address: u64, handle: u64, gpu_id: u32, fd: i32 }
     Export { handle: u64, flags: i32, fd: i32 }
+    Svm { start: u64, size: u64, operation: u32, count: u32, attributes: [Attribute; 0] }
+    Attribute { kind: u32, value: u32 }
     Available { bytes: u64, gpu_id: u32 }
 }

@@ -7,9 +7,10 @@ use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, MsyncFlags, ProtFlags};
 
 use super::buffer::Buffer;
-use super::page_table::Mapping;
+use super::page_table::{Access, Mapping};
 use super::{Driver, REGISTERS, abi, failures};
 use crate::lock;
+use crate::settings::MOST_GPUS;
 
 enum Backing {
     Buffer(Arc<Buffer>),
@@ -24,7 +25,7 @@ pub struct Allocation {
     address: u64,
     size: u64,
     flags: u32,
-    mapped: [bool; 2],
+    mapped: [bool; MOST_GPUS],
 }
 
 impl Allocation {
@@ -33,9 +34,10 @@ impl Allocation {
             Backing::Buffer(ref buffer) => buffer.host,
             Backing::User(host) | Backing::Registers(host) => host,
         };
-        let (size, writable) = (self.size, self.flags & abi::WRITABLE != 0);
+        let size = self.size;
+        let access = if self.flags & abi::WRITABLE != 0 { Access::Write } else { Access::Read };
         let copies = if self.flags & abi::AQL_QUEUE != 0 { 2 } else { 1 };
-        (0..copies).map(move |copy| Mapping { start: self.address + copy * size, size, host, writable })
+        (0..copies).map(move |copy| Mapping { start: self.address + copy * size, size, host, access })
     }
 }
 
@@ -65,7 +67,7 @@ impl Driver {
     fn add_allocation(&self, backing: Backing, address: u64, size: u64, flags: u32) -> u64 {
         let handle = self.new_handle();
         lock(&self.allocations)
-            .insert(handle, Allocation { backing, address, size, flags, mapped: [false; 2] });
+            .insert(handle, Allocation { backing, address, size, flags, mapped: [false; MOST_GPUS] });
         handle
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustix::io::{Errno, Result};
 
 use super::buffer::Buffer;
-use super::page_table::Mapping;
+use super::page_table::{Access, Mapping};
 use super::{Driver, failures};
 use crate::lock;
 
@@ -62,14 +62,14 @@ impl Driver {
         Ok(())
     }
 
-    pub fn gem_map(&self, handle: u64, offset: u64, size: u64, start: u64) -> Result<()> {
+    pub fn gem_map(&self, handle: u64, offset: u64, size: u64, start: u64, access: Access) -> Result<()> {
         failures::check("map")?;
         let mut gem = lock(&self.gem);
         let Object { buffer, gpu, addresses, .. } = gem.get(handle)?;
         if !offset.is_multiple_of(4096) || offset.saturating_add(size) > buffer.size {
             return Err(Errno::INVAL);
         }
-        self.page_tables[*gpu].map(Mapping { start, size, host: buffer.host + offset, writable: true })?;
+        self.page_tables[*gpu].map(Mapping { start, size, host: buffer.host + offset, access })?;
         addresses.insert(start);
         Ok(())
     }

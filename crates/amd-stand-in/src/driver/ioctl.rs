@@ -51,6 +51,8 @@ impl Driver {
             0x1d => self.import(argument!())?,
             // Every queue has a barrier for its grid, which is the first.
             0x1e => argument!([u32; 3])[2] = 0,
+            // SAFETY: the caller's promise, which covers the attributes that follow.
+            0x20 => unsafe { self.share_pages(argument.cast()) }?,
             // XNACK is off, and stays so.
             0x21 if *argument!(i32) > 0 => return Err(Errno::PERM),
             0x21 => *argument!(i32) = 0,

@@ -9,6 +9,7 @@ mod gem;
 mod ioctl;
 mod keeper;
 pub mod page_table;
+mod svm;
 pub mod topology;
 mod vram;
 
@@ -39,12 +40,11 @@ pub enum Node {
 
 impl Node {
     pub fn at(path: &[u8]) -> Option<Self> {
-        match path {
-            b"/dev/kfd" => Some(Self::Kfd),
-            b"/dev/dri/renderD128" => Some(Self::Render(0)),
-            b"/dev/dri/renderD129" => Some(Self::Render(1)),
-            _ => None,
+        if path == b"/dev/kfd" {
+            return Some(Self::Kfd);
         }
+        let minor: usize = str::from_utf8(path.strip_prefix(b"/dev/dri/renderD")?).ok()?.parse().ok()?;
+        minor.checked_sub(128).map(Self::Render)
     }
 
     pub fn exists(self) -> Result<()> {

@@ -11,13 +11,24 @@ use rustix::io::{Errno, Result};
 use crate::gpu::{Fault, Outcome};
 use crate::lock;
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Access {
+    #[default]
+    None,
+    Read,
+    Write,
+    /// The program's own pages, at their own addresses. The kernel forgets them when they are unmapped, which is not
+    /// seen here, so they give way to any other mapping.
+    AsTheHost,
+}
+
 /// Whoever adds a mapping keeps its memory until the mapping is removed.
 #[derive(Clone, Copy, Default)]
 pub struct Mapping {
     pub start: u64,
     pub size: u64,
     pub host: u64,
-    pub writable: bool,
+    pub access: Access,
 }
 
 #[derive(Default)]
@@ -37,10 +48,18 @@ impl PageTable {
         let Mapping { start, size, .. } = mapping;
         let end = start.checked_add(size).filter(|&end| end <= 1 << 47).ok_or(Errno::INVAL)?;
         let mut mappings = self.enter();
-        let overlaps =
-            mappings.range(..end).next_back().is_some_and(|(_, other)| other.start + other.size > start);
-        if overlaps || size == 0 || (start | size) % 4096 != 0 {
+        let others = mappings.range(..end).rev().map(|(_, other)| *other);
+        let others: Vec<_> = others.take_while(|other| other.end() > start).collect();
+        if others.iter().any(|it| it.access != Access::AsTheHost) || size == 0 || (start | size) % 4096 != 0 {
             return Err(Errno::INVAL);
+        }
+        for other in others {
+            mappings.remove(&other.start);
+            for (start, end) in
+                [(other.start, start), (end, other.end())].into_iter().filter(|it| it.0 < it.1)
+            {
+                mappings.insert(start, Mapping { start, size: end - start, host: start, ..other });
+            }
         }
         mappings.insert(start, mapping);
         Ok(())
@@ -65,6 +84,10 @@ pub struct Memory<'a> {
 }
 
 impl Mapping {
+    fn end(&self) -> u64 {
+        self.start + self.size
+    }
+
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.size
@@ -89,7 +112,11 @@ impl Memory<'_> {
                 mapping
             }
         };
-        if write && !mapping.writable { Err(Fault::ReadOnly(address)) } else { Ok(mapping) }
+        match mapping.access {
+            Access::None => Err(Fault::NotPresent(address)),
+            Access::Read if write => Err(Fault::ReadOnly(address)),
+            _ => Ok(mapping),
+        }
     }
 
     /// An aligned word, which cannot cross a page.

@@ -98,10 +98,10 @@ fn gpu(settings: &Settings, gpu: u64) -> Properties {
         ("num_cp_queues", 24),
         ("max_engine_clk_fcompute", SHADER_MHZ),
         ("fw_version", 90),
-        // Watch points, 64-bit doorbells, ECC and traps, but not the calls for shared virtual memory.
-        ("capability", 0x2400_a280),
+        // Watch points, 64-bit doorbells, ECC, traps and shared virtual memory.
+        ("capability", 0x2c00_a280),
         ("sdma_fw_version", 8),
-        ("unique_id", 0x5741_4e44_0000_0000 | settings.machine << 1 | gpu),
+        ("unique_id", 0x5741_4e00_0000_0000 | settings.machine << 8 | gpu),
         ("num_xcc", 1),
     ]
 }

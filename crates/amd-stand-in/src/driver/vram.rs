@@ -15,7 +15,7 @@ use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::keeper::{Keeper, Kept};
-use crate::settings::Settings;
+use crate::settings::{MOST_GPUS, Settings};
 use crate::{last_error, lock};
 
 /// amdkfd rounds each buffer up to this when it says what is free.
@@ -28,7 +28,7 @@ pub struct Vram {
     /// does so only if what has been added here since the last count could have filled the GPU.
     tally: Option<&'static AtomicU64>,
     /// For each GPU, the tally up to which it cannot be full.
-    safe_until: Mutex<[u64; 2]>,
+    safe_until: Mutex<[u64; MOST_GPUS]>,
 }
 
 impl Vram {

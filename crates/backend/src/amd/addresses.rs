@@ -5,15 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hipshare_os::sync::RwLock;
 
-use super::device::{self, Gpu};
+use super::mapping::DeviceMapping;
 use super::memory::Memory;
 use super::status::{call, dispose, fetch};
-use super::{cleaner, host};
+use super::{cleaner, device, host};
 use crate::cpu::Cpu;
 use crate::executor::Ticket;
 use crate::{Access, Address, Backend, Block, Error, ErrorKind, Result, pages};
@@ -35,13 +35,6 @@ enum Mapping {
     Host { host: &'static Cpu, size: usize },
 }
 
-pub(super) struct DeviceMapping {
-    address: Address,
-    memory: Arc<Memory>,
-    /// A bit for each GPU that has been given access.
-    open_to: AtomicU64,
-}
-
 struct Table {
     reservations: BTreeMap<Address, Reservation>,
     mappings: BTreeMap<Address, Mapping>,
@@ -55,29 +48,6 @@ impl Mapping {
             Self::Device(mapping) => mapping.memory.size,
             Self::Host { size, .. } => *size,
         }
-    }
-}
-
-impl DeviceMapping {
-    pub fn owner(&self) -> &'static Gpu {
-        self.memory.gpu
-    }
-
-    /// Access is never taken away again.
-    pub fn open_to(&self, gpu: &Gpu) -> Result<()> {
-        let bit = 1u64.unbounded_shl(gpu.index() as u32);
-        if self.open_to.load(Acquire) & bit == 0 {
-            if !gpu.reaches(self.owner().index())? {
-                let (index, owner) = (gpu.index(), self.owner().index());
-                let message =
-                    format!("device {index} cannot reach the memory of device {owner}; use a stream of that");
-                return Err(Error::new(ErrorKind::Invalid, message));
-            }
-            // SAFETY: it stays mapped while work may use it.
-            unsafe { self.memory.open_to(gpu, self.address)? };
-            self.open_to.fetch_or(bit, Release);
-        }
-        Ok(())
     }
 }
 
@@ -165,21 +135,17 @@ fn take_back(base: Address, size: usize) -> Result<()> {
     pages::reserve_at(base, size).then_some(()).ok_or_else(lost)
 }
 
-/// Its own GPU can use it at once, since the runtime may have that one copy for another.
-///
 /// # Safety
 /// As for [`crate::Block::map`].
 pub(super) unsafe fn map_device(memory: &Arc<Memory>, address: Address) -> Result<()> {
     prepare(address, true)?;
     // SAFETY: the caller's promise.
-    unsafe { memory.map(address)? };
-    let mapping = Arc::new(DeviceMapping { address, memory: memory.clone(), open_to: AtomicU64::new(0) });
-    TABLE.write().mappings.insert(address, Mapping::Device(mapping.clone()));
-    // SAFETY: nothing has used it yet.
-    mapping.open_to(memory.gpu).inspect_err(|_| drop(unsafe { unmap(address) }))
+    let mapping = unsafe { memory.map(address).map(|()| DeviceMapping::new(memory.clone(), address))? };
+    TABLE.write().mappings.insert(address, Mapping::Device(Arc::new(mapping)));
+    Ok(())
 }
 
-/// Every processor can use it at once, since pages that are pinned must stay as they are.
+/// Every processor can use it at once, since it is pinned now.
 ///
 /// # Safety
 /// As for [`crate::Block::map`].
@@ -190,6 +156,7 @@ pub(super) unsafe fn map_host(
     size: usize,
 ) -> Result<()> {
     prepare(address, false)?;
+    device::gpu(0).prepare();
     // SAFETY: the caller's promise, and nothing uses the mapping until this returns.
     unsafe {
         block.map(address, size)?;
@@ -230,18 +197,27 @@ pub(super) unsafe fn unmap(address: Address) -> Result<()> {
     Ok(())
 }
 
-/// Gives GPUs access to the mappings in a range.
-pub(super) fn open(address: Address, size: usize, changes: &[(usize, Access)]) -> Result<()> {
+/// # Safety
+/// As for [`crate::Backend::set_access`].
+pub(super) unsafe fn set_access(
+    address: Address,
+    size: usize,
+    changes: &[(usize, Access)],
+    widest: Access,
+) -> Result<()> {
     let mappings: Vec<_> =
-        TABLE.read().mappings.range(address..address + size).map(|(_, it)| it.clone()).collect();
-    for &(device, _) in changes.iter().filter(|(_, access)| *access != Access::None) {
-        for mapping in &mappings {
-            if let Mapping::Device(mapping) = mapping {
-                mapping.open_to(device::gpu(device))?;
-            }
+        TABLE.read().mappings.range(address..address + size).map(|(&at, it)| (at, it.clone())).collect();
+    mappings.iter().try_for_each(|(at, mapping)| match mapping {
+        Mapping::Device(mapping) => {
+            changes.iter().try_for_each(|&(device, access)| mapping.set_access(device::gpu(device), access))
         }
-    }
-    Ok(())
+        // The GPUs follow the host's page table. amdkfd stops all of a process's queues while it cannot read a
+        // page that is pinned.
+        // SAFETY: the caller's promise.
+        Mapping::Host { host, size } => unsafe {
+            host.set_access(*at, *size, &[], None, widest.max(Access::Read))
+        },
+    })
 }
 
 /// The rest of the allocation that an address is in, as far as we know it.

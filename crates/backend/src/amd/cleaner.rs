@@ -28,6 +28,7 @@ pub(super) struct Job {
 
 /// Has `job` run, after those before it. It concerns the memory or code of `gpu`.
 pub(super) fn start(gpu: &'static Gpu, job: impl FnOnce() + Send + 'static) -> Result<Job> {
+    gpu.prepare();
     let is_unhindered = CLEANER.is_idle() && !gate::any_is_closed();
     let ticket = CLEANER.push(move |_| {
         let _turn = await_clear(Stream::null(gpu));

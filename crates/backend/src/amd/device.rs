@@ -1,13 +1,14 @@
 //! The process's GPUs. AMD's runtime has hidden and ordered them by the environment.
 
 use std::ffi::c_int;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 
 use hipshare_os::sync::{Mutex, OnceCell};
 
-use super::properties::{self, Agent};
+use super::properties;
 use super::queue::Private;
 use super::status::{Status, call, fetch};
+use super::stream::Stream;
 use super::sys::{Driver, Handle};
 use super::{exit, loader};
 use crate::executor::{self, Executors};
@@ -22,42 +23,39 @@ pub(super) struct Gpu {
     pub executors: Executors<Self>,
     /// Its queues, if other libraries use it too.
     pub queues: Mutex<Vec<Weak<Private>>>,
+    prepared: Once,
 }
 
-pub(super) struct Machine {
-    pub gpus: Box<[Arc<Gpu>]>,
-    /// ROCr's GPUs, of which HIP may hide some.
-    pub agents: Vec<Agent>,
-}
-
-static MACHINE: OnceCell<Machine> = OnceCell::new();
+static GPUS: OnceCell<Box<[Arc<Gpu>]>> = OnceCell::new();
 
 /// Starts the runtime, unless that has been done.
-pub(super) fn start() -> Result<&'static Machine> {
-    MACHINE.get_or_try_init(|| {
+pub(super) fn start() -> Result<&'static [Arc<Gpu>]> {
+    let gpus = GPUS.get_or_try_init(|| {
         loader::start()?;
         // SAFETY: the runtime writes one integer.
         let count = fetch("count the GPUs", |driver, out| unsafe { (driver.hipGetDeviceCount)(out) })?;
         let agents = properties::agents()?;
         let gpu = |ordinal| {
             let (info, agent) = properties::describe(ordinal, &agents)?;
-            Ok(Arc::new(Gpu { info, agent, executors: Executors::new(), queues: Mutex::default() }))
+            let (executors, queues) = (Executors::new(), Mutex::default());
+            Ok(Arc::new(Gpu { info, agent, executors, queues, prepared: Once::new() }))
         };
         let gpus = (0..count).map(gpu).collect::<Result<_>>()?;
         exit::watch();
-        Ok(Machine { gpus, agents })
-    })
+        Ok::<_, crate::Error>(gpus)
+    })?;
+    Ok(gpus)
 }
 
 /// The result of [`start`].
 #[inline]
-pub(super) fn machine() -> &'static Machine {
-    MACHINE.get().expect("AMD's runtime has started")
+pub(super) fn all() -> &'static [Arc<Gpu>] {
+    GPUS.get().expect("AMD's runtime has started")
 }
 
 #[inline]
 pub(super) fn gpu(device: usize) -> &'static Arc<Gpu> {
-    &machine().gpus[device]
+    &all()[device]
 }
 
 impl executor::Device for Gpu {
@@ -83,6 +81,13 @@ impl Gpu {
         self.info.ordinal
     }
 
+    /// Has the runtime make its null stream now. At a GPU's first stream it compiles kernels of its own (6.3 to 7.2),
+    /// and an exit would destroy the compiler under a thread of ours.
+    pub fn prepare(&'static self) {
+        let null = Stream::null(self);
+        self.prepared.call_once(|| drop(null.may_be_asked().then(|| null.is_idle())));
+    }
+
     /// Makes calls with this as the thread's device. It then gets back the one that it had, which other libraries use.
     #[inline]
     pub fn call(&self, body: impl FnOnce(&Driver) -> Status) -> Status {
@@ -90,8 +95,7 @@ impl Gpu {
             let (own, mut before) = (self.index() as c_int, 0);
             // SAFETY: the runtime writes one integer, and both devices exist.
             unsafe {
-                if machine().gpus.len() == 1
-                    || (driver.hipGetDevice)(&mut before) == Status::SUCCESS && before == own
+                if all().len() == 1 || (driver.hipGetDevice)(&mut before) == Status::SUCCESS && before == own
                 {
                     return body(driver);
                 }

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use hipshare_os::sync::{Mutex, MutexGuard};
 
-use super::exit::InUse;
 use super::stream::Stream;
 use super::{foreign, host};
 use crate::{HostKind, Result};
@@ -34,7 +33,6 @@ pub(super) fn take_turn() -> Turn {
 /// Holds a stream's later work back until it is dropped.
 pub(super) struct Gate {
     word: &'static AtomicU64,
-    _in_use: InUse,
 }
 
 impl Gate {
@@ -52,7 +50,7 @@ impl Gate {
         const AT_LEAST: u32 = 0;
         let word = take_word(stream)?;
         CLOSED.fetch_add(1, SeqCst);
-        let gate = Self { word, _in_use: InUse::new() };
+        let gate = Self { word };
         // SAFETY: the word is pinned for good.
         let status = stream.call(|driver, stream| unsafe {
             (driver.hipStreamWaitValue64)(

@@ -12,6 +12,7 @@ use hipshare_os::{SystemError, linkage};
 use libloading::Library;
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
+use super::protection::Libdrm;
 use super::rocm::{self, Rocm};
 use super::status::{Status, call};
 use super::sys::Driver;
@@ -34,6 +35,7 @@ impl fmt::Display for Version {
 
 pub(super) struct Runtime {
     pub driver: Driver,
+    pub libdrm: Libdrm,
     pub version: Version,
 }
 
@@ -137,10 +139,13 @@ fn load() -> Result<Runtime> {
     })?;
     keep_calls_inside(library)?;
     let version = version_of(library)?;
-    // SAFETY: it answered as the runtime does, and stays loaded.
-    let driver = unsafe { Driver::resolve(library) }
-        .map_err(|name| unavailable(true, format!("ROCm {version} lacks {name}"), INSTALL))?;
-    Ok(Runtime { driver, version })
+    let lacks = |name| unavailable(true, format!("ROCm {version} lacks {name}"), INSTALL);
+    // SAFETY: it answered as the runtime does, and stays loaded. libdrm is found where ROCr finds it.
+    let (driver, libdrm) = unsafe {
+        let libdrm = Libdrm::resolve(&unix::Library::this().into()).or_else(|_| Libdrm::resolve(library));
+        (Driver::resolve(library).map_err(lacks)?, libdrm.map_err(lacks)?)
+    };
+    Ok(Runtime { driver, libdrm, version })
 }
 
 /// Any desktop with AMD's graphics has the driver, so one without ROCm counts as having no GPU.

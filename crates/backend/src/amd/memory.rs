@@ -14,7 +14,7 @@ use super::device::{self, Gpu};
 use super::loader::{self, Version};
 use super::status::{Status, call, dispose, fetch};
 use super::stream::{poll, poll_for};
-use super::sys::{AccessDescription, AllocationProperties, Driver, Handle, POSIX_DESCRIPTOR};
+use super::sys::{AllocationProperties, Driver, Handle, POSIX_DESCRIPTOR};
 use super::{cleaner, helpers};
 use crate::gpu::lack_of_descriptors;
 use crate::{Address, Error, ErrorKind, GRANULARITY, Result, pages};
@@ -139,27 +139,6 @@ impl Memory {
         Ok(())
     }
 
-    /// Lets a GPU read and write a mapping. `hipMemSetAccess` refuses blocks of unequal sizes in one reservation (7.0
-    /// to 7.2), and no version enforces less than all access, since libdrm ignores the flags that ROCr gives it.
-    ///
-    /// # Safety
-    /// It is mapped at `address`.
-    pub unsafe fn open_to(&self, gpu: &Gpu, address: Address) -> Result<()> {
-        const ACTION: &str = "give a GPU access to a mapping";
-        const READ_WRITE: c_int = 3;
-        check_descriptors(ACTION)?;
-        let (access, _exclusion) =
-            (AccessDescription { permissions: READ_WRITE, agent: gpu.agent }, fork::exclude());
-        // SAFETY: as the caller promises.
-        call(|driver| unsafe { (driver.hsa_amd_vmem_set_access)(address, self.size, &access, 1) })
-            .check(ACTION)?;
-        // Its kernels miss a new mapping for up to 2 ms, whatever is queued first (7.2; ROCm/rocm-systems 11693).
-        if gpu.info.architecture.starts_with("gfx12") {
-            std::thread::sleep(Duration::from_millis(4));
-        }
-        Ok(())
-    }
-
     /// For the cleaner to call.
     ///
     /// # Safety
@@ -203,7 +182,7 @@ fn is_mapped(address: Address) -> bool {
 }
 
 /// ROCr's handle for the memory that is mapped at `address`.
-fn handle_at(address: Address) -> Option<Handle> {
+pub(super) fn handle_at(address: Address) -> Option<Handle> {
     // SAFETY: ROCr checks the address, and writes one handle with a reference that is ours.
     unsafe {
         let handle = fetch("", |driver, out| (driver.hsa_amd_vmem_retain_alloc_handle)(out, address)).ok()?;
@@ -228,7 +207,7 @@ fn learn_by_mapping(gpu: &Gpu, handle: Handle, size: usize) -> Option<Handle> {
 }
 
 /// ROCr maps through a descriptor, and 6.3 crashes if it cannot have one.
-fn check_descriptors(action: &str) -> Result<()> {
+pub(super) fn check_descriptors(action: &str) -> Result<()> {
     lack_of_descriptors().map_or(Ok(()), |error| Err(SystemError::new(action, error).into()))
 }
 
@@ -249,9 +228,16 @@ fn owner_of(file: BorrowedFd<'_>) -> Result<&'static Gpu> {
         Status::SHUT_DOWN => return Err(status.error("import a block")),
         _ => return Err(refusal(format_args!("AMD's runtime says {}", status.describe()))),
     }
-    let device::Machine { gpus, agents } = device::machine();
-    let agent = agents.iter().find(|agent| agent.pools.contains(&pool));
-    let owner = agent.and_then(|agent| gpus.iter().find(|gpu| gpu.agent == agent.handle));
+    // The pool may be one that ROCr does not list. Only its owner reaches a GPU's pool unasked.
+    const ACCESS: c_int = 0;
+    const BY_DEFAULT: c_int = 1;
+    let owner = device::all().iter().find(|gpu| {
+        // SAFETY: ROCr checks both handles, and writes one integer.
+        let ask = |driver: &Driver, out| unsafe {
+            (driver.hsa_amd_agent_memory_pool_get_info)(gpu.agent, pool, ACCESS, out)
+        };
+        fetch("", ask).is_ok_and(|access| access == BY_DEFAULT)
+    });
     owner.map(|gpu| &**gpu).ok_or_else(|| {
         Error::new(
             ErrorKind::Invalid,

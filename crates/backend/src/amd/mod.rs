@@ -13,9 +13,11 @@ mod helpers;
 mod host;
 mod kernel;
 mod loader;
+mod mapping;
 mod memory;
 mod module;
 mod properties;
+mod protection;
 mod queue;
 mod rocm;
 mod status;
@@ -64,7 +66,7 @@ pub(crate) struct Amd {
 
 impl Amd {
     pub(crate) fn open() -> Result<Self> {
-        let infos = device::start()?.gpus.iter().map(|gpu| gpu.info.clone()).collect();
+        let infos = device::start()?.iter().map(|gpu| gpu.info.clone()).collect();
         Ok(Self { infos, host: Box::leak(Box::new(Cpu::open(|_| None)?)), waiters: None })
     }
 
@@ -136,7 +138,11 @@ impl Backend for Amd {
     }
 
     fn expect_other_libraries(&mut self) {
-        self.waiters = Some(device::machine().gpus.iter().map(Waiter::new).collect::<Vec<_>>().leak());
+        self.waiters = Some(device::all().iter().map(Waiter::new).collect::<Vec<_>>().leak());
+    }
+
+    fn prepare(&self, device: usize) {
+        gpu(device).prepare();
     }
 
     fn exchange_capture_rule(&self, rule: CaptureRule) -> CaptureRule {
@@ -144,7 +150,7 @@ impl Backend for Amd {
     }
 
     fn foreign_work(&self, device: usize) -> Result<Option<&'static dyn ForeignWork>> {
-        Ok(self.waiters.map(|waiters| &waiters[device] as _))
+        Ok(self.waiters.map(|waiters| &waiters[device] as _).inspect(|_| self.prepare(device)))
     }
 
     fn create_block(&self, location: Location, size: usize, exportable: bool) -> Result<Box<dyn Block>> {
@@ -188,14 +194,15 @@ impl Backend for Amd {
         size: usize,
         changes: &[(usize, Access)],
         host: Option<Access>,
-        _widest: Access,
+        widest: Access,
     ) -> Result<()> {
         if host.is_some_and(|access| access != Access::None) && addresses::piece_at(address).mapping.is_some()
         {
             let message = "AMD's runtime gives the host no access to a GPU's memory; create it on the host";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        addresses::open(address, size, changes)
+        // SAFETY: the caller vouches for the range.
+        unsafe { addresses::set_access(address, size, changes, widest) }
     }
 
     fn export_range(&self, _address: Address, _size: usize, _over_pcie: bool) -> Result<Fd> {

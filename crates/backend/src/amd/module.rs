@@ -67,7 +67,7 @@ impl AmdModule {
     }
 
     fn new(source: Source) -> Self {
-        let loaded = device::machine().gpus.iter().map(|_| OnceCell::new()).collect();
+        let loaded = device::all().iter().map(|_| OnceCell::new()).collect();
         Self(Arc::new(Library { source, loaded, managed: Mutex::default() }))
     }
 }

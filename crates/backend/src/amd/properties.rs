@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 
 use super::status::{Status, call, fetch};
-use super::sys::{DeviceProperties, Driver, Handle, Visitor};
+use super::sys::{DeviceProperties, Handle};
 use crate::{DeviceInfo, Error, ErrorKind, Link, Result, Uuid};
 
 const ACTION: &str = "read a GPU's properties";
@@ -52,23 +52,22 @@ enum AgentAttribute {
 
 /// A GPU as ROCr knows it.
 pub(super) struct Agent {
-    pub handle: Handle,
-    /// Its kinds of memory.
-    pub pools: Vec<Handle>,
+    handle: Handle,
     pci: (u32, u32, u32),
     /// Which of the GPUs at that address it is, if one has been partitioned.
     function: u32,
     uuid: String,
 }
 
-/// What one of ROCr's iterations visits.
-fn list(iterate: impl FnOnce(&Driver, Visitor, *mut c_void) -> Status) -> Result<Vec<Handle>> {
+/// ROCr's processors of every kind.
+fn list() -> Result<Vec<Handle>> {
     unsafe extern "C" fn note(handle: Handle, list: *mut c_void) -> Status {
         // SAFETY: it is the list below.
         unsafe { (*list.cast::<Vec<Handle>>()).push(handle) };
         Status::SUCCESS
     }
-    fetch(ACTION, |driver, out: *mut Vec<Handle>| iterate(driver, note, out.cast()))
+    // SAFETY: ROCr only hands the list on.
+    fetch(ACTION, |driver, out: *mut Vec<Handle>| unsafe { (driver.hsa_iterate_agents)(note, out.cast()) })
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -80,7 +79,7 @@ pub(super) fn agents() -> Result<Vec<Agent>> {
     let mut agents = Vec::new();
     // SAFETY: each call gets a live agent, and room for its answer.
     unsafe {
-        for handle in list(|driver, visit, out| (driver.hsa_iterate_agents)(visit, out))? {
+        for handle in list()? {
             let get = |which: AgentAttribute| {
                 fetch(ACTION, |driver, out: *mut [u8; 32]| {
                     (driver.hsa_agent_get_info)(handle, which as c_int, out.cast())
@@ -91,9 +90,6 @@ pub(super) fn agents() -> Result<Vec<Agent>> {
                 let location = number(AgentAttribute::PciLocation)?;
                 agents.push(Agent {
                     handle,
-                    pools: list(|driver, visit, out| {
-                        (driver.hsa_amd_agent_iterate_memory_pools)(handle, visit, out)
-                    })?,
                     pci: (number(AgentAttribute::PciDomain)?, location >> 8 & 0xff, location >> 3 & 0x1f),
                     function: location & 7,
                     uuid: text(&get(AgentAttribute::Uuid)?).trim_start_matches("GPU-").into(),

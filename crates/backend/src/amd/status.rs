@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_int};
 use hipshare_os::exit::unless_exiting;
 use hipshare_os::{SystemError, fork};
 
+use super::loader;
 use super::sys::Driver;
-use super::{exit, loader};
 use crate::gpu::lack_of_descriptors;
 use crate::{Error, ErrorKind, Result};
 
@@ -23,7 +23,6 @@ const FIRST_OF_ROCR: c_int = 0x1000;
 pub(super) fn call(body: impl FnOnce(&Driver) -> Status) -> Status {
     let (driver, mut status) = (&loader::loaded().driver, Status::SHUT_DOWN);
     unless_exiting(|| {
-        let _in_use = exit::InUse::new();
         status = body(driver);
         if !matches!(status, Status::SUCCESS | Status::NOT_READY) {
             // SAFETY: it takes no argument. PyTorch would take our failure for that of its next launch.

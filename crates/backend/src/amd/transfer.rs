@@ -11,7 +11,7 @@ use super::host;
 use super::status::Status;
 use super::stream::Stream;
 use super::sys::INFERRED;
-use crate::{Address, Fill, Result, Side, Space, Transfer, Word, bytes};
+use crate::{Access, Address, Fill, Result, Side, Space, Transfer, Word, bytes};
 
 /// How much goes through the host at a time.
 const BOUNCE: usize = 8 << 20;
@@ -72,7 +72,7 @@ unsafe fn copy_rows(
             (driver.hipMemcpy2DAsync)(to, to_pitch, from, from_pitch, width, count, INFERRED, stream)
         };
         let is_queued =
-            count > 0 && open(stream.gpu, [to, from], &pieces) && is_taken(stream.call(copy), is_pageable)?;
+            count > 0 && open(stream.gpu, [to, from], &pieces)? && is_taken(stream.call(copy), is_pageable)?;
         let done = count.max(1);
         for row in (0..done).take_while(|_| !is_queued) {
             // SAFETY: as the caller promises.
@@ -95,7 +95,7 @@ unsafe fn copy_run(stream: Stream, mut to: Side, mut from: Side, mut size: usize
         let part = size.min(pieces[0].left).min(pieces[1].left);
         // SAFETY: as the caller promises.
         unsafe {
-            let is_queued = open(stream.gpu, [to, from], &pieces)
+            let is_queued = open(stream.gpu, [to, from], &pieces)?
                 && is_taken(queue_copy(stream, to.address, from.address, part), is_pageable)?;
             if !is_queued {
                 bounce(stream, to, from, part)?;
@@ -123,17 +123,25 @@ fn is_taken(status: Status, is_pageable: bool) -> Result<bool> {
 }
 
 /// Opens both sides to each GPU that may do the copy. False if one is no peer.
-fn open(gpu: &Gpu, sides: [Side; 2], pieces: &[Piece; 2]) -> bool {
-    if device::machine().gpus.len() == 1 || sides.iter().any(|side| side.space == Space::Pageable) {
-        return true;
+fn open(gpu: &Gpu, sides: [Side; 2], pieces: &[Piece; 2]) -> Result<bool> {
+    if device::all().len() == 1 {
+        return Ok(true);
+    }
+    let needs = || {
+        let needs = pieces.iter().zip([Access::ReadWrite, Access::Read]);
+        needs.filter_map(|(piece, needed)| Some((piece.mapping.as_ref()?, needed)))
+    };
+    needs().try_for_each(|(mapping, needed)| mapping.open_to(mapping.owner(), needed))?;
+    if sides.iter().any(|side| side.space == Space::Pageable) {
+        return Ok(true);
     }
     let owner = |index: usize| match &pieces[index].mapping {
         Some(mapping) => Some(mapping.owner()),
         None => host::attributes(sides[index].address).map(|found| &**device::gpu(found.device as usize)),
     };
     let users = [Some(gpu), owner(0), owner(1)];
-    let mut mappings = pieces.iter().filter_map(|piece| piece.mapping.as_ref());
-    mappings.all(|mapping| users.iter().flatten().all(|user| mapping.open_to(user).is_ok()))
+    Ok(needs()
+        .all(|(mapping, needed)| users.iter().flatten().all(|user| mapping.open_to(user, needed).is_ok())))
 }
 
 /// Copies by way of pageable memory, which the owner of each side reaches.
@@ -209,7 +217,7 @@ pub(super) unsafe fn fill(stream: Stream, fill: &Fill) -> Result<()> {
 /// Lets the stream's GPU write at `address`, and says how far.
 fn reach(stream: Stream, address: Address) -> Result<usize> {
     let Piece { left, mapping } = piece_at(address);
-    mapping.map_or(Ok(()), |mapping| mapping.open_to(stream.gpu)).map(|()| left)
+    mapping.map_or(Ok(()), |mapping| mapping.open_to(stream.gpu, Access::ReadWrite)).map(|()| left)
 }
 
 /// The runtime puts a barrier for the whole system before it.

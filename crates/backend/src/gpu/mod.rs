@@ -26,7 +26,7 @@ macro_rules! entry_points {
             ///
             /// # Safety
             /// `library` is the vendor's, and stays loaded.
-            pub unsafe fn resolve(library: &libloading::Library) -> Result<Self, &'static str> {
+            pub unsafe fn resolve(library: &libloading::Library) -> std::result::Result<Self, &'static str> {
                 Ok(Self {
                     // SAFETY: each exported name has one signature for ever.
                     $($name: *unsafe { library.get(stringify!($name).as_bytes()) }.map_err(|_| stringify!($name))?,)*

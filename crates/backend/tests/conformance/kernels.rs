@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use hipshare_backend::{Address, Command, ErrorKind, Fill, HostKind, Kind, Node, Space, Work};
 
 use crate::queues::counting;
-use crate::rig::{MIB, Rig, eventually, isolated, kind, linear};
+use crate::rig::{MIB, Rig, eventually, helper, is_helper, isolated, kind, linear};
 use crate::sample::{self, Add};
 
 #[test]
@@ -117,6 +117,12 @@ fn a_graph_reads_and_writes_pageable_memory_when_it_runs() {
 
 #[test]
 fn a_trap_is_reported_by_the_next_wait() {
+    if kind() == Kind::Amd && !is_helper() {
+        // ROCm 6 says so and ends the process.
+        let ended = helper().output().unwrap();
+        let said = String::from_utf8_lossy(&ended.stderr);
+        return assert!(ended.status.success() || said.contains("HSA_STATUS_ERROR_EXCEPTION"), "{said}");
+    }
     isolated(&[], || {
         let rig = Rig::new();
         let add = Add::new(&rig);

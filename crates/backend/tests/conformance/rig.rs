@@ -34,9 +34,19 @@ impl Rig {
     }
 
     pub fn of(kind: Kind) -> Self {
+        Self::open(kind, |_| {})
+    }
+
+    /// As the `hipshare` crate opens it.
+    pub fn shared() -> Self {
+        Self::open(kind(), |backend| backend.expect_other_libraries())
+    }
+
+    fn open(kind: Kind, set_up: fn(&mut dyn Backend)) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let backend = hipshare_backend::open(kind).unwrap();
+        let mut backend = hipshare_backend::open(kind).unwrap();
+        set_up(&mut *backend);
         Self { queue: backend.create_queue(0, 0).unwrap(), backend, _turn }
     }
 
@@ -52,7 +62,7 @@ impl Rig {
         let address = self.backend.reserve(size, GRANULARITY, 0).unwrap();
         // SAFETY: the range was reserved just now.
         unsafe { block.map(address, size) }.unwrap();
-        let mapped = Mapped { rig: self, address, size };
+        let mapped = Mapped { rig: self, device: block.location().device().unwrap_or(0), address, size };
         mapped.allow(Access::ReadWrite);
         mapped
     }
@@ -107,6 +117,7 @@ impl Rig {
 
 pub struct Mapped<'a> {
     rig: &'a Rig,
+    device: usize,
     pub address: Address,
     size: usize,
 }
@@ -114,8 +125,10 @@ pub struct Mapped<'a> {
 impl Mapped<'_> {
     pub fn allow(&self, access: Access) {
         // SAFETY: the range is one mapping.
-        unsafe { self.rig.backend.set_access(self.address, self.size, &[(0, access)], None, access) }
-            .unwrap();
+        unsafe {
+            self.rig.backend.set_access(self.address, self.size, &[(self.device, access)], None, access)
+        }
+        .unwrap();
     }
 
     pub fn side(&self) -> (Address, Space) {

@@ -6,9 +6,10 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use hipshare_backend::{Address, Arguments, Command, Kernel, Kind, Module, Queue, Rocm, Shape, Work};
+use hipshare_backend::{Address, Arguments, Command, Kernel, Kind, Module, Queue, Shape, Work};
 
 use crate::rig::Rig;
+use crate::rocm;
 
 const PTX: &CStr = c"
 .version 7.0
@@ -48,27 +49,17 @@ extern \"C\" __global__ void add(int value, int* words) {
 
 /// With AMD's own hiprtc, for the first GPU.
 fn compile_for_amd() -> Vec<u8> {
-    let libraries = Rocm::find().unwrap().libraries;
-    let path = [7, 6]
-        .map(|major| libraries.join(format!("libhiprtc.so.{major}")))
-        .into_iter()
-        .find(|it| it.exists());
     let (mut program, mut size) = (0usize, 0usize);
-    // SAFETY: the calls are hiprtc's, whose arguments are all integers or pointers.
-    unsafe {
-        let library = Box::leak(Box::new(libloading::Library::new(path.unwrap()).unwrap()));
-        let call = |name: &str, [a, b]: [usize; 2]| {
-            let function = library
-                .get::<extern "C" fn(usize, usize, usize, usize, usize, usize) -> i32>(name.as_bytes());
-            assert_eq!(function.unwrap()(a, b, 0, 0, 0, 0), 0, "{name}");
-        };
-        call("hiprtcCreateProgram", [&raw mut program as usize, HIP.as_ptr() as usize]);
-        call("hiprtcCompileProgram", [program, 0]);
-        call("hiprtcGetCodeSize", [program, &raw mut size as usize]);
-        let mut code = vec![0; size];
-        call("hiprtcGetCode", [program, code.as_mut_ptr() as usize]);
-        code
-    }
+    // SAFETY: each call gets its arguments.
+    let call = |name, arguments: [usize; 2]| {
+        assert_eq!(unsafe { rocm::call("libhiprtc", name, arguments) }, 0, "{name}")
+    };
+    call("hiprtcCreateProgram", [&raw mut program as usize, HIP.as_ptr() as usize]);
+    call("hiprtcCompileProgram", [program, 0]);
+    call("hiprtcGetCodeSize", [program, &raw mut size as usize]);
+    let mut code = vec![0; size];
+    call("hiprtcGetCode", [program, code.as_mut_ptr() as usize]);
+    code
 }
 
 /// The layouts of `hip/detail/cpu/abi.h`.

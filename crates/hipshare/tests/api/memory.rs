@@ -103,7 +103,7 @@ fn a_range_grows_in_place_and_shares_its_segments() {
 
 #[test]
 fn a_missing_back_end_is_an_error() {
-    role("typo", |_| assert_fails(hipshare::backend(), Invalid, "cpu or cuda"));
+    role("typo", |_| assert_fails(hipshare::backend(), Invalid, "cpu, cuda or amd"));
     role("hidden", |_| assert_fails(hipshare::backend(), Unavailable, "cuda"));
     Peer::start_with("typo", &[("HIPSHARE_BACKEND", "gpu")]).finish();
     Peer::start_with("hidden", &[("HIPSHARE_BACKEND", "cuda"), ("CUDA_VISIBLE_DEVICES", "")]).finish();

@@ -88,6 +88,7 @@ impl Memory {
         self.captures.forbid("managing a memory pool")?;
         let parked = hipshare_ipc::peek(descriptor, 0)?;
         let location = self.devices.with_name(parked.snapshot.device)?;
+        self.devices.backend.prepare(location.device().unwrap_or(0));
         let mut heap = self.new_pool_heap(location.into());
         heap.is_for_tensors = options.is_for_tensors;
         for listed in &parked.snapshot.access {
