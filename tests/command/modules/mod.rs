@@ -138,6 +138,10 @@ fn mistakes_are_errors_with_their_cause() {
             assert_eq!(words(&out), [3]);
             let launches = object.linker_name("counts::launches").unwrap();
             assert_eq!(module.read_variable(launches, LONG)?, 1i32.to_ne_bytes());
+            // AMD's runtime aborts the process when a kernel fails.
+            if device.backend() == Backend::Amd {
+                return Ok(());
+            }
             module.kernel("fail")?.launch(&stream, one, &right[..1])?;
             assert_eq!(stream.synchronize(LONG).unwrap_err().kind(), DeviceFault);
             // A GPU is of no use after that.
