@@ -159,6 +159,11 @@ CASE(integer_intrinsics_give_known_values) IN_KERNEL(1, 1) {
          __fns64(wide, 61, 1) == ~0u);
 }
 
+CASE(a_negative_int_that_is_made_unsigned_is_divided_in_64_bits) IN_KERNEL(1, 1) {
+  const unsigned long long wide = static_cast<unsigned long long>(opaque(-63));
+  EXPECT(wide % opaque(1000) == 553 && wide / opaque(1000) == 18446744073709551ull);
+}
+
 CASE(the_common_built_ins_of_amds_compiler_work) IN_KERNEL(1, 64) {
   __shared__ unsigned lanes[64];
   lanes[threadIdx.x] = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));

@@ -18,6 +18,9 @@ use crate::{Driver, Error, Result, Stage, files};
 const WITHOUT_GPU: &str = "gfx90a";
 /// Every ROCm from 6.3 on loads version 5. Compilers' defaults are 4, 5 or 6.
 const OBJECT_VERSION: &str = "-mcode-object-version=5";
+/// Before version 20, LLVM's early expansion divides an unsigned 64-bit number in 32 bits if it was made of a negative
+/// `int`. The later one is right.
+const LATE_DIVISION: &str = "-mllvm -amdgpu-codegenprepare-disable-idiv-expansion";
 /// A checking `printf` has no format that the device's could read.
 const UNFORTIFIED: &str = "-Xarch_device -U_FORTIFY_SOURCE";
 
@@ -91,6 +94,9 @@ impl Driver<'_> {
         flags.extend(targets.iter().map(|name| format!("--offload-arch={name}").into()));
         flags.extend(request.separate_device_code.then(|| "-fgpu-rdc".into()));
         flags.extend(request.flushes_denormals.then(|| "-fgpu-flush-denormals-to-zero".into()));
+        if self.host.clang_major().is_some_and(|major| major < 20) {
+            flags.extend(split(LATE_DIVISION));
+        }
         flags.extend_from_slice(&request.amd);
         flags
     }
