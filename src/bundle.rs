@@ -43,7 +43,8 @@ pub fn headers() -> impl Iterator<Item = Entry> {
 
 /// The headers, the library, and its other names.
 pub fn entries() -> Vec<Entry> {
-    let names = ["libamdhip64.so"].into_iter().chain(RTC_LIBRARIES);
+    // A program from ROCm 6's hipcc asks for the second.
+    let names = ["libamdhip64.so", "libamdhip64.so.6"].into_iter().chain(RTC_LIBRARIES);
     let links = names.map(|name| Entry::new(Path::new("lib").join(name), Content::Link(LIBRARY)));
     let library = Entry::new(Path::new("lib").join(LIBRARY), Content::Program(LIBRARY_BYTES.into()));
     headers().chain([library]).chain(links).collect()

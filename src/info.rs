@@ -16,6 +16,10 @@ pub fn main() -> Result<()> {
             lines.join("\n")
         });
         text += &row(kind.name(), devices);
+        if kind == Kind::Amd {
+            text +=
+                &format!("{:12}this back end has run on AMD's runtime, and never on AMD's hardware\n", "");
+        }
     }
     text += "\nCompilers\n";
     let chosen = Route::choose(&Request::default(), Kind::Cpu);

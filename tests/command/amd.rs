@@ -1,9 +1,11 @@
-//! What only the amd back end's compiler does. None of it needs a GPU.
+//! What only the amd back end's compiler does, and programs from AMD's own.
 
+use std::env;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use hipshare_code::{Content, Object, amd_targets};
+use hipshare_code::{Content, Object, unbundle};
+use hipshare_testing::skip;
 
 use crate::sandbox::{Expect, Sandbox, Toolchain};
 
@@ -48,7 +50,8 @@ fn a_link_is_for_the_gpus_that_all_inputs_have_code_for() {
         let compile = |line: &str| sandbox.hipshare(&format!("cc --genco -fgpu-rdc {line}"));
         compile("-c a.hip -o a.o --offload-arch=gfx942,gfx1100 --offload-compress").succeeds();
         compile("a.o b.hip -o all.co --offload-arch=gfx1100").succeeds();
-        assert_eq!(amd_targets(&Object::read_file(&sandbox.path("all.co")).unwrap().code), ["gfx1100"]);
+        let code = Object::read_file(&sandbox.path("all.co")).unwrap().code;
+        assert!(unbundle(&code).unwrap().iter().map(|(target, _)| target).eq(["gfx1100"]));
         compile("a.o b.hip --offload-arch=gfx908").fails_with("no GPU in common");
     });
 }
@@ -81,6 +84,37 @@ fn amds_own_forms_are_read_to_their_end_and_no_further() {
             }
         }
     });
+}
+
+const FOR_HIPCC: &str = r#"
+#include <hip/hip_runtime.h>
+#include <dlfcn.h>
+#include <cstdio>
+__device__ int factor = 2;
+__managed__ int total = 1;
+__global__ void add(const int* values) { atomicAdd(&total, factor * values[threadIdx.x]); }
+int main() {
+  int *values, seven = 7;
+  hipIpcMemHandle_t handle;
+  if (hipMalloc(&values, 12) || hipMemsetD32(values, 5, 3) || hipIpcGetMemHandle(&handle, values)) return 1;
+  if (hipMemcpyToSymbol(factor, &seven, 4)) return 2;
+  add<<<1, 3>>>(values);
+  if (hipDeviceSynchronize()) return 3;
+  std::printf("%d on %s\n", total, dlsym(RTLD_DEFAULT, "hipshareGetLastErrorMessage") ? "hipshare" : "ROCm");
+}
+"#;
+
+#[test]
+fn a_program_from_amds_hipcc_runs_on_our_library_as_it_is() {
+    let Some(hipcc) = env::var_os("AMD_HIPCC").filter(|_| Toolchain::under_test() == Toolchain::AMD) else {
+        return skip("needs the amd back end, and AMD's hipcc in AMD_HIPCC");
+    };
+    let sandbox = Sandbox::with(Toolchain::AMD);
+    sandbox.write("a.hip", FOR_HIPCC);
+    sandbox.shell("\"$AMD_HIPCC\" -O2 a.hip").env("AMD_HIPCC", hipcc).succeeds();
+    sandbox.hipshare("sdk prefix --backend amd").succeeds();
+    let output = sandbox.program("a.out").env("LD_LIBRARY_PATH", sandbox.path("prefix/lib")).succeeds();
+    assert_eq!(output, "106 on hipshare\n");
 }
 
 #[test]

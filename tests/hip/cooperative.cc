@@ -236,8 +236,13 @@ struct Team {
 #endif
     for (int device = device_count() - 1; device >= 0; --device) {
       OK(hipSetDevice(device));
-      grids.push_back({reinterpret_cast<void*>(kernel), 5 + device, 50 + device, arguments, 0, new_stream()});
-      threads += (5 + device) * (50 + device);
+#ifdef __HIPSHARE_AMD__
+      const int more = 0;  // ROCm 7.2 refuses grids of unequal shapes.
+#else
+      const int more = device;
+#endif
+      grids.push_back({reinterpret_cast<void*>(kernel), 5 + more, 50 + more, arguments, 0, new_stream()});
+      threads += (5 + more) * (50 + more);
     }
   }
 

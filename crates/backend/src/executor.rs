@@ -220,15 +220,20 @@ impl<D: Device> Executors<D> {
         Self { listed: Mutex::default(), faults: Mutex::default(), any_fault: AtomicBool::new(false) }
     }
 
-    /// Waits for the jobs that they have now, and reports the earliest fault.
-    pub fn synchronize(&self) -> Result<()> {
+    /// Those that may have jobs, each with its last.
+    pub fn last_jobs(&self) -> Vec<(Ticket, Arc<Executor<D>>)> {
         let mut listed = Vec::new();
         self.listed.lock().retain(|_, executor| {
             let Some(executor) = executor.upgrade() else { return false };
             listed.push((executor.last_ticket(), executor));
             true
         });
-        for (ticket, executor) in listed {
+        listed
+    }
+
+    /// Waits for the jobs that they have now, and reports the earliest fault.
+    pub fn synchronize(&self) -> Result<()> {
+        for (ticket, executor) in self.last_jobs() {
             if executor.has_reached(ticket) { executor.unlist() } else { executor.wait_for(ticket) }
         }
         self.take_faults(|_| true)

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use hipshare_os::Fd;
 
-pub use amd::{Rocm, prefer as prefer_amd};
+pub use amd::{AmdNode, Rocm, prefer as prefer_amd};
 pub use command::{Command, Urgency};
 pub use cpu::{code as cpu_code, warp_size as cpu_warp_size};
 pub use device::{DeviceInfo, Kind, Limit, Link, Uuid};

@@ -2,6 +2,7 @@
 //! no length, so each is read as far as its headers say, and no further.
 
 use std::io::Read;
+use std::ops::Range;
 
 use crate::foreign::MACHINE;
 use crate::{Content, LARGEST, Object, Refusal};
@@ -43,16 +44,20 @@ impl Form {
     }
 }
 
-/// The GPUs, such as `gfx90a:xnack-`, that a bundle has code for. None if it is compressed or damaged.
-pub fn amd_targets(mut bundle: &[u8]) -> Vec<String> {
-    let entries = Image { bytes: Vec::new(), rest: &mut bundle, end: 0 }.read_bundle().unwrap_or_default();
-    let target = |entry: &Entry| Some(entry.name.split_once("-amdhsa-")?.1.split_once('-')?.1.to_owned());
-    entries.iter().filter_map(target).collect()
+/// The code that a bundle has for each GPU, such as `gfx90a:xnack-`. Nothing unless it is one, whole and not compressed.
+pub fn unbundle(bundle: &[u8]) -> Option<Vec<(String, &[u8])>> {
+    let mut rest = bundle.starts_with(BUNDLE).then_some(bundle)?;
+    let entries = Image { bytes: Vec::new(), rest: &mut rest, end: 0 }.read_bundle().ok()?;
+    let for_gpu = |entry: Entry| {
+        Some((entry.name.split_once("-amdhsa-")?.1.trim_start_matches('-').to_owned(), &bundle[entry.place]))
+    };
+    Some(entries.into_iter().filter_map(for_gpu).collect())
 }
 
 struct Entry {
     /// Such as `hipv4-amdgcn-amd-amdhsa--gfx90a`.
     name: String,
+    place: Range<usize>,
     is_bitcode: bool,
 }
 
@@ -117,7 +122,8 @@ impl Image<'_> {
                 return Err(Refusal::Malformed("an entry of its bundle has no proper name"));
             }
             let name = String::from_utf8_lossy(self.part(row + 24, length)?).into_owned();
-            entries.push(Entry { name, is_bitcode: self.part(offset, size)?.starts_with(b"BC\xc0\xde") });
+            let is_bitcode = self.part(offset, size)?.starts_with(b"BC\xc0\xde");
+            entries.push(Entry { name, place: offset as usize..(offset + size) as usize, is_bitcode });
             row += 24 + length;
         }
         Ok(entries)

@@ -14,7 +14,6 @@ use serde::Deserialize;
 
 use crate::{Error, ErrorKind, Parameter, Result};
 
-const BUNDLE: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const COMPRESSED: &[u8] = b"CCOB";
 /// The symbol of a managed variable is a pointer. This ends the name of the one that has its first value.
 pub(super) const MANAGED: &str = ".managed";
@@ -41,30 +40,6 @@ pub(super) fn expand(code: &[u8]) -> Option<Cow<'_, [u8]>> {
     };
     let mut expanded = Vec::new();
     (reader.take(size as u64).read_to_end(&mut expanded).ok()? == size).then_some(expanded.into())
-}
-
-/// Each code object, with the name of its target, such as `gfx90a:xnack-`.
-fn objects(code: &[u8]) -> Option<Vec<(&str, &[u8])>> {
-    let Some(mut rest) = code.strip_prefix(BUNDLE) else { return Some(vec![("", code)]) };
-    let mut objects = Vec::new();
-    for _ in 0..number(&mut rest, 8)? {
-        let [offset, size, length] = [number(&mut rest, 8)?, number(&mut rest, 8)?, number(&mut rest, 8)?];
-        let name = str::from_utf8(rest.split_off(..length)?).ok()?;
-        if let Some((_, target)) = name.split_once("amdgcn-amd-amdhsa-") {
-            objects.push((target.trim_start_matches('-'), code.get(offset..)?.get(..size)?));
-        }
-    }
-    Some(objects)
-}
-
-/// The targets that expanded code is for, as far as it names them.
-pub(super) fn targets(code: &[u8]) -> Vec<&str> {
-    objects(code)
-        .unwrap_or_default()
-        .into_iter()
-        .map(|(target, _)| target)
-        .filter(|it| !it.is_empty())
-        .collect()
 }
 
 /// What one code object has.
@@ -103,13 +78,12 @@ struct ArgumentMetadata {
 }
 
 impl Contents {
-    /// Those of the object in expanded code that is nearest to `architecture`. All have the same source, and the
+    /// Those of the object that is nearest to `architecture`. All have the same source, and the
     /// runtime decides whether one will do.
-    pub fn read(code: &[u8], architecture: &str) -> Result<Self> {
+    pub fn read(objects: &[(String, &[u8])], architecture: &str) -> Result<Self> {
         let in_common =
             |target: &str| target.bytes().zip(architecture.bytes()).take_while(|(a, b)| a == b).count();
-        let nearest =
-            objects(code).ok_or_else(damaged)?.into_iter().max_by_key(|(target, _)| in_common(target));
+        let nearest = objects.iter().max_by_key(|(target, _)| in_common(target));
         let no_code = || {
             Error::new(ErrorKind::NoCode, format!("there is no code for a {architecture}; compile for it"))
         };

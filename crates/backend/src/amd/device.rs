@@ -1,7 +1,8 @@
 //! The process's GPUs. AMD's runtime has hidden and ordered them by the environment.
 
 use std::ffi::c_int;
-use std::sync::{Arc, Once, Weak};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use hipshare_os::sync::{Mutex, OnceCell};
 
@@ -23,7 +24,8 @@ pub(super) struct Gpu {
     pub executors: Executors<Self>,
     /// Its queues, if other libraries use it too.
     pub queues: Mutex<Vec<Weak<Private>>>,
-    prepared: Once,
+    /// Whether the runtime is known to have made a stream for it.
+    pub has_stream: AtomicBool,
 }
 
 static GPUS: OnceCell<Box<[Arc<Gpu>]>> = OnceCell::new();
@@ -38,7 +40,7 @@ pub(super) fn start() -> Result<&'static [Arc<Gpu>]> {
         let gpu = |ordinal| {
             let (info, agent) = properties::describe(ordinal, &agents)?;
             let (executors, queues) = (Executors::new(), Mutex::default());
-            Ok(Arc::new(Gpu { info, agent, executors, queues, prepared: Once::new() }))
+            Ok(Arc::new(Gpu { info, agent, executors, queues, has_stream: AtomicBool::new(false) }))
         };
         let gpus = (0..count).map(gpu).collect::<Result<_>>()?;
         exit::watch();
@@ -85,7 +87,9 @@ impl Gpu {
     /// and an exit would destroy the compiler under a thread of ours.
     pub fn prepare(&'static self) {
         let null = Stream::null(self);
-        self.prepared.call_once(|| drop(null.may_be_asked().then(|| null.is_idle())));
+        if !self.has_stream.load(Relaxed) {
+            self.has_stream.store(!null.may_be_asked() || null.is_idle().is_ok(), Relaxed);
+        }
     }
 
     /// Makes calls with this as the thread's device. It then gets back the one that it had, which other libraries use.

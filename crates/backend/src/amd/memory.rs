@@ -101,8 +101,9 @@ impl Memory {
 
     /// Maps all of it, with no access.
     ///
-    /// `hipMemMap` maps at once, and then waits for the null stream, so a helper calls it. It reports success even
-    /// if it has failed, so the mapping is looked for. Both hold from 6.3 to 7.2.
+    /// `hipMemMap` maps at once, and then waits for the null stream, so a helper calls it. The next call still
+    /// waits, for that stream's lock. It reports success even if it has failed, so the mapping is looked for. All this
+    /// holds from 6.3 to 7.2.
     ///
     /// # Safety
     /// The range lies in one of HIP's reservations, and has nothing mapped in it.
@@ -111,6 +112,7 @@ impl Memory {
         const FORKS_WAIT: Duration = Duration::from_millis(100);
         const ACTION: &str = "map a block";
         check_descriptors(ACTION)?;
+        self.gpu.prepare();
         let (exclusion, returned) = (fork::exclude(), Arc::new(OnceLock::new()));
         let (memory, status) = (self.clone(), returned.clone());
         helpers::run(self.gpu, move || {

@@ -24,6 +24,7 @@ mod status;
 mod stream;
 mod sys;
 mod team;
+mod topology;
 mod transfer;
 
 use std::ffi::{c_int, c_void};
@@ -44,6 +45,7 @@ use self::module::AmdModule;
 use self::queue::{AmdProgram, AmdQueue};
 pub use self::rocm::Rocm;
 pub(crate) use self::team::Gathering;
+pub use self::topology::AmdNode;
 use crate::cpu::Cpu;
 use crate::{
     Access, Address, Advice, Backend, Block, CaptureRule, DeviceInfo, Error, ErrorKind, Fence, Foreign,

@@ -15,7 +15,7 @@ use super::kernel::AmdKernel;
 use super::status::dispose;
 use super::stream::Stream;
 use super::sys::{Handle, INFERRED};
-use super::{cleaner, host};
+use super::{cleaner, helpers, host};
 use crate::{Address, Error, ErrorKind, Kernel, Module, Result, Variable};
 
 /// What clang's objects register.
@@ -83,9 +83,11 @@ impl Library {
             Source::Object(code) => Cow::Borrowed(&code[..]),
         };
         let code = bundle::expand(&code).ok_or_else(bundle::damaged)?.into_owned();
-        let (architecture, targets) = (&gpu.info.architecture, bundle::targets(&code));
-        let contents = Contents::read(&code, architecture)?;
-        let action = format!("load code for {targets:?} on a {architecture}");
+        let objects = hipshare_code::unbundle(&code).unwrap_or_else(|| vec![("some GPU".into(), &code)]);
+        let architecture = &gpu.info.architecture;
+        let contents = Contents::read(&objects, architecture)?;
+        let targets = objects.iter().map(|(target, _)| &**target).collect::<Vec<_>>().join(" and ");
+        let action = format!("load code for {targets} on a {architecture}");
         // SAFETY: its headers have been checked, and the runtime writes one handle.
         let module =
             gpu.fetch(&action, |driver, out| unsafe { (driver.hipModuleLoadData)(out, code.as_ptr()) })?;
@@ -139,6 +141,14 @@ impl Loaded {
     }
 }
 
+/// Waits for the work that our queues hold back now, of which the runtime knows nothing. `None` if there is none.
+fn held_work() -> Option<impl FnOnce() + Send> {
+    let mut jobs: Vec<_> = device::all().iter().flat_map(|gpu| gpu.executors.last_jobs()).collect();
+    jobs.retain(|(ticket, executor)| !executor.has_reached(*ticket));
+    (!jobs.is_empty())
+        .then_some(move || jobs.into_iter().for_each(|(ticket, executor)| executor.wait_for(ticket)))
+}
+
 impl Drop for Library {
     fn drop(&mut self) {
         if fork::in_child() {
@@ -146,17 +156,34 @@ impl Drop for Library {
         }
         for (device, loaded) in std::mem::take(&mut self.loaded).into_iter().enumerate() {
             let (gpu, Some(loaded)) = (device::gpu(device), loaded.into_inner()) else { continue };
-            let _ = cleaner::start(gpu, move || {
-                // SAFETY: the module is ours, and its kernels are gone. The runtime keeps the code for their launches.
+            let unload = move || {
+                // SAFETY: the module is ours, and its kernels are gone. The runtime waits for the work that it has.
                 let _ = gpu.call(|driver| unsafe { (driver.hipModuleUnload)(loaded.module) });
                 drop(loaded);
-            });
+            };
+            // Held work may copy its variables.
+            let _ = match held_work() {
+                Some(wait) => helpers::run(gpu, move || {
+                    wait();
+                    cleaner::start(gpu, unload).map(drop)
+                }),
+                None => cleaner::start(gpu, unload).map(drop),
+            };
         }
-        if matches!(self.source, Source::Linked(_)) && !hipshare_os::unload::is_exit() {
-            for (variable, _) in self.managed.get_mut().values() {
-                // SAFETY: it was pinned for this module, and is about to go with the library that has it.
-                let _ = unsafe { host::unregister(variable.address) };
-            }
+    }
+}
+
+impl Drop for AmdModule {
+    /// A linked module's managed variables are about to go, with the library that has them.
+    fn drop(&mut self) {
+        if fork::in_child() || hipshare_os::unload::is_exit() || matches!(self.0.source, Source::Object(_)) {
+            return;
+        }
+        let pinned: Vec<_> = self.0.managed.lock().values().map(|(variable, _)| variable.address).collect();
+        for address in pinned {
+            held_work().into_iter().for_each(|wait| wait());
+            // SAFETY: it was pinned for this module. The runtime waits for the work that it has.
+            let _ = unsafe { host::unregister(address) };
         }
     }
 }

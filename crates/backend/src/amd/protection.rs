@@ -5,7 +5,7 @@
 //! handle for each GPU and each buffer in a process, so these are ROCr's, and ROCr removes the mapping as its own.
 
 use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -15,10 +15,9 @@ use super::device::Gpu;
 use super::loader;
 use super::status::fetch;
 use super::sys::Handle;
+use super::topology::AmdNode;
 use crate::gpu::entry_points;
 use crate::{Access, Address, Result};
-
-const NODES: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
 
 /// A negative `errno`, or 0.
 type Status = c_int;
@@ -77,17 +76,7 @@ fn render_node(gpu: &Gpu) -> Result<File> {
     let id: u32 = fetch(ACTION, |driver, out: *mut u32| unsafe {
         (driver.hsa_agent_get_info)(gpu.agent, DRIVER_UID, out.cast())
     })?;
-    let read = |node: usize, name: &str| fs::read_to_string(format!("{NODES}/{node}/{name}"));
-    let mut node = 0;
-    loop {
-        match read(node, "gpu_id") {
-            Ok(text) if text.trim().parse() == Ok(id) => break,
-            Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error).to(ACTION)?,
-            _ => node += 1,
-        }
-    }
-    let properties = read(node, "properties").to(ACTION)?;
-    let minor =
-        properties.lines().find_map(|line| line.strip_prefix("drm_render_minor ")).unwrap_or_default();
+    let minor = AmdNode::all().find(|node| node.id == id).and_then(|node| node.property("drm_render_minor"));
+    let minor = minor.ok_or(io::Error::from(io::ErrorKind::NotFound)).to(ACTION)?;
     Ok(File::options().read(true).write(true).open(format!("/dev/dri/renderD{minor}")).to(ACTION)?)
 }

@@ -45,10 +45,10 @@ fn copy(queue: &dyn Queue, transfer: Transfer) {
 }
 
 #[test]
-fn memory_comes_and_goes_while_the_default_queue_is_blocked() {
-    both_ways(|rig| {
-        let (default, gate) = (rig.backend.default_queue(0).unwrap(), rig.gate());
-        gate.hold(&*default);
+fn memory_comes_and_goes_while_a_queue_is_blocked() {
+    let check = |rig: &Rig, blocked: &dyn Queue| {
+        let gate = rig.gate();
+        gate.hold(blocked);
         for round in 0..3 {
             let block = rig.block(2 * MIB, true);
             let imported = rig.backend.import_block(block.export().unwrap().as_fd(), false).unwrap();
@@ -56,6 +56,31 @@ fn memory_comes_and_goes_while_the_default_queue_is_blocked() {
             rig.write(first.address, &[round; 4]);
             assert_eq!(rig.read(second.address, 4), [round; 4]);
         }
+        gate.assert_shut("mapping");
+        gate.open();
+    };
+    on_amd(|| {
+        let rig = Rig::new();
+        check(&rig, &*rig.backend.default_queue(0).unwrap());
+        drop(rig);
+        let rig = Rig::shared();
+        let public = rig.another_queue();
+        assert_ne!(public.native(), 0);
+        check(&rig, &*public);
+    });
+}
+
+/// A second mapping would wait.
+#[test]
+fn a_block_is_mapped_and_unmapped_while_the_null_stream_is_blocked() {
+    on_amd(|| {
+        let rig = Rig::shared();
+        let (default, gate) = (rig.backend.default_queue(0).unwrap(), rig.gate());
+        gate.hold(&*default);
+        let words = rig.memory(2 * MIB);
+        rig.write(words.address, &7u32.to_ne_bytes());
+        assert_eq!(rig.word(words.address), 7);
+        drop(words);
         gate.assert_shut("mapping");
         gate.open();
     });
@@ -274,9 +299,14 @@ fn a_call_that_the_driver_fails_is_an_error_and_loses_no_memory() {
         let before = rig.free_memory();
         for rule in ["vram:1", "export:1", "export:2", "import:1", "import:2", "map:1", "map:2"] {
             // SAFETY: no thread is reading the environment, since the device is idle.
-            unsafe { env::set_var(FAIL, format!("{rule}:ENOMEM")) };
+            let fail = |rules: &str| unsafe { env::set_var(FAIL, rules) };
+            fail(&format!("{rule}+:ENOMEM"));
             let error = share_a_block(&rig).expect_err(rule);
-            assert!(error.message.starts_with("could not"), "{rule}: {error}");
+            fail("");
+            assert!(
+                error.message.contains("memory") || error.message.contains("AMD's runtime says"),
+                "{rule}: {error}"
+            );
             eventually(&format!("the memory is back after {rule}"), || rig.free_memory() > before - 32 * MIB);
             share_a_block(&rig).expect(rule);
             eventually("the memory is back", || rig.free_memory() > before - 32 * MIB);

@@ -1,24 +1,15 @@
-//! Names this machine's AMD GPUs from the kernel driver's files, which is far quicker than starting AMD's runtime.
+//! Names this machine's AMD GPUs.
 
-use std::{env, fs, io};
+use std::env;
 
-const NODES: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
+use hipshare_backend::AmdNode;
 
 /// Such as `gfx90a`, one for each GPU.
 pub(super) fn present() -> Vec<String> {
-    let nodes = (0..).map(|node| fs::read_to_string(format!("{NODES}/{node}/properties")));
-    // A container is denied the GPUs that it was not given.
-    let nodes =
-        nodes.take(1024).take_while(|node| !matches!(node, Err(e) if e.kind() == io::ErrorKind::NotFound));
     // With this variable AMD's runtime takes every GPU for another.
     let pretended = env::var("HSA_OVERRIDE_GFX_VERSION").ok().and_then(|text| undotted(&text));
-    nodes.flatten().filter_map(|node| version(&node)).map(|own| name(pretended.unwrap_or(own))).collect()
-}
-
-/// Such as 90010. The host's processors have none.
-fn version(properties: &str) -> Option<u32> {
-    let number = properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?;
-    number.trim().parse().ok().filter(|&number| number != 0)
+    let versions = AmdNode::all().filter_map(|node| node.property("gfx_target_version"));
+    versions.filter(|&version| version != 0).map(|own| name(pretended.unwrap_or(own))).collect()
 }
 
 fn undotted(text: &str) -> Option<u32> {
@@ -36,8 +27,7 @@ mod tests {
 
     #[test]
     fn versions_become_the_compilers_names() {
-        assert_eq!(version("simd_count 416\ngfx_target_version 90010\n").map(name).unwrap(), "gfx90a");
-        assert_eq!(version("gfx_target_version 0\n"), None);
+        assert_eq!(name(90010), "gfx90a");
         assert_eq!(undotted("10.3.0").map(name).unwrap(), "gfx1030");
         assert_eq!(undotted("11"), None);
     }

@@ -52,9 +52,12 @@ impl Driver<'_> {
         folder: &Path,
         toolchain: &Toolchain,
     ) -> Result<Object> {
-        let mut targets = hipshare_code::amd_targets(inputs[0]);
+        let targets_of = |input| -> Vec<_> {
+            hipshare_code::unbundle(input).into_iter().flatten().map(|(target, _)| target).collect()
+        };
+        let mut targets = targets_of(inputs[0]);
         for input in inputs {
-            let own = hipshare_code::amd_targets(input);
+            let own = targets_of(input);
             targets.retain(|target| own.contains(target));
         }
         if targets.is_empty() {
