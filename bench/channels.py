@@ -21,7 +21,7 @@ import torch
 import torch.multiprocessing
 from hipshare.torch import state_dict, wrap
 
-DEVICE = hipshare.backend()
+DEVICE = hipshare.device_type()
 FLOOR, TORCH = "floor: shared already", "torch.multiprocessing"
 # The elements of each tensor, which are float32.
 Sizes = dict[str, int]

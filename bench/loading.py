@@ -103,7 +103,7 @@ def with_fastsafetensors(file: str, device: str, *, threads: int, bounce_mib: in
 
 def first_load(loader: Loader, file: str) -> tuple[float, dict[str, int]]:
     """The seconds that it took, and a sum of each tensor."""
-    device = "cuda:0" if hipshare.backend() == "cuda" else "cpu"
+    device = "cuda:0" if hipshare.device_type() == "cuda" else "cpu"
     hipshare.Pool()
     torch.zeros(1, device=device).item()
     start = time.perf_counter()

@@ -32,21 +32,21 @@ def llama(gib: float) -> Any:
     sizes = {"hidden_size": hidden, "intermediate_size": hidden * 10 // 3, "vocab_size": hidden * 25}
     heads = {"num_attention_heads": 24, "num_key_value_heads": 8}
     torch.set_default_dtype(torch.bfloat16)
-    with torch.device(hipshare.backend()):
+    with torch.device(hipshare.device_type()):
         return LlamaForCausalLM(LlamaConfig(num_hidden_layers=32, **sizes, **heads)).eval()
 
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     _kept = work()
-    if hipshare.backend() == "cuda":
+    if hipshare.device_type() == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter() - start
 
 
 def restart(gib: float) -> float:
     hipshare.Pool()
-    torch.zeros(1, device=hipshare.backend()).item()
+    torch.zeros(1, device=hipshare.device_type()).item()
     return seconds(lambda: hipshare.torch.shared_model(NAME, lambda: llama(gib), keep=True))
 
 
@@ -81,7 +81,7 @@ def train(gib: float, runs: int, follower: Connection) -> dict[str, list[float]]
     state = model.state_dict()
     twins = [torch.empty_like(tensor) for tensor in state.values()]
     size = sum(tensor.nbytes for tensor in twins)
-    one, other = (torch.zeros(size, dtype=torch.uint8, device=hipshare.backend()) for _ in range(2))
+    one, other = (torch.zeros(size, dtype=torch.uint8, device=hipshare.device_type()) for _ in range(2))
     published = hipshare.publish(NAME, state)
     follower.recv()
 

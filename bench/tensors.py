@@ -18,7 +18,7 @@ import torch.multiprocessing
 from hipshare.torch import wrap
 
 ELEMENTS = (16 << 20) // 4
-DEVICE = hipshare.backend()
+DEVICE = hipshare.device_type()
 FLOOR, TORCH, CHANNEL = "floor: shared already", "torch.multiprocessing", "hipshare, wrap and a channel"
 # How each method makes a torch tensor of what it is sent.
 VIEWS: dict[str, Callable[[Any], Any]] = {

@@ -41,7 +41,7 @@ enum Command {
         arguments: Vec<OsString>,
     },
     /// Compile a program and run it
-    #[command(override_usage = "hipshare run [--backend cpu|cuda] FILE [COMPILER ARGS] [-- ARGS]")]
+    #[command(override_usage = "hipshare run [--backend cpu|cuda|amd] FILE [COMPILER ARGS] [-- ARGS]")]
     Run {
         /// Arguments as for `hipshare cc`, then `--` and the program's own
         #[arg(value_name = "FILE", required = true, trailing_var_arg = true, allow_hyphen_values = true)]

@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--name", default="weights", help="the name to publish on this machine")
     parser.add_argument("--init-method", default="env://", help="how the ranks find each other")
-    parser.add_argument("--transport", default="nccl" if hipshare.backend() == "cuda" else "gloo")
+    parser.add_argument("--transport", default="nccl" if hipshare.device_type() == "cuda" else "gloo")
     options = parser.parse_args()
 
     # The ranks of a machine share its GPU 0. NCCL allows one rank on a GPU, so only the leaders use it.

@@ -10,14 +10,14 @@ STEPS = 5
 
 
 def new_policy() -> torch.nn.Module:
-    return torch.nn.Linear(8, 1).to(hipshare.backend())
+    return torch.nn.Linear(8, 1).to(hipshare.device_type())
 
 
 def rollout(name: str) -> None:
     policy = new_policy()
     follower = hipshare.torch.follow(name, policy, timeout=120)
     while True:
-        step, action = follower.metadata["step"], policy(torch.ones(8, device=hipshare.backend()))
+        step, action = follower.metadata["step"], policy(torch.ones(8, device=hipshare.device_type()))
         print(f"worker {os.getpid()} acts {action.item():.3f} with the weights of step {step}")
         if step == STEPS - 1:
             return
@@ -29,7 +29,7 @@ def train(name: str) -> None:
     optimizer = torch.optim.SGD(policy.parameters(), lr=0.02)
     for step in range(STEPS):
         optimizer.zero_grad()
-        (policy(torch.ones(8, device=hipshare.backend())) - 1).square().backward()
+        (policy(torch.ones(8, device=hipshare.device_type())) - 1).square().backward()
         optimizer.step()
         published = hipshare.publish(name, policy.state_dict(), metadata={"step": step})
         # At first it waits for both to start. A worker that has ended is not waited for.

@@ -11,14 +11,14 @@ import torch
 def build() -> torch.nn.Module:
     """Stands for loading, quantising and all else that is slow."""
     print("building")
-    return torch.nn.TransformerEncoderLayer(512, 8).to(hipshare.backend()).eval()
+    return torch.nn.TransformerEncoderLayer(512, 8).to(hipshare.device_type()).eval()
 
 
 def worker(name: str, all_have_it: Barrier) -> None:
     model = hipshare.torch.shared_model(name, build)
     all_have_it.wait()  # a model lasts while any process has it
     with torch.no_grad():
-        output = model(torch.ones(4, 512, device=hipshare.backend()))
+        output = model(torch.ones(4, 512, device=hipshare.device_type()))
     print(f"worker {os.getpid()} gets {output[0, 0]:.6f}")
 
 

@@ -5,7 +5,7 @@ Importing this starts nothing, so even on a GPU a process may fork until its fir
 
 from hipshare import _pickles as _pickles  # a first pickle may come too late to import it
 from hipshare import _rocm
-from hipshare._arrays import share
+from hipshare._arrays import device_type, share
 from hipshare._channels import Receiver, Sender
 from hipshare._modules import Kernel, Module, compile_module, load_module
 from hipshare._native import (
@@ -46,6 +46,7 @@ __all__ = [
     "attach_async",
     "backend",
     "compile_module",
+    "device_type",
     "load_module",
     "publish",
     "release",

@@ -1,15 +1,27 @@
 import multiprocessing
+import os
 import signal
+import sys
 import uuid
+from importlib.util import find_spec
 
 import hipshare
 import pytest
 from support import Peer, need_cpu, need_gpu
 
 
+def pytest_configure():
+    """A PyTorch that cannot use the GPU that was asked for counts as none, so its tests skip."""
+    if os.environ.get("HIPSHARE_BACKEND") in ("cuda", "amd") and find_spec("torch"):
+        import torch
+
+        if not (torch.version.cuda or torch.version.hip):
+            sys.modules["torch"] = None
+
+
 @pytest.fixture
 def device():
-    return hipshare.backend()
+    return hipshare.device_type()
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ class Model(torch.nn.Module):
     def __init__(self, value, dtype=torch.float32):
         super().__init__()
         sizes = [3, MIB // 2, 100, MIB // 2, MIB // 4]
-        tensors = [torch.full((size,), value, dtype=dtype, device=hipshare.backend()) for size in sizes]
+        tensors = [torch.full((size,), value, dtype=dtype, device=hipshare.device_type()) for size in sizes]
         self.register_buffer("buffer", tensors.pop())
         self.weights = torch.nn.ParameterList(tensors)
         self.tied = self.weights[1]

@@ -48,11 +48,11 @@ class Net(nn.Module):
 
 def net(seed=0, width=8):
     torch.manual_seed(seed)
-    return Net(width).to(hipshare.backend()).eval()
+    return Net(width).to(hipshare.device_type()).eval()
 
 
 def outputs(model):
-    return model(torch.arange(5, device=hipshare.backend())).tolist()
+    return model(torch.arange(5, device=hipshare.device_type())).tolist()
 
 
 def is_shared(tensor):

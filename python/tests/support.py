@@ -17,12 +17,12 @@ ROOT = Path(__file__).parents[2]
 
 
 def on_gpu():
-    return hipshare.backend() == "cuda"
+    return hipshare.device_type() == "cuda"
 
 
 def need_gpu():
     if not on_gpu():
-        pytest.skip("needs the cuda back end")
+        pytest.skip("needs a GPU")
 
 
 def need_cpu():

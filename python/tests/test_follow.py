@@ -149,7 +149,7 @@ def test_a_model_that_changes_is_followed_as_it_is_now(name):
     published = hipshare.publish(name, source.state_dict())
     assert (follower.update().version, state(model)) == (published.version, state(source))
 
-    model.norm = nn.BatchNorm1d(8).to(hipshare.backend())
+    model.norm = nn.BatchNorm1d(8).to(hipshare.device_type())
     model.head.bias.data = torch.zeros_like(model.head.bias)
     source.norm.weight.data.fill_(3)
     published = hipshare.publish(name, source.state_dict())

@@ -70,7 +70,7 @@ def private(model, weights):
 
 
 def assert_same(model, direct, inputs=IDS):
-    direct.to(hipshare.backend())
+    direct.to(hipshare.device_type())
     assert type(model) is type(direct) and model.config.to_dict() == direct.config.to_dict()
     for listing in "named_parameters", "named_buffers":
         ours, theirs = (dict(getattr(it, listing)()) for it in (model, direct))

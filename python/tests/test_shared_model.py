@@ -186,13 +186,13 @@ KINDS = {
 
 def of_kind(kind):
     torch.manual_seed(0)
-    return KINDS[kind]().to(hipshare.backend())
+    return KINDS[kind]().to(hipshare.device_type())
 
 
 def run_kind(kind, model):
     model.register_forward_hook(lambda *_: None)
     values = torch.arange(4) if kind == "clipped" else torch.arange(8.0).view(2, 4)
-    return model(values.to(hipshare.backend()))[0].tolist()
+    return model(values.to(hipshare.device_type()))[0].tolist()
 
 
 def run_all_kinds(pipe, name):
@@ -216,19 +216,19 @@ def test_hooks_use_the_processs_own_globals(name):
         def factorial(number):
             return number and number * factorial(number - 1) or 1
 
-        layer = nn.Linear(1, 1).to(hipshare.backend())
+        layer = nn.Linear(1, 1).to(hipshare.device_type())
         layer.register_forward_hook(lambda *_, number=3: seen.append(factorial(number)))
         layer.bias.register_hook(lambda gradient: gradient * 5)
         return layer
 
     model = shared_model(name, build)
-    model(torch.ones(1, device=hipshare.backend())).backward()
+    model(torch.ones(1, device=hipshare.device_type())).backward()
     assert (seen, model.bias.grad.tolist()) == ([6], [5])
 
 
 def test_weights_that_are_buffers_give_a_warning(name):
     model = net()
-    model.register_buffer("packed", torch.zeros(20 << 20, dtype=torch.uint8, device=hipshare.backend()))
+    model.register_buffer("packed", torch.zeros(20 << 20, dtype=torch.uint8, device=hipshare.device_type()))
     with pytest.warns(UserWarning, match="own copy of 20 MiB"):
         shared_model(name, lambda: model)
 
