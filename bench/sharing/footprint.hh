@@ -18,6 +18,11 @@ inline double device_mebibytes_in_use() {
   CHECK(((int (*)(size_t*, size_t*))dlsym(driver, "cuMemGetInfo_v2"))(&available, &total) == 0);
   CHECK(((int (*)(void**))dlsym(driver, "cuCtxPopCurrent_v2"))(&context) == 0);
   return double(total - available) / MiB;
+#elif defined(__HIPSHARE_AMD__)
+  // This is the driver's figure, which hipshare passes on.
+  size_t available, total;
+  OK(hipMemGetInfo(&available, &total));
+  return double(total - available) / MiB;
 #else
   std::ifstream lines("/proc/meminfo");
   double kibibytes = 0;
