@@ -19,10 +19,18 @@ inline double device_mebibytes_in_use() {
   CHECK(((int (*)(void**))dlsym(driver, "cuCtxPopCurrent_v2"))(&context) == 0);
   return double(total - available) / MiB;
 #elif defined(__HIPSHARE_AMD__)
-  // This is the driver's figure, which hipshare passes on.
-  size_t available, total;
-  OK(hipMemGetInfo(&available, &total));
-  return double(total - available) / MiB;
+  // Only differences are used, so this is less what is free, in all the GPUs. A processor refuses the question.
+  static void* rocr = dlopen("libhsa-runtime64.so.1", RTLD_NOW);
+  int (*subtract_free)(uint64_t, double*) = [](uint64_t agent, double* sum) {
+    constexpr int kMemoryAvailable = 0xa015;
+    uint64_t bytes = 0;
+    ((int (*)(uint64_t, int, uint64_t*))dlsym(rocr, "hsa_agent_get_info"))(agent, kMemoryAvailable, &bytes);
+    *sum -= double(bytes) / MiB;
+    return 0;
+  };
+  double sum = 0;
+  CHECK(((int (*)(decltype(subtract_free), double*))dlsym(rocr, "hsa_iterate_agents"))(subtract_free, &sum) == 0);
+  return sum;
 #else
   std::ifstream lines("/proc/meminfo");
   double kibibytes = 0;
