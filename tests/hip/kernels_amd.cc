@@ -54,7 +54,7 @@ CASE(amds_byte_and_field_instructions_give_known_values) IN_KERNEL(1, 1) {
   EXPECT(__builtin_amdgcn_fmed3f(opaque(3.0f), 1, 2) == 2 && __builtin_amdgcn_fractf(opaque(-1.25f)) == 0.75f);
 }
 
-#ifdef __HIPSHARE_CPU__
+#ifndef __HIPSHARE_CUDA__
 
 template <class T>
 __device__ bool divides_by(T zero, T* stored) {
@@ -184,6 +184,78 @@ CASE(a_kernels_shared_variables_count_towards_its_limit) {
 
 #endif
 
+#if defined(__HIPSHARE_VECTOR__) || defined(__HIPSHARE_AMD__)
+
+__device__ __noinline__ int company() { return __popcll(__ballot(1)); }
+
+CASE(a_vote_in_a_function_counts_the_lanes_that_called_it_together) IN_KERNEL(1, 64) {
+  const int lane = __lane_id();
+  EXPECT((lane < 5 ? company() : -company()) == (lane < 5 ? 5 : 5 - warpSize));
+  EXPECT(lane % 4 == 0 || company() == warpSize / 4 * 3);
+}
+
+CASE(lanes_that_a_spinning_one_holds_back_see_what_it_then_writes) IN_KERNEL(8, 32) {
+  volatile int* done = ZEROS(int);
+  __shared__ volatile int seen;
+  if (threadIdx.x == 0) {
+    while (blockIdx.x > 0 && done[blockIdx.x - 1] == 0) {}
+    seen = blockIdx.x + 1;
+  }
+  done[blockIdx.x] = seen;
+  EXPECT(done[blockIdx.x] == blockIdx.x + 1);
+}
+
+CASE(division_shifts_and_casts_never_trap) IN_KERNEL(1, 64) {
+  // One value that all lanes share, and one that each has for itself.
+  for (const int zero : {*ZEROS(int), ZEROS(int)[threadIdx.x]}) {
+    const int own = threadIdx.x;
+    EXPECT(unsigned(own) / zero == UINT_MAX && own % zero == own && (own + 1ll) % zero == own + 1);
+    EXPECT((INT_MIN + zero) / (zero - 1) == INT_MIN && (LLONG_MIN + zero) % (zero - 1) == 0);
+    EXPECT((1u << (33 + zero)) == 2 && (256ull >> (68 + zero)) == 16);
+    EXPECT(int(zero + 3e9f) == INT_MAX && int(zero - 3e9) == INT_MIN && unsigned(zero - 3.0f) == 0);
+    EXPECT(int(NAN + zero) == 0 && long(1e30 + zero) == LONG_MAX && (unsigned char)(zero + 300.0f) == 44);
+  }
+}
+
+CASE(memory_may_be_read_as_any_type_at_any_address) IN_KERNEL(1, 64) {
+  typedef float Four __attribute__((ext_vector_type(4)));
+  float* own = ZEROS(float) + 9 * threadIdx.x + 1;
+  *reinterpret_cast<float4*>(own) = make_float4(1, 2, 3, 4);
+  reinterpret_cast<Four*>(own)[1] = reinterpret_cast<Four*>(own)->wzyx * 2;
+  *reinterpret_cast<int*>(own) += 1 << 23;
+  EXPECT(own[0] == 2 && own[4] == 8 && reinterpret_cast<float2*>(own)[3].y == 2);
+}
+
+CASE(a_wait_may_compare_with_a_loaded_value_or_move_on_when_it_succeeds) IN_KERNEL(1, 192) {
+  int *turn = ZEROS(int), *order = turn + 1, *flags = turn + 8;
+  const int warp = threadIdx.x / 64;
+  order[warp] = 2 - warp;
+  __syncthreads();
+  if (threadIdx.x % 64) return;
+  const int mine = order[warp];
+  while (atomicCAS(turn, mine, mine + 1) != mine) {}
+  __syncthreads();
+  if (warp) atomicExch(&flags[warp - 1], 1);
+  for (int seen = 0; !warp && seen < 2;) seen += atomicAdd(&flags[seen], 0) != 0;
+  EXPECT(*turn == 3);
+}
+
+template <int count>
+__device__ int shifted(int value) {
+#pragma clang diagnostic ignored "-Wshift-count-overflow"
+  return value << count;
+}
+
+CASE(constant_shifts_wrap_and_bfloats_round_once) IN_KERNEL(1, 64) {
+  EXPECT(shifted<33>(opaque(5)) == 10);
+  const auto bits = [](auto real) { return __builtin_bit_cast(unsigned short, static_cast<__bf16>(opaque(real))); };
+  EXPECT(bits(0x1.01p0f) == 0x3f80 && bits(0x1.03p0f) == 0x3f82 && bits(-INFINITY) == 0xff80 && bits(NAN) == 0x7fc0);
+  EXPECT(bits(0x1.0100000001p0) == 0x3f81 && bits(-0x1.02ffffffffp0) == 0xbf81 && bits(1e300) == 0x7f80);
+}
+
+#endif
+
+// Compiled for an AMD GPU, these hang, are optimised into something else, or are refused.
 #ifdef __HIPSHARE_VECTOR__
 
 CASE(a_warp_reads_before_it_writes_and_writes_before_it_reads) IN_KERNEL(1, 64) {
@@ -197,16 +269,9 @@ CASE(a_warp_reads_before_it_writes_and_writes_before_it_reads) IN_KERNEL(1, 64) 
   }
 }
 
-__device__ __noinline__ int company() { return __popcll(__ballot(1)); }
 __device__ int company_at_depth(int depth) { return depth == 0 ? company() : company_at_depth(depth - 1) + 100 * company(); }
 
-CASE(a_vote_in_a_function_counts_the_lanes_that_called_it_together) IN_KERNEL(1, 64) {
-  const int lane = __lane_id();
-  EXPECT((lane < 5 ? company() : -company()) == (lane < 5 ? 5 : 5 - warpSize));
-  EXPECT(lane % 4 == 0 || company() == warpSize / 4 * 3);
-}
-
-CASE(so_it_does_through_recursion_and_pointers) IN_KERNEL(1, 64) {
+CASE(a_vote_counts_its_callers_through_recursion_and_pointers) IN_KERNEL(1, 64) {
   const int lane = __lane_id();
   EXPECT(company_at_depth(lane < 3 ? 2 : lane < 10) == (lane < 3 ? 1303 : lane < 10 ? 1007 : warpSize - 10));
   if (lane % 2) EXPECT(opaque(&company)() == warpSize / 2);
@@ -248,38 +313,6 @@ CASE(a_chain_of_waits_may_run_through_warps_and_blocks) IN_KERNEL(3, 100) {
   EXPECT(__syncthreads_and(done[own] == 2));
 }
 
-CASE(lanes_that_a_spinning_one_holds_back_see_what_it_then_writes) IN_KERNEL(8, 32) {
-  volatile int* done = ZEROS(int);
-  __shared__ volatile int seen;
-  if (threadIdx.x == 0) {
-    while (blockIdx.x > 0 && done[blockIdx.x - 1] == 0) {}
-    seen = blockIdx.x + 1;
-  }
-  done[blockIdx.x] = seen;
-  EXPECT(done[blockIdx.x] == blockIdx.x + 1);
-}
-
-CASE(division_shifts_and_casts_never_trap) IN_KERNEL(1, 64) {
-  // One value that all lanes share, and one that each has for itself.
-  for (const int zero : {*ZEROS(int), ZEROS(int)[threadIdx.x]}) {
-    const int own = threadIdx.x;
-    EXPECT(unsigned(own) / zero == UINT_MAX && own % zero == own && (own + 1ll) % zero == own + 1);
-    EXPECT((INT_MIN + zero) / (zero - 1) == INT_MIN && (LLONG_MIN + zero) % (zero - 1) == 0);
-    EXPECT((1u << (33 + zero)) == 2 && (256ull >> (68 + zero)) == 16);
-    EXPECT(int(zero + 3e9f) == INT_MAX && int(zero - 3e9) == INT_MIN && unsigned(zero - 3.0f) == 0);
-    EXPECT(int(NAN + zero) == 0 && long(1e30 + zero) == LONG_MAX && (unsigned char)(zero + 300.0f) == 44);
-  }
-}
-
-CASE(memory_may_be_read_as_any_type_at_any_address) IN_KERNEL(1, 64) {
-  typedef float Four __attribute__((ext_vector_type(4)));
-  float* own = ZEROS(float) + 9 * threadIdx.x + 1;
-  *reinterpret_cast<float4*>(own) = make_float4(1, 2, 3, 4);
-  reinterpret_cast<Four*>(own)[1] = reinterpret_cast<Four*>(own)->wzyx * 2;
-  *reinterpret_cast<int*>(own) += 1 << 23;
-  EXPECT(own[0] == 2 && own[4] == 8 && reinterpret_cast<float2*>(own)[3].y == 2);
-}
-
 __global__ void count_flags(const bool* flags, int* counts) {
   for (int i = 0; i < 8; ++i) {
     const bool flag = flags[i];
@@ -316,33 +349,6 @@ CASE(addresses_of_shared_variables_may_stand_in_an_initializer) IN_KERNEL(1, 64)
   both[threadIdx.x % 2][threadIdx.x / 2] = threadIdx.x;
   __syncthreads();
   EXPECT(one[5] == 10 && other[5] == 9);
-}
-
-CASE(a_wait_may_compare_with_a_loaded_value_or_move_on_when_it_succeeds) IN_KERNEL(1, 192) {
-  int *turn = ZEROS(int), *order = turn + 1, *flags = turn + 8;
-  const int warp = threadIdx.x / 64;
-  order[warp] = 2 - warp;
-  __syncthreads();
-  if (threadIdx.x % 64) return;
-  const int mine = order[warp];
-  while (atomicCAS(turn, mine, mine + 1) != mine) {}
-  __syncthreads();
-  if (warp) atomicExch(&flags[warp - 1], 1);
-  for (int seen = 0; !warp && seen < 2;) seen += atomicAdd(&flags[seen], 0) != 0;
-  EXPECT(*turn == 3);
-}
-
-template <int count>
-__device__ int shifted(int value) {
-#pragma clang diagnostic ignored "-Wshift-count-overflow"
-  return value << count;
-}
-
-CASE(constant_shifts_wrap_and_bfloats_round_once) IN_KERNEL(1, 64) {
-  EXPECT(shifted<33>(opaque(5)) == 10);
-  const auto bits = [](auto real) { return __builtin_bit_cast(unsigned short, static_cast<__bf16>(opaque(real))); };
-  EXPECT(bits(0x1.01p0f) == 0x3f80 && bits(0x1.03p0f) == 0x3f82 && bits(-INFINITY) == 0xff80 && bits(NAN) == 0x7fc0);
-  EXPECT(bits(0x1.0100000001p0) == 0x3f81 && bits(-0x1.02ffffffffp0) == 0xbf81 && bits(1e300) == 0x7f80);
 }
 
 #endif
@@ -450,7 +456,7 @@ CASE(a_store_leaves_the_places_of_idle_lanes_alone) {
   }
 }
 
-#ifdef __HIPSHARE_CPU__
+#ifndef __HIPSHARE_CUDA__
 
 __global__ void read_what_leavers_wrote(int* out) {
   __shared__ int late[64];

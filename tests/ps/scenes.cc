@@ -139,7 +139,8 @@ CASE(every_kind_of_memory) {
   Dl_info library;
   CHECK(dladdr(dlsym(RTLD_NEXT, "hipMalloc"), &library));
   std::filesystem::copy_file(library.dli_fname, "copy.so");
-  void* copy = dlopen("./copy.so", RTLD_NOW | RTLD_DEEPBIND);
+  // The second flag would hide the stand-in, which is preloaded.
+  void* copy = dlopen("./copy.so", RTLD_NOW | (getenv("AMD_STAND_IN") ? 0 : RTLD_DEEPBIND));
   CHECK(copy);
   OK(reinterpret_cast<hipError_t (*)(void**, size_t)>(dlsym(copy, "hipMalloc"))(&pinned, 9 * MiB));
 

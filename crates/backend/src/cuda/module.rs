@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use hipshare_os::sync::Mutex;
+use hipshare_os::sync::{Mutex, OnceCell};
 
 use super::context::{Context, Contexts};
 use super::stalls;
@@ -175,6 +175,7 @@ impl Module for CudaModule {
             parameters: parameters(context, kernel, |index| stated_alignment(&self.0.code, name, index))?,
             info,
             max_dynamic_shared: info.max_dynamic_shared.into(),
+            team: OnceCell::new(),
         }))
     }
 
@@ -242,6 +243,7 @@ pub(super) struct CudaKernel {
     parameters: Vec<Parameter>,
     info: KernelInfo,
     max_dynamic_shared: AtomicUsize,
+    team: OnceCell<Option<Address>>,
 }
 
 #[inline]
@@ -255,17 +257,20 @@ pub(super) fn function(kernel: &dyn Kernel) -> Handle {
     own(kernel).function
 }
 
-/// The variable with this linker name in a kernel's module, if that has one.
-pub(super) fn global(kernel: &dyn Kernel, name: &CStr) -> Result<Option<Address>> {
-    let CudaKernel { library, context, .. } = own(kernel);
-    // SAFETY: the library is live, and the driver writes an address and a size.
-    let found = context.fetch("find a device variable", |driver, out| unsafe {
-        (driver.cuLibraryGetGlobal)(out, &mut 0, library.handle, name.as_ptr())
-    });
-    match found {
-        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
-        found => found.map(Some),
-    }
+/// The variable through which a kernel is told of its team, if its module has one.
+pub(super) fn team_variable(kernel: &dyn Kernel) -> Result<Option<Address>> {
+    let CudaKernel { library, context, team, .. } = own(kernel);
+    let find = || {
+        // SAFETY: the library is live, and the driver writes an address and a size.
+        let found = context.fetch("find a device variable", |driver, out| unsafe {
+            (driver.cuLibraryGetGlobal)(out, &mut 0, library.handle, super::team::VARIABLE.as_ptr())
+        });
+        match found {
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+            found => found.map(Some),
+        }
+    };
+    team.get_or_try_init(find).copied()
 }
 
 impl Kernel for CudaKernel {

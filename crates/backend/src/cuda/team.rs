@@ -13,7 +13,7 @@ use crate::{Address, Kernel, Member, Result, Shape};
 
 const ACTION: &str = "launch a cooperative kernel";
 /// `__hipshare::team()::own`.
-const VARIABLE: &CStr = c"_ZZN10__hipshare4teamEvE3own";
+pub(super) const VARIABLE: &CStr = c"_ZZN10__hipshare4teamEvE3own";
 const PORTABLE_AND_MAPPED: c_uint = 3;
 
 /// For each device, a word that all can read and that only grows: the latest turn that it has arrived for.
@@ -67,7 +67,7 @@ pub(super) unsafe fn launch(
                 .check(ACTION)
         };
         // Only code that asks about its team has the variable.
-        let Some(variable) = module::global(kernel, VARIABLE)? else { return launch() };
+        let Some(variable) = module::team_variable(kernel)? else { return launch() };
         let write = |(index, word): (usize, u64)| {
             let address = variable + size_of::<u64>() * index;
             context.with(|driver| (driver.cuStreamWriteValue64_v2)(stream, address, word, 0)).check(ACTION)
