@@ -114,7 +114,8 @@ fn a_program_from_amds_hipcc_runs_on_our_library_as_it_is() {
     sandbox.shell("\"$AMD_HIPCC\" -O2 a.hip").env("AMD_HIPCC", hipcc).succeeds();
     sandbox.hipshare("sdk prefix --backend amd").succeeds();
     let mut program = sandbox.program("a.out");
-    let output = program.env("LD_LIBRARY_PATH", sandbox.path("prefix/lib")).env_remove("HIPSHARE_BACKEND").succeeds();
+    let output =
+        program.env("LD_LIBRARY_PATH", sandbox.path("prefix/lib")).env_remove("HIPSHARE_BACKEND").succeeds();
     assert_eq!(output, "106 on hipshare\n");
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::sandbox::{Expect, Sandbox};
+use crate::sandbox::{Expect, Sandbox, Toolchain};
 
 /// Prints the name of the first device, or why there is none.
 const FIRST_DEVICE: &str = r#"
@@ -51,6 +51,12 @@ fn with_mock(sandbox: &Sandbox, mut command: Command) -> Command {
     command
 }
 
+/// The first device where NVIDIA has none.
+fn next_choice(sandbox: &Sandbox) -> String {
+    let backend = if Toolchain::AMD.has_device() { "amd" } else { "cpu" };
+    with_mock(sandbox, sandbox.program("a.out")).env("HIPSHARE_BACKEND", backend).succeeds()
+}
+
 #[test]
 fn a_gpu_that_cannot_be_used_is_an_error_unless_it_is_hidden_or_not_wanted() {
     let sandbox = with_program();
@@ -71,11 +77,11 @@ fn a_gpu_that_cannot_be_used_is_an_error_unless_it_is_hidden_or_not_wanted() {
 }
 
 #[test]
-fn a_driver_that_sees_no_gpu_gives_the_cpu_however_old_it_is() {
+fn a_driver_that_sees_no_gpu_is_passed_over_however_old_it_is() {
     let sandbox = with_program();
     for version in [13000, 11080] {
         mock_driver(&sandbox, version, 100);
-        assert_eq!(with_mock(&sandbox, sandbox.program("a.out")).succeeds(), "hipshare CPU device\n");
+        assert_eq!(with_mock(&sandbox, sandbox.program("a.out")).succeeds(), next_choice(&sandbox));
     }
 }
 
@@ -87,6 +93,6 @@ fn a_library_that_is_no_driver_is_an_error_only_beside_a_gpu() {
     if std::path::Path::new("/dev/nvidiactl").exists() {
         program.fails_with(REMEDY);
     } else {
-        assert_eq!(program.succeeds(), "hipshare CPU device\n");
+        assert_eq!(program.succeeds(), next_choice(&sandbox));
     }
 }

@@ -22,7 +22,7 @@ fn first_uses_may_race() {
     let [folder] = &sandbox.list("../data/hipshare")[..] else { panic!("there is not one folder") };
     assert_eq!(
         sandbox.list(&format!("../data/hipshare/{folder}/lib")),
-        ["libamdhip64.so", "libamdhip64.so.7", "libhiprtc.so", "libhiprtc.so.7"]
+        ["libamdhip64.so", "libamdhip64.so.6", "libamdhip64.so.7", "libhiprtc.so", "libhiprtc.so.7"]
     );
 }
 

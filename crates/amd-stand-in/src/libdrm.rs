@@ -5,7 +5,7 @@ use std::os::fd::IntoRawFd;
 
 use rustix::io::{Errno, Result};
 
-use crate::driver::{self, Driver, Node, page_table::Access, topology};
+use crate::driver::{self, Driver, Node, failures, page_table::Access, topology};
 use crate::hooks::or_errno;
 
 /// `struct amdgpu_bo_metadata`.
@@ -23,6 +23,9 @@ struct Info {
 
 const KMS_HANDLE: u32 = 1;
 const DMA_BUF: u32 = 2;
+const MAP: u32 = 1;
+const UNMAP: u32 = 2;
+const REPLACE: u32 = 4;
 const READABLE: u64 = 2;
 const WRITABLE: u64 = 4;
 
@@ -171,11 +174,15 @@ extern "C" fn amdgpu_bo_va_op_raw(
         _ => Access::Write,
     };
     call(|driver| {
+        // A replacement that fails leaves the old mapping.
+        if op != UNMAP {
+            failures::check("map")?;
+        }
         let map = || driver.gem_map(handle, offset, size, address, access);
         match op {
-            1 => map(),
-            2 => driver.gem_unmap(handle, address),
-            4 => driver.gem_unmap(handle, address).and_then(|()| map()),
+            MAP => map(),
+            UNMAP => driver.gem_unmap(handle, address),
+            REPLACE => driver.gem_unmap(handle, address).and_then(|()| map()),
             _ => Err(Errno::INVAL),
         }
     })

@@ -67,10 +67,11 @@ pub trait Fence: Any + Send + Sync {
     fn signal_device(&self) -> Result<bool> {
         Ok(false)
     }
-    /// Makes it stand for the work so far on another library's queue, if the back end has such.
+    /// Makes it stand for the work so far on another library's queue, if the back end has such. It is good only for
+    /// a question and a wait that are made at once.
     ///
     /// # Safety
-    /// `native` is the driver's handle for a live queue of the fence's device.
+    /// `native` is the driver's handle for a queue of the fence's device, which lives until then.
     unsafe fn signal_native(&self, _native: usize) -> Result<()> {
         Ok(())
     }

@@ -58,6 +58,11 @@ fn unshared(sandbox: &Sandbox, script: &str) -> Option<String> {
     Some(shell(script).succeeds())
 }
 
+/// The call that `<<<>>>` makes.
+fn launch() -> &'static str {
+    if Toolchain::under_test() == Toolchain::AMD { "hipLaunchKernel" } else { "a kernel launch" }
+}
+
 #[test]
 fn each_import_has_an_arrow_from_its_export() {
     let sandbox = built();
@@ -115,7 +120,7 @@ fn work_is_on_its_stream_when_it_ran_and_calls_have_their_results() {
     for (work, caller) in [
         (gate, "hipLaunchHostFunc"),
         (fill, "hipMemsetAsync"),
-        (kernel, "a kernel launch"),
+        (kernel, launch()),
         (graph, "hipGraphLaunch"),
         (wait, "hipStreamWaitEvent"),
         (copy, "hipMemcpyAsync"),
@@ -152,7 +157,7 @@ fn a_checked_program_has_its_calls_traced_and_its_streams_left_alone() {
         let mut check = sandbox.hipshare("check -- ./traced allocates_once");
         check.env("HIPSHARE_TRACE", "checked/new").fails_with("leak");
         let timeline = timeline(&sandbox, "checked");
-        assert_eq!(timeline.last("a kernel launch").arguments["result"], "hipSuccess");
+        assert_eq!(timeline.last(launch()).arguments["result"], "hipSuccess");
         assert!(timeline.all("stamp").is_empty());
     }
 }

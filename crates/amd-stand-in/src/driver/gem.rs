@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use rustix::io::{Errno, Result};
 
+use super::Driver;
 use super::buffer::Buffer;
 use super::page_table::{Access, Mapping};
-use super::{Driver, failures};
 use crate::lock;
 
 #[derive(Default)]
@@ -63,7 +63,6 @@ impl Driver {
     }
 
     pub fn gem_map(&self, handle: u64, offset: u64, size: u64, start: u64, access: Access) -> Result<()> {
-        failures::check("map")?;
         let mut gem = lock(&self.gem);
         let Object { buffer, gpu, addresses, .. } = gem.get(handle)?;
         if !offset.is_multiple_of(4096) || offset.saturating_add(size) > buffer.size {

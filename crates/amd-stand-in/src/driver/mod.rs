@@ -4,7 +4,7 @@ mod abi;
 mod allocations;
 mod buffer;
 pub mod events;
-mod failures;
+pub mod failures;
 mod gem;
 mod ioctl;
 mod keeper;

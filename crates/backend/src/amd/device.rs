@@ -24,8 +24,10 @@ pub(super) struct Gpu {
     pub executors: Executors<Self>,
     /// Its queues, if other libraries use it too.
     pub queues: Mutex<Vec<Weak<Private>>>,
-    /// Whether the runtime is known to have made a stream for it.
-    pub has_stream: AtomicBool,
+    /// Those that we have made.
+    pub streams: Mutex<Vec<Handle>>,
+    /// Whether [`Self::prepare`] has had the null stream made.
+    has_stream: AtomicBool,
 }
 
 static GPUS: OnceCell<Box<[Arc<Gpu>]>> = OnceCell::new();
@@ -40,12 +42,19 @@ pub(super) fn start() -> Result<&'static [Arc<Gpu>]> {
         let gpu = |ordinal| {
             let (info, agent) = properties::describe(ordinal, &agents)?;
             let (executors, queues) = (Executors::new(), Mutex::default());
-            Ok(Arc::new(Gpu { info, agent, executors, queues, has_stream: AtomicBool::new(false) }))
+            Ok(Arc::new(Gpu {
+                info,
+                agent,
+                executors,
+                queues,
+                streams: Mutex::default(),
+                has_stream: AtomicBool::new(false),
+            }))
         };
         let gpus = (0..count).map(gpu).collect::<Result<_>>()?;
-        exit::watch();
         Ok::<_, crate::Error>(gpus)
     })?;
+    exit::watch();
     Ok(gpus)
 }
 
@@ -68,6 +77,7 @@ impl executor::Device for Gpu {
     /// Our threads may ask and wait while another library captures a graph.
     fn prepare_thread(&self) {
         exchange_capture_rule(CaptureRule::RELAXED);
+        exit::mark_own_thread();
     }
 }
 
@@ -83,11 +93,15 @@ impl Gpu {
         self.info.ordinal
     }
 
+    pub fn private_queues(&self) -> Vec<Arc<Private>> {
+        self.queues.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// Has the runtime make its null stream now. At a GPU's first stream it compiles kernels of its own (6.3 to 7.2),
     /// and an exit would destroy the compiler under a thread of ours.
     pub fn prepare(&'static self) {
         let null = Stream::null(self);
-        if !self.has_stream.load(Relaxed) {
+        if !self.has_stream.load(Relaxed) && self.streams.lock().is_empty() {
             self.has_stream.store(!null.may_be_asked() || null.is_idle().is_ok(), Relaxed);
         }
     }

@@ -5,12 +5,56 @@
 //! peers would be told of work that was done too early. But the runtime leaves everything to the kernel when it finds
 //! itself in a forked child (6.3 to 7.2), so it is made to think so.
 
-use std::ffi::c_void;
-use std::sync::{Once, OnceLock};
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
 
 use hipshare_os::{exit, fork, linkage};
 
-use super::loader;
+use super::device::{self, Gpu};
+use super::status::Status;
+use super::stream::poll_for;
+use super::sys::Handle;
+use super::{gate, loader};
+
+/// How long an exit waits for the work that the GPUs have.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Set when calls have stopped.
+static WAS_DRAINED: OnceLock<bool> = OnceLock::new();
+
+thread_local!(static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) });
+
+pub(super) fn mark_own_thread() {
+    IS_OWN_THREAD.set(true);
+}
+
+pub(super) fn has_begun() -> bool {
+    let mut has_begun = true;
+    exit::unless_exiting(|| has_begun = false);
+    has_begun
+}
+
+/// Whether a call that the exit has stopped may count as done. The jobs of our threads may not, since their work never ran.
+pub(super) fn leaves_nothing_to_wait_for() -> bool {
+    !IS_OWN_THREAD.get() && WAS_DRAINED.get() == Some(&true)
+}
+
+/// Static destructors may yet let go of memory that peers reuse at once.
+fn drain() -> bool {
+    let driver = &loader::loaded().driver;
+    let is_idle = |gpu: &Arc<Gpu>| {
+        let null = (!gpu.private_queues().is_empty()).then_some(Handle::NULL);
+        let mut streams = gpu.streams.lock().clone().into_iter().chain(null);
+        // SAFETY: the streams are never destroyed, and the runtime's destructors have not run.
+        streams.all(|stream| unsafe {
+            let _ = (driver.hipSetDevice)(gpu.index() as c_int);
+            (driver.hipStreamQuery)(stream) != Status::NOT_READY
+        })
+    };
+    !gate::any_is_closed() && poll_for(PATIENCE, || device::all().iter().all(is_idle))
+}
 
 /// Call it after the runtime has started. Handlers run in the reverse of their order, so calls stop first.
 pub(super) fn watch() {
@@ -18,7 +62,11 @@ pub(super) fn watch() {
         0
     }
     extern "C" fn at_exit() {
-        for slot in SLOTS.get().into_iter().flatten().filter(|_| !fork::in_child()) {
+        if fork::in_child() {
+            return;
+        }
+        WAS_DRAINED.get_or_init(drain);
+        for slot in SLOTS.get().into_iter().flatten() {
             // SAFETY: the signature is the same.
             unsafe { slot.redirect(other_process as *mut c_void) };
         }

@@ -7,11 +7,10 @@ use std::time::Duration;
 use hipshare_os::sync::Mutex;
 
 use super::device::{Executor, Gpu};
-use super::gate::Gate;
+use super::foreign;
 use super::status::fetch;
 use super::stream::{Event, Stream};
 use super::sys::Handle;
-use super::{foreign, helpers};
 use crate::executor::Ticket;
 use crate::{Error, ErrorKind, Fence, Result};
 
@@ -20,6 +19,8 @@ use crate::{Error, ErrorKind, Fence, Result};
 pub(super) struct Mark {
     pub job: Option<(Arc<Executor>, Ticket)>,
     pub event: Option<Arc<Event>>,
+    /// The stream that the event was recorded on, if that is another library's.
+    pub foreign: Option<Stream>,
 }
 
 impl Mark {
@@ -32,20 +33,21 @@ impl Mark {
         Ok(self.is_recorded() && self.event.as_ref().map_or(Ok(true), |event| event.is_done())?)
     }
 
-    pub fn wait(&self) -> Result<()> {
+    fn await_record(&self) {
         if let Some((executor, ticket)) = &self.job {
             executor.wait_for(*ticket);
         }
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.await_record();
         self.event.as_ref().map_or(Ok(()), |event| event.wait())
     }
 
-    /// Makes a stream that other libraries use wait for it.
+    /// Makes a stream that other libraries use wait for it. The caller waits until it is recorded, since no gate may.
     pub fn hold_back(self, public: Stream) -> Result<()> {
-        if self.is_recorded() {
-            return self.event.map_or(Ok(()), |event| public.follow(&event));
-        }
-        let gate = Gate::close(public, &Gate::await_turn(public))?;
-        helpers::run(public.gpu, move || self.wait().map(|()| drop(gate)))
+        self.await_record();
+        self.event.map_or(Ok(()), |event| public.follow(&event))
     }
 }
 
@@ -129,7 +131,8 @@ impl Fence for AmdFence {
 
     unsafe fn signal_native(&self, native: usize) -> Result<()> {
         self.signal(|event| {
-            self.stream(native).record(&event).map(|()| Mark { job: None, event: Some(event) })
+            let stream = self.stream(native);
+            stream.record(&event).map(|()| Mark { job: None, event: Some(event), foreign: Some(stream) })
         })
     }
 

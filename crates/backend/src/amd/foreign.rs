@@ -5,7 +5,7 @@
 //! later work too. That must not be waiting for it, so no gate closes until it has ended.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use hipshare_os::sync::Mutex;
 
@@ -26,8 +26,7 @@ fn finish_streams(gpu: &Gpu) -> Result<()> {
 
 /// Marks after the work that our queues have yet to give to the runtime.
 fn mark_held_work(gpu: &Gpu) -> Result<Vec<Mark>> {
-    let queues: Vec<_> = gpu.queues.lock().iter().filter_map(Weak::upgrade).collect();
-    queues.iter().filter(|queue| queue.is_held()).map(|queue| queue.mark()).collect()
+    gpu.private_queues().iter().filter(|queue| queue.is_held()).map(|queue| queue.mark()).collect()
 }
 
 /// Marks that together stand for the GPU's work so far.
@@ -37,14 +36,14 @@ pub(super) fn mark_device(gpu: &Gpu) -> Result<Vec<Mark>> {
     let new = || Executor::apart(device::gpu(gpu.index()));
     let executor = WAITS.lock().entry(gpu.index()).or_insert_with(new).clone();
     let ticket = executor.push(finish_streams)?;
-    marks.push(Mark { job: Some((executor, ticket)), event: None });
+    marks.push(Mark { job: Some((executor, ticket)), ..Mark::default() });
     Ok(marks)
 }
 
 /// The latest of the waits that [`mark_device`] has begun, unless all have ended.
 pub(super) fn pending_wait(gpu: &Gpu) -> Option<Mark> {
     let executor = WAITS.lock().get(&gpu.index()).filter(|executor| !executor.is_idle())?.clone();
-    Some(Mark { job: Some((executor.clone(), executor.last_ticket())), event: None })
+    Some(Mark { job: Some((executor.clone(), executor.last_ticket())), ..Mark::default() })
 }
 
 /// No stream waits for this one's waits, so gates need not.

@@ -2,14 +2,16 @@
 //!
 //! Such a wait is a kernel that spins. It stalls every stream that shares its hardware queue, and so whatever
 //! waits for all streams. So the closed gates are counted, and those calls keep clear of them.
+//! Copies behind it stall the copy engines too (7.2). So a gate never depends on work that the runtime gets after it.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use hipshare_os::sync::{Mutex, MutexGuard};
 
-use super::stream::Stream;
-use super::{foreign, host};
+use super::stream::{Stream, poll};
+use super::sys::Driver;
+use super::{exit, foreign, host, queue};
 use crate::{HostKind, Result};
 
 static CLOSED: AtomicUsize = AtomicUsize::new(0);
@@ -36,8 +38,9 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    /// The turn in which a gate may be closed on this stream.
+    /// The turn in which a gate may be closed on this stream. What it is to wait for may depend on any earlier work.
     pub fn await_turn(stream: Stream) -> Turn {
+        queue::await_held_work();
         loop {
             let turn = take_turn();
             let Some(pending) = foreign::pending_wait(stream.gpu) else { return turn };
@@ -67,6 +70,24 @@ impl Gate {
     }
 }
 
+/// What waits for the work so far on another library's stream. An event would not do for later: a query of it reads
+/// the stream, which may have gone (6.3 and 6.4), and fails if that is being captured (6.3 to 7.2).
+pub(super) fn watch(theirs: Stream) -> Result<impl FnOnce(Stream) -> Result<()> + Send> {
+    let word = take_word(theirs)?;
+    let value = word.load(Relaxed) + 1;
+    // SAFETY: the word is pinned for good.
+    let write = |driver: &Driver, stream| unsafe {
+        (driver.hipStreamWriteValue64)(stream, word.as_ptr().addr(), value, 0)
+    };
+    theirs.call(write).check("follow another library's stream")?;
+    Ok(move |own: Stream| {
+        // The question fails if the device has.
+        poll(|| own.is_idle().map(|_| word.load(SeqCst) == value))?;
+        SPARE_WORDS.lock().push(word);
+        Ok(())
+    })
+}
+
 fn take_word(stream: Stream) -> Result<&'static AtomicU64> {
     const PAGE: usize = 4096;
     let mut spare = SPARE_WORDS.lock();
@@ -82,6 +103,9 @@ fn take_word(stream: Stream) -> Result<&'static AtomicU64> {
 
 impl Drop for Gate {
     fn drop(&mut self) {
+        if exit::has_begun() {
+            return;
+        }
         self.word.fetch_add(1, SeqCst);
         CLOSED.fetch_sub(1, SeqCst);
         SPARE_WORDS.lock().push(self.word);

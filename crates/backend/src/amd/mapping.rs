@@ -9,10 +9,10 @@ use hipshare_os::fork;
 use hipshare_os::sync::Mutex;
 
 use super::device::{self, Gpu};
-use super::memory::{Memory, check_descriptors, handle_at};
-use super::protection;
+use super::memory::{Memory, TABLES, check_descriptors, handle_at};
 use super::status::{call, fetch};
 use super::sys::AccessDescription;
+use super::{properties, protection};
 use crate::{Access, Address, Error, ErrorKind, Result};
 
 const ACTION: &str = "give a GPU access to a mapping";
@@ -30,6 +30,8 @@ struct View {
     access: Option<Access>,
     /// Our copies may need more than the program gives this GPU, so nothing is taken away.
     is_kept: bool,
+    /// The last change failed before the GPU was sure to see it.
+    is_stale: bool,
 }
 
 impl DeviceMapping {
@@ -46,13 +48,17 @@ impl DeviceMapping {
     pub fn set_access(&self, gpu: &Gpu, access: Access) -> Result<()> {
         let view = &mut self.views.lock()[gpu.index()];
         let now = view.access.unwrap_or(Access::None);
-        if access == now || access < now && view.is_kept { Ok(()) } else { self.change(gpu, view, access) }
+        if access == now && !view.is_stale || access < now && view.is_kept {
+            Ok(())
+        } else {
+            self.change(gpu, view, access)
+        }
     }
 
     /// Lets a GPU take part in a copy. A change breaks off the copies under way, so the first gives all access.
     pub fn open_to(&self, gpu: &Gpu, needed: Access) -> Result<()> {
         let view = &mut self.views.lock()[gpu.index()];
-        let is_short = view.access < Some(needed);
+        let is_short = view.access < Some(needed) || view.is_stale;
         view.is_kept |= is_short || gpu.index() != self.owner().index();
         if is_short { self.change(gpu, view, Access::ReadWrite) } else { Ok(()) }
     }
@@ -65,7 +71,8 @@ impl DeviceMapping {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         check_descriptors(ACTION)?;
-        let _exclusion = fork::exclude();
+        let locks = (TABLES.lock(), fork::exclude());
+        view.is_stale = true;
         if view.access.is_none() {
             self.enter(gpu)?;
             view.access = Some(Access::ReadWrite);
@@ -87,6 +94,9 @@ impl DeviceMapping {
             }
             view.access = Some(access);
         }
+        drop(locks);
+        flush_translations(gpu)?;
+        view.is_stale = false;
         // Its kernels miss a new mapping for up to 2 ms, whatever is queued first (7.2; ROCm/rocm-systems 11693).
         if gpu.info.architecture.starts_with("gfx12") {
             std::thread::sleep(Duration::from_millis(4));
@@ -102,5 +112,18 @@ impl DeviceMapping {
         // SAFETY: it is mapped, as `new` was promised.
         call(|driver| unsafe { (driver.hsa_amd_vmem_set_access)(self.address, self.memory.size, &access, 1) })
             .check(ACTION)
+    }
+}
+
+/// ROCr changes a GPU's page table through amdgpu, which neither waits for that nor has the GPU forget what it knew of
+/// the addresses (Linux 6.12). amdkfd does both whenever it maps, so it is given a page to map.
+fn flush_translations(gpu: &Gpu) -> Result<()> {
+    let pool = properties::host_pool(gpu)?;
+    // SAFETY: ROCr writes one address, which nothing else learns.
+    unsafe {
+        let page = fetch(ACTION, |driver, out| (driver.hsa_amd_memory_pool_allocate)(pool, 4096, 0, out))?;
+        let status = call(|driver| (driver.hsa_amd_agents_allow_access)(1, &gpu.agent, 0, page));
+        let _ = call(|driver| (driver.hsa_amd_memory_pool_free)(page));
+        status.check(ACTION)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hipshare_os::sync::Mutex;
 use hipshare_os::{Context as _, Fd, SystemError, fork};
 use rustix::fs::{SeekFrom, seek};
-use rustix::mm::{Advice, madvise};
+use rustix::mm::{Advice, MprotectFlags, madvise, mprotect};
 
 use super::device::{self, Gpu};
 use super::loader::{self, Version};
@@ -19,15 +19,16 @@ use super::{cleaner, helpers};
 use crate::gpu::lack_of_descriptors;
 use crate::{Address, Error, ErrorKind, GRANULARITY, Result, pages};
 
-/// Before this, HIP takes the address of a descriptor in place of its value, and never frees an import.
-const IMPORTS_MENDED: Version = Version(7, 1, 0);
+/// Before this, HIP may never free an import. Some release of 7.0 or 7.1 has the cure.
+const IMPORTS_FREED: Version = Version(7, 2, 0);
 /// ROCm 6.4.0 and 6.4.1, which free no memory that has been mapped (ROCm/hip 3781).
 const NEVER_FREEING: std::ops::Range<Version> = Version(6, 4, 0)..Version(6, 4, 43484);
 /// How long a shortage waits for memory that is being given back.
 const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Held while ROCr makes a handle, so that none can take the number of one that is about to be released twice.
-static HANDLES: Mutex<()> = Mutex::new(());
+/// Held for every call that reads or changes ROCr's tables of handles and mappings, since some take no lock (6.3 to 7.2).
+/// So too, no new handle takes the number of one that is about to be released twice. It comes before [`fork::exclude`].
+pub(super) static TABLES: Mutex<()> = Mutex::new(());
 
 /// Its mappings hold it, so it is released last.
 pub(super) struct Memory {
@@ -50,7 +51,7 @@ impl Memory {
         };
         let mut handle = Handle::NULL;
         let mut create = || {
-            let _handles = HANDLES.lock();
+            let _tables = TABLES.lock();
             // SAFETY: the runtime reads the properties and writes one handle.
             gpu.call(|driver| unsafe { (driver.hipMemCreate)(&mut handle, size, &properties, 0) })
         };
@@ -66,30 +67,27 @@ impl Memory {
     }
 
     pub fn import(file: BorrowedFd<'_>) -> Result<Arc<Self>> {
-        let _handles = HANDLES.lock();
-        let (gpu, number) = (owner_of(file)?, file.as_raw_fd());
+        let _tables = TABLES.lock();
+        let gpu = owner_of(file)?;
         // A dma-buf has no position. It gives its size this way only.
         let size = seek(file, SeekFrom::End(0)).to("find the size of a block")? as usize;
         if !size.is_multiple_of(GRANULARITY) {
             return Err(refusal(format_args!("its size, {size} bytes, is not a multiple of 2 MiB")));
         }
-        let is_mended = loader::loaded().version >= IMPORTS_MENDED;
-        // As a value, 0 would be taken for a null pointer.
-        let copy =
-            (is_mended && number == 0).then(|| Fd::duplicate(file)).transpose().to("import descriptor 0")?;
-        let number = copy.as_ref().map_or(number, AsRawFd::as_raw_fd);
-        let descriptor = if is_mended { number as usize } else { (&raw const number).addr() };
-        // SAFETY: the runtime checks the descriptor, and writes one handle.
-        let handle = gpu.fetch("import a block", |driver, out| unsafe {
-            (driver.hipMemImportFromShareableHandle)(out, descriptor, POSIX_DESCRIPTOR)
+        let handle = with_descriptor(file, |descriptor| {
+            // SAFETY: the runtime checks the descriptor, and writes one handle.
+            gpu.fetch("import a block", |driver, out| unsafe {
+                (driver.hipMemImportFromShareableHandle)(out, descriptor, POSIX_DESCRIPTOR)
+            })
         })?;
-        Ok(Arc::new(Self { gpu, size, handle, leaked: (!is_mended).then(OnceLock::new) }))
+        let leaked = (loader::loaded().version < IMPORTS_FREED).then(OnceLock::new);
+        Ok(Arc::new(Self { gpu, size, handle, leaked }))
     }
 
     /// A dma-buf of memory that this process created.
     pub fn export(&self) -> Result<Fd> {
         const ACTION: &str = "export a block";
-        let exclusion = fork::exclude();
+        let (_tables, exclusion) = (TABLES.lock(), fork::exclude());
         // SAFETY: the handle is live, and the runtime writes a new descriptor, which is closed on exec.
         let file = unsafe {
             OwnedFd::from_raw_fd(fetch(ACTION, |driver, out| {
@@ -113,6 +111,7 @@ impl Memory {
         const ACTION: &str = "map a block";
         check_descriptors(ACTION)?;
         self.gpu.prepare();
+        let _tables = TABLES.lock();
         let (exclusion, returned) = (fork::exclude(), Arc::new(OnceLock::new()));
         let (memory, status) = (self.clone(), returned.clone());
         helpers::run(self.gpu, move || {
@@ -146,6 +145,7 @@ impl Memory {
     /// # Safety
     /// It is mapped at `address`, where no unfinished work uses it.
     pub unsafe fn unmap(&self, address: Address) {
+        let _tables = TABLES.lock();
         // SAFETY: as the caller promises. 7.1 and 7.2 leave a host mapping there, which keeps the memory.
         unsafe {
             if self.gpu.call(|driver| (driver.hipMemUnmap)(address, self.size)) == Status::SUCCESS {
@@ -159,7 +159,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         let Self { gpu, size, handle, .. } = *self;
         let release = move |leaked: Option<Handle>| {
-            let _handles = HANDLES.lock();
+            let _tables = TABLES.lock();
             // SAFETY: the first handle is ours. ROCr refuses the second if HIP has released it after all.
             unsafe {
                 dispose(|driver| (driver.hipMemRelease)(handle));
@@ -173,6 +173,25 @@ impl Drop for Memory {
             Some(None) => drop(cleaner::start(gpu, move || release(learn_by_mapping(gpu, handle, size)))),
             known => release(known.flatten()),
         }
+    }
+}
+
+/// HIP 6 takes a descriptor's address, and 7.1 its value, of which it reads the low half. Releases of 7.0 differ, and
+/// have one version number. So `call` gets an address that is both.
+fn with_descriptor(file: BorrowedFd<'_>, call: impl FnOnce(Address) -> Result<Handle>) -> Result<Handle> {
+    let number = file.as_raw_fd();
+    let size = (number as usize + size_of::<c_int>()).next_multiple_of(GRANULARITY);
+    let base = pages::reserve(size, 1 << 32, 0)?;
+    // SAFETY: the range is ours, and has the number's place.
+    unsafe {
+        let result =
+            mprotect(base as _, size, MprotectFlags::READ | MprotectFlags::WRITE).to("import a block");
+        let result = result.map_err(Error::from).and_then(|()| {
+            ((base + number as usize) as *mut c_int).write_unaligned(number);
+            call(base + number as usize)
+        });
+        let _ = pages::release(base, size);
+        result
     }
 }
 
@@ -195,6 +214,7 @@ pub(super) fn handle_at(address: Address) -> Option<Handle> {
 
 /// ROCr's handle for memory that has never been mapped.
 fn learn_by_mapping(gpu: &Gpu, handle: Handle, size: usize) -> Option<Handle> {
+    let _tables = TABLES.lock();
     // SAFETY: the handle is live, and nothing else learns of the addresses.
     unsafe {
         let address = fetch("", |driver, out| (driver.hipMemAddressReserve)(out, size, 0, 0, 0)).ok()?;

@@ -3,8 +3,9 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 
+use super::device::Gpu;
 use super::status::{Status, call, fetch};
-use super::sys::{DeviceProperties, Handle};
+use super::sys::{DeviceProperties, Driver, Handle, Visitor};
 use crate::{DeviceInfo, Error, ErrorKind, Link, Result, Uuid};
 
 const ACTION: &str = "read a GPU's properties";
@@ -48,6 +49,7 @@ enum AgentAttribute {
     PciLocation = 0xa006,
     PciDomain = 0xa00f,
     Uuid = 0xa011,
+    NearestHost = 0xa113,
 }
 
 /// A GPU as ROCr knows it.
@@ -59,15 +61,26 @@ pub(super) struct Agent {
     uuid: String,
 }
 
-/// ROCr's processors of every kind.
-fn list() -> Result<Vec<Handle>> {
+/// What one of ROCr's iterations visits.
+fn list(iterate: impl FnOnce(&Driver, Visitor, *mut c_void) -> Status) -> Result<Vec<Handle>> {
     unsafe extern "C" fn note(handle: Handle, list: *mut c_void) -> Status {
         // SAFETY: it is the list below.
         unsafe { (*list.cast::<Vec<Handle>>()).push(handle) };
         Status::SUCCESS
     }
-    // SAFETY: ROCr only hands the list on.
-    fetch(ACTION, |driver, out: *mut Vec<Handle>| unsafe { (driver.hsa_iterate_agents)(note, out.cast()) })
+    fetch(ACTION, |driver, out: *mut Vec<Handle>| iterate(driver, note, out.cast()))
+}
+
+/// One of ROCr's pools of the host's memory near a GPU.
+pub(super) fn host_pool(gpu: &Gpu) -> Result<Handle> {
+    // SAFETY: each call gets a live agent, and room for its answer.
+    let pools = unsafe {
+        let host = fetch(ACTION, |driver, out: *mut Handle| {
+            (driver.hsa_agent_get_info)(gpu.agent, AgentAttribute::NearestHost as c_int, out.cast())
+        })?;
+        list(|driver, visit, out| (driver.hsa_amd_agent_iterate_memory_pools)(host, visit, out))?
+    };
+    pools.first().copied().ok_or_else(|| Status::OUT_OF_MEMORY.error("find the host's memory"))
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -79,7 +92,7 @@ pub(super) fn agents() -> Result<Vec<Agent>> {
     let mut agents = Vec::new();
     // SAFETY: each call gets a live agent, and room for its answer.
     unsafe {
-        for handle in list()? {
+        for handle in list(|driver, visit, out| (driver.hsa_iterate_agents)(visit, out))? {
             let get = |which: AgentAttribute| {
                 fetch(ACTION, |driver, out: *mut [u8; 32]| {
                     (driver.hsa_agent_get_info)(handle, which as c_int, out.cast())

@@ -7,6 +7,7 @@
 //! A stream that other libraries use too is *public*. Their work cannot be held back so, and it gets a [`Gate`].
 
 use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use hipshare_os::fork;
@@ -25,13 +26,22 @@ use crate::{
     Work, bytes,
 };
 
-/// The runtime has other hardware queues for this priority. So where there are gates, private streams are safe there.
+/// The runtime has other hardware queues for this priority. So gates seldom stall private streams there.
 const APART_FROM_PUBLIC: i32 = -1;
 
 /// A stream that no other library knows, and the jobs that are ahead of it.
 pub(super) struct Private {
     stream: Stream,
     executor: Arc<Executor>,
+    /// The last of the jobs that give the stream work.
+    last_step: AtomicU64,
+}
+
+/// Waits until the runtime has been given the work that private queues hold back now.
+pub(super) fn await_held_work() {
+    let queues = device::all().iter().flat_map(|gpu| gpu.private_queues());
+    let steps: Vec<_> = queues.map(|queue| (queue.last_step.load(Relaxed), queue)).collect();
+    steps.into_iter().for_each(|(ticket, queue)| queue.executor.wait_for(ticket));
 }
 
 impl Private {
@@ -52,13 +62,17 @@ impl Private {
         self.executor.push(move |_| step(stream))
     }
 
+    fn push_step(&self, step: impl FnOnce(Stream) -> Result<()> + Send + 'static) -> Result<Ticket> {
+        self.push(step).inspect(|&ticket| _ = self.last_step.fetch_max(ticket, Relaxed))
+    }
+
     fn record(&self, event: Arc<Event>) -> Result<Mark> {
         let mut job = None;
         if !self.try_step(|stream| stream.record(&event))? {
             let event = event.clone();
-            job = Some((self.executor.clone(), self.push(move |stream| stream.record(&event))?));
+            job = Some((self.executor.clone(), self.push_step(move |stream| stream.record(&event))?));
         }
-        Ok(Mark { job, event: Some(event) })
+        Ok(Mark { job, event: Some(event), foreign: None })
     }
 
     /// A mark after its work so far.
@@ -88,7 +102,8 @@ impl AmdQueue {
     pub fn new(device: usize, priority: i32, is_shared: bool) -> Result<Self> {
         let gpu = device::gpu(device);
         let stream = Stream::create(gpu, if is_shared { APART_FROM_PUBLIC } else { priority })?;
-        let private = Arc::new(Private { stream, executor: Executor::new(gpu) });
+        let private =
+            Arc::new(Private { stream, executor: Executor::new(gpu), last_step: AtomicU64::new(0) });
         if is_shared {
             let mut queues = gpu.queues.lock();
             queues.retain(|queue| queue.strong_count() > 0);
@@ -113,17 +128,24 @@ impl AmdQueue {
         action(self.public.get().copied())
     }
 
+    /// Gives the stream work that is sure to end, unless a job is before it.
+    #[inline]
+    fn try_now(&self, step: impl Fn(Stream) -> Result<()>) -> Result<bool> {
+        self.route(|public| public.map_or_else(|| self.private.try_step(&step), |it| step(it).map(|()| true)))
+    }
+
     /// Gives the stream work that is sure to end. False if a job is to do that later.
     #[inline]
     fn give(&self, step: impl FnOnce(Stream) -> Result<()> + Clone + Send + 'static) -> Result<bool> {
         self.route(|public| match public {
             Some(stream) => step(stream).map(|()| true),
             None if self.private.try_step(step.clone())? => Ok(true),
-            None => self.private.push(step).map(|_| false),
+            None => self.private.push_step(step).map(|_| false),
         })
     }
 
-    /// Holds later work back until `job` has run on the host, and what it gives the private stream is done.
+    /// Holds later work back until `job` has run on the host, and what it gives the private stream is done. On a public
+    /// queue it must give none.
     fn hold(&self, start: Start, job: impl FnOnce(Stream) -> Result<()> + Send + 'static) -> Result<()> {
         self.route(|public| {
             let Some(public) = public else {
@@ -143,7 +165,7 @@ impl AmdQueue {
             self.private.push(move |stream| {
                 let _gate = gate;
                 earlier.map_or(Ok(()), |earlier| earlier.wait())?;
-                job(stream).and_then(|()| stream.finish())
+                job(stream)
             })
         })
         .map(drop)
@@ -168,8 +190,9 @@ impl AmdQueue {
             if !pageable_from {
                 return self.hold(Start::AfterWork, step);
             }
+            let may_stage = self.public.get().is_none() || transfer::is_on_host(&transfer);
             // SAFETY: the caller vouches for both sides, and the job owns the source.
-            if let Some(staged) = unsafe { self.stage.take_source(&transfer) } {
+            if let Some(staged) = may_stage.then(|| unsafe { self.stage.take_source(&transfer) }).flatten() {
                 // SAFETY: as above.
                 return self.hold(Start::AfterWork, move |stream| unsafe {
                     transfer::copy(stream, staged.transfer())
@@ -216,18 +239,25 @@ impl AmdQueue {
     fn signal(&self, fence: &dyn Fence) -> Result<()> {
         AmdFence::of(fence).signal(|event| {
             self.route(|public| match public {
-                Some(stream) => stream.record(&event).map(|()| Mark { job: None, event: Some(event) }),
+                Some(stream) => {
+                    stream.record(&event).map(|()| Mark { event: Some(event), ..Mark::default() })
+                }
                 None => self.private.record(event),
             })
         })
     }
 
     fn wait(&self, mark: Mark) -> Result<()> {
+        if let Some(&public) = self.public.get() {
+            return mark.hold_back(public);
+        }
         // An event may be behind a gate, and a private stream must not wait for one.
-        let is_sure = mark.is_recorded() && (self.public.get().is_some() || !gate::any_is_closed());
-        match mark.event.clone() {
-            Some(event) if is_sure => self.give(move |stream| stream.follow(&event)).map(drop),
+        let sure = mark.event.clone().filter(|_| mark.is_recorded() && !gate::any_is_closed());
+        match (sure, mark.foreign) {
+            (Some(event), None) => self.give(move |stream| stream.follow(&event)).map(drop),
+            (Some(event), _) if self.try_now(|stream| stream.follow(&event))? => Ok(()),
             _ if mark.is_done()? => Ok(()),
+            (_, Some(theirs)) => self.hold(Start::AtOnce, gate::watch(theirs)?),
             _ => self.hold(Start::AtOnce, move |_| mark.wait()),
         }
     }
@@ -252,7 +282,7 @@ impl AmdQueue {
 
     /// Waits for all the work so far.
     fn drain(&self) -> Result<()> {
-        let Private { stream, executor } = &*self.private;
+        let Private { stream, executor, .. } = &*self.private;
         executor.wait_for(executor.last_ticket());
         self.public.get().unwrap_or(stream).finish()
     }
@@ -285,11 +315,7 @@ impl Queue for AmdQueue {
                 Command::Launch { kernel, shape, arguments, member } => {
                     kernel::check_shape(shape)?;
                     let now = |stream| kernel::launch(stream, &**kernel, shape, arguments);
-                    let is_given = member.is_none()
-                        && self.route(|public| {
-                            public.map_or_else(|| self.private.try_step(now), |it| now(it).map(|()| true))
-                        })?;
-                    if is_given {
+                    if member.is_none() && self.try_now(now)? {
                         return Ok(());
                     }
                     let (kernel, arguments) =

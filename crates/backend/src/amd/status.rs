@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_int};
 use hipshare_os::exit::unless_exiting;
 use hipshare_os::{SystemError, fork};
 
-use super::loader;
 use super::sys::Driver;
+use super::{exit, loader};
 use crate::gpu::lack_of_descriptors;
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +18,7 @@ pub(super) struct Status(pub c_int);
 
 const FIRST_OF_ROCR: c_int = 0x1000;
 
-/// Every call goes through here, since the runtime crashes if it is called after it has torn itself down.
+/// Every call goes through here, since the runtime crashes if it is called after its destructors have run.
 #[inline]
 pub(super) fn call(body: impl FnOnce(&Driver) -> Status) -> Status {
     let (driver, mut status) = (&loader::loaded().driver, Status::SHUT_DOWN);
@@ -60,11 +60,14 @@ impl Status {
         if self == Self::SUCCESS { Ok(()) } else { Err(self.error(action)) }
     }
 
-    /// The outcome of a wait or a release. Static destructors make those after the runtime has gone, when nothing
-    /// is left to wait for or to release.
+    /// The outcome of a wait or a release. Static destructors make those after calls have stopped.
     #[inline]
     pub fn settle(self, action: &str) -> Result<()> {
-        if self == Self::SHUT_DOWN { Ok(()) } else { self.check(action) }
+        if self == Self::SHUT_DOWN && exit::leaves_nothing_to_wait_for() {
+            Ok(())
+        } else {
+            self.check(action)
+        }
     }
 
     /// The answer to a query.

@@ -1,7 +1,6 @@
 //! The runtime's streams and events, and the host's waits for them.
 
 use std::ffi::c_uint;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::device::Gpu;
@@ -47,7 +46,7 @@ impl Stream {
         let handle = gpu.fetch("create a stream", |driver, out| unsafe {
             (driver.hipStreamCreateWithPriority)(out, NON_BLOCKING, priority)
         })?;
-        gpu.has_stream.store(true, Relaxed);
+        gpu.streams.lock().push(handle);
         Ok(Self { gpu, handle })
     }
 

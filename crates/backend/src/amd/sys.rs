@@ -64,8 +64,8 @@ pub(super) struct AccessDescription {
     pub agent: Handle,
 }
 
-/// Is given each of ROCr's agents, and the caller's pointer.
-type Visitor = unsafe extern "C" fn(Handle, *mut c_void) -> Status;
+/// Is given each of ROCr's agents or pools, and the caller's pointer.
+pub(super) type Visitor = unsafe extern "C" fn(Handle, *mut c_void) -> Status;
 
 const _: () = {
     assert!(size_of::<AllocationProperties>() == 32 && size_of::<PointerAttributes>() == 32);
@@ -147,6 +147,10 @@ entry_points! {
     hsa_status_string(Status, *mut *const c_char);
     hsa_iterate_agents(Visitor, *mut c_void);
     hsa_agent_get_info(Handle, c_int, *mut c_void);
+    hsa_amd_agent_iterate_memory_pools(Handle, Visitor, *mut c_void);
+    hsa_amd_memory_pool_allocate(Handle, usize, u32, *mut Address);
+    hsa_amd_memory_pool_free(Address);
+    hsa_amd_agents_allow_access(u32, *const Handle, usize, Address);
     hsa_amd_agent_memory_pool_get_info(Handle, Handle, c_int, *mut c_int);
     hsa_amd_vmem_export_shareable_handle(*mut c_int, Handle, u64);
     hsa_amd_vmem_import_shareable_handle(c_int, *mut Handle);

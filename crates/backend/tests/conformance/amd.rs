@@ -1,14 +1,14 @@
 //! What AMD's runtime would do wrong by itself, and the machines and failures that only the stand-in offers.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Barrier};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Barrier, OnceLock};
 use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use hipshare_backend::{
-    Access, Command, ErrorKind, GRANULARITY, HostKind, Kind, Location, Queue, Result, Side, Space, Transfer,
-    Urgency,
+    Access, Address, Backend, Command, ErrorKind, GRANULARITY, HostKind, Kind, Location, Queue, Result, Side,
+    Space, Transfer, Urgency,
 };
 use hipshare_testing::skip;
 
@@ -17,6 +17,10 @@ use crate::rocm::hip;
 use crate::sample::Add;
 
 const FAIL: &str = "AMD_STAND_IN_FAIL";
+const NON_BLOCKING: usize = 1;
+/// Modes of capture.
+const GLOBAL: usize = 0;
+const RELAXED: usize = 2;
 
 fn on_amd(body: impl FnOnce()) {
     if kind() == Kind::Amd { isolated(&[], body) } else { skip("needs the amd back end") }
@@ -117,8 +121,9 @@ fn another_librarys_work_waits_in_a_blocked_queue_and_the_device_waits_for_it() 
         let rig = Rig::shared();
         let (words, blocked, gate) = (rig.memory(2 * MIB), rig.another_queue(), rig.gate());
         rig.write(words.address, &[0; 4]);
+        let native = blocked.native();
         gate.hold(&*blocked);
-        hip("hipMemsetD32Async", [words.address, 7, 1, blocked.native()]);
+        hip("hipMemsetD32Async", [words.address, 7, 1, native]);
         let (fence, was_told) =
             (rig.backend.create_fence(0, false).unwrap(), Arc::new(AtomicBool::new(false)));
         let tell = was_told.clone();
@@ -139,8 +144,6 @@ fn another_librarys_work_waits_in_a_blocked_queue_and_the_device_waits_for_it() 
 #[test]
 fn another_librarys_capture_survives_our_work() {
     on_amd(|| {
-        const NON_BLOCKING: usize = 1;
-        const GLOBAL: usize = 0;
         let rig = Rig::shared();
         let (words, mut stream, mut graph, mut nodes) = (rig.memory(2 * MIB), 0, 0, 0);
         hip("hipStreamCreateWithFlags", [&raw mut stream as usize, NON_BLOCKING]);
@@ -155,6 +158,95 @@ fn another_librarys_capture_survives_our_work() {
         hip("hipStreamEndCapture", [stream, &raw mut graph as usize]);
         hip("hipGraphGetNodes", [graph, 0, &raw mut nodes as usize]);
         assert_eq!(nodes, 1usize);
+    });
+}
+
+#[test]
+fn a_held_queue_follows_another_librarys_stream_that_is_then_captured() {
+    on_amd(|| {
+        let rig = Rig::shared();
+        let (add, words, gate) = (Add::new(&rig), rig.memory(2 * MIB), rig.gate());
+        let (fence, mut stream, mut graph) = (rig.backend.create_fence(0, false).unwrap(), 0, 0);
+        hip("hipStreamCreateWithFlags", [&raw mut stream as usize, NON_BLOCKING]);
+        hip("hipMemsetD32Async", [words.address, 7, MIB / 4, stream]);
+        gate.hold(&*rig.queue);
+        // SAFETY: the stream is never destroyed.
+        unsafe { fence.signal_native(stream).and_then(|()| rig.queue.submit(Command::Wait(&*fence))) }
+            .unwrap();
+        add.launch(&*rig.queue, 1, words.address);
+        hip("hipStreamBeginCapture", [stream, RELAXED]);
+        gate.open();
+        rig.queue.synchronize().unwrap();
+        hip("hipStreamEndCapture", [stream, &raw mut graph as usize]);
+        assert_eq!(rig.word(words.address), 8);
+    });
+}
+
+#[test]
+fn other_libraries_streams_wait_for_held_work_whose_hardware_they_share() {
+    on_amd(|| {
+        const HIGH: usize = usize::MAX;
+        let rig = Rig::shared();
+        let (words, pinned, gate) = (rig.memory(8 * MIB), rig.host(8 * MIB, HostKind::Pinned), rig.gate());
+        let fence = rig.backend.create_fence(0, false).unwrap();
+        gate.hold(&*rig.queue);
+        // SAFETY: the memory outlives the work, and the streams are never destroyed.
+        unsafe {
+            rig.queue.submit(Command::Copy(&linear(words.side(), pinned.side(), 4 * MIB), Urgency::Queued))
+        }
+        .unwrap();
+        rig.queue.signal(&*fence).unwrap();
+        thread::scope(|scope| {
+            let open = gate.opener();
+            scope.spawn(move || (thread::sleep(Duration::from_millis(200)), open()));
+            for _ in 0..4 {
+                let mut stream = 0;
+                hip("hipStreamCreateWithPriority", [&raw mut stream as usize, NON_BLOCKING, HIGH]);
+                // SAFETY: as above.
+                unsafe { fence.hold_back_native(stream) }.unwrap();
+                hip("hipMemcpyAsync", [words.address + 4 * MIB, pinned.address, 4 * MIB, 4, stream]);
+            }
+        });
+        eventually("the held work ends", || fence.is_done().unwrap());
+    });
+}
+
+#[test]
+fn an_exit_does_not_count_work_that_never_ran_as_done() {
+    static QUEUE: OnceLock<(Box<dyn Queue>, Address)> = OnceLock::new();
+    extern "C" fn late_destructor() {
+        let (queue, counters) = QUEUE.get().unwrap();
+        // SAFETY: the counters are never freed.
+        let [awaited, written] = [0, 8].map(|at| unsafe { AtomicU64::from_ptr((counters + at) as _) });
+        raise(awaited, 1);
+        assert!(queue.synchronize().is_err() && written.load(SeqCst) == 0);
+    }
+    on_amd(|| {
+        // SAFETY: it is a plain function.
+        unsafe { libc::atexit(late_destructor) };
+        let rig = Rig::shared();
+        let (mut counters, queue) = (rig.host(16, HostKind::Pinned), rig.backend.default_queue(0).unwrap());
+        counters.bytes().fill(0);
+        // SAFETY: as above.
+        unsafe {
+            queue.submit(Command::WaitCounter(counters.address, 1)).unwrap();
+            queue.submit(Command::WriteCounter(counters.address + 8, 1)).unwrap();
+        }
+        QUEUE.get_or_init(|| (queue, counters.address));
+        process::exit(0);
+    });
+}
+
+#[test]
+fn blocks_are_mapped_and_protected_on_several_threads_at_once() {
+    on_amd(|| {
+        let rig = Rig::new();
+        let backend = &*rig.backend;
+        thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..40).for_each(|_| share_a_block(backend).unwrap()));
+            }
+        });
     });
 }
 
@@ -277,17 +369,17 @@ fn copies_cross_with_a_large_bar_and_no_shared_virtual_memory() {
 }
 
 /// Creates, exports, imports and maps a block.
-fn share_a_block(rig: &Rig) -> Result<()> {
-    let file = rig.backend.create_block(Location::Device(0), 64 * MIB, true)?.export()?;
-    let block = rig.backend.import_block(file.as_fd(), false)?;
-    let address = rig.backend.reserve(64 * MIB, GRANULARITY, 0)?;
+fn share_a_block(backend: &dyn Backend) -> Result<()> {
+    let file = backend.create_block(Location::Device(0), 64 * MIB, true)?.export()?;
+    let block = backend.import_block(file.as_fd(), false)?;
+    let address = backend.reserve(64 * MIB, GRANULARITY, 0)?;
     // SAFETY: the calls follow the life of one mapping, which no work uses.
     unsafe {
         let used = block.map(address, 64 * MIB).and_then(|()| {
-            let opened = rig.backend.set_access(address, 64 * MIB, &[(0, Access::Read)], None, Access::Read);
-            rig.backend.unmap(address, 64 * MIB).and(opened)
+            let opened = backend.set_access(address, 64 * MIB, &[(0, Access::Read)], None, Access::Read);
+            backend.unmap(address, 64 * MIB).and(opened)
         });
-        rig.backend.unreserve(address, 64 * MIB).and(used)
+        backend.unreserve(address, 64 * MIB).and(used)
     }
 }
 
@@ -295,20 +387,21 @@ fn share_a_block(rig: &Rig) -> Result<()> {
 fn a_call_that_the_driver_fails_is_an_error_and_loses_no_memory() {
     on_stand_in(&[], || {
         let rig = Rig::new();
-        share_a_block(&rig).unwrap();
+        share_a_block(&*rig.backend).unwrap();
         let before = rig.free_memory();
-        for rule in ["vram:1", "export:1", "export:2", "import:1", "import:2", "map:1", "map:2"] {
+        for rule in ["vram:1", "export:1", "export:2", "import:1", "import:2", "map:1", "map:2", "userptr:1"]
+        {
             // SAFETY: no thread is reading the environment, since the device is idle.
             let fail = |rules: &str| unsafe { env::set_var(FAIL, rules) };
             fail(&format!("{rule}+:ENOMEM"));
-            let error = share_a_block(&rig).expect_err(rule);
+            let error = share_a_block(&*rig.backend).expect_err(rule);
             fail("");
             assert!(
                 error.message.contains("memory") || error.message.contains("AMD's runtime says"),
                 "{rule}: {error}"
             );
             eventually(&format!("the memory is back after {rule}"), || rig.free_memory() > before - 32 * MIB);
-            share_a_block(&rig).expect(rule);
+            share_a_block(&*rig.backend).expect(rule);
             eventually("the memory is back", || rig.free_memory() > before - 32 * MIB);
         }
     });

@@ -188,6 +188,12 @@ impl Gate<'_> {
         raise(self.counter, 1);
     }
 
+    /// What opens it from another thread.
+    pub fn opener(&self) -> impl FnOnce() + Send + '_ {
+        let counter = self.counter;
+        move || raise(counter, 1)
+    }
+
     pub fn assert_shut(&self, step: &str) {
         assert_eq!(self.counter.load(Ordering::SeqCst), 0, "{step} waited for a blocked queue");
     }
@@ -243,7 +249,7 @@ pub fn is_helper() -> bool {
 /// Runs the calling test again in another process, where [`is_helper`] is true.
 pub fn helper() -> std::process::Command {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture", "--test-threads=1"]);
     command.env(ROLE, "1").stdout(Stdio::null());
     command
 }
