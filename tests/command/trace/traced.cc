@@ -143,7 +143,8 @@ CASE(loads_a_second_runtime) {
   Dl_info library;
   CHECK(dladdr(dlsym(RTLD_NEXT, "hipMalloc"), &library));
   std::ofstream("second.so", std::ios::binary) << std::ifstream(library.dli_fname, std::ios::binary).rdbuf();
-  void* second = dlopen("./second.so", RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  // The last flag would hide the stand-in, which is preloaded.
+  void* second = dlopen("./second.so", RTLD_NOW | RTLD_LOCAL | (getenv("AMD_STAND_IN") ? 0 : RTLD_DEEPBIND));
   CHECK(second);
   void* at;
   CHECK(reinterpret_cast<hipError_t (*)(void**, size_t)>(dlsym(second, "hipMalloc"))(&at, 6) == hipSuccess);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use hipshare_os::sync::{Mutex, OnceCell};
 
 use super::properties;
-use super::queue::Private;
+use super::queue::{APART_FROM_PUBLIC, Private};
 use super::status::{Status, call, fetch};
 use super::stream::Stream;
 use super::sys::{Driver, Handle};
@@ -26,6 +26,7 @@ pub(super) struct Gpu {
     pub queues: Mutex<Vec<Weak<Private>>>,
     /// Those that we have made.
     pub streams: Mutex<Vec<Handle>>,
+    errands: OnceCell<Handle>,
     /// Whether [`Self::prepare`] has had the null stream made.
     has_stream: AtomicBool,
 }
@@ -48,6 +49,7 @@ pub(super) fn start() -> Result<&'static [Arc<Gpu>]> {
                 executors,
                 queues,
                 streams: Mutex::default(),
+                errands: OnceCell::new(),
                 has_stream: AtomicBool::new(false),
             }))
         };
@@ -95,6 +97,13 @@ impl Gpu {
 
     pub fn private_queues(&self) -> Vec<Arc<Private>> {
         self.queues.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The stream on which it copies its memory for other GPUs' queues.
+    pub fn errands(&'static self) -> Result<Stream> {
+        let handle =
+            self.errands.get_or_try_init(|| Stream::create(self, APART_FROM_PUBLIC).map(|it| it.handle));
+        handle.map(|&handle| Stream { gpu: self, handle })
     }
 
     /// Has the runtime make its null stream now. At a GPU's first stream it compiles kernels of its own (6.3 to 7.2),

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// The runtime has other hardware queues for this priority. So gates seldom stall private streams there.
-const APART_FROM_PUBLIC: i32 = -1;
+pub(super) const APART_FROM_PUBLIC: i32 = -1;
 
 /// A stream that no other library knows, and the jobs that are ahead of it.
 pub(super) struct Private {

@@ -122,26 +122,32 @@ fn is_taken(status: Status, is_pageable: bool) -> Result<bool> {
     }
 }
 
-/// Opens both sides to each GPU that may do the copy. False if one is no peer.
+/// The GPU that the runtime counts a side as belonging to.
+fn owner(side: Side) -> Option<&'static Gpu> {
+    match piece_at(side.address).mapping {
+        Some(mapping) => Some(mapping.owner()),
+        None if side.space == Space::Pageable => None,
+        None => host::attributes(side.address).map(|found| &**device::gpu(found.device as usize)),
+    }
+}
+
+/// Opens both sides to each GPU that may do the copy. False if it must go through the host: 7.2 crashes at the memory of
+/// a GPU that is no peer, and pageable memory would take 6.3 and 6.4 to the owner's null stream.
 fn open(gpu: &Gpu, sides: [Side; 2], pieces: &[Piece; 2]) -> Result<bool> {
     if device::all().len() == 1 {
         return Ok(true);
     }
-    let needs = || {
-        let needs = pieces.iter().zip([Access::ReadWrite, Access::Read]);
-        needs.filter_map(|(piece, needed)| Some((piece.mapping.as_ref()?, needed)))
-    };
-    needs().try_for_each(|(mapping, needed)| mapping.open_to(mapping.owner(), needed))?;
-    if sides.iter().any(|side| side.space == Space::Pageable) {
-        return Ok(true);
+    let (owners, is_pageable) = (sides.map(owner), sides.iter().any(|side| side.space == Space::Pageable));
+    let mut is_open = true;
+    for (index, needed) in [Access::ReadWrite, Access::Read].into_iter().enumerate() {
+        let Some(owner) = owners[index].filter(|_| sides[index].space == Space::Device) else { continue };
+        let open_to = |user| pieces[index].mapping.as_ref().map_or(Ok(()), |it| it.open_to(user, needed));
+        open_to(owner)?;
+        for user in owners.into_iter().flatten().chain([gpu]).filter(|user| user.index() != owner.index()) {
+            is_open = is_open && !is_pageable && user.reaches(owner.index())? && open_to(user).is_ok();
+        }
     }
-    let owner = |index: usize| match &pieces[index].mapping {
-        Some(mapping) => Some(mapping.owner()),
-        None => host::attributes(sides[index].address).map(|found| &**device::gpu(found.device as usize)),
-    };
-    let users = [Some(gpu), owner(0), owner(1)];
-    Ok(needs()
-        .all(|(mapping, needed)| users.iter().flatten().all(|user| mapping.open_to(user, needed).is_ok())))
+    Ok(is_open)
 }
 
 /// Copies by way of pageable memory, which the owner of each side reaches.
@@ -154,16 +160,15 @@ unsafe fn bounce(stream: Stream, to: Side, from: Side, size: usize) -> Result<()
     stream.finish()?;
     for start in (0..size).step_by(BOUNCE) {
         let part = BOUNCE.min(size - start);
-        for (to, from, space) in
-            [(between, from.address + start, from.space), (to.address + start, between, to.space)]
-        {
+        for (to, from, side) in [(between, from.address + start, from), (to.address + start, between, to)] {
             // SAFETY: as the caller promises, and the buffer has room.
             unsafe {
-                match space {
-                    Space::Device => {
-                        queue_copy(stream, to, from, part).check("copy").and_then(|()| stream.finish())?
-                    }
-                    Space::Pinned | Space::Pageable => (to as *mut u8).copy_from(from as *const u8, part),
+                if side.space == Space::Device {
+                    let other = owner(side).filter(|owner| owner.index() != stream.gpu.index());
+                    let stream = other.map_or(Ok(stream), Gpu::errands)?;
+                    queue_copy(stream, to, from, part).check("copy").and_then(|()| stream.finish())?;
+                } else {
+                    (to as *mut u8).copy_from(from as *const u8, part);
                 }
             }
         }
