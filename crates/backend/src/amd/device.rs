@@ -7,11 +7,11 @@ use std::sync::{Arc, Weak};
 use hipshare_os::sync::{Mutex, OnceCell};
 
 use super::properties;
-use super::queue::{APART_FROM_PUBLIC, Private};
+use super::queue::Private;
 use super::status::{Status, call, fetch};
 use super::stream::Stream;
 use super::sys::{Driver, Handle};
-use super::{exit, loader};
+use super::{exit, gate, loader};
 use crate::executor::{self, Executors};
 use crate::{CaptureRule, DeviceInfo, Result};
 
@@ -99,10 +99,9 @@ impl Gpu {
         self.queues.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// The stream on which it copies its memory for other GPUs' queues.
+    /// The stream for copies that a queue's own must not make.
     pub fn errands(&'static self) -> Result<Stream> {
-        let handle =
-            self.errands.get_or_try_init(|| Stream::create(self, APART_FROM_PUBLIC).map(|it| it.handle));
+        let handle = self.errands.get_or_try_init(|| Stream::create(self, gate::ERRANDS).map(|it| it.handle));
         handle.map(|&handle| Stream { gpu: self, handle })
     }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use hipshare_os::sync::Mutex;
 
 use super::device::{Executor, Gpu};
-use super::foreign;
+use super::gate::Gate;
 use super::status::fetch;
 use super::stream::{Event, Stream};
 use super::sys::Handle;
+use super::{foreign, helpers};
 use crate::executor::Ticket;
 use crate::{Error, ErrorKind, Fence, Result};
 
@@ -33,21 +34,21 @@ impl Mark {
         Ok(self.is_recorded() && self.event.as_ref().map_or(Ok(true), |event| event.is_done())?)
     }
 
-    fn await_record(&self) {
+    pub fn wait(&self) -> Result<()> {
         if let Some((executor, ticket)) = &self.job {
             executor.wait_for(*ticket);
         }
-    }
-
-    pub fn wait(&self) -> Result<()> {
-        self.await_record();
         self.event.as_ref().map_or(Ok(()), |event| event.wait())
     }
 
-    /// Makes a stream that other libraries use wait for it. The caller waits until it is recorded, since no gate may.
+    /// Makes a stream that other libraries use wait for it.
     pub fn hold_back(self, public: Stream) -> Result<()> {
-        self.await_record();
-        self.event.map_or(Ok(()), |event| public.follow(&event))
+        let turn = (!self.is_recorded()).then(|| Gate::await_turn(public));
+        let Some(turn) = turn.filter(|_| !self.is_recorded()) else {
+            return self.event.map_or(Ok(()), |event| public.follow(&event));
+        };
+        let gate = Gate::close(public, &turn)?;
+        helpers::run(public.gpu, move || self.wait().map(|()| drop(gate)))
     }
 }
 

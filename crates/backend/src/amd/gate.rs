@@ -2,7 +2,10 @@
 //!
 //! Such a wait is a kernel that spins. It stalls every stream that shares its hardware queue, and so whatever
 //! waits for all streams. So the closed gates are counted, and those calls keep clear of them.
-//! Copies behind it stall the copy engines too (7.2). So a gate never depends on work that the runtime gets after it.
+//!
+//! It may be waiting for work that a private queue still holds back, which it must then not stall. Private streams have
+//! hardware queues of their own. But the copies behind a gate stall the copy engines (7.2), which all share. So no gate
+//! closes while a copy is held back, and while one is closed, private queues copy on yet other hardware queues.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -10,9 +13,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use hipshare_os::sync::{Mutex, MutexGuard};
 
 use super::stream::{Stream, poll};
-use super::sys::Driver;
+use super::sys::{Driver, Handle};
 use super::{exit, foreign, host, queue};
 use crate::{HostKind, Result};
+
+/// Priorities, for each of which the runtime has other hardware queues. The usual one is 0.
+pub(super) const PRIVATE: i32 = -1;
+pub(super) const ERRANDS: i32 = 1;
 
 static CLOSED: AtomicUsize = AtomicUsize::new(0);
 /// A word only ever rises, so a gate that is open stays so when its word closes the next.
@@ -40,7 +47,9 @@ pub(super) struct Gate {
 impl Gate {
     /// The turn in which a gate may be closed on this stream. What it is to wait for may depend on any earlier work.
     pub fn await_turn(stream: Stream) -> Turn {
-        queue::await_held_work();
+        // SAFETY: the stream is live, and the runtime writes one integer.
+        let ask = |driver: &Driver, out| unsafe { (driver.hipStreamGetPriority)(stream.handle, out) };
+        queue::await_held_work(stream.handle != Handle::NULL && stream.gpu.fetch("", ask).ok() != Some(0));
         loop {
             let turn = take_turn();
             let Some(pending) = foreign::pending_wait(stream.gpu) else { return turn };

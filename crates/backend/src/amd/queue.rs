@@ -26,22 +26,21 @@ use crate::{
     Work, bytes,
 };
 
-/// The runtime has other hardware queues for this priority. So gates seldom stall private streams there.
-pub(super) const APART_FROM_PUBLIC: i32 = -1;
-
 /// A stream that no other library knows, and the jobs that are ahead of it.
 pub(super) struct Private {
     stream: Stream,
     executor: Arc<Executor>,
-    /// The last of the jobs that give the stream work.
-    last_step: AtomicU64,
+    /// The last of the jobs that may give a copy engine work.
+    last_copy: AtomicU64,
 }
 
-/// Waits until the runtime has been given the work that private queues hold back now.
-pub(super) fn await_held_work() {
+/// Waits until the runtime has been given the work that private queues hold back now: all, or that for copy engines.
+pub(super) fn await_held_work(is_all: bool) {
     let queues = device::all().iter().flat_map(|gpu| gpu.private_queues());
-    let steps: Vec<_> = queues.map(|queue| (queue.last_step.load(Relaxed), queue)).collect();
-    steps.into_iter().for_each(|(ticket, queue)| queue.executor.wait_for(ticket));
+    let last =
+        |queue: &Private| if is_all { queue.executor.last_ticket() } else { queue.last_copy.load(Relaxed) };
+    let jobs: Vec<_> = queues.map(|queue| (last(&queue), queue)).collect();
+    jobs.into_iter().for_each(|(ticket, queue)| queue.executor.wait_for(ticket));
 }
 
 impl Private {
@@ -62,15 +61,11 @@ impl Private {
         self.executor.push(move |_| step(stream))
     }
 
-    fn push_step(&self, step: impl FnOnce(Stream) -> Result<()> + Send + 'static) -> Result<Ticket> {
-        self.push(step).inspect(|&ticket| _ = self.last_step.fetch_max(ticket, Relaxed))
-    }
-
     fn record(&self, event: Arc<Event>) -> Result<Mark> {
         let mut job = None;
         if !self.try_step(|stream| stream.record(&event))? {
             let event = event.clone();
-            job = Some((self.executor.clone(), self.push_step(move |stream| stream.record(&event))?));
+            job = Some((self.executor.clone(), self.push(move |stream| stream.record(&event))?));
         }
         Ok(Mark { job, event: Some(event), foreign: None })
     }
@@ -79,6 +74,23 @@ impl Private {
     pub fn mark(&self) -> Result<Mark> {
         self.record(Arc::new(Event::create(self.stream.gpu, false)?))
     }
+}
+
+/// A copy that a gate stalls must not stall a private stream's hardware queue in turn.
+///
+/// # Safety
+/// As for [`transfer::copy`].
+unsafe fn copy_clear_of_gates(stream: Stream, transfer: &Transfer, is_private: bool) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if !(is_private && gate::any_is_closed() && transfer::may_need_engine(transfer)) {
+            return transfer::copy(stream, transfer);
+        }
+        let errands = stream.finish().and_then(|()| stream.gpu.errands())?;
+        transfer::copy(errands, transfer).and_then(|()| errands.finish())?;
+    }
+    // The kernels after it must not read lines that were cached before.
+    stream.mark().map(drop)
 }
 
 pub(super) struct AmdQueue {
@@ -101,9 +113,9 @@ impl AmdQueue {
     /// `is_shared` says whether other libraries use the device.
     pub fn new(device: usize, priority: i32, is_shared: bool) -> Result<Self> {
         let gpu = device::gpu(device);
-        let stream = Stream::create(gpu, if is_shared { APART_FROM_PUBLIC } else { priority })?;
+        let stream = Stream::create(gpu, if is_shared { gate::PRIVATE } else { priority })?;
         let private =
-            Arc::new(Private { stream, executor: Executor::new(gpu), last_step: AtomicU64::new(0) });
+            Arc::new(Private { stream, executor: Executor::new(gpu), last_copy: AtomicU64::new(0) });
         if is_shared {
             let mut queues = gpu.queues.lock();
             queues.retain(|queue| queue.strong_count() > 0);
@@ -140,7 +152,7 @@ impl AmdQueue {
         self.route(|public| match public {
             Some(stream) => step(stream).map(|()| true),
             None if self.private.try_step(step.clone())? => Ok(true),
-            None => self.private.push_step(step).map(|_| false),
+            None => self.private.push(step).map(|_| false),
         })
     }
 
@@ -179,24 +191,34 @@ impl AmdQueue {
     /// # Safety
     /// As for [`Queue::submit`].
     unsafe fn copy(&self, &transfer: &Transfer, urgency: Urgency) -> Result<()> {
+        let is_private = self.public.get().is_none();
         // SAFETY: the caller vouches for both sides, and stays while pageable memory is in use.
-        let step = move |stream| unsafe { transfer::copy(stream, &transfer) };
+        let step = move |stream| unsafe { copy_clear_of_gates(stream, &transfer, is_private) };
         let [pageable_to, pageable_from] =
             [transfer.to, transfer.from].map(|side| side.space == Space::Pageable);
         let mut must_stay = urgency == Urgency::Finished || pageable_to;
-        let would_block =
-            if transfer::is_on_host(&transfer) { !self.is_idle()? } else { pageable_from && self.is_held() };
+        let (is_on_host, needs_engine) =
+            (transfer::is_on_host(&transfer), transfer::may_need_engine(&transfer));
+        let note_job = || {
+            if is_private && needs_engine {
+                self.private.last_copy.fetch_max(self.private.executor.last_ticket(), Relaxed);
+            }
+        };
+        let would_block = match is_on_host {
+            true => !self.is_idle()?,
+            false => pageable_from && self.is_held() || is_private && needs_engine && gate::any_is_closed(),
+        };
         if would_block && !must_stay {
             if !pageable_from {
-                return self.hold(Start::AfterWork, step);
+                return self.hold(Start::AfterWork, step).map(|()| note_job());
             }
-            let may_stage = self.public.get().is_none() || transfer::is_on_host(&transfer);
-            // SAFETY: the caller vouches for both sides, and the job owns the source.
-            if let Some(staged) = may_stage.then(|| unsafe { self.stage.take_source(&transfer) }).flatten() {
-                // SAFETY: as above.
-                return self.hold(Start::AfterWork, move |stream| unsafe {
-                    transfer::copy(stream, staged.transfer())
-                });
+            // SAFETY: the caller vouches for both sides.
+            let staged = (is_private || is_on_host).then(|| unsafe { self.stage.take_source(&transfer) });
+            if let Some(staged) = staged.flatten() {
+                // SAFETY: as above, and the job owns the source.
+                let step =
+                    move |stream| unsafe { copy_clear_of_gates(stream, staged.transfer(), is_private) };
+                return self.hold(Start::AfterWork, step).map(|()| note_job());
             }
             must_stay = true;
         }
@@ -205,6 +227,9 @@ impl AmdQueue {
             self.drain()?;
         }
         let is_given = self.give(step)?;
+        if !is_given {
+            note_job();
+        }
         if must_stay || pageable_from && !is_given { self.synchronize() } else { Ok(()) }
     }
 

@@ -111,6 +111,7 @@ entry_points! {
     hipPointerGetAttribute(*mut Address, c_int, Address);
 
     hipStreamCreateWithPriority(*mut Handle, c_uint, c_int);
+    hipStreamGetPriority(Handle, *mut c_int);
     hipStreamQuery(Handle);
     hipStreamWaitEvent(Handle, Handle, c_uint);
     hipStreamWriteValue32(Handle, Address, u32, c_uint);

@@ -21,6 +21,14 @@ pub(super) fn is_on_host(transfer: &Transfer) -> bool {
     transfer.to.space != Space::Device && transfer.from.space != Space::Device
 }
 
+/// The runtime copies within one GPU by a kernel.
+pub(super) fn may_need_engine(transfer: &Transfer) -> bool {
+    let sides = [transfer.to, transfer.from];
+    let crosses = || sides.map(|side| owner(side).map(Gpu::index)).windows(2).any(|it| it[0] != it[1]);
+    !is_on_host(transfer)
+        && (sides.iter().any(|side| side.space != Space::Device) || device::all().len() > 1 && crosses())
+}
+
 /// It has finished with pageable memory when it returns.
 ///
 /// # Safety

@@ -186,28 +186,32 @@ fn a_held_queue_follows_another_librarys_stream_that_is_then_captured() {
 fn other_libraries_streams_wait_for_held_work_whose_hardware_they_share() {
     on_amd(|| {
         const HIGH: usize = usize::MAX;
-        let rig = Rig::shared();
-        let (words, pinned, gate) = (rig.memory(8 * MIB), rig.host(8 * MIB, HostKind::Pinned), rig.gate());
-        let fence = rig.backend.create_fence(0, false).unwrap();
-        gate.hold(&*rig.queue);
-        // SAFETY: the memory outlives the work, and the streams are never destroyed.
-        unsafe {
-            rig.queue.submit(Command::Copy(&linear(words.side(), pinned.side(), 4 * MIB), Urgency::Queued))
-        }
-        .unwrap();
-        rig.queue.signal(&*fence).unwrap();
-        thread::scope(|scope| {
-            let open = gate.opener();
-            scope.spawn(move || (thread::sleep(Duration::from_millis(200)), open()));
-            for _ in 0..4 {
-                let mut stream = 0;
-                hip("hipStreamCreateWithPriority", [&raw mut stream as usize, NON_BLOCKING, HIGH]);
-                // SAFETY: as above.
-                unsafe { fence.hold_back_native(stream) }.unwrap();
-                hip("hipMemcpyAsync", [words.address + 4 * MIB, pinned.address, 4 * MIB, 4, stream]);
+        for (priority, from) in [(0, Space::Pinned), (HIGH, Space::Device)] {
+            let rig = Rig::shared();
+            let (words, pinned, gate) =
+                (rig.memory(12 * MIB), rig.host(8 * MIB, HostKind::Pinned), rig.gate());
+            let source = if from == Space::Pinned { pinned.side() } else { (words.address + 8 * MIB, from) };
+            let fence = rig.backend.create_fence(0, false).unwrap();
+            gate.hold(&*rig.queue);
+            // SAFETY: the memory outlives the work, and the streams are never destroyed.
+            unsafe {
+                rig.queue.submit(Command::Copy(&linear(words.side(), source, 4 * MIB), Urgency::Queued))
             }
-        });
-        eventually("the held work ends", || fence.is_done().unwrap());
+            .unwrap();
+            rig.queue.signal(&*fence).unwrap();
+            thread::scope(|scope| {
+                let open = gate.opener();
+                scope.spawn(move || (thread::sleep(Duration::from_millis(200)), open()));
+                for _ in 0..4 {
+                    let mut stream = 0;
+                    hip("hipStreamCreateWithPriority", [&raw mut stream as usize, NON_BLOCKING, priority]);
+                    // SAFETY: as above.
+                    unsafe { fence.hold_back_native(stream) }.unwrap();
+                    hip("hipMemcpyAsync", [words.address + 4 * MIB, pinned.address, 4 * MIB, 4, stream]);
+                }
+            });
+            eventually("the held work ends", || fence.is_done().unwrap());
+        }
     });
 }
 
