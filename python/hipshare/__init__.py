@@ -24,6 +24,7 @@ from hipshare._queues import Depth, Queue
 from hipshare._serving import serve
 from hipshare._sets import TensorSet, attach, attach_async, publish, release
 
+_rocm.keep_launches_free()
 _rocm.follow_pytorch()
 
 __all__ = [
