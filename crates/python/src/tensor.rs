@@ -241,10 +241,15 @@ fn place(tensor: &hipshare::Tensor) -> dlpack::Device {
 /// Orders a DLPack consumer's work after the work that the tensor has had so far. The consumer may move
 /// on to other streams without a word, so from now on all of the device's work counts as the tensor's.
 fn hand_over(py: Python<'_>, tensor: &hipshare::Tensor, stream: isize) -> PyResult<()> {
+    // SAFETY: DLPack's consumer promises a living stream of the tensor's device.
+    let order = |native| unsafe { tensor.use_on_native(native) };
     match usize::try_from(stream) {
         _ if place(tensor) == HOST => return wait(py, None, |timeout| tensor.synchronize(timeout)),
-        // SAFETY: DLPack's consumer promises a living stream of the tensor's device.
-        Ok(native) => unsafe { tensor.use_on_native(native) }.map_err(raise)?,
+        // HIP has no event for a whole device, so this thread may wait for that work itself.
+        Ok(native) if tensor.device().backend() == Backend::Amd => {
+            py.detach(|| order(native)).map_err(raise)?
+        }
+        Ok(native) => order(native).map_err(raise)?,
         Err(_) if stream == NO_STREAM => _ = hipshare::backend().map_err(raise)?,
         Err(_) => return Err(PyValueError::new_err(format!("{stream} is not a stream"))),
     }

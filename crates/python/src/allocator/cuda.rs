@@ -11,7 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use hipshare::{Buffer, Device, ErrorKind, Event};
+use hipshare::{Backend, Buffer, Device, ErrorKind, Event};
 use hipshare_os::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -217,7 +217,9 @@ pub fn keep_while_shared(tensor: &hipshare::Tensor, capsule: &Bound<'_, PyCapsul
 /// hand memory over, and not for those that allocate or free.
 pub fn release_unshared(py: Python<'_>) -> PyResult<()> {
     let mut ready = Vec::new();
-    let outcome = SEGMENTS.lock().values_mut().try_for_each(|segment| segment.take_unshared(&mut ready));
+    let mut take = || SEGMENTS.lock().values_mut().try_for_each(|segment| segment.take_unshared(&mut ready));
+    // On amd this thread waits for that fence. On cpu the GIL keeps a fork away from the lock.
+    let outcome = if matches!(hipshare::backend(), Ok(Backend::Amd)) { py.detach(take) } else { take() };
     give_to_pytorch(py, ready);
     outcome.map_err(raise)
 }
