@@ -20,7 +20,9 @@ def follow_pytorch() -> None:
     """Has both use one copy of the runtime. It imports nothing, and starts nothing."""
     if _library("torch", "libtorch_hip.so"):
         # PyTorch's own wheels bring the runtime, and AMD's have it in another package. Others use the system's.
-        _native.prefer_amd(_library("torch", "libamdhip64.so*") or _library("_rocm_sdk_core", "libamdhip64.so*"))
+        _native.prefer_amd(
+            _library("torch", "libamdhip64.so*") or _library("_rocm_sdk_core", "libamdhip64.so*")
+        )
 
 
 def _library(package: str, pattern: str) -> Path | None:
