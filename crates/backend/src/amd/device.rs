@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 
 use hipshare_os::sync::{Mutex, OnceCell};
 
+use super::private::Private;
 use super::properties;
-use super::queue::Private;
 use super::status::{Status, call, fetch};
 use super::stream::Stream;
 use super::sys::{Driver, Handle};

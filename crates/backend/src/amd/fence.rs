@@ -48,7 +48,7 @@ impl Mark {
             return self.event.map_or(Ok(()), |event| public.follow(&event));
         };
         let gate = Gate::close(public, &turn)?;
-        helpers::run(public.gpu, move || self.wait().map(|()| drop(gate)))
+        helpers::run(public.gpu, move || self.wait().map(|()| gate.open()))
     }
 }
 

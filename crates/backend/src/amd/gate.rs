@@ -14,7 +14,7 @@ use hipshare_os::sync::{Mutex, MutexGuard};
 
 use super::stream::{Stream, poll};
 use super::sys::{Driver, Handle};
-use super::{exit, foreign, host, queue};
+use super::{exit, foreign, host, private};
 use crate::{HostKind, Result};
 
 /// Priorities, for each of which the runtime has other hardware queues. The usual one is 0.
@@ -42,6 +42,7 @@ pub(super) fn take_turn() -> Turn {
 /// Holds a stream's later work back until it is dropped.
 pub(super) struct Gate {
     word: &'static AtomicU64,
+    is_due: bool,
 }
 
 impl Gate {
@@ -49,7 +50,7 @@ impl Gate {
     pub fn await_turn(stream: Stream) -> Turn {
         // SAFETY: the stream is live, and the runtime writes one integer.
         let ask = |driver: &Driver, out| unsafe { (driver.hipStreamGetPriority)(stream.handle, out) };
-        queue::await_held_work(stream.handle != Handle::NULL && stream.gpu.fetch("", ask).ok() != Some(0));
+        private::await_held_work(stream.handle != Handle::NULL && stream.gpu.fetch("", ask).ok() != Some(0));
         loop {
             let turn = take_turn();
             let Some(pending) = foreign::pending_wait(stream.gpu) else { return turn };
@@ -58,11 +59,16 @@ impl Gate {
         }
     }
 
+    /// Says that what it waited for is done. Without this it stays closed during an exit, which fails jobs.
+    pub fn open(mut self) {
+        self.is_due = true;
+    }
+
     pub fn close(stream: Stream, _: &Turn) -> Result<Self> {
         const AT_LEAST: u32 = 0;
         let word = take_word(stream)?;
         CLOSED.fetch_add(1, SeqCst);
-        let gate = Self { word };
+        let gate = Self { word, is_due: false };
         // SAFETY: the word is pinned for good.
         let status = stream.call(|driver, stream| unsafe {
             (driver.hipStreamWaitValue64)(
@@ -79,7 +85,7 @@ impl Gate {
     }
 }
 
-/// What waits for the work so far on another library's stream. An event would not do for later: a query of it reads
+/// What waits for the work so far on a stream that other libraries use. An event would not do for later: a query of it reads
 /// the stream, which may have gone (6.3 and 6.4), and fails if that is being captured (6.3 to 7.2).
 pub(super) fn watch(theirs: Stream) -> Result<impl FnOnce(Stream) -> Result<()> + Send> {
     let word = take_word(theirs)?;
@@ -90,8 +96,9 @@ pub(super) fn watch(theirs: Stream) -> Result<impl FnOnce(Stream) -> Result<()> 
     };
     theirs.call(write).check("follow another library's stream")?;
     Ok(move |own: Stream| {
-        // The question fails if the device has.
-        poll(|| own.is_idle().map(|_| word.load(SeqCst) == value))?;
+        // The question fails if the device has. During an exit, other libraries' destructors wait for all streams.
+        let ask = || own.is_idle().or_else(|error| if exit::has_begun() { Ok(false) } else { Err(error) });
+        poll(|| ask().map(|_| word.load(SeqCst) == value))?;
         SPARE_WORDS.lock().push(word);
         Ok(())
     })
@@ -112,7 +119,7 @@ fn take_word(stream: Stream) -> Result<&'static AtomicU64> {
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        if exit::has_begun() {
+        if !self.is_due && exit::has_begun() {
             return;
         }
         self.word.fetch_add(1, SeqCst);

@@ -200,9 +200,8 @@ fn keep_calls_inside(library: &Library) -> Result<()> {
 fn version_of(library: &Library) -> Result<Version> {
     let mut number = 0;
     // SAFETY: every release has this signature.
-    if let Ok(get) =
-        unsafe { library.get::<unsafe extern "C" fn(&mut c_int) -> Status>(b"hipRuntimeGetVersion") }
-    {
+    let get = unsafe { library.get::<unsafe extern "C" fn(&mut c_int) -> Status>(b"hipRuntimeGetVersion") };
+    if let Ok(get) = get {
         // SAFETY: it writes one integer, even if there is no GPU.
         let _ = unsafe { get(&mut number) };
     }

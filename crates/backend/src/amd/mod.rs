@@ -16,6 +16,7 @@ mod loader;
 mod mapping;
 mod memory;
 mod module;
+mod private;
 mod properties;
 mod protection;
 mod queue;

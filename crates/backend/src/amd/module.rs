@@ -93,8 +93,8 @@ impl Library {
             gpu.fetch(&action, |driver, out| unsafe { (driver.hipModuleLoadData)(out, code.as_ptr()) })?;
         let loaded = Loaded { module, contents, _code: code };
         // SAFETY: nothing has used the module.
-        self.share_managed(gpu, &loaded)
-            .inspect_err(|_| dispose(|driver| unsafe { (driver.hipModuleUnload)(module) }))?;
+        let unload = || dispose(|driver| unsafe { (driver.hipModuleUnload)(module) });
+        self.share_managed(gpu, &loaded).inspect_err(|_| unload())?;
         Ok(loaded)
     }
 

@@ -7,91 +7,22 @@
 //! A stream that other libraries use too is *public*. Their work cannot be held back so, and it gets a [`Gate`].
 
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use hipshare_os::fork;
 use hipshare_os::sync::RwLock;
 
-use super::device::{self, Executor};
 use super::fence::{AmdFence, Mark};
 use super::gate::{self, Gate};
-use super::stream::{Event, Stream, poll};
-use super::{host, kernel, transfer};
+use super::private::{Private, copy_clear_of_gates};
+use super::stream::{Stream, poll};
+use super::{device, host, kernel, transfer};
 use crate::cpu::load_word;
-use crate::executor::Ticket;
 use crate::staging::Stage;
 use crate::{
     Arguments, Command, Condition, Fence, Fill, Node, Program, Queue, Result, Space, Transfer, Urgency, Word,
     Work, bytes,
 };
-
-/// A stream that no other library knows, and the jobs that are ahead of it.
-pub(super) struct Private {
-    stream: Stream,
-    executor: Arc<Executor>,
-    /// The last of the jobs that may give a copy engine work.
-    last_copy: AtomicU64,
-}
-
-/// Waits until the runtime has been given the work that private queues hold back now: all, or that for copy engines.
-pub(super) fn await_held_work(is_all: bool) {
-    let queues = device::all().iter().flat_map(|gpu| gpu.private_queues());
-    let last =
-        |queue: &Private| if is_all { queue.executor.last_ticket() } else { queue.last_copy.load(Relaxed) };
-    let jobs: Vec<_> = queues.map(|queue| (last(&queue), queue)).collect();
-    jobs.into_iter().for_each(|(ticket, queue)| queue.executor.wait_for(ticket));
-}
-
-impl Private {
-    pub fn is_held(&self) -> bool {
-        !self.executor.is_idle()
-    }
-
-    /// Runs `step` now if no job is before it. False if one is.
-    #[inline]
-    fn try_step(&self, step: impl FnOnce(Stream) -> Result<()>) -> Result<bool> {
-        let mut outcome = Ok(());
-        let has_run = self.executor.run_if_idle(|| outcome = step(self.stream));
-        outcome.map(|()| has_run)
-    }
-
-    fn push(&self, step: impl FnOnce(Stream) -> Result<()> + Send + 'static) -> Result<Ticket> {
-        let stream = self.stream;
-        self.executor.push(move |_| step(stream))
-    }
-
-    fn record(&self, event: Arc<Event>) -> Result<Mark> {
-        let mut job = None;
-        if !self.try_step(|stream| stream.record(&event))? {
-            let event = event.clone();
-            job = Some((self.executor.clone(), self.push(move |stream| stream.record(&event))?));
-        }
-        Ok(Mark { job, event: Some(event), foreign: None })
-    }
-
-    /// A mark after its work so far.
-    pub fn mark(&self) -> Result<Mark> {
-        self.record(Arc::new(Event::create(self.stream.gpu, false)?))
-    }
-}
-
-/// A copy that a gate stalls must not stall a private stream's hardware queue in turn.
-///
-/// # Safety
-/// As for [`transfer::copy`].
-unsafe fn copy_clear_of_gates(stream: Stream, transfer: &Transfer, is_private: bool) -> Result<()> {
-    // SAFETY: as the caller promises.
-    unsafe {
-        if !(is_private && gate::any_is_closed() && transfer::may_need_engine(transfer)) {
-            return transfer::copy(stream, transfer);
-        }
-        let errands = stream.finish().and_then(|()| stream.gpu.errands())?;
-        transfer::copy(errands, transfer).and_then(|()| errands.finish())?;
-    }
-    // The kernels after it must not read lines that were cached before.
-    stream.mark().map(drop)
-}
 
 pub(super) struct AmdQueue {
     /// Once the queue is public, this serves its work on the host.
@@ -112,15 +43,7 @@ enum Start {
 impl AmdQueue {
     /// `is_shared` says whether other libraries use the device.
     pub fn new(device: usize, priority: i32, is_shared: bool) -> Result<Self> {
-        let gpu = device::gpu(device);
-        let stream = Stream::create(gpu, if is_shared { gate::PRIVATE } else { priority })?;
-        let private =
-            Arc::new(Private { stream, executor: Executor::new(gpu), last_copy: AtomicU64::new(0) });
-        if is_shared {
-            let mut queues = gpu.queues.lock();
-            queues.retain(|queue| queue.strong_count() > 0);
-            queues.push(Arc::downgrade(&private));
-        }
+        let private = Private::new(device::gpu(device), priority, is_shared)?;
         Ok(Self { private, public: OnceLock::new(), publishing: RwLock::new(()), stage: Stage::default() })
     }
 
@@ -172,12 +95,11 @@ impl AmdQueue {
             };
             // The turn keeps the jobs in the order of their gates.
             let turn = Gate::await_turn(public);
-            let earlier = (start == Start::AfterWork).then(|| public.mark()).transpose()?;
+            let earlier = (start == Start::AfterWork).then(|| gate::watch(public)).transpose()?;
             let gate = Gate::close(public, &turn)?;
             self.private.push(move |stream| {
-                let _gate = gate;
-                earlier.map_or(Ok(()), |earlier| earlier.wait())?;
-                job(stream)
+                earlier.map_or(Ok(()), |wait| wait(stream))?;
+                job(stream).map(|()| gate.open())
             })
         })
         .map(drop)
@@ -201,7 +123,7 @@ impl AmdQueue {
             (transfer::is_on_host(&transfer), transfer::may_need_engine(&transfer));
         let note_job = || {
             if is_private && needs_engine {
-                self.private.last_copy.fetch_max(self.private.executor.last_ticket(), Relaxed);
+                self.private.note_copy();
             }
         };
         let would_block = match is_on_host {
@@ -240,7 +162,10 @@ impl AmdQueue {
         unsafe {
             match transfer::fill_on_host(&fill) {
                 Some(fill) if self.is_idle()? => bytes::fill(&fill),
-                Some(fill) => self.hold(Start::AfterWork, move |_| Ok(bytes::fill(&fill)))?,
+                Some(fill) => self.hold(Start::AfterWork, move |_| {
+                    bytes::fill(&fill);
+                    Ok(())
+                })?,
                 None => _ = self.give(move |stream| transfer::fill(stream, &fill))?,
             }
         }
@@ -361,7 +286,10 @@ impl Queue for AmdQueue {
                 }
                 Command::Call(function) => {
                     let function = function.clone();
-                    self.hold(Start::AfterWork, move |_| Ok(function()))
+                    self.hold(Start::AfterWork, move |_| {
+                        function();
+                        Ok(())
+                    })
                 }
                 Command::Replay(program) => self.replay(&**program),
                 Command::Signal(fence) => self.signal(fence),

@@ -229,7 +229,7 @@ fn an_exit_does_not_count_work_that_never_ran_as_done() {
         // SAFETY: it is a plain function.
         unsafe { libc::atexit(late_destructor) };
         let rig = Rig::shared();
-        let (mut counters, queue) = (rig.host(16, HostKind::Pinned), rig.backend.default_queue(0).unwrap());
+        let (mut counters, queue) = (rig.host(16, HostKind::Pinned), rig.another_queue());
         counters.bytes().fill(0);
         // SAFETY: as above.
         unsafe {
@@ -237,6 +237,32 @@ fn an_exit_does_not_count_work_that_never_ran_as_done() {
             queue.submit(Command::WriteCounter(counters.address + 8, 1)).unwrap();
         }
         QUEUE.get_or_init(|| (queue, counters.address));
+        process::exit(0);
+    });
+}
+
+#[test]
+fn a_wait_still_ends_while_another_librarys_destructor_waits_for_all_streams() {
+    static COUNTER: OnceLock<Address> = OnceLock::new();
+    extern "C" fn late_destructor() {
+        // SAFETY: the counter is never freed.
+        raise(unsafe { AtomicU64::from_ptr(*COUNTER.wait() as _) }, 1);
+        hip("hipDeviceSynchronize", []);
+    }
+    on_amd(|| {
+        hip("hipInit", [0]);
+        // SAFETY: it is a plain function, and the signal ends a hang.
+        unsafe { (libc::atexit(late_destructor), libc::alarm(60)) };
+        let rig = Rig::shared();
+        let (mut counter, queue) = (rig.host(8, HostKind::Pinned), rig.backend.default_queue(0).unwrap());
+        let nothing: Arc<dyn Fn() + Send + Sync> = Arc::new(|| ());
+        counter.bytes().fill(0);
+        for command in
+            [Command::WaitCounter(*COUNTER.get_or_init(|| counter.address), 1), Command::Call(&nothing)]
+        {
+            // SAFETY: as above.
+            unsafe { queue.submit(command) }.unwrap();
+        }
         process::exit(0);
     });
 }
