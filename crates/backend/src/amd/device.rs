@@ -99,7 +99,7 @@ impl Gpu {
         self.queues.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// The stream for copies that a queue's own must not make.
+    /// The stream for work that a queue's own cannot or must not do.
     pub fn errands(&'static self) -> Result<Stream> {
         let handle = self.errands.get_or_try_init(|| Stream::create(self, gate::ERRANDS).map(|it| it.handle));
         handle.map(|&handle| Stream { gpu: self, handle })

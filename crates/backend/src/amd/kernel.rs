@@ -65,10 +65,20 @@ impl AmdKernel {
     }
 }
 
+#[inline]
+fn own(kernel: &dyn Kernel) -> &AmdKernel {
+    (kernel as &dyn Any).downcast_ref().expect("a kernel of the amd back end")
+}
+
 /// The runtime's function for a kernel of this back end.
 #[inline]
 pub(super) fn function(kernel: &dyn Kernel) -> Handle {
-    (kernel as &dyn Any).downcast_ref::<AmdKernel>().expect("a kernel of the amd back end").function
+    own(kernel).function
+}
+
+/// The GPU that it was loaded for.
+pub(super) fn gpu(kernel: &dyn Kernel) -> &'static Gpu {
+    own(kernel).gpu
 }
 
 /// The hardware counts a grid in threads, with 32 bits.

@@ -13,6 +13,7 @@ use libloading::Library;
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
 use super::protection::Libdrm;
+use super::relink;
 use super::rocm::{self, Rocm};
 use super::status::{Status, call};
 use super::sys::Driver;
@@ -135,9 +136,19 @@ fn load() -> Result<Runtime> {
     let library = Box::leak(Box::new(library?));
     device_file.map_err(|error| match lack_of_descriptors() {
         Some(shortage) => SystemError::new("open /dev/kfd", shortage).into(),
-        None => unavailable(true, format!("cannot open /dev/kfd: {error}"), "join the group that owns it"),
+        None => {
+            let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
+            let remedy = if is_denied { "join the group that owns it" } else { "see what dmesg says" };
+            unavailable(true, format!("cannot open /dev/kfd: {error}"), remedy)
+        }
     })?;
-    keep_calls_inside(library)?;
+    if !relink::beside_our_library(library) {
+        return Err(unavailable(
+            true,
+            "AMD's library could not be read and relinked",
+            "check that it is readable",
+        ));
+    }
     let version = version_of(library)?;
     let lacks = |name| unavailable(true, format!("ROCm {version} lacks {name}"), INSTALL);
     // SAFETY: it answered as the runtime does, and stays loaded. libdrm is found where ROCr finds it.
@@ -166,35 +177,6 @@ fn open(path: &Path) -> Result<Library> {
         Some(shortage) => SystemError::new("load AMD's runtime", shortage).into(),
         None => unavailable(true, format!("AMD's runtime could not be loaded ({error})"), INSTALL),
     })
-}
-
-fn symbol(library: &Library, name: &[u8]) -> Option<NonNull<c_void>> {
-    // SAFETY: only the address is taken.
-    NonNull::new(*unsafe { library.get::<*mut c_void>(name) }.ok()?)
-}
-
-/// The runtime calls some of its own exports, and in a HIP program the loader gives it ours (6.3 to 7.2).
-/// `RTLD_DEEPBIND` would cure that too, and break a program that has its own `malloc` or a sanitizer.
-fn keep_calls_inside(library: &Library) -> Result<()> {
-    // SAFETY: it only looks.
-    let first = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"hipInit".as_ptr()) };
-    let Some(own) = symbol(library, b"hipInit").filter(|own| !first.is_null() && own.as_ptr() != first)
-    else {
-        return Ok(());
-    };
-    let redirect = |slot: &linkage::Slot| {
-        // SAFETY: it is the function that the library meant.
-        symbol(library, slot.name.to_bytes())
-            .is_none_or(|function| unsafe { slot.redirect(function.as_ptr()) })
-    };
-    match linkage::slots(own, |name| name.starts_with(b"hip")) {
-        Some(slots) if slots.iter().all(redirect) => Ok(()),
-        _ => Err(unavailable(
-            true,
-            "AMD's library could not be read and relinked",
-            "check that it is readable",
-        )),
-    }
 }
 
 fn version_of(library: &Library) -> Result<Version> {

@@ -66,8 +66,9 @@ impl DeviceMapping {
     fn change(&self, gpu: &Gpu, view: &mut View, access: Access) -> Result<()> {
         if !gpu.reaches(self.owner().index())? {
             let (index, owner) = (gpu.index(), self.owner().index());
-            let message =
-                format!("device {index} cannot reach the memory of device {owner}; use a stream of that");
+            let message = format!(
+                "device {index} cannot reach the memory of device {owner}; use a stream of device {owner}"
+            );
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         check_descriptors(ACTION)?;

@@ -263,7 +263,7 @@ fn owner_of(file: BorrowedFd<'_>) -> Result<&'static Gpu> {
     owner.map(|gpu| &**gpu).ok_or_else(|| {
         Error::new(
             ErrorKind::Invalid,
-            "the memory is on a device that HIP_VISIBLE_DEVICES hides; list it there",
+            "the memory is on a device that HIP_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES hides; list it there",
         )
     })
 }

@@ -20,6 +20,7 @@ mod private;
 mod properties;
 mod protection;
 mod queue;
+mod relink;
 mod rocm;
 mod status;
 mod stream;

@@ -180,11 +180,16 @@ impl Drop for AmdModule {
             return;
         }
         let pinned: Vec<_> = self.0.managed.lock().values().map(|(variable, _)| variable.address).collect();
-        for address in pinned {
-            held_work().into_iter().for_each(|wait| wait());
-            // SAFETY: it was pinned for this module. The runtime waits for the work that it has.
-            let _ = unsafe { host::unregister(address) };
+        if pinned.is_empty() {
+            return;
         }
+        held_work().into_iter().for_each(|wait| wait());
+        for gpu in device::all() {
+            let streams = gpu.streams.lock().clone();
+            streams.into_iter().for_each(|handle| drop(Stream { gpu, handle }.finish()));
+        }
+        // SAFETY: each was pinned for this module, whose work is done.
+        pinned.into_iter().for_each(|address| drop(unsafe { host::unregister(address) }));
     }
 }
 

@@ -225,6 +225,16 @@ impl AmdQueue {
                 {
                     self.hold(Start::AfterWork, move |stream| transfer::copy(stream, &transfer))
                 }
+                Work::Kernel { ref kernel, shape, ref arguments }
+                    if kernel::gpu(&**kernel).index() != self.private.stream.gpu.index() =>
+                {
+                    let (kernel, arguments) = (kernel.clone(), arguments.clone());
+                    self.hold(Start::AfterWork, move |_| {
+                        let stream = kernel::gpu(&*kernel).errands()?;
+                        kernel::launch(stream, &*kernel, shape, arguments.as_ptr())
+                            .and_then(|()| stream.finish())
+                    })
+                }
                 _ => self.submit(work.command()),
             }
         })

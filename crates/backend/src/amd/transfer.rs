@@ -80,7 +80,7 @@ unsafe fn copy_rows(
             (driver.hipMemcpy2DAsync)(to, to_pitch, from, from_pitch, width, count, INFERRED, stream)
         };
         let is_queued =
-            count > 0 && open(stream.gpu, [to, from], &pieces)? && is_taken(stream.call(copy), is_pageable)?;
+            count > 0 && open(stream.gpu, [to, from], &pieces)? && is_taken(stream.call(copy), true)?;
         let done = count.max(1);
         for row in (0..done).take_while(|_| !is_queued) {
             // SAFETY: as the caller promises.
@@ -121,9 +121,9 @@ unsafe fn queue_copy(stream: Stream, to: Address, from: Address, size: usize) ->
     stream.call(|driver, stream| unsafe { (driver.hipMemcpyAsync)(to, from, size, INFERRED, stream) })
 }
 
-/// The runtime refuses pageable memory that starts in a registered range.
-fn is_taken(status: Status, is_pageable: bool) -> Result<bool> {
-    if status == Status::INVALID_VALUE && is_pageable {
+/// The runtime refuses pageable memory that starts in a registered range, and rows of a module's variable.
+fn is_taken(status: Status, has_other_way: bool) -> Result<bool> {
+    if status == Status::INVALID_VALUE && has_other_way {
         Ok(false)
     } else {
         status.check("copy").map(|()| true)
@@ -140,7 +140,7 @@ fn owner(side: Side) -> Option<&'static Gpu> {
 }
 
 /// Opens both sides to each GPU that may do the copy. False if it must go through the host: 7.2 crashes at the memory of
-/// a GPU that is no peer, and pageable memory would take 6.3 and 6.4 to the owner's null stream.
+/// a GPU that it has no access to, and pageable memory would take 6.3 and 6.4 to the owner's null stream.
 fn open(gpu: &Gpu, sides: [Side; 2], pieces: &[Piece; 2]) -> Result<bool> {
     if device::all().len() == 1 {
         return Ok(true);
@@ -152,7 +152,7 @@ fn open(gpu: &Gpu, sides: [Side; 2], pieces: &[Piece; 2]) -> Result<bool> {
         let open_to = |user| pieces[index].mapping.as_ref().map_or(Ok(()), |it| it.open_to(user, needed));
         open_to(owner)?;
         for user in owners.into_iter().flatten().chain([gpu]).filter(|user| user.index() != owner.index()) {
-            is_open = is_open && !is_pageable && user.reaches(owner.index())? && open_to(user).is_ok();
+            is_open = is_open && !is_pageable && pieces[index].mapping.is_some() && open_to(user).is_ok();
         }
     }
     Ok(is_open)

@@ -50,8 +50,8 @@ extern \"C\" __global__ void add(int value, int* words) {
 /// With AMD's own hiprtc, for the first GPU.
 fn compile_for_amd() -> Vec<u8> {
     let (mut program, mut size) = (0usize, 0usize);
-    // SAFETY: each call gets its arguments.
     let call = |name, arguments: [usize; 2]| {
+        // SAFETY: each call gets its arguments.
         assert_eq!(unsafe { rocm::call("libhiprtc", name, arguments) }, 0, "{name}")
     };
     call("hiprtcCreateProgram", [&raw mut program as usize, HIP.as_ptr() as usize]);
