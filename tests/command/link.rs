@@ -149,6 +149,55 @@ fn a_library_can_wait_for_its_kernel_while_it_is_being_loaded() {
     sandbox.shell(r#""$0" cc -shared -fPIC early.hip -o early.so; cc host.c -ldl; ./a.out"#).succeeds();
 }
 
+/// Its constructor waits for a host function, and it is unloaded with a kernel running on the last device.
+const BUSY_PLUGIN: &str = r#"
+#include <hip/hip_runtime.h>
+#include <unistd.h>
+__managed__ int answer = 7;
+__global__ void store(int* out, volatile int* go) {
+  while (!*go) {}
+  *out = static_cast<volatile int&>(answer);
+}
+static int early = hipLaunchHostFunc(nullptr, [](void*) {}, nullptr) || hipStreamSynchronize(nullptr);
+extern "C" int launch(int* words) {
+  int count;
+  hipStream_t other;
+  if (early || hipGetDeviceCount(&count) || hipSetDevice(count - 1) || hipStreamCreate(&other)) return 1;
+  store<<<1, 1, 0, other>>>(words, words + 1);
+  return 0;
+}
+"#;
+
+const BUSY_HOST: &str = r#"
+#include <dlfcn.h>
+#include <hip/hip_runtime_api.h>
+#include <stdio.h>
+#include <thread>
+#include <unistd.h>
+int main() {
+  int* words;
+  if (hipHostMalloc((void**)&words, 8, 0)) return 2;
+  words[0] = words[1] = 0;
+  void* plugin = dlopen("./plugin.so", RTLD_NOW);
+  if (((int (*)(int*))dlsym(plugin, "launch"))(words)) return 3;
+  std::thread releaser([=] { usleep(200000), words[1] = 1; });
+  if (dlclose(plugin) || hipDeviceSynchronize()) return 4;
+  releaser.join();
+  printf("%d\n", words[0]);
+}
+"#;
+
+#[test]
+fn a_library_with_a_managed_variable_waits_while_it_is_loaded_and_unloaded() {
+    let sandbox = Sandbox::with(Toolchain::under_test());
+    sandbox.write("plugin.hip", BUSY_PLUGIN);
+    sandbox.write("host.cc", BUSY_HOST);
+    sandbox
+        .shell(r#""$0" cc -shared -fPIC plugin.hip -o plugin.so; "$0" cc host.cc -ldl -pthread"#)
+        .succeeds();
+    assert_eq!(sandbox.program("a.out").succeeds(), "7\n");
+}
+
 #[test]
 fn device_code_calls_across_files_with_gpu_rdc() {
     with_each_toolchain(|sandbox| {

@@ -374,6 +374,45 @@ CASE(a_batch_is_checked_whole_and_names_its_bad_copy) {
   CHECK(all_bytes_are(device, 2 * KiB, 7));
 }
 
+__device__ char variable[KiB];
+
+// Through every kind of memory of both devices in turn, on the stream of each, in one piece and in rows.
+static void copy_through_both_devices() {
+  simulate_devices(2);
+  std::vector<char*> places;
+  for (int device : {0, 1}) {
+    OK(hipSetDevice(device));
+    void *managed, *symbol;
+    OK(hipMallocManaged(&managed, KiB));
+    OK(hipGetSymbolAddress(&symbol, variable));
+    places.insert(places.end(), {on_gpu(), pinned(), new char[KiB], (char*)managed, (char*)symbol});
+  }
+  char value = 0;
+  for (int device : {0, 1}) {
+    OK(hipSetDevice(device));
+    for (char* from : places) {
+      for (char* to : places) {
+        if (from == to) continue;
+        for (size_t width : {256, 200}) {
+          std::vector<char> sent(KiB, ++value), got(KiB);
+          OK(hipMemcpy(from, sent.data(), KiB, hipMemcpyDefault));
+          OK(hipMemcpy2DAsync(to, 256, from, 256, width, 4, hipMemcpyDefault, nullptr));
+          OK(hipMemcpy(got.data(), to, KiB, hipMemcpyDefault));
+          CHECK(got[0] == value && got[768 + width - 1] == value);
+        }
+      }
+    }
+  }
+}
+
+CASE(any_stream_copies_between_any_devices_memory) { copy_through_both_devices(); }
+
+CASE(copies_need_no_peers) {
+  if (kOnCpu) SKIP("all of the cpu back end's devices are peers");
+  setenv("AMD_STAND_IN_PEERS", "0", 1);
+  copy_through_both_devices();
+}
+
 CASE(a_peer_copy_is_ordered_with_the_null_streams_of_both_devices) {
   simulate_devices(3);
   OK(hipSetDevice(1));

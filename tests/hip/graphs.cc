@@ -254,6 +254,32 @@ CASE(a_record_is_not_held_up_by_a_wait_that_it_does_not_follow) {
   CHECK(first_word(word) == 12);
 }
 
+CASE(a_graph_runs_each_kernel_on_its_own_device) {
+  simulate_devices(2);
+  int* word;
+  OK(hipHostMalloc(&word, sizeof *word));
+  hipStream_t near = new_stream();
+  hipEvent_t there = new_event();
+  OK(hipSetDevice(1));
+  hipStream_t far = new_stream();
+  hipEvent_t back = new_event();
+  hipGraphExec_t exec = executable(captured(near, [&] {
+    append<<<1, 1, 0, near>>>(word, 1);
+    OK(hipEventRecord(there, near));
+    OK(hipStreamWaitEvent(far, there, 0));
+    append<<<1, 1, 0, far>>>(word, 2);
+    OK(hipEventRecord(back, far));
+    OK(hipStreamWaitEvent(near, back, 0));
+    append<<<1, 1, 0, near>>>(word, 3);
+  }));
+  for (hipStream_t stream : {near, far}) {
+    *word = 0;
+    OK(hipGraphLaunch(exec, stream));
+    OK(hipStreamSynchronize(stream));
+    CHECK(*word == 123);
+  }
+}
+
 CASE(a_graph_records_another_devices_event) {
   simulate_devices(2);
   OK(hipSetDevice(1));
