@@ -113,8 +113,10 @@ CASE(bessel_functions_have_every_order) IN_KERNEL(1, 1) {
   const double x = opaque(2.5);
   // NVIDIA's functions promise only a small absolute error.
   const auto near = [](double got, double wanted) { return fabs(got - wanted) < 1e-11; };
-  EXPECT(near(jn(2, x), 0.446059058439617) && jn(4, 0 * x) == 0);
-  EXPECT(near(jn(9, x), 1.754195761768e-5));
+  EXPECT(near(jn(2, x), 0.446059058439617) && near(jn(9, x), 1.754195761768e-5));
+#ifndef __HIPSHARE_CUDA__
+  EXPECT(jn(4, 0 * x) == 0);  // NVIDIA's own gives a NaN.
+#endif
   EXPECT(near(jn(3, -4 * x), -0.058379379305187) && near(yn(3, x), -0.756055496753671));
 }
 
