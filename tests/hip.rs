@@ -3,10 +3,11 @@
 
 mod support;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::{env, fs};
 
 use hipshare_testing::{Test, case_has_skipped, skip};
 use support::{Finished, checkout, command_path, finish};
@@ -58,6 +59,11 @@ impl Program {
         }
         let mut program = Command::new(&self.binary);
         program.args(case).current_dir(&self.folder).env("HIPSHARE_CACHE_DIR", self.folder.join("cache"));
+        if let Ok(Ok(machine)) = env::var("AMD_STAND_IN").map(|number| number.parse::<u32>()) {
+            // A machine of its own, whose memory no other case takes.
+            static CASES: AtomicU32 = AtomicU32::new(1);
+            program.env("AMD_STAND_IN", (machine / 2 + CASES.fetch_add(1, Relaxed)).to_string());
+        }
         let Finished { status, output } = finish(&mut program);
         assert!(status.success() || case_has_skipped(status, &output), "{status}\n{output}");
     }

@@ -111,7 +111,10 @@ fn a_program_from_amds_hipcc_runs_on_our_library_as_it_is() {
     };
     let sandbox = Sandbox::with(Toolchain::AMD);
     sandbox.write("a.hip", FOR_HIPCC);
-    sandbox.shell("\"$AMD_HIPCC\" -O2 a.hip").env("AMD_HIPCC", hipcc).succeeds();
+    sandbox
+        .shell("\"$AMD_HIPCC\" -O2 a.hip ${AMD_STAND_IN:+--offload-arch=gfx90a}")
+        .env("AMD_HIPCC", hipcc)
+        .succeeds();
     sandbox.hipshare("sdk prefix --backend amd").succeeds();
     let mut program = sandbox.program("a.out");
     let output =

@@ -234,13 +234,13 @@ struct Team {
 #ifdef __HIPSHARE_CPU__
     simulate_devices(3);
 #endif
-    for (int device = device_count() - 1; device >= 0; --device) {
-      OK(hipSetDevice(device));
+    for (int rank = 0, count = device_count(); rank < count; ++rank) {
 #ifdef __HIPSHARE_AMD__
-      const int more = 0;  // ROCm 7.2 refuses grids of unequal shapes.
+      const int device = rank, more = 0;  // ROCm 7.2 refuses any other order, and unequal shapes.
 #else
-      const int more = device;
+      const int device = count - 1 - rank, more = device;
 #endif
+      OK(hipSetDevice(device));
       grids.push_back({reinterpret_cast<void*>(kernel), 5 + more, 50 + more, arguments, 0, new_stream()});
       threads += (5 + more) * (50 + more);
     }

@@ -49,8 +49,6 @@ inline void simulate_devices(int count, size_t bytes) {
 // Simulates one device, and returns a size that it has room for once and not twice.
 inline size_t simulate_small_device() {
   simulate_devices(1);
-  // A machine of its own, whose memory no other case takes.
-  if (!kOnCpu) setenv("AMD_STAND_IN", std::to_string(getpid()).c_str(), 1);
   setenv(kOnCpu ? "HIPSHARE_CPU_MEMORY" : "AMD_STAND_IN_MIB", kOnCpu ? "268435456" : "4096", 1);
   return kOnCpu ? 192 * MiB : 2 * GiB;
 }

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use hipshare_os::stdio;
 use hipshare_os::sync::{Mutex, OnceCell};
 
 use super::private::Private;
@@ -110,7 +111,8 @@ impl Gpu {
     pub fn prepare(&'static self) {
         let null = Stream::null(self);
         if !self.has_stream.load(Relaxed) && self.streams.lock().is_empty() {
-            self.has_stream.store(!null.may_be_asked() || null.is_idle().is_ok(), Relaxed);
+            self.has_stream
+                .store(!null.may_be_asked() || stdio::keeping_clear(|| null.is_idle()).is_ok(), Relaxed);
         }
     }
 

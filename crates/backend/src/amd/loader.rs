@@ -13,10 +13,10 @@ use libloading::Library;
 use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
 
 use super::protection::Libdrm;
-use super::relink;
 use super::rocm::{self, Rocm};
 use super::status::{Status, call};
 use super::sys::Driver;
+use super::{child, relink};
 use crate::gpu::{inheritance, lack_of_descriptors};
 use crate::{Error, ErrorKind, Result, visible};
 
@@ -172,7 +172,8 @@ fn open_installed() -> Result<Library> {
 
 fn open(path: &Path) -> Result<Library> {
     // SAFETY: the runtime's initialisers have no preconditions.
-    let library = unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
+    let library =
+        child::limit_destructors(|| unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) });
     library.map(Library::from).map_err(|error| match lack_of_descriptors() {
         Some(shortage) => SystemError::new("load AMD's runtime", shortage).into(),
         None => unavailable(true, format!("AMD's runtime could not be loaded ({error})"), INSTALL),

@@ -3,6 +3,7 @@
 mod addresses;
 mod block;
 mod bundle;
+mod child;
 mod cleaner;
 mod device;
 mod exit;

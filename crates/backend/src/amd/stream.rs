@@ -3,6 +3,8 @@
 use std::ffi::c_uint;
 use std::time::{Duration, Instant};
 
+use hipshare_os::stdio;
+
 use super::device::Gpu;
 use super::status::{Status, call, dispose};
 use super::sys::{Driver, Handle};
@@ -43,9 +45,11 @@ impl Stream {
     pub fn create(gpu: &'static Gpu, priority: i32) -> Result<Self> {
         const NON_BLOCKING: c_uint = 1;
         // SAFETY: the runtime writes one handle.
-        let handle = gpu.fetch("create a stream", |driver, out| unsafe {
+        let create = |driver: &Driver, out| unsafe {
             (driver.hipStreamCreateWithPriority)(out, NON_BLOCKING, priority)
-        })?;
+        };
+        // The compiler that it runs for a first stream leaves a file open (7.2).
+        let handle = stdio::keeping_clear(|| gpu.fetch("create a stream", create))?;
         gpu.streams.lock().push(handle);
         Ok(Self { gpu, handle })
     }

@@ -36,6 +36,15 @@ pub(super) struct PointerAttributes {
     pub flags: c_uint,
 }
 
+/// The start of `hsa_amd_pointer_info_t`.
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct PointerInfo {
+    pub size: u32,
+    pub between: [u32; 9],
+    pub owner: Handle,
+}
+
 /// `hipDeviceProp_tR0600`.
 #[repr(C, align(8))]
 pub(super) struct DeviceProperties {
@@ -150,6 +159,7 @@ entry_points! {
     hsa_agent_get_info(Handle, c_int, *mut c_void);
     hsa_amd_agent_iterate_memory_pools(Handle, Visitor, *mut c_void);
     hsa_amd_memory_pool_allocate(Handle, usize, u32, *mut Address);
+    hsa_amd_pointer_info(Address, *mut PointerInfo, usize, usize, usize);
     hsa_amd_memory_pool_free(Address);
     hsa_amd_agents_allow_access(u32, *const Handle, usize, Address);
     hsa_amd_agent_memory_pool_get_info(Handle, Handle, c_int, *mut c_int);

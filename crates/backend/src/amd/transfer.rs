@@ -135,7 +135,7 @@ fn owner(side: Side) -> Option<&'static Gpu> {
     match piece_at(side.address).mapping {
         Some(mapping) => Some(mapping.owner()),
         None if side.space == Space::Pageable => None,
-        None => host::attributes(side.address).map(|found| &**device::gpu(found.device as usize)),
+        None => host::owner(side.address),
     }
 }
 
