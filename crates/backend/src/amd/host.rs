@@ -95,16 +95,16 @@ pub(super) fn attributes(address: Address) -> Option<PointerAttributes> {
     (status == Status::SUCCESS && found.memory != UNREGISTERED).then_some(found)
 }
 
-/// The GPU that the runtime counts an address as belonging to. HIP says 0 for every module's variable (7.2).
+/// The GPU that the runtime counts an address as belonging to. HIP says 0, or nothing, of a module's variable (7.2).
 pub(super) fn owner(address: Address) -> Option<&'static Gpu> {
-    let found = attributes(address)?;
+    let found = attributes(address);
     let mut info = PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
-    if found.on_host == 0 {
+    if found.as_ref().is_none_or(|found| found.on_host == 0) {
         // SAFETY: ROCr takes any address, and writes as much as `size` says.
         let _ = call(|driver| unsafe { (driver.hsa_amd_pointer_info)(address, &mut info, 0, 0, 0) });
     }
     let gpu = device::all().iter().find(|gpu| gpu.agent == info.owner);
-    gpu.or(device::all().get(found.device as usize)).map(|gpu| &**gpu)
+    gpu.or_else(|| device::all().get(found?.device as usize)).map(|gpu| &**gpu)
 }
 
 /// Where the host reaches what the GPUs reach at `address`, if that is the host's memory.
