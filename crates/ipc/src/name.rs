@@ -13,10 +13,12 @@ use std::time::Duration;
 use hipshare_os::{Context, Fd, fail_point, sabotaged};
 
 use crate::link::{self, Dialled, Listener, PREFIX};
-use crate::{Deadline, Result, flag};
+use crate::{Cause, Deadline, Error, Kind, Question, Result, Whom, flag};
 
 /// How often the usual name is tried. A rival of our own has it for a moment before it listens.
 const TRIES: u32 = 3;
+/// How long a socket at which nobody answers is given to close, before its process counts as stopped.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
 /// A name of one kind of thing, for this user.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +78,32 @@ impl Name {
 
     /// Creates it for this process alone. `None` if a process of this user has it.
     pub fn claim(&self, deadline: Deadline) -> Result<Option<Claim>> {
-        Ok(self.elect(deadline)?.map(|(listener, flag)| Claim { listener: listener.into(), flag }))
+        loop {
+            if let Some((listener, flag)) = self.elect(deadline)? {
+                return Ok(Some(Claim { listener: listener.into(), flag }));
+            }
+            if self.holder_stays(deadline)? {
+                return Ok(None);
+            }
+            deadline.check("other processes that create the same name")?;
+        }
+    }
+
+    /// A socket alone shows no living holder. One that is killed takes time to end, and a child that it was starting
+    /// has its descriptors until the fork handlers or the exec. A refusal is an answer too.
+    fn holder_stays(&self, deadline: Deadline) -> Result<bool> {
+        let mut question = Question {
+            request: &Kind::JoinRequest.encode(&()),
+            whom: Whom::Process,
+            deadline: deadline.within(LONGEST_SILENCE),
+            described: "the name's holder",
+            waiting: &mut |_| {},
+        };
+        match question.ask(self.sockets()) {
+            Err(Error::Interrupted) => Err(Error::Interrupted),
+            Err(error) => Ok(!matches!(error.cause(), Cause::Gone | Cause::Stale)),
+            Ok(_) => Ok(true),
+        }
     }
 
     pub(crate) fn elect(&self, deadline: Deadline) -> Result<Option<(Listener, Option<Fd>)>> {

@@ -170,6 +170,29 @@ fn a_stopped_holder_with_a_full_backlog_is_not_taken_for_dead() {
 }
 
 #[test]
+fn a_dead_senders_name_is_taken_though_a_child_that_it_was_starting_has_the_socket() {
+    role("sender", |line| {
+        let _sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
+        // SAFETY: the child makes only system calls. It is one that has yet to reach its fork handlers or its exec.
+        unsafe {
+            if libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) == 0 {
+                std::thread::sleep(6 * SHORT);
+                libc::_exit(0);
+            }
+        }
+        line.pause();
+    });
+    with_both_kinds_of_name(|| {
+        device();
+        Peer::ready("sender").kill();
+        let sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
+        let receiver = Receiver::subscribe(&name(), LONG).unwrap();
+        sender.send(&filled(&pool(), 100, 1), LONG).unwrap();
+        assert_all(&receiver.receive(LONG).unwrap().tensor, 1);
+    });
+}
+
+#[test]
 fn a_name_is_found_at_every_moment_while_its_versions_are_replaced() {
     role("publisher", |line| {
         let mut set = published(1);
