@@ -100,6 +100,20 @@ fn a_library_can_be_unloaded_while_its_work_is_queued() {
     }
 }
 
+#[test]
+fn a_kernel_that_is_queued_when_main_returns_still_prints() {
+    let sandbox = Sandbox::new();
+    let source = r#"
+        #include <unistd.h>
+        __global__ void greet() { printf("hello\n"); }
+        int main() {
+          if (hipLaunchHostFunc(nullptr, [](void*) { usleep(50000); }, nullptr)) return 1;
+          greet<<<1, 1>>>();
+        }"#;
+    sandbox.write("a.hip", source);
+    assert_eq!(sandbox.hipshare("run a.hip").succeeds(), "hello\n");
+}
+
 /// Unloads a plug-in beside work that waits for it, and another from a destructor with its work queued.
 const UNLOADING_HOST: &str = r#"
 #include <dlfcn.h>

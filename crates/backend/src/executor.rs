@@ -231,6 +231,12 @@ impl<D: Device> Executors<D> {
         listed
     }
 
+    /// Whether none has a job. It waits for no lock, since an exit may be called from a signal's handler.
+    pub fn are_idle(&self) -> bool {
+        let is_idle = |executor: &Weak<Executor<D>>| executor.upgrade().is_none_or(|it| it.is_idle());
+        self.listed.try_lock().is_some_and(|listed| listed.values().all(is_idle))
+    }
+
     /// Waits for the jobs that they have now, and reports the earliest fault.
     pub fn synchronize(&self) -> Result<()> {
         for (ticket, executor) in self.last_jobs() {

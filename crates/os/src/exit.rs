@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::fork::PerProcess;
 
-/// How long an exit waits for background work that has begun.
+/// How long an exit waits for work, which may never end.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 static EXITING: PerProcess<AtomicBool> = PerProcess::new();
@@ -17,13 +17,27 @@ static WORKING: PerProcess<AtomicUsize> = PerProcess::new();
 pub fn watch() {
     extern "C" fn at_exit() {
         EXITING.store(true, SeqCst);
-        let began = Instant::now();
-        while WORKING.load(SeqCst) > 0 && began.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        wait_until(|| WORKING.load(SeqCst) == 0);
     }
     static ONCE: Once = Once::new();
     once_at_exit(&ONCE, at_exit);
+}
+
+/// Whether the process is exiting, as far as [`watch`] has heard.
+pub fn has_begun() -> bool {
+    EXITING.load(SeqCst)
+}
+
+/// Holds an exit back for a while, from one of its handlers. False if the work was not done by then.
+pub fn wait_until(is_done: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !is_done() {
+        if began.elapsed() >= PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    true
 }
 
 /// Has an exit call `handler`, unless `once` has done that.
@@ -50,7 +64,7 @@ pub fn unless_exiting(work: impl FnOnce()) {
     }
     WORKING.fetch_add(1, SeqCst);
     let _working = Working;
-    if !EXITING.load(SeqCst) {
+    if !has_begun() {
         work();
     }
 }

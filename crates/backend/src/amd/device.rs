@@ -28,6 +28,7 @@ pub(super) struct Gpu {
     /// Those that we have made.
     pub streams: Mutex<Vec<Handle>>,
     errands: OnceCell<Handle>,
+    host_pool: OnceCell<Handle>,
     /// Whether [`Self::prepare`] has had the null stream made.
     has_stream: AtomicBool,
 }
@@ -51,6 +52,7 @@ pub(super) fn start() -> Result<&'static [Arc<Gpu>]> {
                 queues,
                 streams: Mutex::default(),
                 errands: OnceCell::new(),
+                host_pool: OnceCell::new(),
                 has_stream: AtomicBool::new(false),
             }))
         };
@@ -104,6 +106,11 @@ impl Gpu {
     pub fn errands(&'static self) -> Result<Stream> {
         let handle = self.errands.get_or_try_init(|| Stream::create(self, gate::ERRANDS).map(|it| it.handle));
         handle.map(|&handle| Stream { gpu: self, handle })
+    }
+
+    /// One of ROCr's pools of the host's memory near it.
+    pub fn host_pool(&self) -> Result<Handle> {
+        self.host_pool.get_or_try_init(|| properties::host_pool(self)).copied()
     }
 
     /// Has the runtime make its null stream now. At a GPU's first stream it compiles kernels of its own (6.3 to 7.2),

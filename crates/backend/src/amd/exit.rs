@@ -8,18 +8,13 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Once, OnceLock};
-use std::time::Duration;
 
 use hipshare_os::{exit, fork, linkage};
 
 use super::device::{self, Gpu};
 use super::status::Status;
-use super::stream::poll_for;
 use super::sys::Handle;
 use super::{gate, loader};
-
-/// How long an exit waits for the work that the GPUs have.
-const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Set when calls have stopped.
 static WAS_DRAINED: OnceLock<bool> = OnceLock::new();
@@ -28,12 +23,6 @@ thread_local!(static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) });
 
 pub(super) fn mark_own_thread() {
     IS_OWN_THREAD.set(true);
-}
-
-pub(super) fn has_begun() -> bool {
-    let mut has_begun = true;
-    exit::unless_exiting(|| has_begun = false);
-    has_begun
 }
 
 /// Whether a call that the exit has stopped may count as done. The jobs of our threads may not, since their work never ran.
@@ -53,7 +42,7 @@ fn drain() -> bool {
             (driver.hipStreamQuery)(stream) != Status::NOT_READY
         })
     };
-    !gate::any_is_closed() && poll_for(PATIENCE, || device::all().iter().all(is_idle))
+    !gate::any_is_closed() && exit::wait_until(|| device::all().iter().all(is_idle))
 }
 
 /// Call it after the runtime has started. Handlers run in the reverse of their order, so calls stop first.

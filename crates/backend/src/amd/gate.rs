@@ -10,11 +10,12 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use hipshare_os::exit;
 use hipshare_os::sync::{Mutex, MutexGuard};
 
 use super::stream::{Stream, poll};
 use super::sys::{Driver, Handle};
-use super::{exit, foreign, host, private};
+use super::{foreign, host, private};
 use crate::{HostKind, Result};
 
 /// Priorities, for each of which the runtime has other hardware queues. The usual one is 0.

@@ -10,9 +10,9 @@ use hipshare_os::sync::Mutex;
 
 use super::device::{self, Gpu};
 use super::memory::{Memory, TABLES, check_descriptors, handle_at};
+use super::protection;
 use super::status::{call, fetch};
 use super::sys::AccessDescription;
-use super::{properties, protection};
 use crate::{Access, Address, Error, ErrorKind, Result};
 
 const ACTION: &str = "give a GPU access to a mapping";
@@ -119,7 +119,7 @@ impl DeviceMapping {
 /// ROCr changes a GPU's page table through amdgpu, which neither waits for that nor has the GPU forget what it knew of
 /// the addresses (Linux 6.12). amdkfd does both whenever it maps, so it is given a page to map.
 fn flush_translations(gpu: &Gpu) -> Result<()> {
-    let pool = properties::host_pool(gpu)?;
+    let pool = gpu.host_pool()?;
     // SAFETY: ROCr writes one address, which nothing else learns.
     unsafe {
         let page = fetch(ACTION, |driver, out| (driver.hsa_amd_memory_pool_allocate)(pool, 4096, 0, out))?;

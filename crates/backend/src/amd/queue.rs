@@ -119,16 +119,16 @@ impl AmdQueue {
         let [pageable_to, pageable_from] =
             [transfer.to, transfer.from].map(|side| side.space == Space::Pageable);
         let mut must_stay = urgency == Urgency::Finished || pageable_to;
-        let (is_on_host, needs_engine) =
-            (transfer::is_on_host(&transfer), transfer::may_need_engine(&transfer));
+        let is_on_host = transfer::is_on_host(&transfer);
+        let gates_may_stall = || is_private && transfer::may_need_engine(&transfer);
         let note_job = || {
-            if is_private && needs_engine {
+            if gates_may_stall() {
                 self.private.note_copy();
             }
         };
         let would_block = match is_on_host {
             true => !self.is_idle()?,
-            false => pageable_from && self.is_held() || is_private && needs_engine && gate::any_is_closed(),
+            false => pageable_from && self.is_held() || gate::any_is_closed() && gates_may_stall(),
         };
         if would_block && !must_stay {
             if !pageable_from {

@@ -24,7 +24,12 @@ pub(super) fn is_on_host(transfer: &Transfer) -> bool {
 /// The runtime copies within one GPU by a kernel.
 pub(super) fn may_need_engine(transfer: &Transfer) -> bool {
     let sides = [transfer.to, transfer.from];
-    let crosses = || sides.map(|side| owner(side).map(Gpu::index)).windows(2).any(|it| it[0] != it[1]);
+    let crosses = || {
+        sides
+            .map(|side| owner(side, &piece_at(side.address)).map(Gpu::index))
+            .windows(2)
+            .any(|it| it[0] != it[1])
+    };
     !is_on_host(transfer)
         && (sides.iter().any(|side| side.space != Space::Device) || device::all().len() > 1 && crosses())
 }
@@ -131,8 +136,8 @@ fn is_taken(status: Status, has_other_way: bool) -> Result<bool> {
 }
 
 /// The GPU that the runtime counts a side as belonging to.
-fn owner(side: Side) -> Option<&'static Gpu> {
-    match piece_at(side.address).mapping {
+fn owner(side: Side, piece: &Piece) -> Option<&'static Gpu> {
+    match &piece.mapping {
         Some(mapping) => Some(mapping.owner()),
         None if side.space == Space::Pageable => None,
         None => host::owner(side.address),
@@ -145,7 +150,8 @@ fn open(gpu: &Gpu, sides: [Side; 2], pieces: &[Piece; 2]) -> Result<bool> {
     if device::all().len() == 1 {
         return Ok(true);
     }
-    let (owners, is_pageable) = (sides.map(owner), sides.iter().any(|side| side.space == Space::Pageable));
+    let owners = [0, 1].map(|index| owner(sides[index], &pieces[index]));
+    let is_pageable = sides.iter().any(|side| side.space == Space::Pageable);
     let mut is_open = true;
     for (index, needed) in [Access::ReadWrite, Access::Read].into_iter().enumerate() {
         let Some(owner) = owners[index].filter(|_| sides[index].space == Space::Device) else { continue };
@@ -172,7 +178,8 @@ unsafe fn bounce(stream: Stream, to: Side, from: Side, size: usize) -> Result<()
             // SAFETY: as the caller promises, and the buffer has room.
             unsafe {
                 if side.space == Space::Device {
-                    let other = owner(side).filter(|owner| owner.index() != stream.gpu.index());
+                    let other = owner(side, &piece_at(side.address))
+                        .filter(|owner| owner.index() != stream.gpu.index());
                     let stream = other.map_or(Ok(stream), Gpu::errands)?;
                     queue_copy(stream, to, from, part).check("copy").and_then(|()| stream.finish())?;
                 } else {

@@ -3,6 +3,7 @@
 mod block;
 mod capacity;
 mod device;
+mod exit;
 mod huge;
 mod kernel;
 mod library;
@@ -54,6 +55,7 @@ impl Cpu {
         let ordinals = visible::devices(Kind::Cpu, &uuids, variable)?;
         let device = |(index, ordinal)| Arc::new(Device::new(index, ordinal, settings));
         let devices: Vec<_> = ordinals.into_iter().enumerate().map(device).collect();
+        exit::watch(&devices);
         let infos = devices.iter().map(|device| device.describe()).collect();
         let (host, others) = (Capacity::new(Location::Host, machine::total_memory()), Others::default());
         Ok(Self { infos, devices, host, others, mappings: Arc::default(), warp_size: settings.warp_size })
