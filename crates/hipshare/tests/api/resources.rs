@@ -12,10 +12,13 @@ impl Resources {
     pub fn of(pool: &Pool) -> Self {
         let count = |folder| fs::read_dir(folder).unwrap().count();
         let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
-        let pages =
-            fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<usize>();
+        // The kernel evicts the pages of files and reads them again, which could hide a leak or look like one.
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let kib =
+            |field| status.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>();
+        let resident = kib("RssAnon:").unwrap() + kib("RssShmem:").unwrap();
         let reserved = pool.usage().unwrap().reserved;
-        Self([count("/proc/self/fd"), mappings, count("/proc/self/task"), 4 * pages.unwrap(), reserved])
+        Self([count("/proc/self/fd"), mappings, count("/proc/self/task"), resident, reserved])
     }
 
     pub fn descriptors(self) -> usize {

@@ -12,6 +12,8 @@ use super::{frames, items, letters, versions};
 use crate::resources::Resources;
 use crate::rig::{device, filled, pool};
 
+/// A tensor has under two to this power of bytes.
+const LARGEST_BITS: u32 = 15;
 const MOST_KEPT: usize = 6;
 
 pub struct Worker {
@@ -62,7 +64,7 @@ impl Worker {
             Tally::PassedOn.add();
             return kept.clone();
         }
-        let (byte, size) = (fastrand::u8(1..), fastrand::usize(1..1 << fastrand::u32(1..16)));
+        let (byte, size) = (fastrand::u8(1..), fastrand::usize(1..1 << fastrand::u32(1..=LARGEST_BITS)));
         let tensor = filled(&if one_in(30) { pool() } else { self.pool.clone() }, size, 0);
         if one_in(3) {
             self.stream.call(|| thread::sleep(Duration::from_micros(fastrand::u64(..3000)))).unwrap();
@@ -153,6 +155,8 @@ pub fn run() {
         worker.work(&mut versions);
         std::process::exit(0);
     }
+    // ROCm 7.2 takes 33 MB at its first copy of over 16 KiB, which by chance could come after the first count.
+    check(&filled(&worker.pool, 1 << LARGEST_BITS, 1), Some(1));
     versions.renew(&worker);
     loop {
         worker.work(&mut versions);
