@@ -98,7 +98,7 @@ fn play_channel(input: &mut Input) {
     let ring = memfd::create("forged", bytes.len()).unwrap();
     rustix::io::pwrite(&ring, &bytes, 0).unwrap();
     let (name, descriptors) = (format!("{name} forged"), swap_some([&ring].into_iter().chain(rest), input));
-    let claim = Name::new('c', &name).claim(Deadline::after(PATIENCE)).unwrap().unwrap();
+    let claim = Name::new('c', &name).claim(Deadline::after(PATIENCE), PATIENCE).unwrap().unwrap();
     let _service = answer_once(
         claim.listener,
         forge(Kind::TensorAnswer, &seat_response.message, input),

@@ -17,8 +17,6 @@ use crate::{Cause, Deadline, Error, Kind, Question, Result, Whom, flag};
 
 /// How often the usual name is tried. A rival of our own has it for a moment before it listens.
 const TRIES: u32 = 3;
-/// How long a socket at which nobody answers is given to close, before its process counts as stopped.
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
 /// A name of one kind of thing, for this user.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,13 +74,14 @@ impl Name {
         Ok(false)
     }
 
-    /// Creates it for this process alone. `None` if a process of this user has it.
-    pub fn claim(&self, deadline: Deadline) -> Result<Option<Claim>> {
+    /// Creates it for this process alone. `None` if a process of this user has it, and answers or is silent for
+    /// as long as `grace`.
+    pub fn claim(&self, deadline: Deadline, grace: Duration) -> Result<Option<Claim>> {
         loop {
             if let Some((listener, flag)) = self.elect(deadline)? {
                 return Ok(Some(Claim { listener: listener.into(), flag }));
             }
-            if self.holder_stays(deadline)? {
+            if self.holder_stays(deadline.within(grace))? {
                 return Ok(None);
             }
             deadline.check("other processes that create the same name")?;
@@ -95,7 +94,7 @@ impl Name {
         let mut question = Question {
             request: &Kind::JoinRequest.encode(&()),
             whom: Whom::Process,
-            deadline: deadline.within(LONGEST_SILENCE),
+            deadline,
             described: "the name's holder",
             waiting: &mut |_| {},
         };

@@ -27,6 +27,8 @@ use crate::{Message, Pool, Result, Tensor, passing};
 
 /// How long the processes that create one name at the same moment may take to agree.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a sender that does not answer is given to end, before it counts as stopped.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// The channels that are open, or closed with frames that a living subscriber has yet to take.
 static CHANNELS: PerProcess<Mutex<Vec<Arc<Shared>>>> = PerProcess::new();
@@ -214,7 +216,7 @@ impl Sender {
                 Invalid,
                 "a channel's capacity must be from 1 to {MOST_FRAMES} frames, not {capacity}"
             );
-            let claim = wait::name(KIND, name)?.claim(Deadline::after(ELECTION_PATIENCE))?;
+            let claim = wait::name(KIND, name)?.claim(Deadline::after(ELECTION_PATIENCE), GRACE)?;
             let claim = claim.ok_or_else(|| {
                 error!(AlreadyExists, "the channel {name:?} has a sender; end it, or use another name")
             })?;

@@ -206,8 +206,9 @@ impl Supervisor<'_> {
 fn try_to_take_name(place: usize) -> Outcome {
     let (own, name) = (&board().places[place], Name::new('c', &frames::name_at(place)));
     if own.is_sending.load(SeqCst) && one_in(4) && fill_backlog(&address_of(&name)) {
-        let claim =
-            name.claim(Deadline::after(board().patience())).map_err(|error| format!("hang: {error}"))?;
+        let claim = name
+            .claim(Deadline::after(board().patience()), MOMENT)
+            .map_err(|error| format!("hang: {error}"))?;
         if claim.is_some() {
             return Err("two owners: a stopped sender's name was taken".into());
         }

@@ -155,8 +155,11 @@ pub fn run() {
         worker.work(&mut versions);
         std::process::exit(0);
     }
-    // ROCm 7.2 takes 33 MB at its first copy of over 16 KiB, which by chance could come after the first count.
-    check(&filled(&worker.pool, 1 << LARGEST_BITS, 1), Some(1));
+    // ROCm 7.2 takes 33 MB at its first copy of over 16 KiB, and touches its staging buffer bit by bit. Both must
+    // come before the first count.
+    for bits in (0..200).flat_map(|_| [LARGEST_BITS - 1, LARGEST_BITS]) {
+        check(&filled(&worker.pool, 1 << bits, 1), Some(1));
+    }
     versions.renew(&worker);
     loop {
         worker.work(&mut versions);
