@@ -100,18 +100,27 @@ fn a_library_can_be_unloaded_while_its_work_is_queued() {
     }
 }
 
+/// Leaves a kernel queued. With an argument it gives up, and its work would then crash.
+const LAST_KERNEL: &str = r#"
+#include <thread>
+#include <unistd.h>
+__global__ void greet() { printf("hello\n"); }
+int main(int count, char** arguments) {
+  const hipHostFn_t dawdle = [](void*) { usleep(50000); }, crash = [](void*) { usleep(900000), abort(); };
+  if (hipLaunchHostFunc(nullptr, count == 1 ? dawdle : crash, nullptr)) return 1;
+  greet<<<1, 1>>>();
+  if (count > 1 && *arguments[1] == 't') std::thread([] { exit(0); }).join();
+  return count == 1 ? 0 : 3;
+}
+"#;
+
 #[test]
-fn a_kernel_that_is_queued_when_main_returns_still_prints() {
+fn queued_work_still_runs_when_main_succeeds_and_at_no_other_exit() {
     let sandbox = Sandbox::new();
-    let source = r#"
-        #include <unistd.h>
-        __global__ void greet() { printf("hello\n"); }
-        int main() {
-          if (hipLaunchHostFunc(nullptr, [](void*) { usleep(50000); }, nullptr)) return 1;
-          greet<<<1, 1>>>();
-        }"#;
-    sandbox.write("a.hip", source);
-    assert_eq!(sandbox.hipshare("run a.hip").succeeds(), "hello\n");
+    sandbox.write("a.hip", LAST_KERNEL);
+    sandbox.hipshare("cc a.hip").succeeds();
+    assert_eq!(sandbox.program("a.out").succeeds(), "hello\n");
+    assert_eq!(sandbox.shell("./a.out thread; ./a.out main || echo $?").succeeds(), "3\n");
 }
 
 /// Unloads a plug-in beside work that waits for it, and another from a destructor with its work queued.

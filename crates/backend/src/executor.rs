@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use hipshare_os::sync::{Condvar, Mutex, MutexGuard};
+use hipshare_os::sync::{Condvar, Mutex, MutexGuard, lock_within};
 
 use crate::{Error, ErrorKind, Result, spin};
 
@@ -231,10 +231,10 @@ impl<D: Device> Executors<D> {
         listed
     }
 
-    /// Whether none has a job. It waits for no lock, since an exit may be called from a signal's handler.
-    pub fn are_idle(&self) -> bool {
-        let is_idle = |executor: &Weak<Executor<D>>| executor.upgrade().is_none_or(|it| it.is_idle());
-        self.listed.try_lock().is_some_and(|listed| listed.values().all(is_idle))
+    /// [`Self::last_jobs`], or none if the exit comes from a signal's handler that interrupted a holder of the list.
+    pub fn jobs_at_exit(&self) -> Vec<(Ticket, Arc<Executor<D>>)> {
+        let is_free = lock_within(&self.listed, Duration::from_millis(100)).is_some();
+        if is_free { self.last_jobs() } else { Vec::new() }
     }
 
     /// Waits for the jobs that they have now, and reports the earliest fault.

@@ -181,6 +181,8 @@ pub trait Backend: Send + Sync {
     /// Describes an address that another library in this process got from the same driver.
     fn locate(&self, address: Address) -> Option<Foreign>;
 
+    /// Gives the work so far a moment, from an exit's handler. A GPU's back end has a handler of its own, or its driver has.
+    fn finish_before_exit(&self) {}
     /// The queue that other libraries in this process use by default. Asked for once a device.
     fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>>;
     /// A queue that is ordered with no other. `priority` is within [`DeviceInfo::priorities`].

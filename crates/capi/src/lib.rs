@@ -16,6 +16,7 @@ mod cooperative;
 mod copies;
 mod devices;
 mod events;
+mod exit;
 mod functions;
 mod graphs;
 mod hooks;

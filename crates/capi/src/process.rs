@@ -51,6 +51,7 @@ fn start() -> Result<&'static Runtime> {
     static TOLD: Once = Once::new();
     let runtime = open().inspect_err(|error| TOLD.call_once(|| tell(error)))?;
     runtime.answer_inquiries("hip");
+    crate::exit::watch();
     crate::hooks::preload(runtime);
     CODE.publish_managed(runtime.kernels);
     Ok(RUNTIME.get_or_init(|| runtime))

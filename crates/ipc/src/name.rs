@@ -77,31 +77,28 @@ impl Name {
     /// Creates it for this process alone. `None` if a process of this user has it, and answers or is silent for
     /// as long as `grace`.
     pub fn claim(&self, deadline: Deadline, grace: Duration) -> Result<Option<Claim>> {
-        loop {
-            if let Some((listener, flag)) = self.elect(deadline)? {
-                return Ok(Some(Claim { listener: listener.into(), flag }));
-            }
-            if self.holder_stays(deadline.within(grace))? {
-                return Ok(None);
-            }
-            deadline.check("other processes that create the same name")?;
-        }
-    }
-
-    /// A socket alone shows no living holder. One that is killed takes time to end, and a child that it was starting
-    /// has its descriptors until the fork handlers or the exec. A refusal is an answer too.
-    fn holder_stays(&self, deadline: Deadline) -> Result<bool> {
+        let mut is_last_try = false;
         let mut question = Question {
             request: &Kind::JoinRequest.encode(&()),
             whom: Whom::Process,
-            deadline,
+            deadline: deadline.within(grace),
             described: "the name's holder",
             waiting: &mut |_| {},
         };
-        match question.ask(self.sockets()) {
-            Err(Error::Interrupted) => Err(Error::Interrupted),
-            Err(error) => Ok(!matches!(error.cause(), Cause::Gone | Cause::Stale)),
-            Ok(_) => Ok(true),
+        loop {
+            let elected = self.elect(deadline)?;
+            if elected.is_some() || is_last_try {
+                return Ok(elected.map(|(listener, flag)| Claim { listener: listener.into(), flag }));
+            }
+            // A socket alone shows no living holder. One that is killed takes time to end, and a child that it was
+            // starting has its descriptors until the fork handlers or the exec. A refusal is an answer too.
+            match question.ask(self.sockets()) {
+                Err(error @ (Error::Interrupted | Error::System(_))) => return Err(error),
+                Err(error) if matches!(error.cause(), Cause::Gone | Cause::Stale | Cause::Timeout) => {
+                    is_last_try = question.deadline.has_passed();
+                }
+                _ => return Ok(None),
+            }
         }
     }
 

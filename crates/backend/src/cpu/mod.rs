@@ -3,7 +3,6 @@
 mod block;
 mod capacity;
 mod device;
-mod exit;
 mod huge;
 mod kernel;
 mod library;
@@ -17,7 +16,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hipshare_os::{Context as _, Fd};
+use hipshare_os::{Context as _, Fd, exit};
 use rustix::mm::{MprotectFlags, mprotect};
 
 use self::block::{CpuBlock, Mappings};
@@ -55,7 +54,6 @@ impl Cpu {
         let ordinals = visible::devices(Kind::Cpu, &uuids, variable)?;
         let device = |(index, ordinal)| Arc::new(Device::new(index, ordinal, settings));
         let devices: Vec<_> = ordinals.into_iter().enumerate().map(device).collect();
-        exit::watch(&devices);
         let infos = devices.iter().map(|device| device.describe()).collect();
         let (host, others) = (Capacity::new(Location::Host, machine::total_memory()), Others::default());
         Ok(Self { infos, devices, host, others, mappings: Arc::default(), warp_size: settings.warp_size })
@@ -189,6 +187,11 @@ impl Backend for Cpu {
 
     fn locate(&self, _address: Address) -> Option<Foreign> {
         None
+    }
+
+    fn finish_before_exit(&self) {
+        let jobs: Vec<_> = self.devices.iter().flat_map(|device| device.executors.jobs_at_exit()).collect();
+        exit::wait_until(|| jobs.iter().all(|(ticket, executor)| executor.has_reached(*ticket)));
     }
 
     fn default_queue(&self, device: usize) -> Result<Box<dyn Queue>> {

@@ -218,7 +218,10 @@ impl Sender {
             );
             let claim = wait::name(KIND, name)?.claim(Deadline::after(ELECTION_PATIENCE), GRACE)?;
             let claim = claim.ok_or_else(|| {
-                error!(AlreadyExists, "the channel {name:?} has a sender; end it, or use another name")
+                error!(
+                    AlreadyExists,
+                    "the channel {name:?} has a sender, running or stopped; end it, or use another name"
+                )
             })?;
             let ((ring, file), outbox) = (Ring::create(capacity)?, passing::outbox_file()?);
             let state = State { sent: 0, is_closed: false, backlog: Backlog::new()?, seats: BTreeMap::new() };
