@@ -40,6 +40,8 @@ fn ledger() {
 
 #[test]
 fn modules() {
+    // A module loads the machine's C++ library, after which `tensors` could not load conda's ROCm.
+    hipshare::Device::new(0).unwrap();
     replay("modules", 300);
 }
 
