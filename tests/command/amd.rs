@@ -4,7 +4,7 @@ use std::env;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use hipshare_code::{Content, Object, unbundle};
+use hipshare_code::{Content, Object, expand, unbundle};
 use hipshare_testing::skip;
 
 use crate::sandbox::{Expect, Sandbox, Toolchain};
@@ -83,6 +83,36 @@ fn amds_own_forms_are_read_to_their_end_and_no_further() {
                 bytes[at] ^= 0xff;
             }
         }
+    });
+}
+
+#[test]
+fn a_compressed_bundle_is_expanded_whole_or_refused() {
+    with_rocm(|sandbox| {
+        sandbox.write("a.hip", EMPTY);
+        sandbox.hipshare("cc --genco --offload-arch=gfx90a --offload-compress a.hip -o a.co").succeeds();
+        let compressed = Object::read_file(&sandbox.path("a.co")).unwrap().code;
+        let bundle = expand(&compressed).unwrap();
+        assert_eq!(unbundle(&bundle).unwrap()[0].0, "gfx90a");
+        assert_eq!(expand(&bundle).unwrap(), bundle);
+
+        let data = &compressed[compressed.windows(4).position(|it| it == b"\x28\xb5\x2f\xfd").unwrap()..];
+        let pack = |version: u8, size: usize, data: &[u8]| {
+            let sizes = match version {
+                1 => (size as u32).to_le_bytes().to_vec(),
+                2 => [24 + data.len(), size].map(|it| (it as u32).to_le_bytes()).concat(),
+                _ => [32 + data.len(), size].map(usize::to_le_bytes).concat(),
+            };
+            [b"CCOB", &[version, 0, 1, 0][..], &sizes, &[0; 8], data].concat()
+        };
+        let refusal = |code: Vec<u8>| expand(&code).unwrap_err().to_string();
+        for version in 1..=3 {
+            assert_eq!(expand(&pack(version, bundle.len(), data)).unwrap(), bundle);
+            assert!(refusal(pack(version, bundle.len() + 1, data)).contains("damaged"));
+            assert!(refusal(pack(version, bundle.len(), &data[..data.len() / 2])).contains("damaged"));
+            assert!(refusal(pack(version, 3 << 30, data)).contains("the limit is 2 GiB"));
+        }
+        assert!(refusal(pack(4, bundle.len(), data)).contains("does not know"));
     });
 }
 

@@ -1,6 +1,8 @@
 //! Reads code in AMD's own forms, which users have from hipcc and from AMD's libraries. An image in memory comes with
-//! no length, so each is read as far as its headers say, and no further.
+//! no length, so each is read as far as its headers say, and no further. LLVM's page "ClangOffloadBundler" has the
+//! formats of bundles.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::ops::Range;
 
@@ -11,6 +13,9 @@ const BUNDLE: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 /// Far more than there are GPUs, and than the name of one needs.
 const MOST_ENTRIES: u64 = 4096;
 const LONGEST_NAME: u64 = 4096;
+const UNKNOWN_COMPRESSION: Refusal =
+    Refusal::Malformed("it is compressed in a way that this release does not know");
+const DAMAGED_COMPRESSION: Refusal = Refusal::Malformed("its compressed data is damaged");
 
 #[derive(Clone, Copy)]
 pub(crate) enum Form {
@@ -52,6 +57,37 @@ pub fn unbundle(bundle: &[u8]) -> Option<Vec<(String, &[u8])>> {
         Some((entry.name.split_once("-amdhsa-")?.1.trim_start_matches('-').to_owned(), &bundle[entry.place]))
     };
     Some(entries.into_iter().filter_map(for_gpu).collect())
+}
+
+/// The same code, with no compression.
+pub fn expand(code: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
+    let Some(Form::Compressed) = Form::of(code) else { return Ok(code.into()) };
+    let mut data = code;
+    let header = Image { bytes: Vec::new(), rest: &mut data, end: 0 }.read_compression()?;
+    if header.expanded_size > LARGEST as u64 {
+        return Err(Refusal::TooLarge(header.expanded_size));
+    }
+    let reader: Box<dyn Read> = if header.is_zstd {
+        Box::new(ruzstd::decoding::StreamingDecoder::new(data).or(Err(DAMAGED_COMPRESSION))?)
+    } else {
+        Box::new(flate2::bufread::ZlibDecoder::new(data))
+    };
+    let mut expanded = Vec::new();
+    match reader.take(header.expanded_size).read_to_end(&mut expanded) {
+        Ok(size) if size as u64 == header.expanded_size => Ok(expanded.into()),
+        _ => Err(DAMAGED_COMPRESSION),
+    }
+}
+
+/// The header of a compressed bundle.
+struct Compression {
+    /// If not, it is zlib.
+    is_zstd: bool,
+    /// Where the data starts.
+    start: u64,
+    /// Version 1 does not say.
+    end: Option<u64>,
+    expanded_size: u64,
 }
 
 struct Entry {
@@ -129,27 +165,37 @@ impl Image<'_> {
         Ok(entries)
     }
 
-    /// The version and the method are followed by the whole size, from version 2 on.
-    fn read_compressed(&mut self) -> Result<(), Refusal> {
-        const ZSTD: u64 = 1;
-        let (header, size) = match (self.number(4, 2)?, self.number(6, 2)?) {
-            (1, ZSTD) => (20, self.end_of_zstd(20)?),
-            (2, 0 | ZSTD) => (24, self.number(8, 4)?),
-            (3, 0 | ZSTD) => (32, self.number(8, 8)?),
-            _ => return Err(Refusal::Malformed("it is compressed in a way that this release does not know")),
+    /// The version and the method are followed by the whole size, from version 2 on, the expanded size and a hash.
+    fn read_compression(&mut self) -> Result<Compression, Refusal> {
+        let (version, method) = (self.number(4, 2)?, self.number(6, 2)?);
+        let (start, end, expanded_size) = match (version, method) {
+            (1, 0 | 1) => (20, None, self.number(8, 4)?),
+            (2, 0 | 1) => (24, Some(self.number(8, 4)?), self.number(12, 4)?),
+            (3, 0 | 1) => (32, Some(self.number(8, 8)?), self.number(16, 8)?),
+            _ => return Err(UNKNOWN_COMPRESSION),
         };
-        if size <= header {
+        self.part(0, start)?;
+        Ok(Compression { is_zstd: method == 1, start, end, expanded_size })
+    }
+
+    fn read_compressed(&mut self) -> Result<(), Refusal> {
+        let header = self.read_compression()?;
+        let end = match header.end {
+            Some(end) => end,
+            None if header.is_zstd => self.end_of_zstd(header.start)?,
+            None => return Err(UNKNOWN_COMPRESSION),
+        };
+        if end <= header.start {
             return Err(Refusal::Malformed("its size leaves no room for code"));
         }
-        self.part(0, size).map(drop)
+        self.part(0, end).map(drop)
     }
 
     /// Steps over a frame's header and blocks, as RFC 8878 lays them out.
     fn end_of_zstd(&mut self, start: u64) -> Result<u64, Refusal> {
         const REPEATED_BYTE: u64 = 1;
-        let damaged = Refusal::Malformed("its compressed data is damaged");
         if self.number(start, 4)? != 0xfd2f_b528 {
-            return Err(damaged);
+            return Err(DAMAGED_COMPRESSION);
         }
         let flags = self.number(start + 4, 1)?;
         let (is_one_segment, has_checksum) = (flags >> 5 & 1, flags >> 2 & 1);
@@ -161,7 +207,7 @@ impl Image<'_> {
             if block & 1 == 1 {
                 return Ok(at + 4 * has_checksum);
             } else if block == 0 {
-                return Err(damaged);
+                return Err(DAMAGED_COMPRESSION);
             }
         }
     }

@@ -9,7 +9,7 @@ mod object;
 mod program;
 pub mod protocol;
 
-pub use amd::unbundle;
+pub use amd::{expand, unbundle};
 pub use client::{Wanted, compile, link};
 pub use command::{BESIDE_LIBRARY, IN_PREFIX};
 pub use object::{Content, LARGEST, Object, Refusal, VERSION};

@@ -1,12 +1,9 @@
 //! Reads code for AMD GPUs: what the runtime does not tell of a code object, such as its kernels' parameters.
 //!
-//! A code object is an ELF file for one kind of GPU. A bundle has several, and may be compressed. LLVM's pages
-//! "AMDGPUUsage" and "ClangOffloadBundler" have the formats.
+//! A code object is an ELF file for one kind of GPU. LLVM's page "AMDGPUUsage" has the format.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::io::Read;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol};
@@ -14,33 +11,8 @@ use serde::Deserialize;
 
 use crate::{Error, ErrorKind, Parameter, Result};
 
-const COMPRESSED: &[u8] = b"CCOB";
 /// The symbol of a managed variable is a pointer. This ends the name of the one that has its first value.
 pub(super) const MANAGED: &str = ".managed";
-
-pub(super) fn damaged() -> Error {
-    Error::new(ErrorKind::NoCode, "the code for the GPU is damaged; compile it again")
-}
-
-/// Takes a little-endian number of `size` bytes from the front.
-fn number(bytes: &mut &[u8], size: usize) -> Option<usize> {
-    Some(bytes.split_off(..size)?.iter().rev().fold(0, |high, &byte| high << 8 | usize::from(byte)))
-}
-
-/// The same, with no compression. ROCm 6.3 does not know the newer kinds.
-pub(super) fn expand(code: &[u8]) -> Option<Cow<'_, [u8]>> {
-    let Some(mut rest) = code.strip_prefix(COMPRESSED) else { return Some(code.into()) };
-    let (version, method) = (number(&mut rest, 2)?, number(&mut rest, 2)?);
-    // The size of the whole, that of the contents, and their hash.
-    let [whole, contents, hash] = *[[0, 4, 8], [4, 4, 8], [8, 8, 8]].get(version.checked_sub(1)?)?;
-    let [_, size, _] = [number(&mut rest, whole)?, number(&mut rest, contents)?, number(&mut rest, hash)?];
-    let reader: Box<dyn Read> = match method {
-        0 => Box::new(flate2::bufread::ZlibDecoder::new(rest)),
-        _ => Box::new(ruzstd::decoding::StreamingDecoder::new(rest).ok()?),
-    };
-    let mut expanded = Vec::new();
-    (reader.take(size as u64).read_to_end(&mut expanded).ok()? == size).then_some(expanded.into())
-}
 
 /// What one code object has.
 #[derive(Default)]
@@ -87,6 +59,7 @@ impl Contents {
         let no_code = || {
             Error::new(ErrorKind::NoCode, format!("there is no code for a {architecture}; compile for it"))
         };
+        let damaged = || Error::new(ErrorKind::NoCode, "the code for the GPU is damaged; compile it again");
         Self::of_object(nearest.ok_or_else(no_code)?.1).ok_or_else(damaged)
     }
 

@@ -144,8 +144,7 @@ impl Gpu {
 
     /// Makes a call that gives one value through a pointer.
     pub fn fetch<T: Default>(&self, action: &str, body: impl FnOnce(&Driver, *mut T) -> Status) -> Result<T> {
-        let mut value = T::default();
-        self.call(|driver| body(driver, &raw mut value)).check(action).map(|()| value)
+        Status::fetch(action, |out| self.call(|driver| body(driver, out)))
     }
 
     /// Whether it can be given access to the memory of the GPU with this index.

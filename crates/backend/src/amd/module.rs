@@ -9,7 +9,7 @@ use hipshare_code::{Object, Refusal};
 use hipshare_os::fork;
 use hipshare_os::sync::{Mutex, OnceCell};
 
-use super::bundle::{self, Contents, MANAGED};
+use super::bundle::{Contents, MANAGED};
 use super::device::{self, Gpu};
 use super::kernel::AmdKernel;
 use super::status::dispose;
@@ -82,7 +82,8 @@ impl Library {
             &Source::Linked(address) => Cow::Owned(Object::read_memory(address).map_err(unreadable)?.code),
             Source::Object(code) => Cow::Borrowed(&code[..]),
         };
-        let code = bundle::expand(&code).ok_or_else(bundle::damaged)?.into_owned();
+        // ROCm 6.3 does not know the newer kinds of compression.
+        let code = hipshare_code::expand(&code).map_err(unreadable)?.into_owned();
         let objects = hipshare_code::unbundle(&code).unwrap_or_else(|| vec![("some GPU".into(), &code)]);
         let architecture = &gpu.info.architecture;
         let contents = Contents::read(&objects, architecture)?;

@@ -34,8 +34,7 @@ pub(super) fn call(body: impl FnOnce(&Driver) -> Status) -> Status {
 
 /// Makes a call that gives one value through a pointer.
 pub(super) fn fetch<T: Default>(action: &str, body: impl FnOnce(&Driver, *mut T) -> Status) -> Result<T> {
-    let mut value = T::default();
-    call(|driver| body(driver, &raw mut value)).check(action).map(|()| value)
+    Status::fetch(action, |out| call(|driver| body(driver, out)))
 }
 
 /// Releases an object from a destructor, unless it is the parent's in a forked child.
@@ -58,6 +57,12 @@ impl Status {
     #[inline]
     pub fn check(self, action: &str) -> Result<()> {
         if self == Self::SUCCESS { Ok(()) } else { Err(self.error(action)) }
+    }
+
+    /// The value that `body` writes through its pointer, if it succeeds.
+    pub fn fetch<T: Default>(action: &str, body: impl FnOnce(*mut T) -> Self) -> Result<T> {
+        let mut value = T::default();
+        body(&raw mut value).check(action).map(|()| value)
     }
 
     /// The outcome of a wait or a release. Static destructors make those after calls have stopped.
