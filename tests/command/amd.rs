@@ -96,14 +96,22 @@ fn a_compressed_bundle_is_expanded_whole_or_refused() {
         assert_eq!(unbundle(&bundle).unwrap()[0].0, "gfx90a");
         assert_eq!(expand(&bundle).unwrap(), bundle);
 
-        let data = &compressed[compressed.windows(4).position(|it| it == b"\x28\xb5\x2f\xfd").unwrap()..];
+        for at in (4..compressed.len()).step_by(7) {
+            let mut damaged = compressed.clone();
+            damaged[at] ^= 1 << (at % 8);
+            assert!(expand(&damaged).ok().is_none_or(|code| code == bundle), "byte {at}");
+        }
+
+        let (header, data) =
+            compressed.split_at(compressed.windows(4).position(|it| it == b"\x28\xb5\x2f\xfd").unwrap());
+        let hash = &header[header.len() - 8..];
         let pack = |version: u8, size: usize, data: &[u8]| {
             let sizes = match version {
                 1 => (size as u32).to_le_bytes().to_vec(),
                 2 => [24 + data.len(), size].map(|it| (it as u32).to_le_bytes()).concat(),
                 _ => [32 + data.len(), size].map(usize::to_le_bytes).concat(),
             };
-            [b"CCOB", &[version, 0, 1, 0][..], &sizes, &[0; 8], data].concat()
+            [b"CCOB", &[version, 0, 1, 0][..], &sizes, hash, data].concat()
         };
         let refusal = |code: Vec<u8>| expand(&code).unwrap_err().to_string();
         for version in 1..=3 {

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     NotFound,
     /// The module has no code for this device.
     NoCode,
+    /// The module's code is damaged, or over a limit.
+    BadCode,
     /// A launch needs more registers or shared memory than there is.
     LaunchResources,
     /// Work touched an address that it may not.

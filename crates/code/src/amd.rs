@@ -6,6 +6,8 @@ use std::borrow::Cow;
 use std::io::Read;
 use std::ops::Range;
 
+use md5::{Digest, Md5};
+
 use crate::foreign::MACHINE;
 use crate::{Content, LARGEST, Object, Refusal};
 
@@ -73,10 +75,10 @@ pub fn expand(code: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
         Box::new(flate2::bufread::ZlibDecoder::new(data))
     };
     let mut expanded = Vec::new();
-    match reader.take(header.expanded_size).read_to_end(&mut expanded) {
-        Ok(size) if size as u64 == header.expanded_size => Ok(expanded.into()),
-        _ => Err(DAMAGED_COMPRESSION),
-    }
+    let size = reader.take(header.expanded_size).read_to_end(&mut expanded).or(Err(DAMAGED_COMPRESSION))?;
+    let is_whole =
+        size as u64 == header.expanded_size && Md5::digest(&expanded)[..8] == header.hash.to_le_bytes();
+    is_whole.then_some(expanded.into()).ok_or(DAMAGED_COMPRESSION)
 }
 
 /// The header of a compressed bundle.
@@ -88,6 +90,8 @@ struct Compression {
     /// Version 1 does not say.
     end: Option<u64>,
     expanded_size: u64,
+    /// The first half of the expanded code's MD5. clang's zstd frames have no checksum of their own.
+    hash: u64,
 }
 
 struct Entry {
@@ -174,8 +178,7 @@ impl Image<'_> {
             (3, 0 | 1) => (32, Some(self.number(8, 8)?), self.number(16, 8)?),
             _ => return Err(UNKNOWN_COMPRESSION),
         };
-        self.part(0, start)?;
-        Ok(Compression { is_zstd: method == 1, start, end, expanded_size })
+        Ok(Compression { is_zstd: method == 1, start, end, expanded_size, hash: self.number(start - 8, 8)? })
     }
 
     fn read_compressed(&mut self) -> Result<(), Refusal> {

@@ -133,6 +133,7 @@ impl From<hipshare_backend::Error> for Error {
             ErrorKind::Unsupported => Code::NotSupported,
             ErrorKind::NotFound => Code::InvalidSymbol,
             ErrorKind::NoCode => Code::NoBinaryForGpu,
+            ErrorKind::BadCode => Code::InvalidImage,
             ErrorKind::LaunchResources => Code::LaunchOutOfResources,
             ErrorKind::IllegalAddress => Code::IllegalAddress,
             ErrorKind::Assertion => Code::Assert,

@@ -59,7 +59,7 @@ impl Contents {
         let no_code = || {
             Error::new(ErrorKind::NoCode, format!("there is no code for a {architecture}; compile for it"))
         };
-        let damaged = || Error::new(ErrorKind::NoCode, "the code for the GPU is damaged; compile it again");
+        let damaged = || Error::new(ErrorKind::BadCode, "the code for the GPU is damaged; compile it again");
         Self::of_object(nearest.ok_or_else(no_code)?.1).ok_or_else(damaged)
     }
 

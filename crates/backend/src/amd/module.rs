@@ -127,7 +127,7 @@ fn unreadable(refusal: Refusal) -> Error {
         Refusal::Unreadable(error) => {
             hipshare_os::SystemError::new("read the program's code for the GPU", error).into()
         }
-        _ => Error::new(ErrorKind::NoCode, format!("cannot load the program's code for the GPU: {refusal}")),
+        _ => Error::new(ErrorKind::BadCode, format!("cannot load the code for the GPU: {refusal}")),
     }
 }
 
@@ -177,7 +177,7 @@ impl Drop for Library {
 impl Drop for AmdModule {
     /// A linked module's managed variables are about to go, with the library that has them.
     fn drop(&mut self) {
-        if fork::in_child() || hipshare_os::unload::is_exit() || matches!(self.0.source, Source::Object(_)) {
+        if fork::in_child() || matches!(self.0.source, Source::Object(_)) {
             return;
         }
         let pinned: Vec<_> = self.0.managed.lock().values().map(|(variable, _)| variable.address).collect();
