@@ -123,6 +123,38 @@ fn queued_work_still_runs_when_main_succeeds_and_at_no_other_exit() {
     assert_eq!(sandbox.shell("./a.out thread; ./a.out main || echo $?").succeeds(), "3\n");
 }
 
+/// Launches its own kernel after its code's destructor has run, and then those of plug-ins that it loads and unloads.
+const LATE_LAUNCHES: &str = r#"
+#include <dlfcn.h>
+static int* out;
+__global__ void set(int* out, int value) { *out = value; }
+static void print() { (void)hipDeviceSynchronize(), printf("%d\n", *out); }
+__attribute__((destructor)) static void at_the_end() {
+  set<<<1, 1>>>(out, 2), print();
+  for (const char* path : {"./7.so", "./8.so"}) {
+    void* plugin = dlopen(path, RTLD_NOW);
+    ((void (*)(int*, hipStream_t))dlsym(plugin, "launch"))(out, nullptr);
+    dlclose(plugin), print();
+  }
+}
+int main() {
+  if (hipHostMalloc(&out, 4)) return 1;
+  set<<<1, 1>>>(out, 1), print();
+}
+"#;
+
+#[test]
+fn an_exit_leaves_kernels_registered() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plugin.hip", PLUGIN);
+    sandbox.write("a.hip", LATE_LAUNCHES);
+    for answer in [7, 8] {
+        sandbox.hipshare(&format!("cc -shared -fPIC -DANSWER={answer} plugin.hip -o {answer}.so")).succeeds();
+    }
+    sandbox.hipshare("cc a.hip -ldl").succeeds();
+    assert_eq!(sandbox.program("a.out").succeeds(), "1\n2\n7\n8\n");
+}
+
 /// Unloads a plug-in beside work that waits for it, and another from a destructor with its work queued.
 const UNLOADING_HOST: &str = r#"
 #include <dlfcn.h>

@@ -17,8 +17,8 @@ pub fn watch() {
     unsafe { libc::atexit(at_exit) };
 }
 
-/// Makes sure that no destructor's `dlclose` unmaps code that is still running.
-fn keep_every_library() {
+/// Makes sure that no destructor's `dlclose` unmaps code that is still running, or registered.
+pub fn keep_every_library() {
     for name in crate::linkage::loaded_libraries() {
         // SAFETY: these flags load nothing.
         unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };

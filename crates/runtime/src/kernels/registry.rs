@@ -104,6 +104,9 @@ pub struct Registry(pub(super) RwLock<REGISTRY, Symbols>);
 
 impl Registry {
     fn add(&self, host: Address, symbol: Symbol) {
+        if unload::is_exit() {
+            unload::keep_every_library();
+        }
         self.0.write().add(host, symbol);
     }
 
@@ -139,6 +142,11 @@ impl Registry {
     /// Undoes one registration at `host`: that of the image with `source`, if one is given. `kernels`
     /// is the one that has been using the registry, if there is one. Its library may be unloaded afterwards.
     pub fn remove(&self, host: Address, source: Option<*const c_void>, kernels: Option<&'static Kernels>) {
+        // An exit unmaps nothing. It may come from a signal's handler that interrupted a holder of the lock,
+        // and must not wait for a stream that is blocked for good.
+        if unload::is_exit() {
+            return;
+        }
         let mut symbols = self.0.write();
         let Some(stack) = symbols.registered.get_mut(&host) else { return };
         let is_it = |symbol: &Symbol| match (symbol, source) {
@@ -160,13 +168,10 @@ impl Registry {
             }
         }
         drop(symbols);
-        // An exit must not wait for a stream that is blocked for good.
-        if !unload::is_exit() {
-            if (had_variable || !loaded.is_empty()) && kernels.devices.backend.kind() == Kind::Cpu {
-                await_queued_work(kernels.streams);
-            }
-            loaded.iter().for_each(|kernel| kernel.retire());
+        if (had_variable || !loaded.is_empty()) && kernels.devices.backend.kind() == Kind::Cpu {
+            await_queued_work(kernels.streams);
         }
+        loaded.iter().for_each(|kernel| kernel.retire());
         drop((removed, loaded));
     }
 
