@@ -95,6 +95,10 @@ impl Driver<'_> {
         let files = words![stage.flag(), "-x", "c++-cpp-output", &file, "-o", &unit.output];
         // The rewrite's flags come first, so that the user's override them.
         let needed = rewritten.flags.into_iter().map(OsString::from).collect();
+        // The line markers are the preprocessor's own, which -Wpedantic would blame on the user.
+        flags.extend(
+            self.host.clang_major().is_some_and(|major| major >= 15).then(|| "-Wno-gnu-line-marker".into()),
+        );
         self.run_host([self.line_flags(), needed, flags, files].concat())?;
         Ok(text)
     }
