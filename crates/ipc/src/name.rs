@@ -10,10 +10,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hipshare_os::process::Status;
 use hipshare_os::{Context, Fd, fail_point, sabotaged};
 
 use crate::link::{self, Dialled, Listener, PREFIX};
-use crate::{Cause, Deadline, Error, Kind, Question, Result, Whom, flag};
+use crate::{Cause, Deadline, Error, Kind, Question, Result, Whom, flag, socket};
 
 /// How often the usual name is tried. A rival of our own has it for a moment before it listens.
 const TRIES: u32 = 3;
@@ -59,23 +60,33 @@ impl Name {
         std::iter::once(Ok(self.0.clone())).chain(others)
     }
 
-    /// Whether a process of this user, running or not, listens at a socket of it other than `ours`.
-    fn has_holder(&self, ours: Option<&str>) -> Result<bool> {
+    /// What a process of this user, running or not, has at a socket of it other than `ours`.
+    fn holder(&self, ours: Option<&str>) -> Result<Option<Dialled>> {
         for socket in self.sockets() {
             let socket = socket?;
             if Some(&*socket) != ours {
                 match link::dial(&socket)? {
                     Dialled::Busy if sabotaged("take-busy-for-dead") => {}
-                    Dialled::Live(_) | Dialled::Busy => return Ok(true),
+                    found @ (Dialled::Live(_) | Dialled::Busy) => return Ok(Some(found)),
                     Dialled::Foreign(_) | Dialled::Gone => {}
                 }
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
-    /// Creates it for this process alone. `None` if a process of this user has it, and answers or is silent for
-    /// as long as `grace`.
+    /// A full socket does not tell whose it is, but it has long been silent.
+    fn has_stopped_holder(&self) -> Result<bool> {
+        Ok(match self.holder(None)? {
+            Some(Dialled::Live(link)) => {
+                socket::peer(&link).is_ok_and(|peer| Status::of(peer.pid as u32) == Status::Stopped)
+            }
+            other => other.is_some(),
+        })
+    }
+
+    /// Creates it for this process alone. `None` if a process of this user has it, and answers, is stopped or is
+    /// silent for as long as `grace`.
     pub fn claim(&self, deadline: Deadline, grace: Duration) -> Result<Option<Claim>> {
         let mut is_last_try = false;
         let mut question = Question {
@@ -87,7 +98,7 @@ impl Name {
         };
         loop {
             let elected = self.elect(deadline)?;
-            if elected.is_some() || is_last_try {
+            if elected.is_some() || is_last_try || self.has_stopped_holder()? {
                 return Ok(elected.map(|(listener, flag)| Claim { listener: listener.into(), flag }));
             }
             // A socket alone shows no living holder. One that is killed takes time to end, and a child that it was
@@ -104,7 +115,7 @@ impl Name {
 
     pub(crate) fn elect(&self, deadline: Deadline) -> Result<Option<(Listener, Option<Fd>)>> {
         let mut round = 0;
-        while !self.has_holder(None)? {
+        while self.holder(None)?.is_none() {
             round += 1;
             if let Some(listener) = Listener::bind_if_free(&self.0)? {
                 fail_point("name.standing");
@@ -117,7 +128,7 @@ impl Name {
                 let flag = flag::raise(&self.flag())?;
                 let listener = Listener::bind(&format!("{}-{:012x}", self.0, random >> 16))?;
                 fail_point("name.standing_aside");
-                if !self.has_holder(Some(listener.name()))? {
+                if self.holder(Some(listener.name()))?.is_none() {
                     return Ok(Some((listener, Some(flag))));
                 }
             }

@@ -7,9 +7,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
+use hipshare_os::process::Status;
 use hipshare_os::{Context, Fd, Mapping, fail_point, sabotaged};
 
 use crate::{Error, Ledger, MAX_PEERS, Result, Who, byte_lock};
@@ -327,14 +328,6 @@ fn lock(ledger: &Ledger, index: usize) -> Result<Option<Fd>> {
 /// Whether a dead tenant's process is visibly still being torn down, which includes its device's
 /// context. This only ever lengthens the wait, so a pid that names another process does no harm.
 fn still_exiting(record: &SeatRecord) -> bool {
-    const EXITING: u64 = 4;
-    let look = || {
-        let stat = fs::read(format!("/proc/{}/stat", record.pid.load(SeqCst))).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let (state, flags, threads) =
-            (*fields.first()?, fields.get(6)?.parse::<u64>().ok()?, *fields.get(17)?);
-        Some(flags & EXITING != 0 && (state, threads) != ("Z", "1"))
-    };
-    record.pid_namespace.load(SeqCst) == Who::me().namespace && look().unwrap_or(false)
+    record.pid_namespace.load(SeqCst) == Who::me().namespace
+        && Status::of(record.pid.load(SeqCst)) == Status::Exiting
 }

@@ -17,6 +17,7 @@ pub mod linkage;
 mod mapping;
 pub mod memfd;
 mod probe;
+pub mod process;
 pub mod rank;
 pub mod remnant;
 mod size;

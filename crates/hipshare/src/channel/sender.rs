@@ -205,8 +205,8 @@ impl State {
 
 impl Sender {
     /// Opens a channel of this user's, under a name that is any text. A subscriber can be up to `capacity`
-    /// frames behind: from 1 to 65,536. A name has one sender at a time. One that does not answer, as when it
-    /// has just been killed, is given three seconds to end.
+    /// frames behind: from 1 to 65,536. A name has one sender at a time. One that neither answers nor
+    /// is seen to be stopped, as when it has just been killed, is given three seconds to end.
     pub fn create(name: &str, capacity: usize, when_full: WhenFull) -> Result<Self> {
         traced!("Sender::create", [name, capacity], {
             let runtime = runtime()?;

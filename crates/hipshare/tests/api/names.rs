@@ -170,6 +170,24 @@ fn a_stopped_holder_with_a_full_backlog_is_not_taken_for_dead() {
 }
 
 #[test]
+fn a_standby_is_refused_while_the_sender_is_stopped_and_takes_over_when_it_is_killed() {
+    role("sender", |line| {
+        let _sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
+        line.pause();
+    });
+    with_both_kinds_of_name(|| {
+        let mut sender = Peer::ready("sender");
+        sender.stop();
+        // More than its socket has room for. If each waited for an answer, the test would be ended as hung.
+        for _ in 0..1000 {
+            assert_fails(Sender::create(&name(), 1, WhenFull::Wait), AlreadyExists, "has a sender");
+        }
+        sender.kill();
+        Sender::create(&name(), 1, WhenFull::Wait).unwrap();
+    });
+}
+
+#[test]
 fn a_dead_senders_name_is_taken_though_a_child_that_it_was_starting_has_the_socket() {
     role("sender", |line| {
         let _sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
