@@ -123,6 +123,28 @@ fn queued_work_still_runs_when_main_succeeds_and_at_no_other_exit() {
     assert_eq!(sandbox.shell("./a.out thread; ./a.out main || echo $?").succeeds(), "3\n");
 }
 
+const BLOCKED_AT_EXIT: &str = r#"
+#include <hip/hip_runtime.h>
+__global__ void nothing() {}
+int main() {
+  hipStream_t stream;
+  int* go;
+  nothing<<<1, 1>>>();
+  if (hipDeviceSynchronize() || hipStreamCreateWithFlags(&stream, hipStreamNonBlocking) || hipHostMalloc(&go, 4)) return 1;
+  *go = 0;
+  return hipStreamWaitValue32(stream, go, 1, hipStreamWaitValueEq, ~0u);
+}
+"#;
+
+#[test]
+fn a_file_with_only_a_managed_variable_does_not_hold_up_an_exit() {
+    let sandbox = Sandbox::with(Toolchain::under_test());
+    sandbox.write("a.hip", BLOCKED_AT_EXIT);
+    sandbox.write("b.hip", "#include <hip/hip_runtime.h>\n__managed__ int counter = 5;\n");
+    sandbox.hipshare("cc a.hip b.hip").succeeds();
+    sandbox.program("a.out").succeeds();
+}
+
 /// Launches its own kernel after its code's destructor has run, and then those of plug-ins that it loads and unloads.
 const LATE_LAUNCHES: &str = r#"
 #include <dlfcn.h>
@@ -144,7 +166,7 @@ int main() {
 "#;
 
 #[test]
-fn an_exit_leaves_kernels_registered() {
+fn kernels_can_be_launched_on_cpu_until_the_exit_ends() {
     let sandbox = Sandbox::new();
     sandbox.write("plugin.hip", PLUGIN);
     sandbox.write("a.hip", LATE_LAUNCHES);

@@ -58,8 +58,8 @@ pub fn register(wrapper: *const c_void, image: Arc<Image>) -> Handle {
 }
 
 pub fn unregister(handle: Handle) {
-    // A forked child may have inherited any lock in the locked state.
-    if hipshare_os::fork::in_child() {
+    // A forked child may have inherited any lock in the locked state. An exit must not wait for a module's work.
+    if hipshare_os::fork::in_child() || hipshare_os::unload::is_exit() {
         return;
     }
     let removed = REGISTERED.lock().extract_if(.., |binary| binary.handle == handle as usize).next();
