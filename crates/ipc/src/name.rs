@@ -7,10 +7,13 @@
 //! Creating a name is an election. A candidate listens first and then looks for rivals, so of two at least
 //! one sees the other. One that finds a rival withdraws, and answers nobody until it has won.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hipshare_os::fork::PerProcess;
 use hipshare_os::process::Status;
+use hipshare_os::sync::Mutex;
 use hipshare_os::{Context, Fd, fail_point, sabotaged};
 
 use crate::link::{self, Dialled, Listener, PREFIX};
@@ -75,18 +78,21 @@ impl Name {
         Ok(None)
     }
 
-    /// A full socket does not tell whose it is, but it has long been silent.
     fn has_stopped_holder(&self) -> Result<bool> {
-        Ok(match self.holder(None)? {
-            Some(Dialled::Live(link)) => {
-                socket::peer(&link).is_ok_and(|peer| Status::of(peer.pid as u32) == Status::Stopped)
-            }
-            other => other.is_some(),
-        })
+        /// Those that were stopped when last seen. A caller that retries fills the socket, which then tells no pid.
+        static STOPPED: PerProcess<Mutex<BTreeMap<Name, u32>>> = PerProcess::new();
+        let holder = self.holder(None)?;
+        let mut stopped = STOPPED.lock();
+        let pid = match (holder, stopped.remove(self)) {
+            (Some(Dialled::Live(link)), _) => socket::peer(&link).ok().map(|peer| peer.pid as u32),
+            (busy, last_seen) => busy.and(last_seen),
+        };
+        stopped.extend(pid.filter(|&pid| Status::of(pid) == Status::Stopped).map(|pid| (self.clone(), pid)));
+        Ok(stopped.contains_key(self))
     }
 
-    /// Creates it for this process alone. `None` if a process of this user has it, and answers, is stopped or is
-    /// silent for as long as `grace`.
+    /// Creates it for this process alone. `None` if a process of this user has it, and answers, is seen to be
+    /// stopped or is silent for as long as `grace`.
     pub fn claim(&self, deadline: Deadline, grace: Duration) -> Result<Option<Claim>> {
         let mut is_last_try = false;
         let mut question = Question {

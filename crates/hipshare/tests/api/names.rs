@@ -182,7 +182,7 @@ fn a_standby_is_refused_while_the_sender_is_stopped_and_takes_over_when_it_is_ki
         for _ in 0..1000 {
             assert_fails(Sender::create(&name(), 1, WhenFull::Wait), AlreadyExists, "has a sender");
         }
-        sender.kill();
+        sender.begin_to_kill();
         Sender::create(&name(), 1, WhenFull::Wait).unwrap();
     });
 }

@@ -123,8 +123,13 @@ impl Peer {
         kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
     }
 
-    pub fn kill(&mut self) {
+    /// Does not wait for it to end.
+    pub fn begin_to_kill(&mut self) {
         let _ = self.child.kill();
+    }
+
+    pub fn kill(&mut self) {
+        self.begin_to_kill();
         let _ = self.child.wait();
     }
 
