@@ -6,7 +6,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hipshare_backend::Rocm;
 use hipshare_compiler::Nvcc;
 use hipshare_testing::{skip, skip_without};
 use tempfile::TempDir;
@@ -84,7 +83,12 @@ impl Toolchain {
     /// If it is not, the test counts as skipped.
     pub fn is_installed(self) -> bool {
         if self == Self::AMD && !self.has_device() {
-            return Rocm::find().inspect_err(|_| skip("needs ROCm")).is_ok();
+            // Many machines have ROCm's runtime alone, as a dependency of something else.
+            let answer = finish(&mut Sandbox::with(self).hipshare("cc --version"));
+            if !answer.status.success() {
+                skip("needs ROCm, with its compiler");
+            }
+            return answer.status.success();
         }
         let missing = match self.host {
             Host::Clang if vector_clang().is_none() => Some("a clang for the vector route"),
