@@ -265,6 +265,7 @@ fn frames_of_a_dead_owner_are_forwarded_from_blocks_that_come_and_go() {
     });
     role("forwarder", |line| {
         let sender = Sender::create(&name(), 1, WhenFull::Wait).unwrap();
+        start_device();
         line.say("");
         let mut kept = Vec::new();
         loop {

@@ -29,13 +29,15 @@ fn views_arrive_as_views_of_one_buffer() {
 #[test]
 fn the_senders_work_comes_first_even_if_it_drops_everything() {
     role("receiver", |line| {
+        start_device();
+        line.say("");
         let bytes = line.receive_bytes();
         assert_fails(Tensor::from_bytes(&bytes, SHORT), Timeout, "the sender's work");
         line.say("");
         assert_all(&Tensor::from_bytes(&bytes, LONG).unwrap(), 2);
     });
     alone(&[], || {
-        let (pool, mut receiver) = (pool(), Peer::start("receiver"));
+        let (pool, mut receiver) = (pool(), Peer::ready("receiver"));
         let tensor = filled(&pool, 16 << 20, 1);
         let gate = fill_later(&tensor, 2);
         receiver.line.send(&tensor);
@@ -50,11 +52,13 @@ fn the_senders_work_comes_first_even_if_it_drops_everything() {
 #[test]
 fn memory_returns_when_its_receiver_lets_go_or_is_killed() {
     role("receiver", |line| {
+        start_device();
+        line.say("");
         drop(line.receive());
         let _kept = line.receive();
         line.pause();
     });
-    let (pool, mut receiver) = (pool(), Peer::start("receiver"));
+    let (pool, mut receiver) = (pool(), Peer::ready("receiver"));
     receiver.line.send(&filled(&pool, 4 << 20, 1));
     eventually_empty(&pool);
     let buffer = filled(&pool, 4 << 20, 1).buffer().clone();

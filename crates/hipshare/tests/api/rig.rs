@@ -208,6 +208,11 @@ pub fn filled(pool: &Pool, size: usize, byte: u8) -> Tensor {
     tensor
 }
 
+/// Starts the driver, which on a busy GPU can take longer than a test waits.
+pub fn start_device() {
+    assert_all(&filled(&pool(), 1, 0), 0);
+}
+
 #[track_caller]
 pub fn assert_all(tensor: &Tensor, byte: u8) {
     let bytes = tensor.to_vec(LONG).unwrap();
