@@ -327,16 +327,19 @@ CASE(a_bad_image_is_refused_with_the_cause) {
   check_refused(kSource, hipErrorInvalidImage, "not a code object");
   check_refused("__CLANG_OFFLOAD_BUNDLE__" + std::string(64, 1), hipErrorInvalidImage, "AMD GPU");
   check_refused("\177ELF" + std::string(14, 1) + "\340" + std::string(64, 0), hipErrorInvalidImage, "AMD GPU");
-  // A sound bundle of hipcc's, for a GPU that nobody has.
-  const std::string target = "hipv4-amdgcn-amd-amdhsa--gfx600";
-  const uint64_t entry[] = {1, 56 + target.size(), 0, target.size()};
-  const std::string bundle =
-      "__CLANG_OFFLOAD_BUNDLE__" + std::string(reinterpret_cast<const char*>(entry), sizeof entry) + target;
-  check_refused(bundle.substr(0, bundle.size() - 1), hipErrorInvalidImage, "cut off");
 
   hipModule_t module;
-  FAILS(hipErrorNoBinaryForGpu, hipModuleLoadData(&module, before_a_wall(bundle)));
-  CHECK(message_has("compile"));
+  // Sound bundles of hipcc's: for a GPU that nobody has, and with SPIR-V alone.
+  const std::string bundles[][2] = {{"hipv4-amdgcn-amd-amdhsa--gfx600", ""},
+                                    {"hip-spirv64-amd-amdhsa--amdgcnspirv", "\3\2\43\7"}};
+  for (const auto& [target, code] : bundles) {
+    const uint64_t entry[] = {1, 56 + target.size(), code.size(), target.size()};
+    const std::string bundle =
+        "__CLANG_OFFLOAD_BUNDLE__" + std::string(reinterpret_cast<const char*>(entry), sizeof entry) + target + code;
+    check_refused(bundle.substr(0, bundle.size() - 1), hipErrorInvalidImage, "cut off");
+    FAILS(hipErrorNoBinaryForGpu, hipModuleLoadData(&module, before_a_wall(bundle)));
+    CHECK(message_has("compile"));
+  }
   OK(hipModuleLoadData(&module, before_a_wall(image())));
   FAILS(hipErrorInvalidImage, hipModuleLoadData(&module, wild()));
   FAILS(hipErrorInvalidImage, hipModuleLoad(&module, "/proc/self/exe"));
