@@ -87,7 +87,8 @@ impl Name {
             (Some(Dialled::Live(link)), _) => socket::peer(&link).ok().map(|peer| peer.pid as u32),
             (busy, last_seen) => busy.and(last_seen),
         };
-        stopped.extend(pid.filter(|&pid| Status::of(pid) == Status::Stopped).map(|pid| (self.clone(), pid)));
+        stopped.extend(pid.map(|pid| (self.clone(), pid)));
+        stopped.retain(|_, pid| Status::of(*pid) == Status::Stopped);
         Ok(stopped.contains_key(self))
     }
 
