@@ -55,9 +55,8 @@ impl Contents {
     pub fn read(objects: &[(String, &[u8])], architecture: &str) -> Result<Self> {
         let in_common =
             |target: &str| target.bytes().zip(architecture.bytes()).take_while(|(a, b)| a == b).count();
-        // An entry may also be empty, or SPIR-V.
-        let machine_code = objects.iter().filter(|(_, object)| object.starts_with(&object::elf::ELFMAG));
-        let nearest = machine_code.max_by_key(|(target, _)| in_common(target));
+        let nearest = objects.iter().max_by_key(|(target, _)| in_common(target));
+        let nearest = nearest.filter(|(target, object)| !object.is_empty() && target != "amdgcnspirv");
         let no_code = || {
             Error::new(ErrorKind::NoCode, format!("there is no code for a {architecture}; compile for it"))
         };
