@@ -123,26 +123,34 @@ fn queued_work_still_runs_when_main_succeeds_and_at_no_other_exit() {
     assert_eq!(sandbox.shell("./a.out thread; ./a.out main || echo $?").succeeds(), "3\n");
 }
 
-const BLOCKED_AT_EXIT: &str = r#"
+/// Loads the library that it is given, blocks a stream, and then exits, or first unloads the library.
+const BLOCKED: &str = r#"
+#include <dlfcn.h>
 #include <hip/hip_runtime.h>
 __global__ void nothing() {}
-int main() {
+int main(int count, char** words) {
   hipStream_t stream;
   int* go;
   nothing<<<1, 1>>>();
   if (hipDeviceSynchronize() || hipStreamCreateWithFlags(&stream, hipStreamNonBlocking) || hipHostMalloc(&go, 4)) return 1;
+  void* library = dlopen(words[1], RTLD_NOW);
   *go = 0;
-  return hipStreamWaitValue32(stream, go, 1, hipStreamWaitValueEq, ~0u);
+  if (!library || hipStreamWaitValue32(stream, go, 1, hipStreamWaitValueEq, ~0u)) return 2;
+  if (count < 3) return 0;
+  if (dlclose(library)) return 3;
+  *go = 1;
+  return hipDeviceSynchronize();
 }
 "#;
 
 #[test]
-fn a_file_with_only_a_managed_variable_does_not_hold_up_an_exit() {
+fn a_managed_variable_and_a_blocked_stream_hold_up_no_exit_or_unloading() {
     let sandbox = Sandbox::with(Toolchain::under_test());
-    sandbox.write("a.hip", BLOCKED_AT_EXIT);
+    sandbox.write("a.hip", BLOCKED);
     sandbox.write("b.hip", "#include <hip/hip_runtime.h>\n__managed__ int counter = 5;\n");
-    sandbox.hipshare("cc a.hip b.hip").succeeds();
-    sandbox.program("a.out").succeeds();
+    sandbox.hipshare("cc a.hip b.hip -ldl").succeeds();
+    sandbox.hipshare("cc -shared -fPIC b.hip -o b.so").succeeds();
+    sandbox.shell("./a.out libm.so.6; ./a.out ./b.so; ./a.out ./b.so unload").succeeds();
 }
 
 /// Launches its own kernel after its code's destructor has run, and then those of plug-ins that it loads and unloads.
@@ -226,7 +234,8 @@ fn a_library_can_wait_for_its_kernel_while_it_is_being_loaded() {
     sandbox.shell(r#""$0" cc -shared -fPIC early.hip -o early.so; cc host.c -ldl; ./a.out"#).succeeds();
 }
 
-/// Its constructor waits for a host function, and it is unloaded with a kernel running on the last device.
+/// Its constructor waits for a host function. It is unloaded with a kernel running on the last device, and
+/// another behind a slow host function.
 const BUSY_PLUGIN: &str = r#"
 #include <hip/hip_runtime.h>
 #include <unistd.h>
@@ -236,11 +245,13 @@ __global__ void store(int* out, volatile int* go) {
   *out = static_cast<volatile int&>(answer);
 }
 static int early = hipLaunchHostFunc(nullptr, [](void*) {}, nullptr) || hipStreamSynchronize(nullptr);
-extern "C" int launch(int* words) {
+extern "C" int launch(int* words, hipHostFn_t slow) {
   int count;
   hipStream_t other;
   if (early || hipGetDeviceCount(&count) || hipSetDevice(count - 1) || hipStreamCreate(&other)) return 1;
   store<<<1, 1, 0, other>>>(words, words + 1);
+  if (hipLaunchHostFunc(other, slow, nullptr)) return 1;
+  store<<<1, 1, 0, other>>>(words + 2, words + 1);
   return 0;
 }
 "#;
@@ -253,14 +264,14 @@ const BUSY_HOST: &str = r#"
 #include <unistd.h>
 int main() {
   int* words;
-  if (hipHostMalloc((void**)&words, 8, 0)) return 2;
-  words[0] = words[1] = 0;
+  if (hipHostMalloc((void**)&words, 12, 0)) return 2;
+  words[0] = words[1] = words[2] = 0;
   void* plugin = dlopen("./plugin.so", RTLD_NOW);
-  if (((int (*)(int*))dlsym(plugin, "launch"))(words)) return 3;
+  if (((int (*)(int*, hipHostFn_t))dlsym(plugin, "launch"))(words, [](void*) { usleep(1500000); })) return 3;
   std::thread releaser([=] { usleep(200000), words[1] = 1; });
   if (dlclose(plugin) || hipDeviceSynchronize()) return 4;
   releaser.join();
-  printf("%d\n", words[0]);
+  printf("%d %d\n", words[0], words[2]);
 }
 "#;
 
@@ -272,7 +283,7 @@ fn a_library_with_a_managed_variable_waits_while_it_is_loaded_and_unloaded() {
     sandbox
         .shell(r#""$0" cc -shared -fPIC plugin.hip -o plugin.so; "$0" cc host.cc -ldl -pthread"#)
         .succeeds();
-    assert_eq!(sandbox.program("a.out").succeeds(), "7\n");
+    assert_eq!(sandbox.program("a.out").succeeds(), "7 7\n");
 }
 
 #[test]

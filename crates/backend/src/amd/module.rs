@@ -184,7 +184,7 @@ impl Drop for AmdModule {
         if pinned.is_empty() {
             return;
         }
-        held_work().into_iter().for_each(|wait| wait());
+        // The layer above has waited for held work, unless that may be waiting for the caller.
         for gpu in device::all() {
             let streams = gpu.streams.lock().clone();
             streams.into_iter().for_each(|handle| drop(Stream { gpu, handle }.finish()));

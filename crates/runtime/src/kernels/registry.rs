@@ -168,7 +168,12 @@ impl Registry {
             }
         }
         drop(symbols);
-        if (had_variable || !loaded.is_empty()) && kernels.devices.backend.kind() == Kind::Cpu {
+        let is_librarys_memory = match kernels.devices.backend.kind() {
+            Kind::Cpu => had_variable || !loaded.is_empty(),
+            Kind::Amd => matches!(removed, Some(Symbol::InPlace { .. })),
+            Kind::Cuda => false,
+        };
+        if is_librarys_memory {
             await_queued_work(kernels.streams);
         }
         loaded.iter().for_each(|kernel| kernel.retire());
@@ -271,7 +276,7 @@ impl Registry {
     }
 }
 
-/// Waits for the work that may need a library's host functions or variables, which on cpu are its own memory.
+/// Waits for the work that may need a library's own memory: on cpu its code and variables, and on amd its managed ones.
 /// Nothing shows which work that is, so a stream that may be waiting for the caller is given only a moment.
 fn await_queued_work(streams: &Streams) {
     const PATIENCE: Duration = Duration::from_secs(1);
